@@ -1,0 +1,1 @@
+export * from './part-reader.js';

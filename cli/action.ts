@@ -1,0 +1,62 @@
+import type { Command } from 'commander';
+import { configureLog, loadSettings, type Settings, type WorkOptions } from '../core/index.js';
+import { ProgressBar } from './progress-bar.js';
+
+/** What a command's body is given. Pass it on wherever WorkOptions are taken. */
+export interface Invocation extends Required<WorkOptions> {
+  settings: Settings;
+  /** Prints the result: `value` with --json, and otherwise `text`, if there is any. */
+  print(value: unknown, text?: string): void;
+  isJson: boolean;
+}
+
+/**
+ * Sets a command's body. It receives the command's arguments and then its options, as commander gives
+ * them. The first SIGINT or SIGTERM aborts `signal`, so that the body can clean up; the second ends the process.
+ */
+export function setAction<Arguments extends unknown[]>(
+  command: Command,
+  body: (invocation: Invocation, ...args: Arguments) => Promise<void>,
+): void {
+  command.action(async (...args) => {
+    const flags = command.optsWithGlobals();
+    const settings = loadSettings(flags);
+    configureLog({ level: settings.logLevel ?? 'warn', format: 'text' });
+
+    const interruption = new AbortController();
+    const interrupt = (): void => (interruption.signal.aborted ? process.exit(130) : interruption.abort());
+    process.on('SIGINT', interrupt).on('SIGTERM', interrupt);
+
+    const bar = new ProgressBar(process.stderr);
+    const isJson = flags.json === true;
+    const invocation: Invocation = {
+      settings,
+      isJson,
+      signal: interruption.signal,
+      onProgress: (progress) => bar.show(progress),
+      print: (value, text) => {
+        bar.clear();
+        const output = isJson ? JSON.stringify(value, null, 2) : text;
+        if (output) process.stdout.write(`${output}\n`);
+      },
+    };
+    try {
+      await body(invocation, ...(args as Arguments));
+    } catch (error) {
+      interruption.signal.throwIfAborted();
+      throw error;
+    } finally {
+      bar.clear();
+      process.off('SIGINT', interrupt).off('SIGTERM', interrupt);
+    }
+  });
+}
+
+export function addExamples(command: Command, ...examples: string[]): void {
+  command.addHelpText('after', `\nExample${examples.length > 1 ? 's' : ''}:\n  ${examples.join('\n  ')}`);
+}
+
+/** Collects a flag that may be given several times. */
+export function repeated(value: string, earlier: string[] = []): string[] {
+  return [...earlier, value];
+}

@@ -1,0 +1,66 @@
+/**
+ * Runs `work` on each item, at most `limit` at once. After a failure it starts nothing new, waits for
+ * what is running, and throws the first failure.
+ */
+export async function forEachConcurrent<T>(
+  items: Iterable<T> | AsyncIterable<T>,
+  limit: number,
+  work: (item: T) => Promise<unknown>,
+): Promise<void> {
+  const tasks = new TaskGroup(limit);
+  try {
+    for await (const item of items) await tasks.start(() => work(item));
+  } finally {
+    await tasks.settle();
+  }
+  await tasks.finish();
+}
+
+export async function mapConcurrent<T, R>(
+  items: readonly T[],
+  limit: number,
+  work: (item: T) => Promise<R>,
+): Promise<R[]> {
+  const results = new Array<R>(items.length);
+  await forEachConcurrent(items.entries(), limit, async ([index, item]) => {
+    results[index] = await work(item);
+  });
+  return results;
+}
+
+/** Background tasks with back pressure: `start` waits for a free slot, and throws once any task has failed. */
+export class TaskGroup {
+  readonly #running = new Set<Promise<void>>();
+  #failure: { error: unknown } | undefined;
+
+  constructor(private readonly limit: number) {}
+
+  async start(task: () => Promise<unknown>): Promise<void> {
+    while (this.#running.size >= this.limit) await Promise.race(this.#running);
+    if (this.#failure) throw this.#failure.error;
+    const running: Promise<void> = task().then(
+      () => void this.#running.delete(running),
+      (error: unknown) => {
+        this.#failure ??= { error };
+        this.#running.delete(running);
+      },
+    );
+    this.#running.add(running);
+  }
+
+  /** Waits for every task, whatever became of it. */
+  async settle(): Promise<void> {
+    while (this.#running.size > 0) await Promise.all(this.#running);
+  }
+
+  async finish(): Promise<void> {
+    await this.settle();
+    if (this.#failure) throw this.#failure.error;
+  }
+}
+
+export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
+  const all: T[] = [];
+  for await (const item of items) all.push(item);
+  return all;
+}

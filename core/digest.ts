@@ -1,0 +1,14 @@
+import { lazyPackage } from './lazy-package.js';
+
+const blakeHash = lazyPackage<typeof import('@napi-rs/blake-hash')>('@napi-rs/blake-hash');
+
+export const DIGEST_BYTES = 32;
+
+export function blake3(bytes: Uint8Array): Buffer {
+  return blakeHash().blake3(bytes);
+}
+
+/** Digests are passed around as lower-case hex, which compares with `===` and keys a Map. */
+export function blake3Hex(bytes: Uint8Array): string {
+  return blake3(bytes).toString('hex');
+}

@@ -1,0 +1,49 @@
+import type { Logger } from 'pino';
+import { lazyPackage } from './lazy-package.js';
+
+const pino = lazyPackage<typeof import('pino')>('pino');
+
+export const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
+export type LogLevel = (typeof LOG_LEVELS)[number];
+type Severity = Exclude<LogLevel, 'silent'>;
+
+const SECRET_FIELDS = ['authorization', 'password', 'secret', 'token', 'apiKey', 'secretAccessKey', 'sessionToken'];
+
+let level: LogLevel = 'warn';
+let format: 'text' | 'json' = 'text';
+let logger: Logger | undefined;
+
+/** Commands log lines of text; daemons log JSON. Both go to stderr. */
+export function configureLog(options: { level: LogLevel; format: 'text' | 'json' }): void {
+  ({ level, format } = options);
+  logger = undefined;
+}
+
+function writeAsText(line: string): void {
+  const { level: severity, msg, time: _time, ...fields } = JSON.parse(line);
+  const details = level === 'debug' && Object.keys(fields).length > 0 ? ` ${JSON.stringify(fields)}` : '';
+  process.stderr.write(`${severity === 'warn' ? 'warning' : severity}: ${msg}${details}\n`);
+}
+
+function logAt(severity: Severity): (message: string, fields?: object) => void {
+  return (message, fields = {}) => {
+    if (LOG_LEVELS.indexOf(severity) < LOG_LEVELS.indexOf(level)) return;
+    logger ??= pino()(
+      {
+        level,
+        base: null,
+        formatters: { level: (label) => ({ level: label }) },
+        redact: SECRET_FIELDS.flatMap((field) => [field, `*.${field}`]),
+      },
+      format === 'json' ? process.stderr : { write: writeAsText },
+    );
+    logger[severity](fields, '%s', message);
+  };
+}
+
+export const log: Record<Severity, (message: string, fields?: object) => void> = {
+  debug: logAt('debug'),
+  info: logAt('info'),
+  warn: logAt('warn'),
+  error: logAt('error'),
+};

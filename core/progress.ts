@@ -1,0 +1,13 @@
+/** How far one phase of long work has come. `done` and `total` count bytes unless `unit` says otherwise. */
+export interface Progress {
+  phase: string;
+  done: number;
+  total?: number;
+  unit?: string;
+}
+
+/** What every long operation accepts. */
+export interface WorkOptions {
+  signal?: AbortSignal;
+  onProgress?: (progress: Progress) => void;
+}

@@ -1,0 +1,46 @@
+import { LOG_LEVELS } from '../log.js';
+import { parseSize } from '../units.js';
+import { oneOf, onOrOff, path, repositoryLocation, text, type ValueParser } from './values.js';
+
+/**
+ * One setting. Its key gives its other spellings: `cacheDir` is `--cache-dir`, `SNAPYARD_CACHE_DIR`,
+ * and `cache_dir` in the file.
+ */
+export interface SettingDefinition<T> {
+  parse: ValueParser<T>;
+  description: string;
+  /** The flag's value in help. Without it the flag is a switch. */
+  placeholder?: string;
+  /** Secrets have no flag, because other users can read a command line. */
+  secret?: boolean;
+  /** Read when the setting's own variable is unset. */
+  otherVariables?: readonly string[];
+}
+
+export const SETTING_DEFINITIONS = {
+  repo: {
+    parse: repositoryLocation,
+    placeholder: 'REPO',
+    description: 'the repository: a folder, or s3://bucket/prefix',
+  },
+  cacheDir: { parse: path, placeholder: 'DIR', description: 'the node cache' },
+  cacheSize: { parse: parseSize, placeholder: 'SIZE', description: 'the most disk space that the cache may use' },
+  s3Endpoint: { parse: text, placeholder: 'URL', description: 'the S3 endpoint, when it is not AWS' },
+  s3Region: { parse: text, placeholder: 'REGION', description: 'the S3 region', otherVariables: ['AWS_REGION'] },
+  singleWriter: { parse: onOrOff, description: 'write to a store without conditional writes, as its only writer' },
+
+  vmm: { parse: oneOf(['firecracker', 'qemu']), placeholder: 'VMM', description: 'firecracker or qemu' },
+
+  server: { parse: text, placeholder: 'URL', description: 'the daemon or gateway to call' },
+  apiKey: { parse: text, secret: true, description: 'the key for the HTTP API' },
+
+  logLevel: { parse: oneOf(LOG_LEVELS), placeholder: 'LEVEL', description: LOG_LEVELS.join(', ') },
+} as const satisfies Record<string, SettingDefinition<unknown>>;
+
+export type SettingKey = keyof typeof SETTING_DEFINITIONS;
+export type SettingValues = { [Key in SettingKey]?: ReturnType<(typeof SETTING_DEFINITIONS)[Key]['parse']> };
+
+export function settingSpellings(key: string): { flag: string; variable: string; fileKey: string } {
+  const fileKey = key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+  return { flag: `--${fileKey.replaceAll('_', '-')}`, variable: `SNAPYARD_${fileKey.toUpperCase()}`, fileKey };
+}

@@ -1,0 +1,33 @@
+import { homedir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { badInput } from '../errors.js';
+
+/** Turns a setting's text into its value. Relative paths start at `baseDirectory`. */
+export type ValueParser<T> = (text: string, baseDirectory: string) => T;
+
+export const text: ValueParser<string> = (value) => value;
+
+export const path: ValueParser<string> = (value, baseDirectory) =>
+  value === '~' || value.startsWith('~/') ? join(homedir(), value.slice(1)) : resolve(baseDirectory, value);
+
+/** A folder, or an `s3://bucket/prefix` address. */
+export const repositoryLocation: ValueParser<string> = (value, baseDirectory) => {
+  const scheme = /^([a-z][a-z0-9+.-]*):\/\//i.exec(value)?.[1]?.toLowerCase();
+  if (scheme === undefined) return path(value, baseDirectory);
+  if (scheme === 's3') return `s3${value.slice(2)}`;
+  throw badInput('bad-repository', `${scheme}:// is not a kind of repository.`, 'Give a folder or s3://bucket/prefix.');
+};
+
+export const onOrOff: ValueParser<boolean> = (value) => {
+  if (/^(on|true|yes|1)$/i.test(value)) return true;
+  if (/^(off|false|no|0)$/i.test(value)) return false;
+  throw badInput('bad-switch', `${JSON.stringify(value)} is neither on nor off.`, 'Write on or off.');
+};
+
+export function oneOf<const T extends string>(choices: readonly T[]): ValueParser<T> {
+  return (value) => {
+    const choice = choices.find((candidate) => candidate === value.toLowerCase());
+    if (choice !== undefined) return choice;
+    throw badInput('bad-choice', `${JSON.stringify(value)} is not a choice here.`, `Use ${choices.join(', ')}.`);
+  };
+}

@@ -1,0 +1,1 @@
+export { SnapyardError } from './core/index.js';

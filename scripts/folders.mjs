@@ -1,0 +1,2 @@
+/** The source folders, lowest first. A folder imports only from those before it. */
+export const FOLDERS = ['core', 'formats', 'repository', 'cache', 'p2p', 'runtime', 'builder', 'server', 'cli'];

@@ -1,0 +1,48 @@
+// Prepares a fresh clone for a task (demo, test or bench): system packages, npm packages, and the build.
+// It uses only Node's own modules, because it runs before any package is installed.
+import { spawnSync } from 'node:child_process';
+import { existsSync, statSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { SYSTEM_PACKAGES } from './system-packages.mjs';
+
+function isInstalled(program) {
+  const directories = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin', '/sbin'];
+  return program.startsWith('/') ? existsSync(program) : directories.some((path) => existsSync(join(path, program)));
+}
+
+function succeeds(command, args, environment = {}) {
+  return spawnSync(command, args, { stdio: ['ignore', 2, 2], env: { ...process.env, ...environment } }).status === 0;
+}
+
+function stop(message) {
+  console.error(message);
+  process.exit(6);
+}
+
+function installSystemPackages(task) {
+  const missing = Object.entries(SYSTEM_PACKAGES[task]).filter(([program]) => !isInstalled(program));
+  if (process.platform !== 'linux' || missing.length === 0) return;
+  const packages = [...new Set(missing.map(([, name]) => name))];
+  if (!isInstalled('apt-get')) {
+    console.error(`These programs are missing, so parts will be left out: ${missing.map(([name]) => name).join(', ')}`);
+    return;
+  }
+  const install = ['install', '-y', '-qq', '--no-install-recommends', ...packages];
+  if (process.getuid() !== 0) {
+    stop(`Run this once, then try again:\n\n  sudo sh -c 'apt-get update && apt-get ${install.join(' ')}'\n`);
+  }
+  console.error(`Installing ${packages.join(', ')}`);
+  // One unreachable source fails the update, although the lists that matter may have arrived.
+  succeeds('apt-get', ['update', '-qq']);
+  if (!succeeds('apt-get', install, { DEBIAN_FRONTEND: 'noninteractive' })) stop('apt-get could not install them.');
+}
+
+function installNpmPackages() {
+  const installed = statSync('node_modules/.package-lock.json', { throwIfNoEntry: false });
+  if (installed && installed.mtimeMs >= statSync('package-lock.json').mtimeMs) return;
+  if (!succeeds('npm', ['ci', '--include=dev'], { JOBS: 'max' })) stop('npm ci failed.');
+}
+
+installSystemPackages(process.argv[2]);
+installNpmPackages();
+if (!succeeds(process.execPath, ['scripts/build.mjs'])) stop('The build failed.');

@@ -1,0 +1,27 @@
+/** The Debian or Ubuntu package for each program that a task needs. */
+const DEMO = {
+  cc: 'build-essential',
+  python3: 'python3',
+  'qemu-system-x86_64': 'qemu-system-x86',
+  fusermount3: 'fuse3',
+  ip: 'iproute2',
+  nft: 'nftables',
+};
+
+const TEST = {
+  ...DEMO,
+  e2fsck: 'e2fsprogs',
+  umoci: 'umoci',
+  skopeo: 'skopeo',
+  zstd: 'zstd',
+};
+
+const BENCH = {
+  ...TEST,
+  '/usr/bin/time': 'time',
+  casync: 'casync',
+  restic: 'restic',
+  'qemu-img': 'qemu-utils',
+};
+
+export const SYSTEM_PACKAGES = { demo: DEMO, test: TEST, bench: BENCH };

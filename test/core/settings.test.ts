@@ -1,0 +1,37 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { GiB, loadSettings } from '../../core/index.js';
+import { scratchDir } from '../support/scratch.js';
+
+function homeWith(config: string | Buffer) {
+  const home = scratchDir();
+  writeFileSync(join(home, 'config.toml'), config);
+  return { SNAPYARD_HOME: home };
+}
+
+test('a flag beats the environment, which beats the file, which beats the default', () => {
+  const environment = homeWith('cache_size = "1G"');
+  expect(loadSettings({}, homeWith('')).cacheSize).toBe(20 * GiB);
+  expect(loadSettings({}, environment).cacheSize).toBe(GiB);
+  expect(loadSettings({}, { ...environment, SNAPYARD_CACHE_SIZE: '2G' }).cacheSize).toBe(2 * GiB);
+  expect(loadSettings({ cacheSize: '3G' }, { ...environment, SNAPYARD_CACHE_SIZE: '2G' }).cacheSize).toBe(3 * GiB);
+});
+
+test('a relative path in the file starts at the file', () => {
+  const environment = homeWith('repo = "store"');
+  expect(loadSettings({}, environment).repo).toBe(join(environment.SNAPYARD_HOME, 'store'));
+});
+
+test.each(['utf8', 'utf16le'] as const)('reads a file saved on Windows as %s', (encoding) => {
+  expect(loadSettings({}, homeWith(Buffer.from('\ufeffcache_size = "1G"\r\n', encoding))).cacheSize).toBe(GiB);
+});
+
+test('names the setting and the place of a bad value', () => {
+  expect(() => loadSettings({}, homeWith('cache_size = "lots"'))).toThrow(/cache_size in .*config.toml: "lots"/);
+  expect(() => loadSettings({}, homeWith('cache_sise = "1G"'))).toThrow('unknown setting "cache_sise"');
+});
+
+test('does not quote a line that it cannot parse, which may hold a secret', () => {
+  expect(() => loadSettings({}, homeWith('api_key = hunter2'))).toThrow(/^(?!.*hunter2).*line 1/s);
+});
