@@ -1,0 +1,68 @@
+import { OCI_DIGEST_SHAPE } from './digests.js';
+import { parseJsonDocument, zod } from './json-document.js';
+import { hostPlatform, type Platform } from './platform.js';
+
+/** An image's configuration document, as far as a build needs it. Empty means unset. */
+export interface OciConfig {
+  platform: Platform;
+  /** `NAME=value` */
+  env: string[];
+  user: string;
+  workingDir: string;
+  entrypoint: string[];
+  cmd: string[];
+  shell: string[];
+  labels: Record<string, string>;
+  /** Like `8080/tcp`. */
+  exposedPorts: string[];
+  onBuild: string[];
+  /** The digest of each layer's uncompressed tar. */
+  diffIds: string[];
+}
+
+export function emptyOciConfig(platform: Platform): OciConfig {
+  return parseOciConfig(Buffer.from(JSON.stringify(platform)), 'The platform');
+}
+
+export function parseOciConfig(bytes: Buffer, what: string): OciConfig {
+  const z = zod();
+  const text = z.string().nullish();
+  const texts = z.array(z.string()).nullish();
+  const schema = z.object({
+    os: text,
+    architecture: text,
+    variant: text,
+    config: z
+      .object({
+        Env: texts,
+        User: text,
+        WorkingDir: text,
+        Entrypoint: texts,
+        Cmd: texts,
+        Shell: texts,
+        OnBuild: texts,
+        Labels: z.record(z.string(), z.string()).nullish(),
+        ExposedPorts: z.record(z.string(), z.unknown()).nullish(),
+      })
+      .nullish(),
+    rootfs: z.object({ diff_ids: z.array(z.string().regex(OCI_DIGEST_SHAPE, 'not a digest')).nullish() }).nullish(),
+  });
+  const { os, architecture, variant, config, rootfs } = parseJsonDocument(bytes, schema, what);
+  return {
+    platform: {
+      os: os || 'linux',
+      architecture: architecture || hostPlatform().architecture,
+      variant: variant || undefined,
+    },
+    env: config?.Env ?? [],
+    user: config?.User ?? '',
+    workingDir: config?.WorkingDir ?? '',
+    entrypoint: config?.Entrypoint ?? [],
+    cmd: config?.Cmd ?? [],
+    shell: config?.Shell ?? [],
+    labels: config?.Labels ?? {},
+    exposedPorts: Object.keys(config?.ExposedPorts ?? {}),
+    onBuild: config?.OnBuild ?? [],
+    diffIds: rootfs?.diff_ids ?? [],
+  };
+}
