@@ -1,0 +1,45 @@
+import { unavailable } from '../../core/index.js';
+
+/** What made a snapshot's memory and state. */
+export interface VmmIdentity {
+  vmm: string;
+  version: string;
+  /** Dotted numbers. A VMM loads states of its own first number that are no newer than its own. */
+  snapshotFormat: string;
+  accelerator: string;
+  architecture: string;
+  /** The CPU that the guest sees. */
+  cpu: string;
+  /** The version of the set of devices, their names and their addresses. */
+  layout: number;
+}
+
+function describeIdentity(identity: VmmIdentity): string {
+  const { vmm, version, snapshotFormat, accelerator, architecture, cpu, layout } = identity;
+  return `${vmm} ${version} (format ${snapshotFormat}, layout ${layout}, ${accelerator}, ${architecture}, ${cpu})`;
+}
+
+function readsFormat(ours: string, stored: string): boolean {
+  return ours.split('.')[0] === stored.split('.')[0] && ours.localeCompare(stored, 'en', { numeric: true }) >= 0;
+}
+
+/** What keeps `ours` from restoring a snapshot that `stored` made, or undefined when nothing does. */
+export function findMismatch(stored: VmmIdentity, ours: VmmIdentity): string | undefined {
+  if (stored.vmm !== ours.vmm) return 'VMM';
+  if (stored.architecture !== ours.architecture) return 'architecture';
+  if (stored.accelerator !== ours.accelerator) return 'accelerator';
+  if (stored.cpu !== ours.cpu) return 'CPU';
+  if (!readsFormat(ours.snapshotFormat, stored.snapshotFormat)) return 'snapshot format';
+  if (stored.layout !== ours.layout) return 'machine layout';
+  return undefined;
+}
+
+export function checkCompatible(stored: VmmIdentity, ours: VmmIdentity): void {
+  const mismatch = findMismatch(stored, ours);
+  if (mismatch === undefined) return;
+  throw unavailable(
+    'incompatible-snapshot',
+    `The ${mismatch} differs: the snapshot was made by ${describeIdentity(stored)}, and this machine has ${describeIdentity(ours)}.`,
+    'Restore it on a machine like the first, or boot afresh from its disk, which keeps files but not processes.',
+  );
+}

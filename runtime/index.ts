@@ -1,0 +1,2 @@
+export type { CaptureResult, Driver, MachineSize, Vm, VmmExit, WaitingVmm } from './drivers/driver.js';
+export type { EgressRules } from './network/guest-network.js';
