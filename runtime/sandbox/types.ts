@@ -1,0 +1,115 @@
+import type { RefName, SnapyardError } from '../../core/index.js';
+import type { EgressRules } from '../network/guest-network.js';
+
+export const MAX_FORK_COUNT = 16;
+export const DEFAULT_TTL_MS = 300_000;
+/** A longer wait would overflow a timer. */
+export const MAX_TTL_MS = 24 * 24 * 3_600_000;
+
+/** What a sandbox's creator chooses. Its children inherit it. */
+export interface SandboxPolicy {
+  /** What the end of the TTL does. `pause-disk` keeps files only, so that the next start is a boot. */
+  onTimeout: 'pause' | 'pause-disk' | 'remove';
+  /** When its VM dies with its node, or by itself: report it as `lost`, or go back to its last capture, paused. */
+  onLoss: 'report' | 'roll-back';
+  /** Whether `Orchestrator.reach` wakes it. */
+  autoResume: boolean;
+  metadata: Record<string, string>;
+  /** Added to the environment of every command. */
+  env: Record<string, string>;
+  network: EgressRules;
+  /** Kept for the API's own options, and never read here. */
+  extras: Record<string, string | number | boolean>;
+}
+
+export interface CreateOptions extends Partial<SandboxPolicy> {
+  /** A name, `name:tag` or snapshot id. One without memory is booted. */
+  template: string;
+  ttlMs?: number;
+  /** False boots from the disk even when the snapshot has memory. */
+  memory?: boolean;
+}
+
+export interface PauseOptions {
+  /** False keeps files only. */
+  memory?: boolean;
+  /** Returns only once the pause is committed. */
+  wait?: boolean;
+}
+
+export interface ResumeOptions {
+  /** Defaults to the sandbox's last TTL. On a running sandbox it only ever moves the end later. */
+  ttlMs?: number;
+  /** False ignores the saved memory and boots. */
+  memory?: boolean;
+}
+
+export interface SnapshotOptions {
+  /** A snapshot with no name would last only as long as its sandbox. */
+  name: RefName;
+  memory?: boolean;
+  labels?: Record<string, string>;
+}
+
+export interface SandboxInfo extends SandboxPolicy {
+  /** 20 lower-case letters and digits. */
+  id: string;
+  /** The state before a change shows until that change is done. */
+  state: 'running' | 'paused' | 'lost';
+  /** The owner. It is null once a node has drained. */
+  node: string | null;
+  /** The template as its creator wrote it, and the id that this meant. */
+  template: string;
+  templateId: string;
+  forkedFrom?: string;
+  cpus: number;
+  memoryBytes: number;
+  diskBytes: number;
+  createdMs: number;
+  /** The last start or resume. */
+  startedMs: number;
+  ttlMs: number;
+  /** When the TTL ends, or when the sandbox stopped. */
+  endMs: number;
+  /** Secrets, for the guest's agent and for its private ports. Each child gets its own. */
+  tokens: { access: string; traffic: string };
+  /** What a resume or a roll-back starts from. `captured` is on its node only. */
+  checkpoint: { id: string; state: 'captured' | 'committed' };
+  /** Set for good once its VM has died: the last time that happened, and why. */
+  loss?: { atMs: number; reason: string };
+}
+
+export type ForkResult = { sandbox: SandboxInfo } | { error: SnapyardError };
+
+/** Sizes are in bytes. */
+export interface MetricSample {
+  atMs: number;
+  cpuCount: number;
+  cpuUsedPercent: number;
+  memoryUsed: number;
+  memoryTotal: number;
+  memoryCache: number;
+  diskUsed: number;
+  diskTotal: number;
+}
+
+export interface TimingEvent {
+  operation: 'create' | 'resume' | 'capture' | 'commit';
+  /** Absent from a commit, which may serve several sandboxes. */
+  sandboxId?: string;
+  totalMs: number;
+  /** A start has `prepare`, `vmm` and `agent`. A capture has `stopped`, `vmm` and `serve`; `stopped` overlaps `vmm`. */
+  phaseMs: Record<string, number>;
+}
+
+export interface NodeUsage {
+  running: number;
+  paused: number;
+  lost: number;
+  pendingCommits: number;
+  /** Guest memory that is promised, and the most that may be. */
+  memoryBytes: number;
+  maxMemoryBytes: number;
+  maxSandboxes: number;
+  isDraining: boolean;
+}
