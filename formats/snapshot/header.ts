@@ -1,0 +1,37 @@
+import { damaged, type SnapyardError, unavailable } from '../../core/index.js';
+
+/** Every stored object starts with four letters that name its kind, then a 16-bit version and two zero bytes. */
+export const HEADER_BYTES = 8;
+
+export interface ObjectFormat {
+  /** What users call it, for messages. */
+  noun: string;
+  magic: string;
+  version: number;
+}
+
+export function encodeHeader({ magic, version }: ObjectFormat): Buffer {
+  const header = Buffer.alloc(HEADER_BYTES);
+  header.write(magic, 'latin1');
+  header.writeUInt16LE(version, 4);
+  return header;
+}
+
+export function malformed(noun: string, fault: string): SnapyardError {
+  return damaged('damaged-object', `the ${noun} ${fault}`, 'Run snapyard check to see what is affected.');
+}
+
+/** Call it after the checksum has passed, so that a flipped bit is not taken for a newer format. */
+export function checkHeader(format: ObjectFormat, bytes: Buffer): void {
+  if (bytes.length < HEADER_BYTES || bytes.toString('latin1', 0, 4) !== format.magic) {
+    throw malformed(format.noun, 'is another kind of object');
+  }
+  const version = bytes.readUInt16LE(4);
+  if (version > format.version) {
+    throw unavailable(
+      'newer-format',
+      `The ${format.noun} has format version ${version}, and this release reads up to version ${format.version}.`,
+      'Upgrade snapyard on this machine.',
+    );
+  }
+}

@@ -1,0 +1,111 @@
+import * as z from 'zod/mini';
+import type { DocumentFormat } from './document.js';
+import { countField, digestField, idField, nonceField } from './fields.js';
+
+/** Names one stored record. A snapshot that is stored again, as by a copy, has the same id and a new nonce. */
+export interface RecordName {
+  id: string;
+  nonce: string;
+}
+
+export interface SegmentRef {
+  /** Which 128 MiB of the part it maps. */
+  index: number;
+  id: string;
+  digest: string;
+}
+
+export interface PartMap {
+  size: number;
+  /** In ascending order. A stretch that is all zeros has none. */
+  segments: SegmentRef[];
+}
+
+export interface Resources {
+  cpus: number;
+  memoryBytes: number;
+}
+
+/** How the image wants its programs to be run. */
+export interface ImageSettings {
+  /** `KEY=value` entries. */
+  env: string[];
+  user?: string;
+  workingDir?: string;
+  entrypoint?: string[];
+  cmd?: string[];
+  shell?: string[];
+  exposedPorts?: string[];
+  /** Such as `linux/amd64`. */
+  platform?: string;
+  /** Where the image came from, for people to read. */
+  source?: string;
+}
+
+/** The VMM and CPU, and the versions of the agent's protocol and of the machine layout. The runtime names the fields. */
+export type MachineFacts = Record<string, string | number | boolean>;
+
+/** What a record says of its snapshot besides the parts. */
+export interface SnapshotDetails {
+  /** What made it: `build`, `import` or `sandbox`. */
+  origin?: string;
+  labels?: Record<string, string>;
+  resources?: Resources;
+  image?: ImageSettings;
+  machine?: MachineFacts;
+}
+
+export interface SnapshotRecord extends RecordName, SnapshotDetails {
+  /** Only history: reading never needs the parent, which may be gone. */
+  parent: string | null;
+  createdMs: number;
+  parts: Record<string, PartMap>;
+}
+
+export const recordNameField = z.object({ id: idField, nonce: nonceField });
+
+const textList = z.array(z.string());
+
+export const RECORD: DocumentFormat<SnapshotRecord> = {
+  noun: 'record',
+  magic: 'SYRC',
+  version: 1,
+  schema: z.object({
+    id: idField,
+    nonce: nonceField,
+    parent: z.nullable(idField),
+    createdMs: countField,
+    origin: z.optional(z.string()),
+    labels: z.optional(z.record(z.string(), z.string())),
+    resources: z.optional(z.object({ cpus: countField, memoryBytes: countField })),
+    image: z.optional(
+      z.object({
+        env: textList,
+        user: z.optional(z.string()),
+        workingDir: z.optional(z.string()),
+        entrypoint: z.optional(textList),
+        cmd: z.optional(textList),
+        shell: z.optional(textList),
+        exposedPorts: z.optional(textList),
+        platform: z.optional(z.string()),
+        source: z.optional(z.string()),
+      }),
+    ),
+    machine: z.optional(z.record(z.string(), z.union([z.string(), z.number(), z.boolean()]))),
+    parts: z.record(
+      z.string(),
+      z.object({
+        size: countField,
+        segments: z.array(z.object({ index: countField, id: nonceField, digest: digestField })),
+      }),
+    ),
+  }),
+};
+
+export function recordName({ id, nonce }: RecordName): RecordName {
+  return { id, nonce };
+}
+
+export function detailsOf({ origin, labels, resources, image, machine }: SnapshotDetails): SnapshotDetails {
+  return { origin, labels, resources, image, machine };
+}

@@ -1,0 +1,135 @@
+import { blake3Hex, DIGEST_BYTES, present } from '../../core/index.js';
+import { FRAME_PAGES, slotMask } from './frame.js';
+import { checkHeader, encodeHeader, HEADER_BYTES, malformed, type ObjectFormat } from './header.js';
+import { MAX_PACK_FRAMES, type PackRef } from './pack.js';
+import { zstdCompress, zstdDecompressInto } from './zstd.js';
+
+const SEGMENT: ObjectFormat = { noun: 'map segment', magic: 'SYMP', version: 1 };
+
+/** Each segment maps 128 MiB of a part. */
+export const SEGMENT_PAGES = 32768;
+
+const PACKS_AT = HEADER_BYTES + 8;
+const PACK_ID_BYTES = 16;
+const PACK_REF_BYTES = PACK_ID_BYTES + DIGEST_BYTES + 4;
+const RUN_FIELDS = 4;
+const ZSTD_LEVEL = 9;
+
+/** `count` pages of a part that lie side by side in one pack. `page` counts from the segment's start. */
+export interface Run {
+  page: number;
+  pack: PackRef;
+  packPage: number;
+  count: number;
+}
+
+/** Runs in ascending order. Pages that no run covers are zeros. */
+export interface Segment {
+  packs: PackRef[];
+  runs: Run[];
+}
+
+/** The part of a run that lies in one frame. */
+export interface FramePiece {
+  page: number;
+  pack: PackRef;
+  frame: number;
+  slot: number;
+  count: number;
+  mask: number;
+}
+
+export function encodeSegment(runs: readonly Run[]): Buffer {
+  const packs = [...new Map(runs.map(({ pack }) => [pack.id, pack])).values()];
+  const packIndexes = new Map(packs.map(({ id }, index) => [id, index]));
+  const head = Buffer.alloc(PACKS_AT + packs.length * PACK_REF_BYTES);
+  encodeHeader(SEGMENT).copy(head);
+  head.writeUInt32LE(packs.length, HEADER_BYTES);
+  head.writeUInt32LE(runs.length, HEADER_BYTES + 4);
+  for (const [index, { id, digest, frameCount }] of packs.entries()) {
+    const at = PACKS_AT + index * PACK_REF_BYTES;
+    head.write(id + digest, at, 'hex');
+    head.writeUInt32LE(frameCount, at + PACK_ID_BYTES + DIGEST_BYTES);
+  }
+  // One column for each field, which compresses better than one row for each run.
+  const columns = Buffer.alloc(runs.length * RUN_FIELDS * 2);
+  let end = 0;
+  for (const [index, { page, pack, packPage, count }] of runs.entries()) {
+    const fields = [page - end, present(packIndexes.get(pack.id)), packPage, count];
+    for (const [column, value] of fields.entries()) columns.writeUInt16LE(value, (column * runs.length + index) * 2);
+    end = page + count;
+  }
+  return Buffer.concat([head, zstdCompress(columns, ZSTD_LEVEL)]);
+}
+
+/** Decodes a segment, and checks it against the digest in its record. */
+export function decodeSegment(bytes: Buffer, digest: string): Segment {
+  if (bytes.length < PACKS_AT || blake3Hex(bytes) !== digest)
+    throw malformed(SEGMENT.noun, 'does not match its digest');
+  checkHeader(SEGMENT, bytes);
+  const columnsAt = PACKS_AT + bytes.readUInt32LE(HEADER_BYTES) * PACK_REF_BYTES;
+  const runCount = bytes.readUInt32LE(HEADER_BYTES + 4);
+  const columns = Buffer.alloc(Math.min(runCount, SEGMENT_PAGES) * RUN_FIELDS * 2);
+  if (runCount > SEGMENT_PAGES || columnsAt > bytes.length || !zstdDecompressInto(columns, bytes.subarray(columnsAt))) {
+    throw malformed(SEGMENT.noun, 'cannot be decompressed');
+  }
+
+  const packs: PackRef[] = [];
+  for (let at = PACKS_AT; at < columnsAt; at += PACK_REF_BYTES) {
+    const digestAt = at + PACK_ID_BYTES;
+    packs.push({
+      id: bytes.toString('hex', at, digestAt),
+      digest: bytes.toString('hex', digestAt, digestAt + DIGEST_BYTES),
+      frameCount: bytes.readUInt32LE(digestAt + DIGEST_BYTES),
+    });
+  }
+  const runs: Run[] = [];
+  for (let index = 0, end = 0; index < runCount; index++) {
+    const page = end + columns.readUInt16LE(index * 2);
+    const pack = packs[columns.readUInt16LE((runCount + index) * 2)];
+    const packPage = columns.readUInt16LE((2 * runCount + index) * 2);
+    const count = columns.readUInt16LE((3 * runCount + index) * 2);
+    end = page + count;
+    const isInPack = pack && pack.frameCount <= MAX_PACK_FRAMES && packPage + count <= pack.frameCount * FRAME_PAGES;
+    if (!isInPack || count === 0 || end > SEGMENT_PAGES)
+      throw malformed(SEGMENT.noun, 'has a run that is out of bounds');
+    runs.push({ page, pack, packPage, count });
+  }
+  return { packs, runs };
+}
+
+/** The index of the first run that ends after `page`. */
+export function firstRunFrom(runs: readonly Run[], page: number): number {
+  let low = 0;
+  let high = runs.length;
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    const run = present(runs[middle]);
+    if (run.page + run.count <= page) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/** Where the segment's pages from `firstPage` up to `endPage` are stored, in order. */
+export function* framePieces(runs: readonly Run[], firstPage = 0, endPage = SEGMENT_PAGES): Generator<FramePiece> {
+  for (let index = firstRunFrom(runs, firstPage); index < runs.length; index++) {
+    const run = present(runs[index]);
+    if (run.page >= endPage) return;
+    const end = Math.min(endPage, run.page + run.count);
+    for (let page = Math.max(firstPage, run.page); page < end; ) {
+      const packPage = run.packPage + page - run.page;
+      const slot = packPage % FRAME_PAGES;
+      const count = Math.min(end - page, FRAME_PAGES - slot);
+      yield {
+        page,
+        pack: run.pack,
+        frame: Math.floor(packPage / FRAME_PAGES),
+        slot,
+        count,
+        mask: slotMask(slot, count),
+      };
+      page += count;
+    }
+  }
+}

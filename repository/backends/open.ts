@@ -1,0 +1,8 @@
+import type { Settings } from '../../core/index.js';
+import type { Backend } from './backend.js';
+import { PosixBackend } from './posix/posix-backend.js';
+
+/** The backend that `settings.repo` names. */
+export async function openBackend(settings: Settings): Promise<Backend> {
+  return new PosixBackend(settings.repo);
+}

@@ -1,0 +1,78 @@
+// A cell is a directory with `value.<version>` files and one empty `head.<version>` that names the current one.
+// Only one contender can rename a given head, so a replacement needs no lock.
+import { mkdir, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { damaged, errorCode, ignoring, newNonce } from '../../../core/index.js';
+import type { CellValue } from '../backend.js';
+import { syncDirectory, writeNewFile } from './durable.js';
+
+const NO_BYTES = Buffer.alloc(0);
+/** Each attempt fails only when another writer has just won. */
+const READ_ATTEMPTS = 200;
+
+/** Versions are `<generation>-<nonce>`. */
+function generationOf(version: string): number {
+  return Number.parseInt(version, 10);
+}
+
+function versionsIn(names: readonly string[], kind: 'head' | 'value'): string[] {
+  return names.filter((name) => name.startsWith(`${kind}.`)).map((name) => name.slice(kind.length + 1));
+}
+
+async function useCurrentValue<T>(
+  directory: string,
+  use: (path: string, version: string) => Promise<T>,
+): Promise<T | undefined> {
+  for (let attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
+    const names = await ignoring(['ENOENT', 'ESTALE'], readdir(directory));
+    if (names === undefined) return undefined;
+    // A listing that races with a rename may show both heads, or neither.
+    const [version] = versionsIn(names, 'head').sort((a, b) => generationOf(b) - generationOf(a));
+    const result = version && (await ignoring(['ENOENT', 'ESTALE'], use(join(directory, `value.${version}`), version)));
+    if (result) return result;
+  }
+  throw damaged('damaged-object', `${directory} has no current value.`, 'Run snapyard check to see what is affected.');
+}
+
+export function readCell(directory: string): Promise<CellValue | undefined> {
+  return useCurrentValue(directory, async (path, version) => ({ bytes: await readFile(path), version }));
+}
+
+export function statCell(directory: string): Promise<{ size: number; mtimeMs: number } | undefined> {
+  return useCurrentValue(directory, (path) => stat(path));
+}
+
+/** Fills a new directory with a cell's first value, ready to be renamed into place. */
+export async function prepareCell(directory: string, bytes: Buffer): Promise<string> {
+  const version = `1-${newNonce()}`;
+  await mkdir(directory);
+  await Promise.all([
+    writeNewFile(join(directory, `value.${version}`), bytes),
+    writeNewFile(join(directory, `head.${version}`), NO_BYTES, false),
+  ]);
+  await syncDirectory(directory);
+  return version;
+}
+
+export async function advanceCell(directory: string, bytes: Buffer, from: string): Promise<string | undefined> {
+  const version = `${generationOf(from) + 1}-${newNonce()}`;
+  const [valuePath, headPath] = [join(directory, `value.${version}`), join(directory, `head.${version}`)];
+  try {
+    await writeNewFile(valuePath, bytes);
+    await syncDirectory(directory);
+    await rename(join(directory, `head.${from}`), headPath);
+  } catch (error) {
+    if (errorCode(error) !== 'ENOENT') throw error;
+    // NFS reports ENOENT for a rename that it had to send twice.
+    if (!(await ignoring(['ENOENT'], stat(headPath)))) {
+      await rm(valuePath, { force: true });
+      return undefined;
+    }
+  }
+  await syncDirectory(directory);
+
+  const values = versionsIn((await ignoring(['ENOENT'], readdir(directory))) ?? [], 'value');
+  const outdated = values.filter((other) => other !== version && generationOf(other) <= generationOf(version));
+  await Promise.all(outdated.map((other) => rm(join(directory, `value.${other}`), { force: true })));
+  return version;
+}
