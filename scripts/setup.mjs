@@ -28,12 +28,17 @@ function installSystemPackages(task) {
     return;
   }
   const install = ['install', '-y', '-qq', '--no-install-recommends', ...packages];
+  // This package would start a registry that listens on every interface. Tests start their own, on loopback.
+  const mask =
+    packages.includes('docker-registry') && isInstalled('systemctl') ? ['mask', 'docker-registry.service'] : [];
   if (process.getuid() !== 0) {
-    stop(`Run this once, then try again:\n\n  sudo sh -c 'apt-get update && apt-get ${install.join(' ')}'\n`);
+    const first = mask.length > 0 ? `systemctl ${mask.join(' ')} && ` : '';
+    stop(`Run this once, then try again:\n\n  sudo sh -c '${first}apt-get update && apt-get ${install.join(' ')}'\n`);
   }
   console.error(`Installing ${packages.join(', ')}`);
   // One unreachable source fails the update, although the lists that matter may have arrived.
   succeeds('apt-get', ['update', '-qq']);
+  if (mask.length > 0) succeeds('systemctl', mask);
   if (!succeeds('apt-get', install, { DEBIAN_FRONTEND: 'noninteractive' })) stop('apt-get could not install them.');
 }
 

@@ -13,6 +13,8 @@ const TEST = {
   e2fsck: 'e2fsprogs',
   umoci: 'umoci',
   skopeo: 'skopeo',
+  'docker-registry': 'docker-registry',
+  openssl: 'openssl',
   zstd: 'zstd',
 };
 

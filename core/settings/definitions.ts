@@ -1,5 +1,6 @@
 import { LOG_LEVELS } from '../log.js';
 import { parseSize } from '../units.js';
+import { hostList, mirrorList } from './registry-values.js';
 import { oneOf, onOrOff, path, repositoryLocation, text, type ValueParser } from './values.js';
 
 /**
@@ -28,6 +29,15 @@ export const SETTING_DEFINITIONS = {
   s3Endpoint: { parse: text, placeholder: 'URL', description: 'the S3 endpoint, when it is not AWS' },
   s3Region: { parse: text, placeholder: 'REGION', description: 'the S3 region', otherVariables: ['AWS_REGION'] },
   singleWriter: { parse: onOrOff, description: 'write to a store without conditional writes, as its only writer' },
+
+  registryMirrors: {
+    parse: mirrorList,
+    placeholder: 'LIST',
+    description: 'mirrors to pull from first: [REGISTRY=]URL,...',
+  },
+  registryMirrorsOnly: { parse: onOrOff, description: 'pull only from mirrors and loopback registries' },
+  registryCa: { parse: path, placeholder: 'FILE', description: 'more certificate authorities for registries, as PEM' },
+  insecureRegistries: { parse: hostList, placeholder: 'LIST', description: 'registries that may use plain HTTP' },
 
   vmm: { parse: oneOf(['firecracker', 'qemu']), placeholder: 'VMM', description: 'firecracker or qemu' },
 

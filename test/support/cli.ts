@@ -5,10 +5,15 @@ import { packagePath } from '../../core/index.js';
 
 export const PROGRAM = packagePath('dist/snapyard.js');
 
+/** Keeps a bare image name from reaching a public registry, and the user's own logins out of tests. */
+function loopbackOnly(home: string) {
+  return { SNAPYARD_REGISTRY_MIRRORS_ONLY: 'on', DOCKER_CONFIG: `${home}/docker`, REGISTRY_AUTH_FILE: '' };
+}
+
 /** The built program, with all its local state under `home`. */
 export function commandLine(home: string, extraEnvironment: Record<string, string> = {}) {
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith('SNAPYARD_'));
-  const env = { ...Object.fromEntries(inherited), SNAPYARD_HOME: home, ...extraEnvironment };
+  const env = { ...Object.fromEntries(inherited), SNAPYARD_HOME: home, ...loopbackOnly(home), ...extraEnvironment };
   const start = (...args: string[]) => spawn(process.execPath, [PROGRAM, ...args], { env, timeout: 280_000 });
 
   async function run(...args: string[]) {

@@ -1,0 +1,35 @@
+import { type Settings, unavailable } from '../../core/index.js';
+import type { EndpointAddress } from './endpoint.js';
+import { canonicalHost, DOCKER_HUB, type ImageName, isLoopback } from './image-name.js';
+
+export type RegistrySettings = Pick<
+  Settings,
+  'registryMirrors' | 'registryMirrorsOnly' | 'registryCa' | 'insecureRegistries'
+>;
+
+export function ownAddress({ host, path }: ImageName, settings: RegistrySettings): EndpointAddress {
+  const base = new URL(`https://${host === DOCKER_HUB ? 'registry-1.docker.io' : host}/v2/${path}/`);
+  const isInsecure = settings.insecureRegistries?.some((insecure) => canonicalHost(insecure) === host) ?? false;
+  return { host, base, mayBePlain: isInsecure || isLoopback(base) };
+}
+
+/** Where to look for an image, in order: its registry's mirrors, then the registry. */
+export function pullAddresses(name: ImageName, settings: RegistrySettings): EndpointAddress[] {
+  const mirrors = (settings.registryMirrors ?? [])
+    .filter(({ registry }) => canonicalHost(registry ?? DOCKER_HUB) === name.host)
+    .map(({ url }) => {
+      // A mirror's path is a prefix of the image's, as in the proxy projects of Harbor and Artifactory.
+      const { origin, host, pathname } = new URL(url);
+      const prefix = pathname.replace(/^\/v2(?=\/|$)/, '').replace(/\/$/, '');
+      return { host, base: new URL(`${origin}/v2${prefix}/${name.path}/`), mayBePlain: false };
+    });
+  const own = ownAddress(name, settings);
+  if (!settings.registryMirrorsOnly) return [...mirrors, own];
+  if (mirrors.length > 0) return mirrors;
+  if (isLoopback(own.base)) return [own];
+  throw unavailable(
+    'no-mirror',
+    `${name.host} has no mirror, and --registry-mirrors-only forbids asking it for ${name.path}.`,
+    `Add one with --registry-mirrors ${name.host}=URL.`,
+  );
+}

@@ -1,0 +1,34 @@
+import { Cleanup } from '../../core/index.js';
+import { hostPlatform, type Platform } from '../../formats/index.js';
+import type { ImageSource } from '../sources/image-source.js';
+import { formatImageName, parseImageName } from './image-name.js';
+import { LayerDownloads } from './layer-downloads.js';
+import { RegistryPuller } from './puller.js';
+import { resolveRemoteImage } from './remote-image.js';
+import type { RegistryOptions } from './session.js';
+
+export interface RegistrySourceOptions extends RegistryOptions {
+  platform?: Platform | undefined;
+  /** Holds layers that arrive before their turn. */
+  stagingDir: string;
+  signal?: AbortSignal | undefined;
+}
+
+export async function openRegistrySource(text: string, options: RegistrySourceOptions): Promise<ImageSource> {
+  await using cleanup = new Cleanup();
+  const puller = cleanup.use(new RegistryPuller(parseImageName(text), options));
+  const { digest, manifest, config } = await resolveRemoteImage(
+    puller,
+    options.platform ?? hostPlatform(),
+    options.signal,
+  );
+  const downloads = cleanup.use(new LayerDownloads(puller, manifest.layers, options.stagingDir));
+  const owned = cleanup.move();
+  return {
+    name: formatImageName(puller.name),
+    identity: digest,
+    config,
+    layers: manifest.layers.map((layer, index) => ({ ...layer, open: (signal) => downloads.open(index, signal) })),
+    [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose](),
+  };
+}
