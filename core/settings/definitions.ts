@@ -26,8 +26,18 @@ export const SETTING_DEFINITIONS = {
   },
   cacheDir: { parse: path, placeholder: 'DIR', description: 'the node cache' },
   cacheSize: { parse: parseSize, placeholder: 'SIZE', description: 'the most disk space that the cache may use' },
-  s3Endpoint: { parse: text, placeholder: 'URL', description: 'the S3 endpoint, when it is not AWS' },
+  s3Endpoint: {
+    parse: text,
+    placeholder: 'URL',
+    description: 'the S3 endpoint, when it is not AWS',
+    otherVariables: ['AWS_ENDPOINT_URL_S3', 'AWS_ENDPOINT_URL'],
+  },
   s3Region: { parse: text, placeholder: 'REGION', description: 'the S3 region', otherVariables: ['AWS_REGION'] },
+  s3Addressing: {
+    parse: oneOf(['path', 'virtual']),
+    placeholder: 'STYLE',
+    description: 'where the bucket goes in a request: path or virtual (the host name)',
+  },
   singleWriter: { parse: onOrOff, description: 'write to a store without conditional writes, as its only writer' },
 
   registryMirrors: {

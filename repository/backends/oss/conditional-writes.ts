@@ -1,0 +1,86 @@
+import { newNonce, unavailable } from '../../../core/index.js';
+import { TransientError } from '../retry.js';
+import { type Bucket, isMissingKey } from './bucket.js';
+import { hasConditionalWrites } from './probe.js';
+import { fetchObject } from './reads.js';
+import type { Refusal } from './refusals.js';
+import { sha256Hex } from './signature.js';
+
+/** Lets a writer recognise its own write. */
+const NONCE_HEADER = 'x-amz-meta-write';
+
+/** A cell never holds the same bytes twice, so their digest serves as its version. */
+export function versionOf(bytes: Buffer): string {
+  return sha256Hex(bytes);
+}
+
+export class ConditionalWrites {
+  #isConditional: Promise<boolean> | undefined;
+  /** Where the store checks nothing, this process's own writes take turns. */
+  #lastTurn: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    private readonly bucket: Bucket,
+    private readonly settings: { stateDir: string; singleWriter?: boolean },
+  ) {}
+
+  /** Writes only if the key is at `version`, or is absent for undefined. */
+  async write(key: string, bytes: Buffer, version: string | undefined, signal?: AbortSignal): Promise<boolean> {
+    if (await this.#probeOnce(signal)) return this.#write(key, bytes, version, true, signal);
+    if (!this.settings.singleWriter) {
+      throw unavailable(
+        's3-no-conditional-writes',
+        `${this.bucket.address.endpoint.origin} has no conditional writes, so two writers could lose each other's snapshots.`,
+        'Use a store that has them, or pass --single-writer if only one process ever writes at a time.',
+      );
+    }
+    const turn = this.#lastTurn.then(() => this.#write(key, bytes, version, false, signal));
+    this.#lastTurn = turn.catch(() => {});
+    return turn;
+  }
+
+  async #probeOnce(signal?: AbortSignal): Promise<boolean> {
+    const isOurs = this.#isConditional === undefined;
+    this.#isConditional ??= hasConditionalWrites(this.bucket, this.settings, signal).catch((error: unknown) => {
+      this.#isConditional = undefined;
+      throw error;
+    });
+    try {
+      return await this.#isConditional;
+    } catch (error) {
+      // Another caller's probe may have ended only because that caller left.
+      if (isOurs || !(error instanceof Error) || error.name !== 'AbortError') throw error;
+      return this.#probeOnce(signal);
+    }
+  }
+
+  /**
+   * The condition is what makes this safe. Reading first gives the ETag for it, finds our own write when
+   * its reply was lost, and finds the key missing, where MinIO would let If-Match pass.
+   */
+  #write(
+    key: string,
+    body: Buffer,
+    version: string | undefined,
+    isConditional: boolean,
+    signal?: AbortSignal,
+  ): Promise<boolean> {
+    const { bucket } = this;
+    const expects = (refusal: Refusal): boolean => refusal.status === 412 || isMissingKey(refusal);
+    const nonce = newNonce(bucket.world);
+    return bucket.retrier.run(async (earlierAttempts) => {
+      let condition: Record<string, string> = { 'if-none-match': '*' };
+      if (version !== undefined || earlierAttempts > 0 || !isConditional) {
+        const current = await fetchObject(bucket, key, { signal });
+        if (current?.headers[NONCE_HEADER] === nonce) return true;
+        if ((current && versionOf(current.bytes)) !== version) return false;
+        if (current) condition = { 'if-match': current.headers.etag ?? '""' };
+      }
+      const headers = { [NONCE_HEADER]: nonce, ...(isConditional && condition) };
+      if ((await bucket.write({ method: 'PUT', key, body, headers, expects, signal })) === undefined) return true;
+      // The next attempt's read tells a lost race from a damaged ETag.
+      const message = `${bucket.address.location} refuses to write ${key} although its condition holds.`;
+      throw new TransientError(unavailable('s3-condition', message, 'Check any proxy or cache on the way.'));
+    }, signal);
+  }
+}

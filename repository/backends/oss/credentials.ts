@@ -1,0 +1,45 @@
+import { lazyPackage, unavailable } from '../../../core/index.js';
+import { TransientError } from '../retry.js';
+
+const sdkChain = lazyPackage<typeof import('@aws-sdk/credential-provider-node')>('@aws-sdk/credential-provider-node');
+
+export interface Credentials {
+  accessKeyId: string;
+  secretAccessKey: string;
+  sessionToken?: string;
+}
+
+export type CredentialSource = () => Promise<Credentials>;
+
+/** The AWS SDK's chain, which renews what expires. Its first link, the environment, is read without loading it. */
+export function defaultCredentials(region: string): CredentialSource {
+  const { AWS_PROFILE, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN } = process.env;
+  if (!AWS_PROFILE && AWS_ACCESS_KEY_ID && AWS_SECRET_ACCESS_KEY) {
+    return async () => ({
+      accessKeyId: AWS_ACCESS_KEY_ID.trim(),
+      secretAccessKey: AWS_SECRET_ACCESS_KEY.trim(),
+      sessionToken: AWS_SESSION_TOKEN?.trim() || undefined,
+    });
+  }
+  let chain: CredentialSource | undefined;
+  return async () => {
+    silenceSdkVersionWarning();
+    chain ??= sdkChain().defaultProvider({ clientConfig: { region } });
+    try {
+      return await chain();
+    } catch {
+      // The chain's own message may quote a credential helper's output.
+      const failure = unavailable(
+        's3-no-credentials',
+        `No S3 credentials were found${AWS_PROFILE ? ` for the profile ${AWS_PROFILE}` : ''}.`,
+        'Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, log in to an AWS profile, or give this machine a role.',
+      );
+      throw new TransientError(failure, 2);
+    }
+  };
+}
+
+/** The SDK tells each user of Node 20 about its own future releases, on stderr. */
+export function silenceSdkVersionWarning(): void {
+  process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
+}
