@@ -50,6 +50,11 @@ export const SETTING_DEFINITIONS = {
   insecureRegistries: { parse: hostList, placeholder: 'LIST', description: 'registries that may use plain HTTP' },
 
   vmm: { parse: oneOf(['firecracker', 'qemu']), placeholder: 'VMM', description: 'firecracker or qemu' },
+  accel: { parse: oneOf(['kvm', 'tcg']), placeholder: 'ACCEL', description: 'kvm, or tcg to force emulation' },
+  kernel: { parse: path, placeholder: 'FILE', description: 'the guest kernel, instead of the distribution’s' },
+  network: { parse: oneOf(['tap', 'user']), placeholder: 'KIND', description: 'tap (needs root) or user' },
+  linkRange: { parse: text, placeholder: 'CIDR', description: 'addresses for the links to sandboxes' },
+  allowPrivate: { parse: text, placeholder: 'CIDR,...', description: 'private ranges that guests may reach' },
 
   server: { parse: text, placeholder: 'URL', description: 'the daemon or gateway to call' },
   apiKey: { parse: text, secret: true, description: 'the key for the HTTP API' },

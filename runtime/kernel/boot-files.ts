@@ -1,0 +1,83 @@
+import { existsSync } from 'node:fs';
+import { mkdir, mkdtemp, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { blake3Hex, ignoring, notFound, type Settings, type WorkOptions } from '../../core/index.js';
+import { writeWhole } from '../write-whole.js';
+import { MAX_KERNEL_BYTES } from './decompress.js';
+import { fetchKernel } from './distribution.js';
+import { badKernel, kernelRelease, unpackKernel } from './image.js';
+import { buildInitrd } from './initrd.js';
+import { findModules, type KernelModule } from './modules.js';
+
+const ABANDONED_AFTER_MS = 2 * 3600_000;
+
+interface Kernel {
+  elf: Buffer;
+  wasPacked: boolean;
+  modules: KernelModule[];
+}
+
+async function readKernel(path: string): Promise<Kernel> {
+  const info = await ignoring(['ENOENT', 'ENOTDIR'], stat(path));
+  if (!info) throw notFound('kernel-not-found', `The kernel ${path} does not exist.`, 'Check --kernel.');
+  if (!info.isFile()) throw badKernel(path, 'it is not a file');
+  if (info.size > MAX_KERNEL_BYTES) throw badKernel(path, 'it is larger than 1 GiB');
+  const image = await readFile(path);
+  const elf = await unpackKernel(image, path);
+  return { elf, wasPacked: elf !== image, modules: await findModules(path, elf, kernelRelease(elf, path)) };
+}
+
+/** Where the distribution's kernel is kept once it has been fetched, with its modules beside it. */
+export function keptKernelPath(dataDir: string): string {
+  return join(dataDir, 'kernels/v1/distribution/vmlinux');
+}
+
+async function removeAbandonedDownloads(kernelsDir: string): Promise<void> {
+  for (const name of await readdir(kernelsDir)) {
+    const info = name.startsWith('download-') ? await ignoring(['ENOENT'], stat(join(kernelsDir, name))) : undefined;
+    if (!info || Date.now() - info.mtimeMs < ABANDONED_AFTER_MS) continue;
+    await rm(join(kernelsDir, name), { recursive: true, force: true });
+  }
+}
+
+/** Gives the kept kernel's path, fetching it first if need be. Of several processes that race, the first wins. */
+export async function keepDistributionKernel(dataDir: string, work: WorkOptions = {}): Promise<string> {
+  const path = keptKernelPath(dataDir);
+  if (existsSync(path)) return path;
+  work.onProgress?.({ phase: 'Fetching the guest kernel', done: 0 });
+  const kernelsDir = dirname(dirname(path));
+  await mkdir(kernelsDir, { recursive: true });
+  await removeAbandonedDownloads(kernelsDir);
+  const staging = await mkdtemp(join(kernelsDir, 'download-'));
+  try {
+    const { elf, modules } = await readKernel(await fetchKernel(staging, work.signal));
+    const kept = join(staging, 'kept');
+    await writeWhole(join(kept, 'vmlinux'), elf);
+    for (const { name, bytes } of modules) await writeWhole(join(kept, 'modules', `${name}.ko`), bytes);
+    if (!existsSync(path)) await rm(join(dirname(path), 'modules'), { recursive: true, force: true });
+    await ignoring(['ENOTEMPTY', 'EEXIST'], rename(kept, dirname(path)));
+    return path;
+  } finally {
+    await rm(staging, { recursive: true, force: true });
+  }
+}
+
+async function keepDerived(settings: Settings, kind: string, bytes: Buffer): Promise<string> {
+  const path = join(settings.dataDir, 'kernels/v1/derived', `${kind}-${blake3Hex(bytes).slice(0, 32)}`);
+  if (!existsSync(path)) await writeWhole(path, bytes);
+  return path;
+}
+
+/** The paths of an ELF kernel and of an initrd that starts `agent`. They become a snapshot's parts. */
+export async function prepareBootFiles(
+  settings: Settings,
+  options: { kernel?: string | undefined; agent: Buffer },
+  work: WorkOptions = {},
+): Promise<{ kernel: string; initrd: string }> {
+  const path = options.kernel ?? settings.kernel ?? (await keepDistributionKernel(settings.dataDir, work));
+  const { elf, wasPacked, modules } = await readKernel(path);
+  return {
+    kernel: wasPacked ? await keepDerived(settings, 'vmlinux', elf) : path,
+    initrd: await keepDerived(settings, 'initrd', buildInitrd(options.agent, modules)),
+  };
+}

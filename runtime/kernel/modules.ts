@@ -1,0 +1,71 @@
+import { readdir, readFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { badInput, ignoring } from '../../core/index.js';
+import { decompress } from './decompress.js';
+
+/** ext4 asks for its checksum only when it mounts, so that is no listed dependency. */
+const WANTED = ['virtio_mmio', 'virtio_blk', 'virtio_net', 'virtio_balloon', 'crc32c_generic', 'ext4'];
+const ESSENTIAL = ['virtio_mmio', 'virtio_blk', 'virtio_net', 'ext4'];
+
+export interface KernelModule {
+  name: string;
+  /** Not compressed. */
+  bytes: Buffer;
+}
+
+/** Where the modules of a kernel file may lie: beside it, in the same unpacked package, or installed. */
+function moduleFolders(kernelPath: string, release: string): string[] {
+  const folder = dirname(kernelPath);
+  const roots = [dirname(folder), join(dirname(folder), 'usr'), '/'];
+  return [
+    join(folder, 'modules'),
+    ...(folder.endsWith(`/modules/${release}`) ? [folder] : []),
+    ...roots.map((root) => join(root, 'lib/modules', release, 'kernel')),
+  ];
+}
+
+async function listModules(folders: readonly string[]): Promise<Map<string, string>> {
+  const paths = new Map<string, string>();
+  for (const folder of folders) {
+    const files = await ignoring(['ENOENT', 'ENOTDIR'], readdir(folder, { recursive: true }));
+    for (const file of files?.sort() ?? []) {
+      const name = /([^/]+)\.ko(\.(gz|xz|zst))?$/.exec(file)?.[1];
+      if (name) paths.set(name.replaceAll('-', '_'), join(folder, file));
+    }
+    if (paths.size > 0) break;
+  }
+  return paths;
+}
+
+function dependenciesOf(module: Buffer): string[] {
+  const list = /\0depends=([\w,-]*)\0/.exec(module.toString('latin1'))?.[1] ?? '';
+  return list.replaceAll('-', '_').split(',').filter(Boolean);
+}
+
+/** The modules that a guest needs, each after those it depends on. A kernel with all of them built in has none. */
+export async function findModules(kernelPath: string, elf: Buffer, release: string): Promise<KernelModule[]> {
+  const paths = await listModules(moduleFolders(kernelPath, release));
+  // A driver that is built in leaves its name in the kernel, with a hyphen in one case.
+  const isBuiltIn = (name: string): boolean => elf.includes(name) || elf.includes(name.replace('_', '-'));
+  const missing = ESSENTIAL.filter((name) => !paths.has(name) && !isBuiltIn(name));
+  if (missing.length > 0) {
+    throw badInput(
+      'kernel-lacks-modules',
+      `The kernel ${kernelPath} has ${missing.join(', ')} neither built in nor as modules.`,
+      `Put its modules in ${join(dirname(kernelPath), 'modules')} or /lib/modules/${release}.`,
+    );
+  }
+
+  const modules: KernelModule[] = [];
+  async function add(name: string): Promise<void> {
+    const path = paths.get(name);
+    if (path === undefined) return;
+    paths.delete(name);
+    const stored = await readFile(path);
+    const bytes = (await decompress(stored)) ?? stored;
+    for (const dependency of dependenciesOf(bytes)) await add(dependency);
+    modules.push({ name, bytes });
+  }
+  for (const name of WANTED) await add(name);
+  return modules;
+}
