@@ -35,12 +35,14 @@ export interface TapNetwork extends NetworkBase {
   giveTapTo(uid: number): void;
 }
 
+export type ForwardPort = (hostAddress: string, guestPort: number) => Promise<number>;
+
 /** QEMU's user networking, which needs no privileges. */
 export interface UserNetwork extends NetworkBase {
   readonly kind: 'user';
   readonly isRestricted: boolean;
-  /** The driver supplies the means to forward a loopback port, whose number it returns, to a port of the guest. */
-  attach(forward: (guestPort: number) => Promise<number>): void;
+  /** The driver supplies the means to forward a port of a loopback address to the guest. It gives that port's number. */
+  attach(forward: ForwardPort): void;
 }
 
 export type GuestNetwork = TapNetwork | UserNetwork;

@@ -1,0 +1,49 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { badInput, type Settings, unavailable } from '../../core/index.js';
+import { type AddressRange, parseRange } from './addresses.js';
+import { parseEgressRules } from './egress-policy.js';
+import type { EgressRules, GuestNetwork } from './guest-network.js';
+import type { HostRanges } from './sandbox-firewall.js';
+import { openTapNetwork } from './tap-network.js';
+import { openUserNetwork } from './user-network.js';
+
+const DEFAULT_LINK_RANGE = '10.207.0.0/16';
+const [CAP_NET_ADMIN, CAP_SYS_ADMIN] = [12n, 21n];
+
+/** Why this process cannot give guests namespaces of their own, or undefined when it can. */
+export function whyNoTapNetwork(): string | undefined {
+  if (process.platform !== 'linux' || process.getuid?.() !== 0) return 'this is not root on Linux';
+  const held = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(readFileSync('/proc/self/status', 'latin1'))?.[1] ?? 0}`);
+  if (!((held >> CAP_NET_ADMIN) & (held >> CAP_SYS_ADMIN) & 1n)) return 'CAP_NET_ADMIN or CAP_SYS_ADMIN is missing';
+  return existsSync('/dev/net/tun') ? undefined : '/dev/net/tun is missing';
+}
+
+/** Root never falls back by itself, since user networking leaves the host's services open to the guest. */
+export function networkKind(settings: Settings): GuestNetwork['kind'] {
+  return settings.network ?? (process.getuid?.() === 0 ? 'tap' : 'user');
+}
+
+function hostRanges(settings: Settings): HostRanges {
+  const parse = (flag: string, text: string, mostBits: number): AddressRange => {
+    const range = parseRange(text.trim());
+    if (range && range.prefixBits <= mostBits) return range;
+    const hint = 'Give an IPv4 range such as 10.20.0.0/16.';
+    throw badInput('bad-setting', `${flag}: ${JSON.stringify(text)} is not a usable range.`, hint);
+  };
+  return {
+    links: parse('--link-range', settings.linkRange ?? DEFAULT_LINK_RANGE, 31),
+    openPrivate: settings.allowPrivate?.split(',').map((text) => parse('--allow-private', text, 32)) ?? [],
+  };
+}
+
+export async function openNetwork(settings: Settings, rules: EgressRules = {}): Promise<GuestNetwork> {
+  const policy = parseEgressRules(rules);
+  if (networkKind(settings) === 'user') return openUserNetwork(policy);
+  const obstacle = whyNoTapNetwork();
+  if (obstacle === undefined) return openTapNetwork(hostRanges(settings), policy);
+  throw unavailable(
+    'no-tap-network',
+    `A network namespace cannot be made for the guest: ${obstacle}.`,
+    'Run as root with all privileges, or pass --network user, which does not keep the guest from the host’s services.',
+  );
+}

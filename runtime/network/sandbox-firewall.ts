@@ -1,0 +1,78 @@
+import { networkInterfaces } from 'node:os';
+import { type AddressRange, formatRange, rangeHolds } from './addresses.js';
+import type { EgressPolicy } from './egress-policy.js';
+import { DNS_ADDRESS, GUEST_ADDRESS, TAP_NAME } from './guest-network.js';
+
+export const UPLINK_NAME = 'uplink';
+
+/** This host, loopback, link-local (where clouds keep their metadata), multicast and reserved. */
+const NEVER_REACHABLE = ['0.0.0.0/8', '127.0.0.0/8', '169.254.0.0/16', '224.0.0.0/3'];
+/** The host's containers and neighbours. Only the operator may open these, not a sandbox's own rules. */
+const PRIVATE = ['10.0.0.0/8', '100.64.0.0/10', '172.16.0.0/12', '192.168.0.0/16'];
+
+export interface HostRanges {
+  /** Holds the addresses of all sandboxes' links. */
+  links: AddressRange;
+  openPrivate: readonly AddressRange[];
+}
+
+function hostAddresses(): string[] {
+  const all = Object.values(networkInterfaces()).flatMap((addresses) => addresses ?? []);
+  return all.filter(({ family }) => family === 'IPv4').map(({ address }) => address);
+}
+
+function toAny(ranges: readonly string[], verdict: string): string {
+  // One rule each, because a set refuses ranges that overlap.
+  return ranges.map((range) => `ip daddr ${range} ${verdict}`).join('\n');
+}
+
+/** The guest may ask the resolver, and answer what the host dials. Nothing else in the namespace is open to it. */
+export const BASE_RULES = `
+  table inet sandbox {
+    set resolved { type ipv4_addr; }
+    chain refuse { meta l4proto tcp reject with tcp reset; reject; }
+    chain egress { goto refuse; }
+    chain rules { goto refuse; }
+    chain input {
+      type filter hook input priority 0; policy drop;
+      iifname "${TAP_NAME}" ct state established,related accept
+      iifname "${TAP_NAME}" ip daddr ${DNS_ADDRESS} meta l4proto { tcp, udp } th dport 53 accept
+      iifname "${TAP_NAME}" goto refuse
+    }
+    chain forward {
+      type filter hook forward priority 0; policy drop;
+      iifname "${UPLINK_NAME}" ct state established,related accept
+      ct state invalid drop
+      iifname "${TAP_NAME}" ip saddr ${GUEST_ADDRESS} goto egress
+    }
+    chain nat { type nat hook postrouting priority 100; oifname "${UPLINK_NAME}" masquerade; }
+  }`;
+
+/** Every outgoing packet passes these, so a new rule also cuts connections that are open. */
+export function egressScript(policy: EgressPolicy, ranges: HostRanges, resolved: readonly string[]): string {
+  // The host's own table refuses its addresses too, also those that it gains later.
+  const ownAddresses = hostAddresses().filter((address) => !rangeHolds(ranges.links, address));
+  return `
+    flush chain inet sandbox egress
+    flush chain inet sandbox rules
+    flush set inet sandbox resolved
+    table inet sandbox {
+      chain egress {
+        ${toAny([...NEVER_REACHABLE, formatRange(ranges.links), ...ownAddresses], 'goto refuse')}
+        ${toAny(ranges.openPrivate.map(formatRange), 'goto rules')}
+        ${toAny(PRIVATE, 'goto refuse')}
+        goto rules
+      }
+      chain rules {
+        ip daddr @resolved accept
+        ${toAny(policy.allowed.map(formatRange), 'accept')}
+        ${toAny(policy.denied.map(formatRange), 'goto refuse')}
+        accept
+      }
+    }
+    ${allowResolvedScript(resolved)}`;
+}
+
+export function allowResolvedScript(addresses: readonly string[]): string {
+  return addresses.length === 0 ? '' : `add element inet sandbox resolved { ${addresses.join(', ')} }\n`;
+}

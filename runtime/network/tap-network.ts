@@ -1,0 +1,109 @@
+import { randomInt } from 'node:crypto';
+import { existsSync, writeFileSync } from 'node:fs';
+import { Cleanup, errorCode, unavailable } from '../../core/index.js';
+import { type AddressRange, formatAddress, formatRange } from './addresses.js';
+import { startDnsRelay } from './dns-relay.js';
+import { allowsDomain, type EgressPolicy, parseEgressRules } from './egress-policy.js';
+import {
+  DNS_ADDRESS,
+  GATEWAY_ADDRESS,
+  GATEWAY_MAC,
+  GUEST_ADDRESS,
+  GUEST_MAC,
+  TAP_NAME,
+  type TapNetwork,
+} from './guest-network.js';
+import { LINK_PREFIX, prepareHost } from './host-firewall.js';
+import { addAddress, addDefaultRoute, addNeighbour, addVethPair, bringUp, setUpTap } from './links.js';
+import { Namespace } from './namespace.js';
+import { Nftables } from './nftables.js';
+import { allowResolvedScript, BASE_RULES, egressScript, type HostRanges, UPLINK_NAME } from './sandbox-firewall.js';
+import { dial, socketInside } from './sockets.js';
+
+const MAX_RESOLVED_ADDRESSES = 4096;
+
+function addTap(): void {
+  const noIpv6 = '/proc/sys/net/ipv6/conf/default/disable_ipv6';
+  if (existsSync(noIpv6)) writeFileSync(noIpv6, '1');
+  writeFileSync('/proc/sys/net/ipv4/ip_forward', '1');
+  setUpTap(TAP_NAME, 0);
+  addAddress(TAP_NAME, GATEWAY_ADDRESS, 24);
+  addAddress(TAP_NAME, DNS_ADDRESS, 24);
+  bringUp(TAP_NAME, GATEWAY_MAC);
+  // An ARP request that a stopped guest misses is repeated only a second later.
+  addNeighbour(TAP_NAME, GUEST_ADDRESS, GUEST_MAC);
+}
+
+/**
+ * Links a namespace to the host with a free pair of addresses. The device is named after them, and the
+ * kernel gives a name out once, so processes need no other agreement.
+ */
+function addUplink(namespace: Namespace, range: AddressRange): void {
+  const pairs = 2 ** (31 - range.prefixBits);
+  const start = randomInt(pairs);
+  for (let step = 0; step < pairs; step++) {
+    const hostEnd = range.first + 2 * ((start + step) % pairs);
+    const name = `${LINK_PREFIX}${(hostEnd / 2).toString(36)}`;
+    try {
+      addVethPair(name, UPLINK_NAME, namespace.fd);
+    } catch (error) {
+      if (errorCode(error) === 'EEXIST') continue;
+      throw error;
+    }
+    addAddress(name, formatAddress(hostEnd), 31);
+    bringUp(name);
+    namespace.inside(() => {
+      addAddress(UPLINK_NAME, formatAddress(hostEnd + 1), 31);
+      bringUp(UPLINK_NAME);
+      addDefaultRoute(formatAddress(hostEnd));
+    });
+    return;
+  }
+  const message = `Every address of ${formatRange(range)} is taken by a sandbox.`;
+  throw unavailable('network-full', message, 'Remove some sandboxes, or give a larger --link-range.');
+}
+
+export async function openTapNetwork(ranges: HostRanges, firstPolicy: EgressPolicy): Promise<TapNetwork> {
+  await using setUp = new Cleanup();
+  const namespace = new Namespace();
+  setUp.defer(() => namespace.close());
+  namespace.inside(addTap);
+  const firewall = namespace.inside(() => new Nftables());
+  setUp.defer(() => firewall.close());
+  // The library looks up devices through a socket of its own, which must be in the namespace too.
+  const apply = (script: string): void => namespace.inside(() => firewall.apply(script));
+
+  let policy = firstPolicy;
+  /** The addresses that allowed domains led to, each with the name that was asked for. */
+  let resolved = new Map<string, string>();
+  apply(`${BASE_RULES}\n${egressScript(policy, ranges, [])}`);
+  await prepareHost();
+  addUplink(namespace, ranges.links);
+
+  const stopRelay = startDnsRelay(namespace, {
+    // A name is a message to whoever serves it, so a guest that may reach nothing may not ask.
+    mayResolve: (name) => !policy.deniesAll || allowsDomain(policy, name),
+    onResolved: (name, addresses) => {
+      const fresh = addresses.filter((address) => !resolved.has(address));
+      if (fresh.length === 0 || !allowsDomain(policy, name) || resolved.size >= MAX_RESOLVED_ADDRESSES) return;
+      apply(allowResolvedScript(fresh));
+      for (const address of fresh) resolved.set(address, name);
+    },
+  });
+  setUp.defer(stopRelay);
+
+  const cleanup = setUp.move();
+  return {
+    kind: 'tap',
+    inside: (action) => namespace.inside(action),
+    giveTapTo: (uid) => namespace.inside(() => setUpTap(TAP_NAME, uid)),
+    connect: async (port, signal) => dial(socketInside(namespace), GUEST_ADDRESS, port, signal),
+    setRules: async (rules) => {
+      const next = parseEgressRules(rules);
+      const stillAllowed = new Map([...resolved].filter(([, name]) => allowsDomain(next, name)));
+      apply(egressScript(next, ranges, [...stillAllowed.keys()]));
+      [policy, resolved] = [next, stillAllowed];
+    },
+    [Symbol.asyncDispose]: () => cleanup[Symbol.asyncDispose](),
+  };
+}
