@@ -1,3 +1,4 @@
+import type { ByteRange } from '../../core/index.js';
 import type { GuestNetwork } from '../network/guest-network.js';
 import type { VmmIdentity } from './identity.js';
 
@@ -44,6 +45,8 @@ export interface CaptureResult {
    * `last-capture`: the memory of this VM's last successful capture.
    */
   since: 'start' | 'last-capture';
+  /** The file's data, in order. Trust these over the file's own holes, which some file systems blur. */
+  ranges: ByteRange[];
   dirtyBytes: number;
   stoppedMs: number;
 }

@@ -1,0 +1,55 @@
+import { MiB } from '../../../core/index.js';
+import { GUEST_MAC, type GuestNetwork, TAP_NAME } from '../../network/guest-network.js';
+import type { SpawnOptions } from '../driver.js';
+import { hostTscKhz } from '../host-cpu.js';
+
+/** Raise this with any change to the machine or its devices: a saved state loads only into the same ones. */
+export const LAYOUT_VERSION = 1;
+/** x86-64-v2, which current distributions and Python wheels need. Wider vectors are slow to emulate. */
+export const EMULATED_CPU = 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand';
+export const MONITOR_FD = 3;
+export const STATE_FD = 4;
+
+export interface Qemu {
+  path: string;
+  accelerator: 'kvm' | 'tcg';
+  hasSeccomp: boolean;
+}
+
+function networkBackend(network: GuestNetwork): string {
+  // Only a tap can take over checksums and segmenting. Without that, a snapshot restores on either kind of network.
+  return network.kind === 'tap'
+    ? `tap,id=net,ifname=${TAP_NAME},script=no,downscript=no,vnet_hdr=off`
+    : `user,id=net,ipv6=off,restrict=${network.isRestricted ? 'on' : 'off'}`;
+}
+
+/**
+ * QEMU stops before it builds the machine, and takes memory and disk over the monitor. That lets it
+ * start before they are known, and keeps paths out of options, where a comma would split them.
+ */
+export function commandLine(qemu: Qemu, { cpus, memoryBytes, network }: SpawnOptions): [string, ...string[]] {
+  const isEmulated = qemu.accelerator === 'tcg';
+  const sandbox = 'on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny';
+  return [
+    qemu.path,
+    ...['-nodefaults', '-no-user-config', '-no-reboot', '-S', '--preconfig', '-display', 'none'],
+    ...(qemu.hasSeccomp ? ['-sandbox', sandbox] : []),
+    ...['-machine', 'microvm,acpi=on,pcie=off,usb=off,rtc=on,suppress-vmdesc=on'],
+    // The state is saved without the section that names the machine, so none is expected on loading.
+    ...['-global', 'migration.send-configuration=off'],
+    ...['-accel', isEmulated ? 'tcg,tb-size=128' : 'kvm', '-cpu', isEmulated ? EMULATED_CPU : 'host'],
+    ...['-smp', String(cpus), '-m', `${memoryBytes / MiB}M`],
+    ...['-chardev', `socket,id=monitor,fd=${MONITOR_FD}`, '-mon', 'chardev=monitor,mode=control'],
+    ...['-chardev', 'socket,id=console,fd=1', '-serial', 'chardev:console'],
+    ...['-device', 'virtio-blk-device,drive=disk,werror=report'],
+    ...['-netdev', networkBackend(network)],
+    ...['-device', `virtio-net-device,netdev=net,mac=${GUEST_MAC}`],
+  ];
+}
+
+export function bootArguments(qemu: Qemu): string[] {
+  // Timers cannot be calibrated against each other under emulation, where the guest reads the host's counter.
+  const emulatedClock = qemu.accelerator === 'tcg' ? ` tsc_early_khz=${hostTscKhz()} tsc=reliable no_timer_check` : '';
+  const common = 'console=ttyS0 quiet loglevel=3 panic=-1 reboot=t cryptomgr.notests';
+  return ['-kernel', 'kernel', '-initrd', 'initrd', '-append', common + emulatedClock];
+}

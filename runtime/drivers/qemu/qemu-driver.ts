@@ -1,0 +1,140 @@
+import { readFile, symlink } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import { findProgram, type Settings, unavailable } from '../../../core/index.js';
+import { GUEST_ADDRESS } from '../../network/guest-network.js';
+import { askOnce } from '../ask-once.js';
+import type { Driver, SpawnOptions, Vm } from '../driver.js';
+import { hostCpuModel } from '../host-cpu.js';
+import { checkMachineSize, checkMemoryFile } from '../machine-size.js';
+import { runningVm } from '../running-vm.js';
+import { VmmProcess } from '../vmm-process.js';
+import {
+  bootArguments,
+  commandLine,
+  EMULATED_CPU,
+  LAYOUT_VERSION,
+  MONITOR_FD,
+  type Qemu,
+  STATE_FD,
+} from './command-line.js';
+import { DirtyMemoryCopy } from './dirty-memory.js';
+import { Monitor } from './monitor.js';
+
+export const INSTALL_QEMU = 'Install QEMU 7.2 or later: apt-get install qemu-system-x86';
+
+interface Instance {
+  process: VmmProcess;
+  monitor: Monitor;
+  options: SpawnOptions;
+}
+
+async function forwardPort(monitor: Monitor, hostAddress: string, guestPort: number): Promise<number> {
+  const refusal = await monitor.executeText(`hostfwd_add net tcp:${hostAddress}:0-${GUEST_ADDRESS}:${guestPort}`);
+  const row = new RegExp(`HOST_FORWARD\\]\\s+\\d+\\s+\\S+\\s+(\\d+)\\s+\\S+\\s+${guestPort}\\s`);
+  const hostPort = row.exec(await monitor.executeText('info usernet'))?.[1];
+  if (hostPort === undefined) throw new Error(`QEMU did not forward port ${guestPort}: ${refusal}`);
+  return Number(hostPort);
+}
+
+async function spawnQemu(qemu: Qemu, options: SpawnOptions, extra: string[], signal?: AbortSignal): Promise<Instance> {
+  checkMachineSize(options);
+  const process = new VmmProcess('QEMU', [...commandLine(qemu, options), ...extra], options, 2);
+  return process.starting('spawn', signal, async () => {
+    const monitor = new Monitor(process.socket(MONITOR_FD));
+    if (options.network.kind === 'user') options.network.attach((host, port) => forwardPort(monitor, host, port));
+    await monitor.execute('qmp_capabilities');
+    return { process, monitor, options };
+  });
+}
+
+/** Builds the machine around a disk and a memory backend, loads a state if there is one, and runs it. */
+async function run(
+  { process, monitor, options }: Instance,
+  backend: object,
+  disk: string,
+  state?: Buffer,
+): Promise<Vm> {
+  const sizeBytes = options.memoryBytes;
+  // The disk is only ever made durable by a capture, so the guest's flushes need not reach it.
+  const cache = { 'no-flush': true };
+  const file = { driver: 'file', filename: resolve(disk), locking: 'off', 'drop-cache': false, cache };
+  await Promise.all([
+    monitor.execute('object-add', { id: 'ram', size: sizeBytes, share: false, merge: false, dump: false, ...backend }),
+    monitor.execute('qom-set', { path: '/machine', property: 'memory-backend', value: '/objects/ram' }),
+    monitor.execute('blockdev-add', { 'node-name': 'disk', driver: 'raw', cache, file }),
+  ]);
+  const [, mapping] = await Promise.all([monitor.execute('x-exit-preconfig'), monitor.executeText('gpa2hva 0')]);
+  // Memory is one mapping, in which what lies above the gap below 4 GiB follows at once.
+  const memory = { pid: process.pid, address: Number(/ is (0x[0-9a-f]+)/.exec(mapping)?.[1]), sizeBytes };
+  if (!Number.isSafeInteger(memory.address)) throw new Error(`it did not say where its memory is: ${mapping}`);
+  if (state)
+    process
+      .socket(STATE_FD)
+      .on('error', () => {})
+      .end(state);
+  // Before a state has arrived, `cont` means to run as soon as it is loaded. A load that fails ends QEMU.
+  await Promise.all([
+    monitor.nextEvent('RESUME'),
+    monitor.execute('cont'),
+    state && monitor.execute('migrate-incoming', { uri: `fd:${STATE_FD}` }),
+  ]);
+
+  return runningVm(process, {
+    pause: async () => void (await monitor.execute('stop')),
+    resume: async () => void (await monitor.execute('cont')),
+    prepareCapture: async ({ stateFile, memoryFile, stayPaused }) => {
+      const copy = await DirtyMemoryCopy.prepare(memory, memoryFile, !stayPaused);
+      return {
+        take: async () => {
+          // Despite its name, this saves any machine's devices, as a migration stream without memory.
+          await monitor.execute('xen-save-devices-state', { filename: resolve(stateFile), live: false });
+          await copy.take();
+        },
+        finish: async () => ({ since: 'start', ranges: await copy.finish() }),
+      };
+    },
+  });
+}
+
+export async function openQemuDriver(settings: Settings, accelerator: Qemu['accelerator']): Promise<Driver> {
+  const path = findProgram('qemu-system-x86_64');
+  if (path === undefined) throw unavailable('no-vmm', 'QEMU is not installed.', INSTALL_QEMU);
+  const help = await askOnce(settings, path, '--help');
+  const [version = 'of an unknown version', major, minor] = /(?<=version )(\d+)\.(\d+)\.\d+/.exec(help) ?? [];
+  // The microvm machine has no versions of its own, so a state is good only for the release that saved it.
+  const release = Number(major) * 100 + Number(minor);
+  if (!(release >= 702)) throw unavailable('no-vmm', `QEMU ${version} is too old.`, INSTALL_QEMU);
+  const qemu: Qemu = { path, accelerator, hasSeccomp: /^-sandbox /m.test(help) };
+
+  return {
+    identity: {
+      vmm: 'qemu',
+      version,
+      snapshotFormat: String(release),
+      accelerator,
+      architecture: 'x86_64',
+      cpu: accelerator === 'tcg' ? EMULATED_CPU : hostCpuModel(),
+      layout: LAYOUT_VERSION,
+    },
+    boot: async (options, files, signal) => {
+      await symlink(resolve(files.kernel), join(options.workDir, 'kernel'));
+      await symlink(resolve(files.initrd), join(options.workDir, 'initrd'));
+      const instance = await spawnQemu(qemu, options, bootArguments(qemu), signal);
+      return instance.process.starting('boot', signal, () =>
+        run(instance, { 'qom-type': 'memory-backend-ram' }, files.disk),
+      );
+    },
+    prespawn: async (options, spawnSignal) => {
+      const instance = await spawnQemu(qemu, options, ['-incoming', 'defer'], spawnSignal);
+      return {
+        ...instance.process.handle(),
+        restore: (files, signal) =>
+          instance.process.starting('restore', signal, async () => {
+            const [state] = await Promise.all([readFile(files.state), checkMemoryFile(files.memory, options)]);
+            const backend = { 'qom-type': 'memory-backend-file', 'mem-path': resolve(files.memory) };
+            return run(instance, backend, files.disk, state);
+          }),
+      };
+    },
+  };
+}

@@ -1,0 +1,57 @@
+import { rm } from 'node:fs/promises';
+import type { CaptureOptions, CaptureResult, Vm } from './driver.js';
+import type { VmmProcess } from './vmm-process.js';
+import { totalBytes } from './write-ranges.js';
+
+/** One capture, cut into what must happen while the guest is stopped and what need not. */
+export interface CaptureSteps {
+  /** Runs while the guest is stopped. */
+  take(): Promise<void>;
+  /** Completes the files. The guest may be running again. */
+  finish(): Promise<Pick<CaptureResult, 'since' | 'ranges'>>;
+}
+
+/** What differs between VMMs once a guest runs. */
+export interface VmControl {
+  pause(): Promise<void>;
+  resume(): Promise<void>;
+  /** Does beforehand whatever shortens the stop. */
+  prepareCapture(options: CaptureOptions): Promise<CaptureSteps>;
+}
+
+export function runningVm(process: VmmProcess, control: VmControl): Vm {
+  let isPaused = false;
+
+  async function pause(): Promise<void> {
+    if (isPaused) return;
+    // A pause that fails may have stopped the devices, so it too needs a resume.
+    isPaused = true;
+    await process.timed('pause', () => control.pause());
+  }
+
+  async function resume(): Promise<void> {
+    if (!isPaused) return;
+    await process.timed('resume', () => control.resume());
+    isPaused = false;
+  }
+
+  async function capture(options: CaptureOptions): Promise<CaptureResult> {
+    const wasPaused = isPaused;
+    try {
+      const steps = await control.prepareCapture(options);
+      const stoppedAtMs = performance.now();
+      await pause();
+      await process.timed('capture', () => steps.take());
+      await options.whileStopped?.();
+      if (!options.stayPaused) await resume();
+      const stoppedMs = performance.now() - stoppedAtMs;
+      const { since, ranges } = await steps.finish();
+      return { since, ranges, stoppedMs, dirtyBytes: totalBytes(ranges) };
+    } catch (error) {
+      await Promise.allSettled([wasPaused ? pause() : resume(), rm(options.stateFile), rm(options.memoryFile)]);
+      throw error;
+    }
+  }
+
+  return { ...process.handle(), pause, resume, capture };
+}

@@ -1,0 +1,131 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { Socket } from 'node:net';
+import { setTimeout as delay } from 'node:timers/promises';
+import { errorMessage, log, SnapyardError, unavailable } from '../../core/index.js';
+import type { Phase, SpawnOptions, Vmm, VmmExit } from './driver.js';
+import { Lifeline } from './lifeline.js';
+
+const KEPT_OUTPUT_CHARACTERS = 16_384;
+const TELLING_LINE = /^snapyard-agent:|Kernel panic/;
+const EXIT_AFTER_FAILURE_MS = 200;
+
+/** A VMM's process, whatever the VMM. */
+export class VmmProcess {
+  readonly phaseMs: Partial<Record<Phase, number>> = {};
+  readonly exited: Promise<VmmExit>;
+  readonly #child: ChildProcess;
+  #output = '';
+  #wasKilled = false;
+  #hasExited = false;
+
+  /** The process gets `extraSockets` sockets, numbered from 3. */
+  constructor(
+    private readonly name: string,
+    [program, ...args]: readonly [string, ...string[]],
+    { workDir, network }: SpawnOptions,
+    extraSockets = 0,
+  ) {
+    const lifeline = new Lifeline();
+    // It is detached so that Ctrl-C reaches only its owner, who may want to capture it first.
+    const start = (): ChildProcess =>
+      spawn(program, args, {
+        cwd: workDir,
+        env: {},
+        detached: true,
+        stdio: [lifeline.childEnd, ...Array.from({ length: 2 + extraSockets }, () => 'pipe' as const)],
+      });
+    try {
+      this.#child = network.kind === 'tap' ? network.inside(start) : start();
+    } catch (error) {
+      lifeline.close();
+      throw error;
+    }
+    if (this.#child.pid !== undefined) lifeline.tieTo(this.#child.pid);
+    log.debug(`Started ${name}.`, { pid: this.#child.pid, program, args });
+
+    this.#child.on('error', (error) => this.#keep(`${error.message}\n`));
+    for (const stream of [this.#child.stdout, this.#child.stderr]) {
+      stream?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
+    }
+    this.exited = new Promise((resolve) => {
+      this.#child.once('close', (status, signal) => {
+        lifeline.close();
+        this.#hasExited = true;
+        const ending = signal ? `was ended by ${signal}` : `exited with status ${status}`;
+        resolve({ wasKilled: this.#wasKilled, description: `${name} ${ending}${this.#lastWords()}` });
+      });
+    });
+  }
+
+  get pid(): number {
+    return this.#child.pid ?? -1;
+  }
+
+  get hasExited(): boolean {
+    return this.#hasExited;
+  }
+
+  socket(fd: number): Socket {
+    const socket = this.#child.stdio?.[fd];
+    if (socket instanceof Socket) return socket;
+    throw unavailable('vmm-failed', `${this.name} could not be started.`, 'Check the limit on open files.');
+  }
+
+  #keep(text: string): void {
+    this.#output = (this.#output + text).slice(-KEPT_OUTPUT_CHARACTERS);
+  }
+
+  #lastWords(): string {
+    const lines = this.#output.split(/[\r\n]+/).filter((line) => line.trim() !== '');
+    const line = lines.find((candidate) => TELLING_LINE.test(candidate)) ?? lines.at(-1);
+    return line === undefined || this.#wasKilled ? '' : `: ${line.replace(/\p{Cc}/gu, ' ').slice(0, 300)}`;
+  }
+
+  async kill(): Promise<void> {
+    if (this.#child.kill('SIGKILL')) this.#wasKilled = true;
+    await this.exited;
+  }
+
+  /** Times a phase. A failure is reported as the VMM's, with its last words if it died. */
+  async timed<T>(phase: Phase, work: () => Promise<T>): Promise<T> {
+    const startedMs = performance.now();
+    try {
+      const result = await work();
+      this.phaseMs[phase] = performance.now() - startedMs;
+      return result;
+    } catch (error) {
+      if (error instanceof SnapyardError) throw error;
+      const exit = await Promise.race([this.exited, delay(EXIT_AFTER_FAILURE_MS)]);
+      const message = `${this.name} failed to ${phase}: ${errorMessage(error)}${exit ? ` (${exit.description})` : ''}`;
+      throw unavailable('vmm-failed', message, 'Run snapyard doctor, or try again with --log-level debug.', error);
+    }
+  }
+
+  /** A phase that leaves nothing of use when it fails or is interrupted, so the process is killed then. */
+  async starting<T>(phase: Phase, signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
+    const kill = (): void => void this.kill();
+    signal?.addEventListener('abort', kill);
+    try {
+      signal?.throwIfAborted();
+      return await this.timed(phase, work);
+    } catch (error) {
+      await this.kill();
+      signal?.throwIfAborted();
+      throw error;
+    } finally {
+      signal?.removeEventListener('abort', kill);
+    }
+  }
+
+  /** What callers of a driver see of it. */
+  handle(): Vmm {
+    return {
+      pid: this.pid,
+      exited: this.exited,
+      phaseMs: this.phaseMs,
+      output: () => this.#output,
+      kill: () => this.kill(),
+      [Symbol.asyncDispose]: () => this.kill(),
+    };
+  }
+}
