@@ -5,4 +5,13 @@ export interface CommandModule {
 }
 
 /** Only the command that was asked for is loaded, which keeps start-up short. */
-export const COMMANDS: Record<string, () => Promise<CommandModule>> = {};
+export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
+  import: () => import('./commands/import.js'),
+  export: () => import('./commands/export.js'),
+  ls: () => import('./commands/ls.js'),
+  inspect: () => import('./commands/inspect.js'),
+  tag: () => import('./commands/tag.js'),
+  rm: () => import('./commands/rm.js'),
+  pin: () => import('./commands/pin.js'),
+  unpin: () => import('./commands/pin.js'),
+};

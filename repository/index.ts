@@ -1,3 +1,18 @@
 export * from './backends/backend.js';
 export * from './backends/open.js';
 export * from './backends/posix/posix-backend.js';
+export * from './commit/commit.js';
+export * from './commit/part-source.js';
+export { MAX_PART_BYTES, type PartSources } from './commit/store-parts.js';
+export * from './export.js';
+export * from './handshake/lease.js';
+export * from './import.js';
+export { hotSetKey, packKey, segmentKey } from './keys.js';
+export { listRefNames, listRefs, type Ref, readRef, resolveSnapshot } from './names/refs.js';
+export { removeName, removeReferences, setPinned, tagSnapshot } from './names/tagging.js';
+export * from './pages/maps.js';
+export * from './pages/pack-reader.js';
+export { runPageJob } from './pages/workers.js';
+export { findRecord, loadRecord } from './records.js';
+export * from './repository.js';
+export { changeSandboxRecord, listSandboxIds, readSandboxRecord, type SandboxChange } from './sandbox-records.js';

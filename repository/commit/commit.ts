@@ -1,0 +1,81 @@
+import { newNonce, newSnapshotId, type RefName, type WorkOptions } from '../../core/index.js';
+import {
+  detailsOf,
+  encodeDocument,
+  RECORD,
+  type SandboxRecord,
+  type SnapshotDetails,
+  type SnapshotRecord,
+} from '../../formats/index.js';
+import { withHandshake } from '../handshake/writer.js';
+import { recordKey, refKey, sealKey } from '../keys.js';
+import { publishNames } from '../names/tagging.js';
+import type { Repository } from '../repository.js';
+import { checkedSandboxKey, type SandboxChange, sandboxCellChange } from '../sandbox-records.js';
+import { checkParts, type PartSources, storeParts } from './store-parts.js';
+
+export interface CommitRequest extends SnapshotDetails {
+  parts: PartSources;
+  /** What diffs and inherited parts build on, and what other parts are compared with. No detail is inherited. */
+  parent?: SnapshotRecord;
+  /** For a snapshot that has its identity already: a capture, or a copy. */
+  id?: string;
+  createdMs?: number;
+  /** The parent to record, when it is not `parent`. */
+  parentId?: string | null;
+
+  /** Names to point at the snapshot. With no name, sandbox or lease, the next prune may take it. */
+  names?: readonly RefName[];
+  /** A sandbox record to change, by a conditional write. It may pin the new snapshot. */
+  sandbox?: {
+    id: string;
+    change(current: SandboxRecord | undefined, record: SnapshotRecord): ReturnType<SandboxChange>;
+  };
+  /** Runs when the snapshot is stored, readable and safe from prune, and before anything points at it. */
+  beforePublish?(record: SnapshotRecord): Promise<void>;
+}
+
+export interface Committed {
+  record: SnapshotRecord;
+  /** The bytes of new packs, maps and the record. */
+  addedBytes: number;
+}
+
+/** Stores a snapshot, and only then points names at it. A crash at any moment leaves the old state or the new. */
+export async function commitSnapshot(
+  repository: Repository,
+  request: CommitRequest,
+  work: WorkOptions = {},
+): Promise<Committed> {
+  const { backend, world } = repository;
+  const { parent, sandbox, names = [] } = request;
+  const { signal } = work;
+  checkParts(request.parts, parent);
+  const id = request.id ?? newSnapshotId(world);
+  const cells = [...names.map(refKey), ...(sandbox ? [checkedSandboxKey(sandbox.id)] : [])];
+
+  return withHandshake(repository, parent ? [parent] : [], signal, async (handshake) => {
+    const { marker } = handshake;
+    const stored = await storeParts(repository, handshake, request.parts, parent, work);
+    const record: SnapshotRecord = {
+      id,
+      nonce: newNonce(world),
+      parent: request.parentId === undefined ? (parent?.id ?? null) : request.parentId,
+      createdMs: request.createdMs ?? Math.floor(world.nowMs()),
+      ...detailsOf(request),
+      parts: stored.parts,
+    };
+    const bytes = encodeDocument(RECORD, record);
+    await backend.put(recordKey(record), bytes, { signal });
+    await marker.win([record], cells);
+    await Promise.all([backend.put(sealKey(record), Buffer.alloc(0), { signal }), stored.index()]);
+
+    await request.beforePublish?.(record);
+    if (sandbox) {
+      const change = sandboxCellChange([record], (current) => sandbox.change(current, record));
+      await marker.publish(checkedSandboxKey(sandbox.id), change);
+    }
+    await publishNames(repository, marker, names, bytes);
+    return { record, addedBytes: stored.storedBytes + bytes.length };
+  });
+}

@@ -1,0 +1,116 @@
+import { blake3Hex, mapConcurrent, newNonce, present } from '../../core/index.js';
+import {
+  encodeSegment,
+  firstRunFrom,
+  type PackRef,
+  type PartMap,
+  type Run,
+  SEGMENT_PAGES,
+  type SegmentRef,
+} from '../../formats/index.js';
+import { segmentKey } from '../keys.js';
+import { fetchSegment } from '../pages/maps.js';
+import type { Repository } from '../repository.js';
+
+const CONCURRENT_REQUESTS = 16;
+
+export interface StoredPage {
+  pack: PackRef;
+  packPage: number;
+}
+
+/** A segment that the source reaches into. Its pages are decided up to `endPage`. */
+interface OpenSegment {
+  parentRuns: readonly Run[];
+  runs: Run[];
+  endPage: number;
+}
+
+/** Builds one part's map over its parent's, and shares the segments that come out the same. */
+export class MapWriter {
+  readonly #parentSegments: Map<number, SegmentRef>;
+  readonly #open = new Map<number, OpenSegment>();
+
+  constructor(
+    private readonly repository: Repository,
+    parent: PartMap | undefined,
+    private readonly isDiff: boolean,
+    private readonly signal: AbortSignal | undefined,
+  ) {
+    this.#parentSegments = new Map(parent?.segments.map((segment) => [segment.index, segment]));
+  }
+
+  /** Readies the segments under these pages. Gives the packs that the parent uses in them. */
+  async open(positions: readonly number[]): Promise<PackRef[]> {
+    const indexes = new Set(positions.map((position) => Math.floor(position / SEGMENT_PAGES)));
+    const unopened = [...indexes].filter((index) => !this.#open.has(index));
+    const packs = await mapConcurrent(unopened, CONCURRENT_REQUESTS, async (index) => {
+      const ref = this.#parentSegments.get(index);
+      const parent = ref && (await fetchSegment(this.repository, ref, this.signal));
+      this.#open.set(index, { parentRuns: parent?.runs ?? [], runs: [], endPage: 0 });
+      return parent?.packs ?? [];
+    });
+    return packs.flat();
+  }
+
+  parentPage(position: number): StoredPage | undefined {
+    const { parentRuns } = this.#segmentAt(position);
+    const page = position % SEGMENT_PAGES;
+    const run = parentRuns[firstRunFrom(parentRuns, page)];
+    return run && run.page <= page ? { pack: run.pack, packPage: run.packPage + page - run.page } : undefined;
+  }
+
+  /** Called in ascending order. Undefined is a page of zeros. */
+  set(position: number, stored: StoredPage | undefined): void {
+    const segment = this.#segmentAt(position);
+    const page = position % SEGMENT_PAGES;
+    this.#skipTo(segment, page);
+    if (stored) appendRun(segment.runs, { page, pack: stored.pack, packPage: stored.packPage, count: 1 });
+    segment.endPage = page + 1;
+  }
+
+  /** Stores the new segments. Every pack must be closed by now. */
+  async finish(): Promise<{ segments: SegmentRef[]; storedBytes: number }> {
+    let storedBytes = 0;
+    const written = await mapConcurrent([...this.#open], CONCURRENT_REQUESTS, async ([index, segment]) => {
+      this.#skipTo(segment, SEGMENT_PAGES);
+      if (segment.runs.length === 0) return [];
+      const bytes = encodeSegment(segment.runs);
+      const digest = blake3Hex(bytes);
+      const inherited = this.#parentSegments.get(index);
+      if (inherited?.digest === digest) return [inherited];
+      const id = newNonce(this.repository.world);
+      await this.repository.backend.put(segmentKey(id), bytes, { signal: this.signal });
+      storedBytes += bytes.length;
+      return [{ index, id, digest }];
+    });
+    const untouched = this.isDiff
+      ? [...this.#parentSegments.values()].filter(({ index }) => !this.#open.has(index))
+      : [];
+    return { segments: [...written.flat(), ...untouched].sort((a, b) => a.index - b.index), storedBytes };
+  }
+
+  #segmentAt(position: number): OpenSegment {
+    return present(this.#open.get(Math.floor(position / SEGMENT_PAGES)));
+  }
+
+  /** In a diff, the pages that are passed over stay as in the parent. */
+  #skipTo({ parentRuns, runs, endPage }: OpenSegment, page: number): void {
+    if (!this.isDiff || page === endPage) return;
+    for (let index = firstRunFrom(parentRuns, endPage); index < parentRuns.length; index++) {
+      const run = present(parentRuns[index]);
+      if (run.page >= page) return;
+      const start = Math.max(run.page, endPage);
+      const count = Math.min(run.page + run.count, page) - start;
+      appendRun(runs, { page: start, pack: run.pack, packPage: run.packPage + start - run.page, count });
+    }
+  }
+}
+
+function appendRun(runs: Run[], run: Run): void {
+  const last = runs.at(-1);
+  const continues =
+    last?.pack.id === run.pack.id && last.page + last.count === run.page && last.packPage + last.count === run.packPage;
+  if (continues) last.count += run.count;
+  else runs.push(run);
+}

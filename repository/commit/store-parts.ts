@@ -1,0 +1,90 @@
+import { badInput, formatSize, PAGE_BYTES, present, TiB, type WorkOptions } from '../../core/index.js';
+import type { PartMap, SnapshotRecord } from '../../formats/index.js';
+import type { Handshake } from '../handshake/writer.js';
+import { partOf } from '../pages/maps.js';
+import type { Repository } from '../repository.js';
+import { KnownPages } from './known-pages.js';
+import { MapWriter } from './map-writer.js';
+import { PackWriter } from './pack-writer.js';
+import { PagePlacer } from './page-placer.js';
+import type { PartSource } from './part-source.js';
+import { readWindows } from './windows.js';
+
+export const MAX_PART_BYTES = 4 * TiB;
+
+/** Each part's content, or `inherit` for the parent's part of that name. */
+export type PartSources = Record<string, PartSource | 'inherit'>;
+
+export interface StoredParts {
+  parts: Record<string, PartMap>;
+  storedBytes: number;
+  /** Called once the commit has won, to let later commits find the new pages. */
+  index(): Promise<void>;
+}
+
+export function checkParts(sources: PartSources, parent: SnapshotRecord | undefined): void {
+  for (const [name, source] of Object.entries(sources)) {
+    if (!/^[a-z][a-z0-9-]{0,31}$/.test(name)) {
+      throw badInput('bad-part', `${JSON.stringify(name)} cannot name a part.`, 'Use lower-case letters and digits.');
+    }
+    if (source !== 'inherit' && source.size > MAX_PART_BYTES) {
+      throw badInput(
+        'part-too-large',
+        `The ${name} is ${formatSize(source.size)}.`,
+        `A part may be ${formatSize(MAX_PART_BYTES)} at most.`,
+      );
+    }
+    if (source !== 'inherit' && !source.isDiff) continue;
+    if (!parent) throw badInput('no-parent', `The ${name} needs a parent to build on.`, 'Name one with --parent.');
+    const { size } = partOf(parent, name);
+    if (source !== 'inherit' && source.size < size) {
+      const message = `The ${name} diff is ${source.size} bytes, but the parent's ${name} is ${size}.`;
+      throw badInput('diff-size', message, 'Give a sparse file of the full length, made from that parent.');
+    }
+  }
+}
+
+/** Stores the pages and maps of a snapshot. */
+export async function storeParts(
+  repository: Repository,
+  { marker, round }: Handshake,
+  sources: PartSources,
+  parent: SnapshotRecord | undefined,
+  { signal, onProgress }: WorkOptions,
+): Promise<StoredParts> {
+  const writer = new PackWriter(repository, marker, signal);
+  const placer = new PagePlacer(new KnownPages(repository, round, signal), writer);
+  const maps = new Map<string, MapWriter>();
+  try {
+    // The disk goes first, so that pages which memory shares with it lie in the disk's order.
+    for (const [name, source] of Object.entries(sources).sort(
+      ([a], [b]) => Number(b === 'disk') - Number(a === 'disk'),
+    )) {
+      if (source === 'inherit') continue;
+      const map = new MapWriter(repository, parent?.parts[name], source.isDiff, signal);
+      maps.set(name, map);
+      for await (const window of readWindows(source, signal)) {
+        await placer.place(window, map, source.isDiff);
+        const done = Math.min(source.size, (present(window.positions.at(-1)) + 1) * PAGE_BYTES);
+        onProgress?.({ phase: `Storing ${name}`, done, total: source.size });
+      }
+      writer.endFrame();
+    }
+    await writer.finish();
+  } finally {
+    await writer.settle();
+  }
+
+  const parts: Record<string, PartMap> = {};
+  let { storedBytes } = writer;
+  for (const [name, source] of Object.entries(sources)) {
+    if (source === 'inherit') {
+      parts[name] = partOf(present(parent), name);
+      continue;
+    }
+    const map = await present(maps.get(name)).finish();
+    parts[name] = { size: source.size, segments: map.segments };
+    storedBytes += map.storedBytes;
+  }
+  return { parts, storedBytes, index: () => writer.indexRemaining() };
+}

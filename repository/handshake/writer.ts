@@ -1,0 +1,67 @@
+import { errorCode } from '../../core/index.js';
+import type { RecordName } from '../../formats/index.js';
+import { recordKey } from '../keys.js';
+import { getRecord, type StoredRecord, snapshotGone } from '../records.js';
+import type { Repository } from '../repository.js';
+import { Marker, OVERTAKEN } from './marker.js';
+import { awaitReprieve, RoundView } from './round.js';
+
+const MAX_OVERTAKEN_ATTEMPTS = 3;
+
+export interface Handshake {
+  marker: Marker;
+  round: RoundView;
+  /** The records that were asked for, which no collector will take while the marker stands. */
+  sources: StoredRecord[];
+}
+
+/**
+ * The writer's half of the prune handshake. `write` stores what it likes, calls `marker.win`, and then
+ * `marker.publish`. It runs again from the start if a collector took the writer for dead.
+ */
+export async function withHandshake<T>(
+  repository: Repository,
+  sourceNames: readonly RecordName[],
+  signal: AbortSignal | undefined,
+  write: (handshake: Handshake) => Promise<T>,
+): Promise<T> {
+  await repository.create(signal);
+  for (let overtaken = 0; ; ) {
+    let condemned: RecordName | undefined;
+    try {
+      await using marker = new Marker(repository, signal);
+      await marker.put();
+      const round = await RoundView.read(repository, signal);
+      condemned = await firstCondemned(round, sourceNames, signal);
+      if (!condemned)
+        return await write({ marker, round, sources: await readSources(repository, sourceNames, signal) });
+    } catch (error) {
+      if (errorCode(error) !== OVERTAKEN || ++overtaken === MAX_OVERTAKEN_ATTEMPTS) throw error;
+    }
+    // The marker is dropped by now, or the collector would be waiting for us as we wait for it.
+    if (condemned) await awaitReprieve(repository, condemned, signal);
+  }
+}
+
+async function firstCondemned(
+  round: RoundView,
+  names: readonly RecordName[],
+  signal?: AbortSignal,
+): Promise<RecordName | undefined> {
+  for (const name of names) if (await round.condemns(recordKey(name), signal)) return name;
+  return undefined;
+}
+
+async function readSources(
+  repository: Repository,
+  names: readonly RecordName[],
+  signal?: AbortSignal,
+): Promise<StoredRecord[]> {
+  const sources: StoredRecord[] = [];
+  for (const name of names) {
+    const stored = await getRecord(repository, name, signal);
+    if (!stored) throw snapshotGone(name.id);
+    sources.push(stored);
+  }
+  return sources;
+}

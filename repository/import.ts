@@ -1,0 +1,55 @@
+import { badInput, Cleanup, type Reference, type RefName, type WorkOptions } from '../core/index.js';
+import type { SnapshotRecord } from '../formats/index.js';
+import { type CommitRequest, type Committed, commitSnapshot } from './commit/commit.js';
+import { openFileSource } from './commit/part-source.js';
+import type { PartSources } from './commit/store-parts.js';
+import { resolveSnapshot } from './names/refs.js';
+import type { Repository } from './repository.js';
+
+export interface ImportRequest {
+  name: RefName;
+  /** The path of each part's file. With a parent, the disk may be left out and is then the parent's. */
+  files: { disk?: string; memory?: string; state?: string };
+  parent?: Reference;
+  /** The memory file is a Firecracker diff: its holes are as in the parent. */
+  isMemoryDiff?: boolean;
+  labels?: Record<string, string>;
+  beforePublish?(record: SnapshotRecord, parent: SnapshotRecord | undefined): Promise<void>;
+}
+
+/** Commits raw files that were made elsewhere. */
+export async function importFiles(
+  repository: Repository,
+  request: ImportRequest,
+  work: WorkOptions = {},
+): Promise<Committed> {
+  const { files, isMemoryDiff = false } = request;
+  if (isMemoryDiff && (files.memory === undefined || request.parent === undefined)) {
+    throw badInput('bad-usage', 'A diff needs a memory file and a parent.', 'Give --memory-file and --parent.');
+  }
+  if (files.disk === undefined && (request.parent === undefined || files.memory === undefined)) {
+    throw badInput('bad-usage', 'A snapshot needs a disk.', 'Give --disk-file.');
+  }
+  await using opened = new Cleanup();
+  const parts: PartSources = { disk: 'inherit' };
+  for (const [part, path] of Object.entries(files)) {
+    if (path === undefined) continue;
+    parts[part] = opened.use(await openFileSource(path, { isDiff: isMemoryDiff && part === 'memory' }));
+  }
+  const parent = request.parent && (await resolveSnapshot(repository, request.parent, work.signal));
+  for (const part of ['kernel', 'initrd']) if (parent?.parts[part]) parts[part] = 'inherit';
+
+  const commit: CommitRequest = {
+    parts,
+    parent,
+    names: [request.name],
+    origin: 'import',
+    labels: request.labels,
+    image: parent?.image,
+    resources: parent?.resources,
+    // Memory that descends from the parent's was saved by a machine like the parent's.
+    machine: files.memory !== undefined && files.state !== undefined ? parent?.machine : undefined,
+    beforePublish: async (record) => request.beforePublish?.(record, parent),
+  };
+  return await commitSnapshot(repository, commit, work);
+}

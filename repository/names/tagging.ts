@@ -1,0 +1,116 @@
+import { errorCode, notFound, present, type Reference, type RefName } from '../../core/index.js';
+import { decodeDocument, encodeDocument, REF, type RecordName } from '../../formats/index.js';
+import { changeCell, writeCell } from '../cells.js';
+import type { Marker } from '../handshake/marker.js';
+import { withHandshake } from '../handshake/writer.js';
+import { refKey } from '../keys.js';
+import type { Repository } from '../repository.js';
+import { decodeRef, listRefs, nameNotFound, type Ref, readRef } from './refs.js';
+
+/** Points names at a record, once the marker has won. A name that was pinned stays pinned. */
+export async function publishNames(
+  repository: Repository,
+  marker: Marker,
+  names: readonly RefName[],
+  record: Buffer,
+): Promise<void> {
+  if (names.length === 0) return;
+  const taggedMs = Math.floor(await repository.backend.nowMs());
+  for (const name of names) {
+    await marker.publish(refKey(name), (current) => {
+      const pinned = current !== null && decodeDocument(REF, current).pinned;
+      return encodeDocument(REF, { record, taggedMs, pinned });
+    });
+  }
+}
+
+export function tagSnapshot(
+  repository: Repository,
+  snapshot: RecordName,
+  names: readonly RefName[],
+  signal?: AbortSignal,
+): Promise<void> {
+  return withHandshake(repository, [snapshot], signal, async ({ marker, sources }) => {
+    await marker.win([snapshot], names.map(refKey));
+    await publishNames(repository, marker, names, present(sources[0]).bytes);
+  });
+}
+
+export function setPinned(repository: Repository, name: RefName, pinned: boolean, signal?: AbortSignal): Promise<void> {
+  const change = (current: Buffer | null): Buffer => {
+    if (!current) throw nameNotFound(repository, name);
+    return encodeDocument(REF, { ...decodeDocument(REF, current), pinned });
+  };
+  return changeCell(repository, refKey(name), change, signal);
+}
+
+/** Removes a name if `shouldRemove` holds for what it is at that moment. Gives whether it did. */
+export async function removeName(
+  repository: Repository,
+  name: RefName,
+  shouldRemove: (ref: Ref) => boolean = () => true,
+  signal?: AbortSignal,
+): Promise<boolean> {
+  let isRemoved = false;
+  const change = (current: Buffer | null): null | 'unchanged' => {
+    // A tombstone on a second pass may be our own, whose reply was lost.
+    if (current) isRemoved = shouldRemove(decodeRef(name, current));
+    return current && isRemoved ? null : 'unchanged';
+  };
+  await changeCell(repository, refKey(name), change, signal);
+  return isRemoved;
+}
+
+/** Removes names, and for an id every name that it has. Nothing is removed unless all of them exist. */
+export async function removeReferences(
+  repository: Repository,
+  references: readonly Reference[],
+  signal?: AbortSignal,
+): Promise<RefName[]> {
+  await repository.exists(signal);
+  const removals: Array<() => Promise<RefName | undefined>> = [];
+  for (const reference of references) removals.push(...(await planRemoval(repository, reference, signal)));
+  const removed: RefName[] = [];
+  for (const remove of removals) {
+    const name = await remove();
+    if (name) removed.push({ name: name.name, tag: name.tag });
+  }
+  return removed;
+}
+
+async function planRemoval(
+  repository: Repository,
+  reference: Reference,
+  signal?: AbortSignal,
+): Promise<Array<() => Promise<RefName | undefined>>> {
+  if (!('id' in reference)) {
+    try {
+      if (!(await readRef(repository, reference, signal))) throw nameNotFound(repository, reference);
+    } catch (error) {
+      if (errorCode(error) !== 'damaged-data') throw error;
+      return [() => removeDamagedName(repository, reference, signal)];
+    }
+    return [async () => ((await removeName(repository, reference, undefined, signal)) ? reference : undefined)];
+  }
+  const isTarget = (ref: Ref): boolean => ref.record.id === reference.id;
+  const names: Ref[] = [];
+  for await (const ref of listRefs(repository, {}, signal)) if (isTarget(ref)) names.push(ref);
+  if (names.length === 0) {
+    throw notFound('name-not-found', `No name points at ${reference.id}.`, 'Prune reclaims snapshots that have none.');
+  }
+  return names.map((name) => async () => ((await removeName(repository, name, isTarget, signal)) ? name : undefined));
+}
+
+/** A ref that cannot be read stops prune, so it must be possible to remove it. */
+async function removeDamagedName(
+  repository: Repository,
+  name: RefName,
+  signal?: AbortSignal,
+): Promise<RefName | undefined> {
+  const key = refKey(name);
+  const stored = await repository.backend.getCell(key, { signal }).catch((error: unknown) => {
+    if (errorCode(error) !== 'damaged-object') throw error;
+    return repository.backend.delete([key], { signal }).then(() => undefined);
+  });
+  return (await writeCell(repository, key, { value: null, version: stored?.version }, signal)) ? name : undefined;
+}

@@ -1,0 +1,99 @@
+// The loops over pages that cost real time. They run in workers, or in place when they are small.
+import { writeSync } from 'node:fs';
+import { asBuffer, blake3, DIGEST_BYTES, isAllZero, PAGE_BYTES } from '../../core/index.js';
+import {
+  decodeFrame,
+  encodeFrame,
+  FRAME_BYTES,
+  framePages,
+  hasSlots,
+  malformed,
+  slotMask,
+  thinFrame,
+} from '../../formats/index.js';
+
+export interface FrameToCheck {
+  stored: Uint8Array;
+  digest: string;
+  /** The pages that it must hold. */
+  mask: number;
+}
+
+export interface FrameToWrite {
+  stored: Uint8Array;
+  digest: string;
+  /** Triples of slot, page count and file offset. */
+  writes: number[];
+}
+
+const space = Buffer.allocUnsafeSlow(FRAME_BYTES);
+
+export const PAGE_JOBS = {
+  /** A page of zeros gets a hash of zeros. `pages` is handed back, since a worker takes it away. */
+  hash({ pages }: { pages: Uint8Array }): { pages: Uint8Array; hashes: Uint8Array } {
+    const bytes = asBuffer(pages);
+    const hashes = new Uint8Array((bytes.length / PAGE_BYTES) * DIGEST_BYTES);
+    for (let at = 0; at < bytes.length; at += PAGE_BYTES) {
+      if (isAllZero(bytes, at, at + PAGE_BYTES)) continue;
+      hashes.set(blake3(pages.subarray(at, at + PAGE_BYTES)), (at / PAGE_BYTES) * DIGEST_BYTES);
+    }
+    return { pages, hashes };
+  },
+
+  compress({ frames }: { frames: Array<{ pages: Uint8Array; hashes: Uint8Array }> }): { stored: Uint8Array[] } {
+    const stored = frames.map(({ pages, hashes }) => {
+      const presentMask = slotMask(0, pages.length / PAGE_BYTES);
+      return encodeFrame({ presentMask, hashes: asBuffer(hashes), pages: asBuffer(pages) });
+    });
+    return { stored };
+  },
+
+  /** Verifies frames, and gives the hashes of each one's pages, or null where it is damaged. */
+  verify({ frames }: { frames: FrameToCheck[] }): { hashes: Array<Uint8Array | null> } {
+    const hashes = frames.map(({ stored, digest, mask }) => {
+      try {
+        const frame = decodeFrame(asBuffer(stored), digest, space);
+        return hasSlots(frame.presentMask, mask) ? frame.hashes : null;
+      } catch {
+        return null;
+      }
+    });
+    return { hashes };
+  },
+
+  /** Verifies frames, and stores each again with only the pages of its mask. */
+  thin({ frames }: { frames: FrameToCheck[] }): { frames: Array<{ stored: Uint8Array; hashes: Uint8Array }> } {
+    const thinned = frames.map(({ stored, digest, mask }) => {
+      const frame = decodeFrame(asBuffer(stored), digest, space);
+      if (!hasSlots(frame.presentMask, mask)) throw malformed('frame', 'lacks a page that is in use');
+      return {
+        stored: frame.presentMask === mask ? stored : encodeFrame(thinFrame(frame, mask)),
+        hashes: frame.hashes,
+      };
+    });
+    return { frames: thinned };
+  },
+
+  /** Verifies frames and writes their pages to an open file. */
+  write({ fd, frames }: { fd: number; frames: FrameToWrite[] }): object {
+    for (const { stored, digest, writes } of frames) {
+      const frame = decodeFrame(asBuffer(stored), digest, space);
+      for (let at = 0; at < writes.length; at += 3) {
+        const [slot = 0, count = 0, offset = 0] = writes.slice(at, at + 3);
+        const bytes = framePages(frame, slot, count);
+        for (let done = 0; done < bytes.length; )
+          done += writeSync(fd, bytes, done, bytes.length - done, offset + done);
+      }
+    }
+    return {};
+  },
+};
+
+export type JobName = keyof typeof PAGE_JOBS;
+export type JobInput<Name extends JobName> = Parameters<(typeof PAGE_JOBS)[Name]>[0];
+export type JobOutput<Name extends JobName> = ReturnType<(typeof PAGE_JOBS)[Name]>;
+
+export function runJobHere<Name extends JobName>(name: Name, input: JobInput<Name>): JobOutput<Name> {
+  const jobs: { [Each in JobName]: (input: JobInput<Each>) => JobOutput<Each> } = PAGE_JOBS as never;
+  return jobs[name](input);
+}

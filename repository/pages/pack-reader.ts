@@ -1,0 +1,110 @@
+import { LRUCache } from 'lru-cache';
+import { present } from '../../core/index.js';
+import {
+  decodeHashList,
+  decodePackTable,
+  malformed,
+  type PackRef,
+  type PackTable,
+  packTableBytes,
+} from '../../formats/index.js';
+import type { Backend } from '../backends/backend.js';
+import { packKey } from '../keys.js';
+import { missingObject, retryingDamage } from '../verified-read.js';
+
+const CACHED_FRAME_ENTRIES = 200_000;
+
+/** A frame as it came from the store, with the digest that it must have. */
+export interface FetchedFrame {
+  index: number;
+  digest: string;
+  stored: Buffer;
+}
+
+/** Reads tables and frames from the store. Compaction moves frames, so a table is fetched again after a bad read. */
+export class PackReader {
+  readonly #tables = new LRUCache<string, PackTable>({
+    maxSize: CACHED_FRAME_ENTRIES,
+    sizeCalculation: ({ frames }) => frames.length + 1,
+  });
+  readonly #arriving = new Map<string, Promise<PackTable>>();
+
+  constructor(private readonly backend: Backend) {}
+
+  /** The digests are right. The places may be out of date. */
+  table(pack: PackRef): Promise<PackTable> {
+    const known = this.#tables.get(pack.id) ?? this.#arriving.get(pack.id);
+    if (known) return Promise.resolve(known);
+    const arriving = this.freshTable(pack).finally(() => this.#arriving.delete(pack.id));
+    this.#arriving.set(pack.id, arriving);
+    return arriving;
+  }
+
+  freshTable(pack: PackRef, signal?: AbortSignal): Promise<PackTable> {
+    return retryingDamage(this.backend, packKey(pack.id), () => this.#fetchTable(pack, signal));
+  }
+
+  /** Supplies a table that was decoded from a copy, to save its request. */
+  remember(pack: PackRef, table: PackTable): void {
+    if (!this.#tables.has(pack.id)) this.#tables.set(pack.id, table);
+  }
+
+  /** The hash of each page that the store holds now, at its page number. Absent pages have zeros. */
+  freshHashes(pack: PackRef, signal?: AbortSignal): Promise<Buffer> {
+    return retryingDamage(this.backend, packKey(pack.id), async () => {
+      const table = await this.#fetchTable(pack, signal);
+      const { offset, length } = table.hashList;
+      return decodeHashList(table, await this.#fetch(pack, offset, length, signal));
+    });
+  }
+
+  /**
+   * Fetches frames, given in ascending order, in one request. `use` must verify them, with `decodeFrame`,
+   * and check that they hold the pages it needs. When it finds damage, all is fetched again and it is called again.
+   */
+  async readFrames<T>(
+    pack: PackRef,
+    indexes: readonly number[],
+    use: (frames: FetchedFrame[]) => T | Promise<T>,
+    signal?: AbortSignal,
+  ): Promise<T> {
+    const known = await this.table(pack);
+    return retryingDamage(this.backend, packKey(pack.id), async (attempt) => {
+      const { frames } = attempt === 0 ? known : await this.#fetchTable(pack, signal);
+      const entries = indexes.map((index) => ({ index, ...present(frames[index]) }));
+      if (entries.some(({ length }) => length === 0)) throw malformed('pack', 'lacks a frame that is in use');
+      const [first, last] = [present(entries[0]), present(entries.at(-1))];
+      const bytes = await this.#fetch(pack, first.offset, last.offset + last.length - first.offset, signal);
+      return use(
+        entries.map(({ index, digest, offset, length }) => {
+          return { index, digest, stored: bytes.subarray(offset - first.offset, offset - first.offset + length) };
+        }),
+      );
+    });
+  }
+
+  async #fetchTable(pack: PackRef, signal?: AbortSignal): Promise<PackTable> {
+    const table = decodePackTable(await this.#fetch(pack, 0, packTableBytes(pack.frameCount), signal), pack);
+    this.#tables.set(pack.id, table);
+    return table;
+  }
+
+  async #fetch(pack: PackRef, offset: number, length: number, signal?: AbortSignal): Promise<Buffer> {
+    if (length === 0) return Buffer.alloc(0);
+    const bytes = await this.backend.get(packKey(pack.id), { range: { offset, length }, signal });
+    if (!bytes) throw missingObject(this.backend, packKey(pack.id));
+    return bytes;
+  }
+}
+
+/** Splits ascending frame indexes into requests. A short gap is read over, since that is cheaper than a request. */
+export function groupIntoRequests(indexes: Iterable<number>, maxSpanFrames = 128, maxGapFrames = 8): number[][] {
+  const requests: number[][] = [];
+  for (const index of indexes) {
+    const open = requests.at(-1);
+    const fits = open && index - present(open[0]) < maxSpanFrames && index - present(open.at(-1)) <= maxGapFrames + 1;
+    if (fits) open.push(index);
+    else requests.push([index]);
+  }
+  return requests;
+}

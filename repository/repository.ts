@@ -1,0 +1,97 @@
+import { hostname } from 'node:os';
+import { badInput, damaged, KiB, newNonce, realWorld, type Settings, type World } from '../core/index.js';
+import { CONFIG, encodeDocument, HOLDER } from '../formats/index.js';
+import type { Backend } from './backends/backend.js';
+import { openBackend } from './backends/open.js';
+import { CONFIG_KEY, PREFIXES, RESERVE_KEY } from './keys.js';
+import { PackReader } from './pages/pack-reader.js';
+import { getDocument } from './verified-read.js';
+
+/** These decide how soon a dead process stops holding data. Safety rests on none of the waits being kept. */
+export interface Timing {
+  heartbeatMs: number;
+  markerExpiryMs: number;
+  leaseRenewalMs: number;
+  leaseExpiryMs: number;
+  pollMs: number;
+}
+
+export const DEFAULT_TIMING: Timing = {
+  heartbeatMs: 5_000,
+  markerExpiryMs: 30_000,
+  leaseRenewalMs: 60_000,
+  leaseExpiryMs: 300_000,
+  pollMs: 200,
+};
+
+export const LEAST_RESERVE_BYTES = 256 * KiB;
+
+/** A backend, and what every operation on it needs. The operations are functions that take it. */
+export class Repository implements AsyncDisposable {
+  readonly packs: PackReader;
+  #isKnownToExist = false;
+
+  constructor(
+    readonly backend: Backend,
+    readonly world: World = realWorld,
+    readonly timing: Timing = DEFAULT_TIMING,
+  ) {
+    this.packs = new PackReader(backend);
+  }
+
+  get isFolder(): boolean {
+    return this.backend.location.startsWith('/');
+  }
+
+  /** False while the place is empty. It throws when the place holds a newer format, or something else. */
+  async exists(signal?: AbortSignal): Promise<boolean> {
+    if (await this.#hasConfig(signal)) return true;
+    for await (const { key } of this.backend.list('', { signal })) {
+      // Another first writer may have just made it.
+      if (await this.#hasConfig(signal)) return true;
+      const { location } = this.backend;
+      if (/^(packs|maps)\/..\/[0-9a-f]{32}$/.test(key) || (key.startsWith(PREFIXES.refs) && key.endsWith('.cell'))) {
+        throw damaged('missing-config', `${location} has lost its config object.`, 'Run snapyard check --repair.');
+      }
+      throw badInput(
+        'not-a-repository',
+        `${location} is not a snapyard repository, and holds something else (${key}).`,
+        'Give --repo an empty or new folder or prefix.',
+      );
+    }
+    return false;
+  }
+
+  /** The first write creates the repository. */
+  async create(signal?: AbortSignal): Promise<void> {
+    if (await this.exists(signal)) return;
+    const isOurs = await this.backend.create(CONFIG_KEY, this.newConfig(), { signal });
+    if (isOurs && this.isFolder) {
+      await this.backend.put(RESERVE_KEY, this.world.randomBytes(LEAST_RESERVE_BYTES), { signal, expendable: true });
+    }
+    this.#isKnownToExist = isOurs;
+  }
+
+  newConfig(): Buffer {
+    return encodeDocument(CONFIG, { id: newNonce(this.world) });
+  }
+
+  /** The content of a lease, a marker or a heartbeat. */
+  describeHolder(purpose: string): Buffer {
+    return encodeDocument(HOLDER, { host: hostname(), pid: process.pid, purpose });
+  }
+
+  [Symbol.asyncDispose](): PromiseLike<void> {
+    return this.backend[Symbol.asyncDispose]();
+  }
+
+  async #hasConfig(signal?: AbortSignal): Promise<boolean> {
+    this.#isKnownToExist ||= (await getDocument(this.backend, CONFIG_KEY, CONFIG, signal)) !== undefined;
+    return this.#isKnownToExist;
+  }
+}
+
+/** Makes no request yet. */
+export async function openRepository(settings: Settings): Promise<Repository> {
+  return new Repository(await openBackend(settings));
+}

@@ -1,0 +1,54 @@
+import { damaged, isKind, type SnapyardError } from '../core/index.js';
+import { type DocumentFormat, decodeDocument } from '../formats/index.js';
+import type { Backend, ReadOptions } from './backends/backend.js';
+
+/** Bytes can be spoiled on the way, so stored data is called damaged only after this many bad reads. */
+const READ_ATTEMPTS = 10;
+const CHECK_HINT = 'Run snapyard check --read-data to see what is affected, and --repair to mend it.';
+
+/** Repeats a read whose bytes fail verification. It is the one place that does. */
+export async function retryingDamage<T>(
+  backend: Backend,
+  key: string,
+  read: (attempt: number) => Promise<T>,
+): Promise<T> {
+  for (let attempt = 0; ; attempt++) {
+    try {
+      return await read(attempt);
+    } catch (error) {
+      if (!isKind(error, 'damaged') || error.code !== 'damaged-object') throw error;
+      if (attempt + 1 < READ_ATTEMPTS) continue;
+      throw damaged('damaged-data', `${key} in ${backend.location} is damaged: ${error.message}.`, CHECK_HINT, error);
+    }
+  }
+}
+
+/** Undefined when the object does not exist. */
+export function getVerified<T>(
+  backend: Backend,
+  key: string,
+  decode: (bytes: Buffer) => T,
+  options?: ReadOptions,
+): Promise<T | undefined> {
+  return retryingDamage(backend, key, async () => {
+    const bytes = await backend.get(key, options);
+    return bytes && decode(bytes);
+  });
+}
+
+export function getDocument<T>(
+  backend: Backend,
+  key: string,
+  format: DocumentFormat<T>,
+  signal?: AbortSignal,
+): Promise<T | undefined> {
+  return getVerified(backend, key, (bytes) => decodeDocument(format, bytes), { signal });
+}
+
+export function missingObject(backend: Backend, key: string): SnapyardError {
+  return damaged('missing-object', `${key} is missing from ${backend.location}.`, CHECK_HINT);
+}
+
+export async function exists(backend: Backend, key: string, signal?: AbortSignal): Promise<boolean> {
+  return (await backend.get(key, { signal })) !== undefined;
+}
