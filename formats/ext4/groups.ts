@@ -1,0 +1,90 @@
+import { BLOCK_BYTES, BLOCKS_PER_GROUP, DESCRIPTOR_BYTES, INODE_BYTES, INODES_PER_BLOCK } from './constants.js';
+import type { Geometry } from './geometry.js';
+import type { InodeTable } from './inode-table.js';
+import { FILE_SYSTEM_UUID } from './superblock.js';
+import type { BlockRun } from './tree.js';
+
+// Without `tableZeroed` the guest would write zeros over every inode table in the background.
+const GROUP_FLAGS = { noInodeUsed: 0x1, noBlockUsed: 0x2, tableZeroed: 0x4 } as const;
+
+function crc16(bytes: Buffer): number {
+  let crc = 0xffff;
+  for (const byte of bytes) {
+    crc ^= byte;
+    for (let bit = 0; bit < 8; bit++) crc = crc & 1 ? (crc >>> 1) ^ 0xa001 : crc >>> 1;
+  }
+  return crc;
+}
+
+/** A bitmap that is all set, past the group's end too, except for the free runs. */
+function encodeBitmap(freeRuns: readonly BlockRun[]): Buffer {
+  const bitmap = Buffer.alloc(BLOCK_BYTES, 0xff);
+  for (const { start, count } of freeRuns) {
+    for (let bit = start; bit < start + count; bit++) bitmap[bit >> 3] = (bitmap[bit >> 3] ?? 0) & ~(1 << (bit & 7));
+  }
+  return bitmap;
+}
+
+/** Each group's share of the runs, counted from the group's start. */
+function splitByGroup(runs: readonly BlockRun[], groupCount: number): BlockRun[][] {
+  const groups = Array.from({ length: groupCount }, (): BlockRun[] => []);
+  for (const { start, count } of runs) {
+    for (let at = start; at < start + count; ) {
+      const within = at % BLOCKS_PER_GROUP;
+      const share = Math.min(start + count - at, BLOCKS_PER_GROUP - within);
+      groups[Math.floor(at / BLOCKS_PER_GROUP)]?.push({ start: within, count: share });
+      at += share;
+    }
+  }
+  return groups;
+}
+
+/** Writes the bitmaps and inode tables that are in use, from `firstBlock` on, and gives the group descriptors. */
+export function writeGroups(
+  { groupCount, inodesPerGroup }: Geometry,
+  firstBlock: number,
+  inodes: InodeTable,
+  freeRuns: readonly BlockRun[],
+  write: (block: number, bytes: Buffer) => void,
+): Buffer {
+  const directoryCounts = new Array<number>(groupCount).fill(0);
+  for (const number of inodes.directoryNumbers) {
+    const group = Math.floor((number - 1) / inodesPerGroup);
+    directoryCounts[group] = (directoryCounts[group] ?? 0) + 1;
+  }
+  const descriptors = Buffer.alloc(groupCount * DESCRIPTOR_BYTES);
+  for (const [group, groupFreeRuns] of splitByGroup(freeRuns, groupCount).entries()) {
+    const blockBitmapAt = firstBlock + group;
+    const inodeBitmapAt = firstBlock + groupCount + group;
+    const tableAt = firstBlock + 2 * groupCount + (group * inodesPerGroup) / INODES_PER_BLOCK;
+    const tableBytes = inodesPerGroup * INODE_BYTES;
+    const table = inodes.records.subarray(group * tableBytes, (group + 1) * tableBytes);
+    const usedInodes = table.length / INODE_BYTES;
+    const freeInodes = inodesPerGroup - usedInodes;
+    const freeBlocks = groupFreeRuns.reduce((sum, run) => sum + run.count, 0);
+
+    let flags: number = GROUP_FLAGS.tableZeroed;
+    if (freeBlocks === BLOCKS_PER_GROUP && usedInodes === 0 && group < groupCount - 1) flags |= GROUP_FLAGS.noBlockUsed;
+    else write(blockBitmapAt, encodeBitmap(groupFreeRuns));
+    if (usedInodes === 0) {
+      flags |= GROUP_FLAGS.noInodeUsed;
+    } else {
+      write(inodeBitmapAt, encodeBitmap([{ start: usedInodes, count: freeInodes }]));
+      write(tableAt, table);
+    }
+
+    const descriptor = descriptors.subarray(group * DESCRIPTOR_BYTES, (group + 1) * DESCRIPTOR_BYTES);
+    descriptor.writeUInt32LE(blockBitmapAt, 0);
+    descriptor.writeUInt32LE(inodeBitmapAt, 4);
+    descriptor.writeUInt32LE(tableAt, 8);
+    descriptor.writeUInt16LE(freeBlocks, 12);
+    descriptor.writeUInt16LE(freeInodes, 14);
+    descriptor.writeUInt16LE(directoryCounts[group] ?? 0, 16);
+    descriptor.writeUInt16LE(flags, 18);
+    descriptor.writeUInt16LE(freeInodes, 28); // Never used, so a check need not read them
+    const groupNumber = Buffer.alloc(4);
+    groupNumber.writeUInt32LE(group);
+    descriptor.writeUInt16LE(crc16(Buffer.concat([FILE_SYSTEM_UUID, groupNumber, descriptor.subarray(0, 30)])), 30);
+  }
+  return descriptors;
+}
