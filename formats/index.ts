@@ -1,3 +1,8 @@
+export { LOST_AND_FOUND, MAX_LINKS } from './ext4/constants.js';
+export { checkDiskSize, type DiskSizing } from './ext4/geometry.js';
+export { unstorablePart } from './ext4/inode.js';
+export { type Directory, type Inode, type Leaf, newDirectory } from './ext4/tree.js';
+export { type DiskSink, Ext4Writer } from './ext4/writer.js';
 export * from './oci/config.js';
 export * from './oci/digests.js';
 export { checkDocumentSize, MAX_DOCUMENT_BYTES } from './oci/json-document.js';
@@ -5,3 +10,7 @@ export * from './oci/manifest.js';
 export * from './oci/platform.js';
 export * from './overlaybd/index.js';
 export * from './snapshot/index.js';
+export { ByteStream } from './tar/byte-stream.js';
+export * from './tar/entry.js';
+export { isTarHeader, TAR_BLOCK_BYTES } from './tar/header.js';
+export { readTar, type TarOptions } from './tar/reader.js';

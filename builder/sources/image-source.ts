@@ -1,7 +1,8 @@
-import type { OciConfig } from '../../formats/index.js';
+import type { Settings, WorkOptions } from '../../core/index.js';
+import type { Entry, OciConfig, Platform } from '../../formats/index.js';
 
 export interface ImageLayer {
-  /** Of the bytes that `open` gives. The builder verifies it, and the config's diff id. A bare tar has none. */
+  /** Of the bytes that `open` gives. The builder verifies it, and the config's diff id. `docker save` gives none. */
   digest: string | undefined;
   size: number;
   mediaType: string;
@@ -18,4 +19,13 @@ export interface ImageSource extends AsyncDisposable {
   identity: string;
   config: OciConfig;
   layers: ImageLayer[];
+  /** In place of layers, for a root file system that is a plain tar or a folder. */
+  rootEntries?(work: WorkOptions): AsyncIterable<Entry>;
+}
+
+export interface SourceOptions extends WorkOptions {
+  settings: Settings;
+  /** The host's, when it is not given. An image that has only one platform is then taken as it is. */
+  platform?: Platform | undefined;
+  stagingDir: string;
 }

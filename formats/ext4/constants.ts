@@ -12,7 +12,8 @@ export const EXT4_MAGIC = 0xef53;
 
 export const MAX_DISK_BYTES = 4 * TiB;
 /** Data is placed before the disk's size is known, so it starts past the largest table of group descriptors. */
-export const FIRST_DATA_BLOCK = 1 + (MAX_DISK_BYTES / BLOCK_BYTES / BLOCKS_PER_GROUP) * (DESCRIPTOR_BYTES / BLOCK_BYTES);
+export const FIRST_DATA_BLOCK =
+  1 + (MAX_DISK_BYTES / BLOCK_BYTES / BLOCKS_PER_GROUP) * (DESCRIPTOR_BYTES / BLOCK_BYTES);
 
 export const ROOT_INODE = 2;
 export const JOURNAL_INODE = 8;

@@ -34,7 +34,10 @@ export function unstorablePart(entry: Entry): string | undefined {
     if (target === '' || target.includes('\0')) return 'a link target that is empty or holds a NUL';
     if (target.length >= BLOCK_BYTES) return `a link target of over ${BLOCK_BYTES - 1} bytes`;
   }
-  if ('major' in entry && (Math.min(entry.major, entry.minor) < 0 || entry.major >= 2 ** 12 || entry.minor >= 2 ** 20)) {
+  if (
+    'major' in entry &&
+    (Math.min(entry.major, entry.minor) < 0 || entry.major >= 2 ** 12 || entry.minor >= 2 ** 20)
+  ) {
     return 'a device number out of range';
   }
   const layout = xattrs && layOutXattrs(xattrs);

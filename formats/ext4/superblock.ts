@@ -20,7 +20,11 @@ export const INCOMPATIBLE_FEATURES = 0x2 | 0x40 | 0x200;
 /** sparse_super, large_file, huge_file, uninit_bg (unused groups stay holes), dir_nlink, extra_isize. */
 const READ_ONLY_FEATURES = 0x1 | 0x2 | 0x8 | 0x10 | 0x20 | 0x40;
 
-export function encodeSuperblock(geometry: Geometry, free: { blocks: number; inodes: number }, journal: Buffer): Buffer {
+export function encodeSuperblock(
+  geometry: Geometry,
+  free: { blocks: number; inodes: number },
+  journal: Buffer,
+): Buffer {
   const block = Buffer.alloc(1024);
   block.writeUInt32LE(geometry.groupCount * geometry.inodesPerGroup, 0);
   block.writeUInt32LE(geometry.blockCount, 4);

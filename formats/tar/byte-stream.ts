@@ -38,6 +38,13 @@ export class ByteStream {
     return Buffer.concat(pieces);
   }
 
+  async peek(length: number): Promise<Buffer> {
+    const bytes = await this.read(length);
+    this.#chunk = Buffer.concat([bytes, this.#chunk]);
+    this.position -= bytes.length;
+    return bytes;
+  }
+
   /** Stops short only at the end. */
   async skipTo(position: number): Promise<void> {
     while (this.position < position) {

@@ -40,10 +40,7 @@ export type SpecialFile =
   | { type: 'fifo' };
 
 export type EntryBody =
-  | ({ type: 'file' } & FileData)
-  | { type: 'directory' }
-  | { type: 'hard-link'; target: ByteString }
-  | SpecialFile;
+  ({ type: 'file' } & FileData) | { type: 'directory' } | { type: 'hard-link'; target: ByteString } | SpecialFile;
 
 /** One member of an archive, or of anything else that is read as one. */
 export type Entry = { path: ByteString; attributes: Attributes } & EntryBody;
