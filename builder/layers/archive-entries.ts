@@ -27,7 +27,8 @@ async function* verified(
 /** The entries of a tar, compressed or not. It ends only once the whole stream is read and its digests hold. */
 export async function* archiveEntries(chunks: AsyncIterable<Buffer>, options: ArchiveOptions): AsyncGenerator<Entry> {
   const { digest, diffId, signal, onStoredBytes } = options;
-  const storedCheck = digest === undefined ? undefined : new DigestCheck(digest, 'The archive');
+  // An uncompressed layer's two digests are one.
+  const storedCheck = digest === undefined || digest === diffId ? undefined : new DigestCheck(digest, 'The archive');
   const stored = verified(chunks, storedCheck, (length) => onStoredBytes?.(length));
   const plainCheck = diffId === undefined ? undefined : new DigestCheck(diffId, 'The unpacked archive (its diff id)');
   let plainBytes = 0;
