@@ -11,6 +11,7 @@ export * from './programs.js';
 export * from './progress.js';
 export * from './references.js';
 export * from './settings/definitions.js';
+export { findHome } from './settings/home.js';
 export * from './settings/load.js';
 export { repositoryLocation } from './settings/values.js';
 export * from './sparse.js';

@@ -30,6 +30,7 @@ await build({
   logLevel: 'warning',
 });
 chmodSync(join(dist, 'snapyard.js'), 0o755);
+if (process.platform === 'linux') await import(join(dist, 'compile-agent.process.js'));
 
 if (!process.argv.includes('--no-types')) {
   const flags = ['--declaration', '--emitDeclarationOnly', '--noCheck', '--outDir', join(dist, 'types')];

@@ -1,0 +1,16 @@
+// Run by the build: compiles the guest agent into dist/, and removes older ones.
+import { readdirSync, rmSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
+import { toSnapyardError } from '../../core/index.js';
+import { agentBinary } from './binary.js';
+
+try {
+  const path = await agentBinary();
+  for (const name of readdirSync(dirname(path))) {
+    if (/^agent-\w+-[0-9a-f]+$/.test(name) && name !== basename(path)) rmSync(join(dirname(path), name));
+  }
+} catch (error) {
+  // Everything but booting a guest works without the agent.
+  const { message, hint } = toSnapyardError(error);
+  console.error(`warning: ${message}\n${hint}`);
+}

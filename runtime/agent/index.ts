@@ -1,0 +1,13 @@
+export type { Agent, RunningCommand } from './agent.js';
+export { agentBinary } from './binary.js';
+export type { Command, TerminalSize } from './command.js';
+export { type ConnectOptions, connectAgent } from './connect.js';
+export { CommandNotStarted, GuestError } from './errors.js';
+export type { GuestPath, WriteOptions } from './file-contents.js';
+export type { DirectoryEntry, FileStatus, FileType, GuestUser } from './file-status.js';
+export type { FileAccess, GuestFiles } from './files.js';
+export type { Exit, GuestProcess, Output, ProcessControl } from './guest-process.js';
+export type { GuestMetrics } from './metrics.js';
+export type { Dial } from './pool.js';
+export { AGENT_PORT, AGENT_PROTOCOL_VERSION } from './protocol.js';
+export type { Change, Watcher } from './watcher.js';
