@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
-import { type ByteRange, damaged, KiB, unavailable } from '../../../core/index.js';
+import { type ByteRange, KiB, unavailable } from '../../../core/index.js';
 import type { ReadOptions } from '../backend.js';
 import { TransientError } from '../retry.js';
 import { type Bucket, CHECKSUM_HEADER, isMissingKey } from './bucket.js';
@@ -9,7 +9,6 @@ import { joinChunks } from './transport.js';
 
 /** Larger objects are packs and hot sets, whose readers check each frame with a faster hash. */
 const MAX_CHECKED_BYTES = 256 * KiB;
-const CHECKSUM_ATTEMPTS = 8;
 
 interface OpenObject {
   headers: IncomingHttpHeaders;
@@ -30,6 +29,8 @@ export interface FetchedObject extends Pick<OpenObject, 'headers' | 'size'> {
 
 export function fetchObject(bucket: Bucket, key: string, options: ReadOptions): Promise<FetchedObject | undefined> {
   const { range, signal } = options;
+  // The same wrong bytes three times are what is stored, and it is for the repository to call them damaged.
+  const wrongDigests: Array<string | undefined> = [];
   const read = async (signal: AbortSignal, onProgress: () => void): Promise<FetchedObject | undefined> => {
     const object = await openObject(bucket, key, range, signal);
     onProgress();
@@ -37,10 +38,10 @@ export function fetchObject(bucket: Bucket, key: string, options: ReadOptions): 
     const { headers, size } = object;
     const bytes = await joinChunks(object.chunks, onProgress);
     const checksum = range === undefined && size <= MAX_CHECKED_BYTES ? headers[CHECKSUM_HEADER] : undefined;
-    if (checksum !== undefined && checksum !== sha256Hex(bytes)) {
-      const message = `${key} in ${bucket.address.location} keeps arriving with a wrong checksum.`;
-      const failure = damaged('s3-checksum', message, 'Check any proxy on the way, then run snapyard check.');
-      throw new TransientError(failure, CHECKSUM_ATTEMPTS);
+    const actual = checksum && sha256Hex(bytes);
+    if (actual !== checksum && wrongDigests.filter((digest) => digest === actual).length < 2) {
+      wrongDigests.push(actual);
+      throw garbledReply(bucket.address, `${key} with a wrong checksum`);
     }
     return { headers, size, bytes };
   };
