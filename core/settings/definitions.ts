@@ -33,6 +33,7 @@ export const SETTING_DEFINITIONS = {
     otherVariables: ['AWS_ENDPOINT_URL_S3', 'AWS_ENDPOINT_URL'],
   },
   s3Region: { parse: text, placeholder: 'REGION', description: 'the S3 region', otherVariables: ['AWS_REGION'] },
+  s3Profile: { parse: text, placeholder: 'PROFILE', description: 'the AWS profile', otherVariables: ['AWS_PROFILE'] },
   s3Addressing: {
     parse: oneOf(['path', 'virtual']),
     placeholder: 'STYLE',

@@ -12,9 +12,9 @@ export interface Credentials {
 export type CredentialSource = () => Promise<Credentials>;
 
 /** The AWS SDK's chain, which renews what expires. Its first link, the environment, is read without loading it. */
-export function defaultCredentials(region: string): CredentialSource {
-  const { AWS_PROFILE, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN } = process.env;
-  if (!AWS_PROFILE && AWS_ACCESS_KEY_ID && AWS_SECRET_ACCESS_KEY) {
+export function defaultCredentials(region: string, profile: string | undefined): CredentialSource {
+  const { AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN } = process.env;
+  if (!profile && AWS_ACCESS_KEY_ID && AWS_SECRET_ACCESS_KEY) {
     return async () => ({
       accessKeyId: AWS_ACCESS_KEY_ID.trim(),
       secretAccessKey: AWS_SECRET_ACCESS_KEY.trim(),
@@ -24,14 +24,14 @@ export function defaultCredentials(region: string): CredentialSource {
   let chain: CredentialSource | undefined;
   return async () => {
     silenceSdkVersionWarning();
-    chain ??= sdkChain().defaultProvider({ clientConfig: { region } });
+    chain ??= sdkChain().defaultProvider({ profile, clientConfig: { region } });
     try {
       return await chain();
     } catch {
       // The chain's own message may quote a credential helper's output.
       const failure = unavailable(
         's3-no-credentials',
-        `No S3 credentials were found${AWS_PROFILE ? ` for the profile ${AWS_PROFILE}` : ''}.`,
+        `No S3 credentials were found${profile ? ` for the profile ${profile}` : ''}.`,
         'Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, log in to an AWS profile, or give this machine a role.',
       );
       throw new TransientError(failure, 2);

@@ -14,7 +14,7 @@ import { Staging } from './staging.js';
 /** Multipart costs five more requests, and packs are sent side by side anyway. */
 const MAX_SINGLE_PUT_BYTES = 64 * MiB;
 
-export type OssSettings = S3Settings & Pick<Settings, 'stateDir' | 'singleWriter'>;
+export type OssSettings = S3Settings & Pick<Settings, 's3Profile' | 'stateDir' | 'singleWriter'>;
 
 /** A prefix of an S3 bucket. Making one sends no request. */
 export class OssBackend implements Backend {
@@ -31,7 +31,7 @@ export class OssBackend implements Backend {
   ) {
     const address = parseBucketAddress(location, settings);
     this.location = address.location;
-    this.#bucket = new Bucket(address, credentials ?? defaultCredentials(address.region), world);
+    this.#bucket = new Bucket(address, credentials ?? defaultCredentials(address.region, settings.s3Profile), world);
     this.#sdk = new Sdk(this.#bucket);
     this.#conditional = new ConditionalWrites(this.#bucket, settings);
     this.#staging = new Staging(this.#sdk);
