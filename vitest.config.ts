@@ -10,6 +10,6 @@ export default defineConfig({
     maxWorkers: 2,
     testTimeout: 120_000,
     hookTimeout: 300_000,
-    env: { AWS_EC2_METADATA_DISABLED: 'true' },
+    env: { SNAPYARD_REGISTRY_MIRRORS_ONLY: 'on', AWS_EC2_METADATA_DISABLED: 'true' },
   },
 });

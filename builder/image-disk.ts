@@ -4,6 +4,7 @@ import { DiskFile } from './disk/disk-file.js';
 import { TreeEditor } from './disk/tree-editor.js';
 import { archiveEntries } from './layers/archive-entries.js';
 import type { Limits } from './limits.js';
+import { diskLayersOf, writeOverlaybdDisk } from './overlaybd/convert.js';
 import type { ImageSource } from './sources/image-source.js';
 
 export interface ImageDiskOptions extends DiskSizing, WorkOptions {
@@ -12,6 +13,8 @@ export interface ImageDiskOptions extends DiskSizing, WorkOptions {
 
 /** Streams an image into a new sparse file that holds one ext4 file system. */
 export async function writeImageDisk(source: ImageSource, path: string, options: ImageDiskOptions = {}): Promise<void> {
+  const overlaybdLayers = diskLayersOf(source);
+  if (overlaybdLayers) return writeOverlaybdDisk(overlaybdLayers, path, options);
   using disk = new DiskFile(path);
   const writer = new Ext4Writer(disk);
   const editor = new TreeEditor(writer, options.limits);

@@ -1,5 +1,6 @@
 import type { Readable } from 'node:stream';
 import { badInput, unavailable } from '../../core/index.js';
+import { OCI_MEDIA_TYPES } from '../../formats/index.js';
 import { ownAddress } from './addresses.js';
 import type { BlobId } from './blob-reads.js';
 import type { Endpoint, EndpointRequest } from './endpoint.js';
@@ -26,7 +27,7 @@ export class RegistryPusher implements AsyncDisposable {
   }
 
   /** `content` is called anew for each try. */
-  async pushBlob(blob: BlobId, content: () => Buffer | Readable, abort?: AbortSignal): Promise<void> {
+  async putBlob(blob: BlobId, content: () => Buffer | Readable, abort?: AbortSignal): Promise<void> {
     const signal = this.#session.signalWith(abort);
     await this.#session.retrying(signal, async () => {
       // Only a short cut: any answer but "it is there" leads to the upload.
@@ -47,9 +48,9 @@ export class RegistryPusher implements AsyncDisposable {
     });
   }
 
-  async pushManifest(manifest: Buffer, mediaType: string, abort?: AbortSignal): Promise<void> {
+  async putManifest(manifest: Buffer, abort?: AbortSignal): Promise<void> {
     const signal = this.#session.signalWith(abort);
-    const [target, headers] = [`manifests/${this.name.tag}`, { 'content-type': mediaType }];
+    const [target, headers] = [`manifests/${this.name.tag}`, { 'content-type': OCI_MEDIA_TYPES.manifest }];
     await this.#session.retrying(signal, () =>
       this.#write({ method: 'PUT', target, headers, body: () => manifest, signal }),
     );

@@ -27,6 +27,7 @@ export async function openRegistrySource(text: string, options: RegistrySourceOp
   return {
     name: formatImageName(puller.name),
     identity: digest,
+    artifactType: manifest.artifactType,
     config,
     layers: manifest.layers.map((layer, index) => ({ ...layer, open: (signal) => downloads.open(index, signal) })),
     [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose](),

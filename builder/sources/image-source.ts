@@ -1,5 +1,6 @@
 import type { Settings, WorkOptions } from '../../core/index.js';
 import type { Entry, OciConfig, Platform } from '../../formats/index.js';
+import type { RegistryCredentials } from '../registry/credentials.js';
 
 export interface ImageLayer {
   /** Of the bytes that `open` gives. The builder verifies it, and the config's diff id. `docker save` gives none. */
@@ -17,6 +18,7 @@ export interface ImageSource extends AsyncDisposable {
   name: string;
   /** Equal only for equal content, such as the manifest's digest. */
   identity: string;
+  artifactType?: string | undefined;
   config: OciConfig;
   layers: ImageLayer[];
   /** In place of layers, for a root file system that is a plain tar or a folder. */
@@ -28,4 +30,6 @@ export interface SourceOptions extends WorkOptions {
   /** The host's, when it is not given. An image that has only one platform is then taken as it is. */
   platform?: Platform | undefined;
   stagingDir: string;
+  /** For the image's registry, in place of what `docker login` stored. */
+  credentials?: RegistryCredentials | undefined;
 }

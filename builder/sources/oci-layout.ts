@@ -48,5 +48,6 @@ export async function openOciLayout(
     }
     layers.push({ ...layer, open });
   }
-  return { name, identity: digest, config, layers, [Symbol.asyncDispose]: async () => {} };
+  const { artifactType } = manifest;
+  return { name, identity: digest, artifactType, config, layers, [Symbol.asyncDispose]: async () => {} };
 }

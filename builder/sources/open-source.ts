@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { badInput, notFound } from '../../core/index.js';
 import { missingPlatform, platformMatches } from '../../formats/index.js';
+import { openRegistrySource } from '../registry/registry-source.js';
 import type { ImageSource, SourceOptions } from './image-source.js';
 import { type ImageFormat, type LocalImage, openLocalSource } from './local-source.js';
 
@@ -36,14 +37,11 @@ export function findLocalImage(text: string, baseDir?: string): LocalImage | und
 }
 
 export async function openSource(image: LocalImage | string, options: SourceOptions): Promise<ImageSource> {
-  const source = typeof image === 'string' ? await openRemote(image, options) : await openLocalSource(image, options);
+  const source =
+    typeof image === 'string' ? await openRegistrySource(image, options) : await openLocalSource(image, options);
   const { platform } = source.config;
   const wanted = options.platform ?? { ...platform, os: 'linux' };
   if (platformMatches(platform, wanted)) return source;
   await source[Symbol.asyncDispose]();
   throw missingPlatform(source.name, wanted, [platform]);
-}
-
-async function openRemote(text: string, _options: SourceOptions): Promise<ImageSource> {
-  throw notFound('source-not-found', `${text} does not exist.`, 'Check the path.');
 }

@@ -7,26 +7,41 @@ interface Options {
   diskFile?: string;
   memoryFile?: string;
   stateFile?: string;
+  overlaybd?: string;
 }
 
 export function define(command: Command): void {
   command
-    .description("write a snapshot's parts as sparse files")
+    .description("write a snapshot's parts as sparse files, or its disk as an overlaybd image")
     .argument('<REF>', 'a name, name:tag or snapshot id')
     .option('--disk-file <FILE>', 'where to write the disk')
     .option('--memory-file <FILE>', 'where to write the memory')
-    .option('--state-file <FILE>', "where to write the VMM's device state");
-  addExamples(command, 'snapyard export app:v2 --disk-file disk.ext4');
+    .option('--state-file <FILE>', "where to write the VMM's device state")
+    .option('--overlaybd <DEST>', 'where to write the disk as an overlaybd image: a folder or docker://IMAGE');
+  addExamples(
+    command,
+    'snapyard export app:v2 --disk-file disk.ext4',
+    'snapyard export app:v2 --overlaybd docker://registry.example/app:v2',
+  );
 
   setAction(command, async (invocation, ref: string, options: Options) => {
     const files = Object.entries({ disk: options.diskFile, memory: options.memoryFile, state: options.stateFile });
     const paths = Object.fromEntries(files.flatMap(([part, path]) => (path === undefined ? [] : [[part, path]])));
-    if (Object.keys(paths).length === 0) {
-      throw badInput('bad-usage', 'No part was asked for.', 'Give --disk-file, --memory-file or --state-file.');
+    if (Object.keys(paths).length === 0 && options.overlaybd === undefined) {
+      throw badInput(
+        'bad-usage',
+        'No part was asked for.',
+        'Give --disk-file, --memory-file, --state-file or --overlaybd.',
+      );
     }
     await using repository = await openRepository(invocation.settings);
     const record = await resolveSnapshot(repository, parseReference(ref), invocation.signal);
-    await exportFiles(repository, record, paths, invocation);
-    invocation.print({ id: record.id, files: paths });
+    let manifestDigest: string | undefined;
+    if (options.overlaybd !== undefined) {
+      const { exportOverlaybd } = await import('../../builder/index.js');
+      manifestDigest = await exportOverlaybd(repository, record, options.overlaybd, invocation);
+    }
+    if (Object.keys(paths).length > 0) await exportFiles(repository, record, paths, invocation);
+    invocation.print({ id: record.id, files: paths, manifestDigest }, manifestDigest);
   });
 }

@@ -19,6 +19,7 @@ export interface ImageIndex {
 
 export interface ImageManifest {
   kind: 'image';
+  artifactType?: string | undefined;
   config: Descriptor;
   layers: Descriptor[];
   annotations: Record<string, string>;
@@ -60,14 +61,15 @@ export function parseManifest(bytes: Buffer, what: string): ImageIndex | ImageMa
   const descriptor = descriptorSchema();
   const schema = z.object({
     schemaVersion: z.literal(2, 'only schema version 2 is supported'),
+    artifactType: z.string().optional(),
     manifests: z.array(descriptor).nullish(),
     config: descriptor.optional(),
     layers: z.array(descriptor).nullish(),
     annotations: annotationsSchema(),
   });
-  const { manifests, config, layers, annotations } = parseJsonDocument(bytes, schema, what);
+  const { artifactType, manifests, config, layers, annotations } = parseJsonDocument(bytes, schema, what);
   return config
-    ? { kind: 'image', config, layers: layers ?? [], annotations }
+    ? { kind: 'image', artifactType, config, layers: layers ?? [], annotations }
     : { kind: 'index', manifests: manifests ?? [] };
 }
 

@@ -327,9 +327,9 @@ describe.runIf(hasPrograms('docker-registry', 'skopeo', 'openssl'))('the registr
       await using pusher = new RegistryPusher(parseImageName(`${server.host}/pushed:v1`), options());
       const content = Buffer.from('{}');
       const config = { mediaType: 'application/vnd.oci.image.config.v1+json', digest: ociDigest(content), size: 2 };
-      await pusher.pushBlob(config, () => content);
+      await pusher.putBlob(config, () => content);
       const manifest = JSON.stringify({ schemaVersion: 2, config, layers: [] });
-      await pusher.pushManifest(Buffer.from(manifest), 'application/vnd.oci.image.manifest.v1+json');
+      await pusher.putManifest(Buffer.from(manifest));
       expect(await skopeo('inspect', '--raw', '--tls-verify=false', `docker://${registry.host}/pushed:v1`)).toBe(
         manifest,
       );

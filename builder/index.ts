@@ -1,0 +1,1 @@
+export { exportOverlaybd } from './overlaybd/export.js';

@@ -1,0 +1,90 @@
+import { existsSync } from 'node:fs';
+import { mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Readable } from 'node:stream';
+import { badInput, Cleanup, errorCode, ignoring, newNonce } from '../../core/index.js';
+import { OCI_MEDIA_TYPES, ociDigest, parseManifest } from '../../formats/index.js';
+import type { BlobId } from '../registry/blob-reads.js';
+import { isRegistryAddress, parseImageName } from '../registry/image-name.js';
+import { RegistryPusher } from '../registry/pusher.js';
+import type { RegistryOptions } from '../registry/session.js';
+
+const TAG_ANNOTATION = 'org.opencontainers.image.ref.name';
+
+/** Where an image is written. Nothing there names it until its manifest is put. */
+export interface ImageDestination extends AsyncDisposable {
+  /** `content` may be called more than once. */
+  putBlob(blob: BlobId, content: () => Buffer | Readable, signal?: AbortSignal): Promise<void>;
+  putManifest(manifest: Buffer, signal?: AbortSignal): Promise<void>;
+}
+
+/** `docker://IMAGE`, `oci:FOLDER[:TAG]`, or a folder. */
+export async function openDestination(text: string, options: RegistryOptions): Promise<ImageDestination> {
+  if (isRegistryAddress(text)) return new RegistryPusher(parseImageName(text), options);
+  const [, directory = text, tag = 'latest'] = /^oci:([^:]*)(?::(.+))?$/.exec(text) ?? [];
+  if (directory === '' || text.includes('://')) {
+    throw badInput('bad-output', `${JSON.stringify(text)} is not a destination.`, 'Give a folder or docker://IMAGE.');
+  }
+  return LayoutFolder.open(directory, tag);
+}
+
+/** A new OCI layout, or an existing one whose other tags are kept. What a failed export added is removed. */
+class LayoutFolder implements ImageDestination {
+  readonly #undo = new Cleanup();
+
+  private constructor(
+    private readonly directory: string,
+    private readonly tag: string,
+  ) {}
+
+  static async open(directory: string, tag: string): Promise<LayoutFolder> {
+    const names = await ignoring(['ENOENT'], readdir(directory)).catch((error: unknown) => {
+      if (errorCode(error) !== 'ENOTDIR') throw error;
+      throw badInput('bad-output', `${directory} is not a folder.`, 'Name a new folder, or an OCI layout.');
+    });
+    if (names?.length && !names.includes('oci-layout')) {
+      throw badInput('bad-output', `${directory} holds something else.`, 'Name a new folder, or an OCI layout.');
+    }
+    const layout = new LayoutFolder(directory, tag);
+    await layout.#otherEntries();
+    return layout;
+  }
+
+  async putBlob({ digest }: BlobId, content: () => Buffer | Readable, signal?: AbortSignal): Promise<void> {
+    const firstMade = await mkdir(join(this.directory, 'blobs/sha256'), { recursive: true });
+    if (firstMade) this.#undo.defer(() => rm(firstMade, { recursive: true, force: true }));
+    await this.#write(join('blobs', ...digest.split(':')), content(), signal);
+  }
+
+  async putManifest(manifest: Buffer, signal?: AbortSignal): Promise<void> {
+    const blob = { digest: ociDigest(manifest), size: manifest.length };
+    await this.putBlob(blob, () => manifest, signal);
+    await this.#write('oci-layout', JSON.stringify({ imageLayoutVersion: '1.0.0' }));
+    const entry = { mediaType: OCI_MEDIA_TYPES.manifest, ...blob, annotations: { [TAG_ANNOTATION]: this.tag } };
+    const manifests = [...(await this.#otherEntries()), entry];
+    await this.#write('index.json', JSON.stringify({ schemaVersion: 2, mediaType: OCI_MEDIA_TYPES.index, manifests }));
+    this.#undo.move();
+  }
+
+  /** As they are written, with any fields that we do not know. */
+  async #otherEntries(): Promise<unknown[]> {
+    const path = join(this.directory, 'index.json');
+    const bytes = await ignoring(['ENOENT'], readFile(path));
+    const index = bytes && parseManifest(bytes, path);
+    if (index?.kind !== 'index') return [];
+    const written: unknown[] = JSON.parse(String(bytes)).manifests ?? [];
+    return written.filter((_, at) => index.manifests[at]?.annotations[TAG_ANNOTATION] !== this.tag);
+  }
+
+  async #write(name: string, content: string | Buffer | Readable, signal?: AbortSignal): Promise<void> {
+    const [path, temporary] = [join(this.directory, name), join(this.directory, `.${newNonce()}.partial`)];
+    if (!existsSync(path)) this.#undo.defer(() => rm(path, { force: true }));
+    this.#undo.defer(() => rm(temporary, { force: true }));
+    await writeFile(temporary, content, { flag: 'wx', signal });
+    await rename(temporary, path);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.#undo[Symbol.asyncDispose]();
+  }
+}

@@ -1,0 +1,107 @@
+import { createHash } from 'node:crypto';
+import { join } from 'node:path';
+import { Readable } from 'node:stream';
+import type { ByteRange, Settings, WorkOptions } from '../../core/index.js';
+import {
+  OCI_MEDIA_TYPES,
+  OverlaybdLayerWriter,
+  ociDigest,
+  overlaybdAnnotations,
+  SECTOR_BYTES,
+  type SnapshotRecord,
+} from '../../formats/index.js';
+import { exportFiles, openFileSource, type PartSource, type Repository } from '../../repository/index.js';
+import type { BlobId } from '../registry/blob-reads.js';
+import type { RegistryOptions } from '../registry/session.js';
+import { openStaging } from '../staging.js';
+import { UnnamedFile } from '../unnamed-file.js';
+import { type ImageDestination, openDestination } from './destinations.js';
+import { encodeImageConfig } from './image-config.js';
+import { type StoredRun, storedRuns, windowsOf } from './stored-runs.js';
+
+const LAYER_MEDIA_TYPE = 'application/vnd.oci.image.layer.v1.tar';
+
+export interface OverlaybdExportOptions extends RegistryOptions, WorkOptions {
+  settings: Settings;
+}
+
+/** Writes a snapshot's disk as an overlaybd image, and returns the digest of its manifest. */
+export async function exportOverlaybd(
+  repository: Repository,
+  record: SnapshotRecord,
+  destinationText: string,
+  options: OverlaybdExportOptions,
+): Promise<string> {
+  const { signal } = options;
+  await using destination = await openDestination(destinationText, options);
+  await using staging = await openStaging(options.settings);
+  const diskPath = join(staging.dir, 'disk');
+  await exportFiles(repository, record, { disk: diskPath }, options);
+  await using disk = await openFileSource(diskPath);
+
+  const layers: BlobId[] = [];
+  const runs = runsOf(disk, options);
+  // A disk that is too large or too scattered for one layer goes on in the next.
+  for (let next = await runs.next(); !next.done || layers.length === 0; ) {
+    await using file = await UnnamedFile.create(staging.dir);
+    const writer = new OverlaybdLayerWriter((bytes, position) => file.write(bytes, position), {
+      diskBytes: disk.size,
+      uuid: layerUuid(record, layers.length),
+      parentUuid: layers.length > 0 ? layerUuid(record, layers.length - 1) : undefined,
+    });
+    for (; !next.done && writer.hasRoomFor(next.value.bytes.length); next = await runs.next()) {
+      await writer.write(next.value.offset, next.value.bytes);
+    }
+    await writer.finish();
+    layers.push(await putLayer(destination, file, options));
+  }
+
+  const configBytes = encodeImageConfig(record, layers);
+  const config = { mediaType: OCI_MEDIA_TYPES.config, digest: ociDigest(configBytes), size: configBytes.length };
+  await destination.putBlob(config, () => configBytes, signal);
+  const manifest = JSON.stringify({
+    schemaVersion: 2,
+    mediaType: OCI_MEDIA_TYPES.manifest,
+    config,
+    layers: layers.map((blob) => ({ mediaType: LAYER_MEDIA_TYPE, ...blob, annotations: overlaybdAnnotations(blob) })),
+  });
+  await destination.putManifest(Buffer.from(manifest), signal);
+  return ociDigest(manifest);
+}
+
+function layerUuid({ id }: SnapshotRecord, layerIndex: number): string {
+  const hex = createHash('sha256').update(`${id}/${layerIndex}`).digest('hex');
+  return hex.replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*$/, '$1-$2-$3-$4-$5');
+}
+
+/** The disk's data in whole sectors. A last, partial sector is filled up with zeros. */
+async function* runsOf(disk: PartSource, { signal, onProgress }: WorkOptions): AsyncGenerator<StoredRun> {
+  const ranges: ByteRange[] = [];
+  for await (const range of disk.ranges()) ranges.push(range);
+  const total = ranges.reduce((sum, { length }) => sum + length, 0);
+  let done = 0;
+  for (const { offset, length } of windowsOf(ranges)) {
+    signal?.throwIfAborted();
+    const bytes = Buffer.alloc(Math.ceil(length / SECTOR_BYTES) * SECTOR_BYTES);
+    await disk.read(bytes.subarray(0, length), offset);
+    yield* storedRuns(offset, bytes);
+    done += length;
+    onProgress?.({ phase: 'Compressing', done, total });
+  }
+}
+
+async function putLayer(destination: ImageDestination, file: UnnamedFile, work: WorkOptions): Promise<BlobId> {
+  const hash = createHash('sha256');
+  for await (const chunk of file.chunks()) hash.update(chunk);
+  const blob = { digest: `sha256:${hash.digest('hex')}`, size: file.size };
+  async function* withProgress(): AsyncGenerator<Buffer> {
+    let done = 0;
+    for await (const chunk of file.chunks()) {
+      yield chunk;
+      done += chunk.length;
+      work.onProgress?.({ phase: 'Writing the layer', done, total: blob.size });
+    }
+  }
+  await destination.putBlob(blob, () => Readable.from(withProgress(), { objectMode: false }), work.signal);
+  return blob;
+}

@@ -1,0 +1,25 @@
+import { hostPlatform, parsePlatform, type SnapshotRecord } from '../../formats/index.js';
+
+/** An OCI config that says how to run the snapshot's disk. It has no date, so every export gives the same digest. */
+export function encodeImageConfig(
+  { image, labels }: SnapshotRecord,
+  layers: ReadonlyArray<{ digest: string }>,
+): Buffer {
+  const unlessEmpty = (list: string[] | undefined): string[] | undefined => (list?.length ? list : undefined);
+  const config = {
+    ...(image?.platform ? parsePlatform(image.platform) : hostPlatform()),
+    config: {
+      Env: unlessEmpty(image?.env),
+      User: image?.user,
+      WorkingDir: image?.workingDir,
+      Entrypoint: unlessEmpty(image?.entrypoint),
+      Cmd: unlessEmpty(image?.cmd),
+      Shell: unlessEmpty(image?.shell),
+      ExposedPorts: image?.exposedPorts && Object.fromEntries(image.exposedPorts.map((port) => [port, {}])),
+      Labels: labels,
+    },
+    // The blobs are not compressed as tars, so each is its own diff id.
+    rootfs: { type: 'layers', diff_ids: layers.map(({ digest }) => digest) },
+  };
+  return Buffer.from(JSON.stringify(config));
+}

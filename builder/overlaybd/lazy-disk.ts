@@ -1,0 +1,79 @@
+import type { PartReader } from '../../cache/index.js';
+import { badInput, Cleanup, mapConcurrent, type Settings } from '../../core/index.js';
+import { hostPlatform, type OciConfig, OverlaybdStack, overlaybdLayersOf, type Platform } from '../../formats/index.js';
+import type { BlobId } from '../registry/blob-reads.js';
+import { formatImageName, parseImageName } from '../registry/image-name.js';
+import { RegistryPuller } from '../registry/puller.js';
+import { resolveRemoteImage } from '../registry/remote-image.js';
+import type { RegistryOptions } from '../registry/session.js';
+import type { ChunkStore } from './cached-blob.js';
+import { openRemoteLayer, refetchingDamage } from './remote-layer.js';
+
+const LAYERS_OPENED_AT_ONCE = 8;
+
+export interface LazyDiskOptions extends RegistryOptions {
+  settings: Settings;
+  platform?: Platform | undefined;
+  /** Aborts the opening, and every later read. */
+  signal?: AbortSignal | undefined;
+}
+
+export interface OverlaybdImage {
+  /** Names this very manifest, wherever the tag moves. */
+  pinnedName: string;
+  config: OciConfig;
+  layers: BlobId[];
+}
+
+async function resolveWith(puller: RegistryPuller, { platform, signal }: LazyDiskOptions): Promise<OverlaybdImage> {
+  const { digest, manifest, config } = await resolveRemoteImage(puller, platform ?? hostPlatform(), signal);
+  const layers = overlaybdLayersOf(manifest);
+  if (layers) return { pinnedName: formatImageName({ ...puller.name, digest }), config, layers };
+  const name = formatImageName(puller.name);
+  throw badInput(
+    'not-overlaybd',
+    `${name} is not an overlaybd image, so it has no disk to read on demand.`,
+    `Make a template of it first: snapyard build docker://${name} --name NAME`,
+  );
+}
+
+/** Reads the manifest and config of an overlaybd image, and refuses any other kind. */
+export async function resolveOverlaybdImage(name: string, options: LazyDiskOptions): Promise<OverlaybdImage> {
+  await using puller = new RegistryPuller(parseImageName(name), options);
+  return await resolveWith(puller, options);
+}
+
+/** The disk of an overlaybd image, fetched from its registry as it is read. */
+export async function openOverlaybdDisk(
+  name: string,
+  store: ChunkStore,
+  options: LazyDiskOptions,
+): Promise<PartReader & AsyncDisposable> {
+  const { settings, signal } = options;
+  await using opening = new Cleanup();
+  const cleanup = opening.use(new Cleanup());
+  const puller = cleanup.use(new RegistryPuller(parseImageName(name), options));
+  // Readers share requests, so an abort ends them all by closing the client.
+  const abort = (): void => void puller[Symbol.asyncDispose]();
+  signal?.addEventListener('abort', abort);
+  cleanup.defer(() => signal?.removeEventListener('abort', abort));
+
+  const { layers } = await resolveWith(puller, options);
+  const context = {
+    puller,
+    store,
+    cleanup,
+    scratchDir: settings.stateDir,
+    maxCachedLayerBytes: settings.cacheSize / 2,
+  };
+  const stack = new OverlaybdStack(
+    await mapConcurrent(layers, LAYERS_OPENED_AT_ONCE, (layer) => openRemoteLayer(layer, context)),
+  );
+  opening.move();
+  return {
+    size: stack.size,
+    read: (offset, length) =>
+      refetchingDamage((refresh) => stack.read(offset, Math.max(0, Math.min(length, stack.size - offset)), refresh)),
+    [Symbol.asyncDispose]: () => cleanup[Symbol.asyncDispose](),
+  };
+}
