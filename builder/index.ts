@@ -1,1 +1,2 @@
+export { type BuildRequest, buildTemplate } from './build-template.js';
 export { exportOverlaybd } from './overlaybd/export.js';

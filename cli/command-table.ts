@@ -6,6 +6,7 @@ export interface CommandModule {
 
 /** Only the command that was asked for is loaded, which keeps start-up short. */
 export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
+  build: () => import('./commands/build.js'),
   import: () => import('./commands/import.js'),
   export: () => import('./commands/export.js'),
   ls: () => import('./commands/ls.js'),

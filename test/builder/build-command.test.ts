@@ -1,0 +1,101 @@
+import { execFileSync, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, it, vi } from 'vitest';
+import { MiB } from '../../core/index.js';
+import { ociDigest } from '../../formats/index.js';
+import { commandLine, PROGRAM } from '../support/cli.js';
+import { canMountDisks, diskTree } from '../support/disk-tree.js';
+import { blobPath, file, tar, writeLayout } from '../support/images.js';
+import { scratchDir, seededBytes } from '../support/scratch.js';
+import { savedAs } from './build-disk.js';
+
+const plain = tar([file('etc/a', 'hello')]);
+
+function setUp() {
+  const home = scratchDir();
+  const staging = join(home, 'state/staging');
+  const staged = () => (existsSync(staging) ? readdirSync(staging) : []);
+  return { home, staged, ...commandLine(home) };
+}
+
+describe.runIf(canMountDisks())('build --no-boot', () => {
+  it("commits the image's tree and settings, and the same bytes in another repository", async () => {
+    const config = { Env: ['A=b'], User: '7:8', WorkingDir: '/etc', Labels: { team: 'x' } };
+    const layout = writeLayout(scratchDir(), [{ stored: plain, plain }], config);
+    const disks = [];
+    for (const { home, json, ok, staged } of [setUp(), setUp()]) {
+      const built = await json('build', layout, '--name', 'app:v1', '--no-boot', '--disk-size', '16M');
+      expect(built).toMatchObject({ name: 'app', tag: 'v1' });
+      expect(await json('inspect', 'app:v1')).toMatchObject({
+        id: built.id,
+        parent: null,
+        parts: { disk: { size: 16 * MiB } },
+        image: { env: ['A=b'], user: '7:8', workingDir: '/etc' },
+        labels: { team: 'x' },
+      });
+      expect(staged()).toEqual([]);
+      await ok('export', 'app:v1', '--disk-file', join(home, 'disk'));
+      disks.push(join(home, 'disk'));
+    }
+    expect(diskTree(disks[0]!)['etc/a']).toMatchObject({ text: 'hello' });
+    expect(readFileSync(disks[0]!).equals(readFileSync(disks[1]!))).toBe(true);
+  });
+
+  it('reads no layer of an image that it has built before, unless told to', async () => {
+    const { ok, run } = setUp();
+    const layout = writeLayout(scratchDir(), [{ stored: plain, plain }]);
+    await ok('build', layout, '--name', 'first', '--no-boot');
+    writeFileSync(blobPath(layout, ociDigest(plain)), tar([file('etc/a', 'HELLO')]));
+    await ok('build', layout, '--name', 'second', '--no-boot');
+    const uncached = await run('build', layout, '--name', 'third', '--no-boot', '--no-cache');
+    expect(uncached).toMatchObject({ status: 2, stderr: expect.stringContaining('digest') });
+  });
+
+  it('publishes nothing and leaves no staging after bad input', async () => {
+    const { run, json, staged } = setUp();
+    const layout = writeLayout(scratchDir(), [{ stored: plain, plain }]);
+    const cases: Array<[string[], number, string]> = [
+      [[savedAs('cut.tar', plain.subarray(0, 514))], 2, 'cut off'],
+      [[layout, '--platform', 'linux/s390x'], 2, 'no image for linux/s390x'],
+      [[layout, '--name', 'Upper'], 2, 'not a valid name'],
+      [[layout, '--disk-size', '1M'], 2, 'at least 6 MiB'],
+      [[`${layout}/absent.tar`], 3, 'does not exist'],
+    ];
+    for (const [args, status, words] of cases) {
+      const result = await run('build', '--name', 'app', '--no-boot', ...args);
+      expect(result).toMatchObject({ status, stdout: '', stderr: expect.stringContaining(words) });
+      expect(staged()).toEqual([]);
+    }
+    expect(await json('ls')).toEqual([]);
+  });
+
+  it('says so when the disk is full, and leaves it empty', () => {
+    const { home, env } = setUp();
+    const source = savedAs('big.tar', tar([file('etc/big', seededBytes(1, 4 * MiB))]));
+    const script = 'mount -t tmpfs -o size=2m none "$0"; "$@"; echo "exit $?"; find "$0/state" -type f';
+    const build = [process.execPath, PROGRAM, 'build', source, '--name', 'app', '--no-boot'];
+    const { stdout, stderr } = spawnSync('unshare', ['-m', 'sh', '-c', script, home, ...build], {
+      env,
+      timeout: 60_000,
+    });
+    expect(stdout.toString()).toBe('exit 6\n');
+    expect(stderr.toString()).toContain('No space is left');
+  });
+
+  it("sweeps a dead build's staging, and leaves a live one's alone", async () => {
+    const { home, start, ok, staged } = setUp();
+    const pipe = join(home, 'pipe');
+    execFileSync('mkfifo', [pipe]);
+    const stalled = start('build', pipe, '--name', 'stalled', '--no-boot');
+    await vi.waitFor(() => expect(staged()).toHaveLength(1), 20_000);
+    const source = savedAs('root.tar', plain);
+    await ok('build', source, '--name', 'app', '--no-boot');
+    expect(staged()).toHaveLength(1);
+    stalled.kill('SIGKILL');
+    await once(stalled, 'close');
+    await ok('build', source, '--name', 'app', '--no-boot');
+    expect(staged()).toEqual([]);
+  });
+});
