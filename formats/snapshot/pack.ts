@@ -1,3 +1,4 @@
+import { crc32 } from 'node:zlib';
 import { type ByteRange, blake3, blake3Hex, DIGEST_BYTES } from '../../core/index.js';
 import { claimedMask, countBits, FRAME_PAGES, hashAt, MAX_STORED_FRAME_BYTES, slotsOf } from './frame.js';
 import { checkHeader, encodeHeader, HEADER_BYTES, malformed, type ObjectFormat } from './header.js';
@@ -8,7 +9,7 @@ export const MAX_PACK_FRAMES = 4096;
 const FRAME_COUNT_AT = HEADER_BYTES;
 const LIST_CHECKSUM_AT = FRAME_COUNT_AT + 4;
 const ENTRIES_AT = LIST_CHECKSUM_AT + DIGEST_BYTES;
-const ENTRY_BYTES = DIGEST_BYTES + 6;
+const ENTRY_BYTES = DIGEST_BYTES + 10;
 
 /** All that a reader needs to fetch and check a pack's table. Compaction changes none of it. */
 export interface PackRef {
@@ -21,9 +22,13 @@ export interface PackRef {
 export interface FrameEntry extends ByteRange {
   digest: string;
   presentMask: number;
+  /** The CRC-32 of its stored bytes. It catches accidents without decompressing, and proves nothing. */
+  checksum: number;
 }
 
 export interface PackTable {
+  /** The table as stored. */
+  bytes: Buffer;
   frames: FrameEntry[];
   hashList: ByteRange & { checksum: string };
   /** The length of the whole pack. */
@@ -60,6 +65,7 @@ export function encodePack(frames: readonly PackedFrame[]): Buffer {
     table.write(digest, at, 'hex');
     table.writeUInt32LE(stored.length, at + DIGEST_BYTES);
     table.writeUInt16LE(claimedMask(stored), at + DIGEST_BYTES + 4);
+    table.writeUInt32LE(crc32(stored), at + DIGEST_BYTES + 6);
   }
   return Buffer.concat([table, blake3(table), hashList, ...frames.map(({ stored }) => stored)]);
 }
@@ -88,7 +94,8 @@ export function decodeUnnamedPackTable(bytes: Buffer): PackTable {
     const length = bytes.readUInt32LE(at + DIGEST_BYTES);
     if (length > MAX_STORED_FRAME_BYTES) throw malformed('pack', 'has a frame that is too long');
     const presentMask = bytes.readUInt16LE(at + DIGEST_BYTES + 4);
-    return { digest: bytes.toString('hex', at, at + DIGEST_BYTES), offset: 0, length, presentMask };
+    const checksum = bytes.readUInt32LE(at + DIGEST_BYTES + 6);
+    return { digest: bytes.toString('hex', at, at + DIGEST_BYTES), offset: 0, length, presentMask, checksum };
   });
   const listBytes = frames.reduce((sum, { presentMask }) => sum + countBits(presentMask) * DIGEST_BYTES, 0);
   let size = tableBytes + listBytes;
@@ -97,7 +104,8 @@ export function decodeUnnamedPackTable(bytes: Buffer): PackTable {
     size += frame.length;
   }
   const checksum = bytes.toString('hex', LIST_CHECKSUM_AT, ENTRIES_AT);
-  return { frames, hashList: { offset: tableBytes, length: listBytes, checksum }, size };
+  const hashList = { offset: tableBytes, length: listBytes, checksum };
+  return { bytes: Buffer.from(bytes.subarray(0, tableBytes)), frames, hashList, size };
 }
 
 /** The hash of each page at its page number. Absent pages have zeros. */

@@ -18,6 +18,7 @@ const CACHED_FRAME_ENTRIES = 200_000;
 export interface FetchedFrame {
   index: number;
   digest: string;
+  checksum: number;
   stored: Buffer;
 }
 
@@ -76,8 +77,13 @@ export class PackReader {
       const [first, last] = [present(entries[0]), present(entries.at(-1))];
       const bytes = await this.#fetch(pack, first.offset, last.offset + last.length - first.offset, signal);
       return use(
-        entries.map(({ index, digest, offset, length }) => {
-          return { index, digest, stored: bytes.subarray(offset - first.offset, offset - first.offset + length) };
+        entries.map(({ index, digest, checksum, offset, length }) => {
+          return {
+            index,
+            digest,
+            checksum,
+            stored: bytes.subarray(offset - first.offset, offset - first.offset + length),
+          };
         }),
       );
     });
