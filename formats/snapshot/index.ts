@@ -3,6 +3,7 @@ export * from './document.js';
 export * from './fields.js';
 export * from './frame.js';
 export * from './header.js';
+export * from './hot-set.js';
 export * from './index-entry.js';
 export * from './pack.js';
 export * from './record.js';
