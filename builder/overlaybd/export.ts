@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
-import type { ByteRange, Settings, WorkOptions } from '../../core/index.js';
+import { type ByteRange, GiB, type Settings, type WorkOptions } from '../../core/index.js';
 import {
   OCI_MEDIA_TYPES,
   OverlaybdLayerWriter,
@@ -20,9 +20,13 @@ import { encodeImageConfig } from './image-config.js';
 import { type StoredRun, storedRuns, windowsOf } from './stored-runs.js';
 
 const LAYER_MEDIA_TYPE = 'application/vnd.oci.image.layer.v1.tar';
+/** Registries cap the size of a blob, some at 10 GB. */
+const DEFAULT_LAYER_BYTES = 8 * GiB;
 
 export interface OverlaybdExportOptions extends RegistryOptions, WorkOptions {
   settings: Settings;
+  /** The amount of data after which another layer begins. */
+  layerBytes?: number;
 }
 
 /** Writes a snapshot's disk as an overlaybd image, and returns the digest of its manifest. */
@@ -32,7 +36,7 @@ export async function exportOverlaybd(
   destinationText: string,
   options: OverlaybdExportOptions,
 ): Promise<string> {
-  const { signal } = options;
+  const { signal, layerBytes = DEFAULT_LAYER_BYTES } = options;
   await using destination = await openDestination(destinationText, options);
   await using staging = await openStaging(options.settings);
   const diskPath = join(staging.dir, 'disk');
@@ -49,8 +53,9 @@ export async function exportOverlaybd(
       uuid: layerUuid(record, layers.length),
       parentUuid: layers.length > 0 ? layerUuid(record, layers.length - 1) : undefined,
     });
-    for (; !next.done && writer.hasRoomFor(next.value.bytes.length); next = await runs.next()) {
+    while (!next.done && writer.dataBytes < layerBytes && writer.hasRoomFor(next.value.bytes.length)) {
       await writer.write(next.value.offset, next.value.bytes);
+      next = await runs.next();
     }
     await writer.finish();
     layers.push(await putLayer(destination, file, options));

@@ -1,4 +1,4 @@
-import { GiB, KiB } from '../../core/index.js';
+import { KiB } from '../../core/index.js';
 import {
   ENTRY_BYTES,
   type Extent,
@@ -14,8 +14,6 @@ import { ZFILE_RECORD_BYTES, type ZFileOptions } from './zfile-record.js';
 
 /** overlaybd's own defaults, which every version of it reads. */
 const DEFAULT_ZFILE_OPTIONS: ZFileOptions = { compression: 'lz4', blockBytes: 4 * KiB, hasBlockCrcs: true };
-/** Registries cap the size of a blob, some at 10 GB. */
-const FULL_AT_BYTES = 8 * GiB;
 const HEAD_BYTES = WRAPPER_HEAD_BYTES + ZFILE_RECORD_BYTES;
 
 export type WriteAt = (bytes: Buffer, position: number) => Promise<unknown>;
@@ -37,10 +35,13 @@ export class OverlaybdLayerWriter {
     this.#unwritten = [this.#zfile.push(encodeLsmtRecord(identity))];
   }
 
-  /** Whether `bytes` more still fit. What does not goes into another layer. */
+  get dataBytes(): number {
+    return this.#lsmtBytes - LSMT_RECORD_BYTES;
+  }
+
+  /** Whether the index can take `bytes` more. What it cannot goes into another layer. */
   hasRoomFor(bytes: number): boolean {
-    const entryCount = this.#extents.length + Math.ceil(bytes / MAX_EXTENT_BYTES);
-    return entryCount <= MAX_LAYER_ENTRIES && this.#lsmtBytes + bytes <= FULL_AT_BYTES;
+    return this.#extents.length + Math.ceil(bytes / MAX_EXTENT_BYTES) <= MAX_LAYER_ENTRIES;
   }
 
   /** Stores whole sectors, past all that came before. */

@@ -12,8 +12,10 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import { MiB } from '../../core/index.js';
+import { exportOverlaybd } from '../../builder/index.js';
+import { loadSettings, MiB, parseReference } from '../../core/index.js';
 import { ociDigest } from '../../formats/index.js';
+import { openRepository, resolveSnapshot } from '../../repository/index.js';
 import { commandLine } from '../support/cli.js';
 import { skopeo, startDockerRegistry } from '../support/docker-registry.js';
 import { openStack } from '../support/overlaybd-layers.js';
@@ -68,6 +70,24 @@ describe.runIf(hasPrograms('docker-registry', 'skopeo'))('export --overlaybd', (
     const { home, snapyard, diskDigest } = await imported(MiB, true);
     await snapyard.ok('export', 'app', '--overlaybd', join(home, 'out'));
     expect((await readLayout(join(home, 'out'))).diskDigest).toBe(diskDigest);
+  });
+
+  it('goes on in another layer when one is full, and leaves nothing when it is interrupted', async () => {
+    const { home, diskDigest } = await imported();
+    const settings = loadSettings({}, { SNAPYARD_HOME: home });
+    await using repository = await openRepository(settings);
+    const record = await resolveSnapshot(repository, parseReference('app'));
+    const out = join(home, 'out');
+
+    const interruption = new AbortController();
+    const onProgress = ({ phase }) => phase === 'Writing the layer' && interruption.abort();
+    const interrupted = exportOverlaybd(repository, record, out, { settings, signal: interruption.signal, onProgress });
+    await expect(interrupted).rejects.toMatchObject({ name: 'AbortError' });
+    expect(existsSync(out)).toBe(false);
+
+    await exportOverlaybd(repository, record, out, { settings, layerBytes: MiB });
+    const layout = await readLayout(out);
+    expect([layout.blobs.length, layout.diskDigest]).toEqual([3, diskDigest]);
   });
 
   it("keeps a layout's other tags, and refuses a folder that holds something else", async () => {

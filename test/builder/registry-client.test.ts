@@ -12,9 +12,9 @@ import { RegistryPuller } from '../../builder/registry/puller.js';
 import { RegistryPusher } from '../../builder/registry/pusher.js';
 import { openRegistrySource, type RegistrySourceOptions } from '../../builder/registry/registry-source.js';
 import { collect, configureLog, realWorld } from '../../core/index.js';
-import { ociDigest } from '../../formats/index.js';
+import { OCI_MEDIA_TYPES, ociDigest, parsePlatform } from '../../formats/index.js';
 import { type DockerRegistry, LOGIN, skopeo, startDockerRegistry } from '../support/docker-registry.js';
-import { layoutAt } from '../support/pushed-layout.js';
+import { addBlob, addImage, writeIndex } from '../support/images.js';
 import { type Exchange, startFront } from '../support/registry-front.js';
 import { hasPrograms } from '../support/requirements.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
@@ -45,11 +45,14 @@ describe.runIf(hasPrograms('docker-registry', 'skopeo', 'openssl'))('the registr
     registry = await startDockerRegistry();
     locked = await startDockerRegistry({ needsLogin: true, tls: { certificate: caFile, key } });
 
-    const layout = layoutAt(join(directory, 'layout'));
-    const amd64 = layout.image(LAYERS);
-    amd64Digest = amd64.digest;
-    const others = ['unknown/unknown', 'linux/arm64'].map((platform) => layout.image([LAYERS[1]!], { platform }));
-    const source = layout.publish(layout.index([...others, amd64]));
+    const layout = join(directory, 'layout');
+    const manifests = ['unknown/unknown', 'linux/arm64', 'linux/amd64'].map((name) => {
+      const layers = (name === 'linux/amd64' ? LAYERS : [LAYERS[1]!]).map((stored) => ({ stored, plain: stored }));
+      return { ...addImage(layout, layers, {}, parsePlatform(name)), platform: parsePlatform(name) };
+    });
+    amd64Digest = manifests[2]!.digest;
+    writeIndex(layout, { all: addBlob(layout, OCI_MEDIA_TYPES.index, { schemaVersion: 2, manifests }) });
+    const source = `oci:${layout}:all`;
     await Promise.all([registry, locked].map((each) => each.fill(source, 'library/app:v1', '--all')));
   });
 

@@ -1,3 +1,4 @@
+import { hostPlatform, OCI_MEDIA_TYPES, overlaybdAnnotations } from '../../formats/index.js';
 import type { ByteSource } from '../../formats/overlaybd/byte-source.js';
 import { readLayerIndex, unwrapLayer } from '../../formats/overlaybd/layer-reader.js';
 import { type Extent, encodeIndex } from '../../formats/overlaybd/lsmt-index.js';
@@ -6,6 +7,7 @@ import { OverlaybdStack } from '../../formats/overlaybd/stack.js';
 import { encodeWrapper } from '../../formats/overlaybd/tar-wrapper.js';
 import { ZFileEncoder } from '../../formats/overlaybd/zfile-encoder.js';
 import type { ZFileOptions } from '../../formats/overlaybd/zfile-record.js';
+import { addBlob, writeIndex } from './images.js';
 
 export const UUID = '01bb4fce-3eb1-b56b-05ad-f99504dafd31';
 export const LZ4: ZFileOptions = { compression: 'lz4', blockBytes: 4096, hasBlockCrcs: true };
@@ -58,4 +60,15 @@ export async function openLayer(blob: Buffer) {
 
 export async function openStack(...blobs: Buffer[]) {
   return new OverlaybdStack(await Promise.all(blobs.map(openLayer)));
+}
+
+/** Writes an OCI layout that holds one overlaybd image, tagged `latest`. */
+export function writeOverlaybdLayout(folder: string, blobs: Buffer[], manifestFields: object = {}) {
+  const layers = blobs
+    .map((blob) => addBlob(folder, 'application/vnd.oci.image.layer.v1.tar', blob))
+    .map((layer) => ({ ...layer, annotations: overlaybdAnnotations(layer) }));
+  const rootfs = { type: 'layers', diff_ids: layers.map(({ digest }) => digest) };
+  const config = addBlob(folder, OCI_MEDIA_TYPES.config, { ...hostPlatform(), rootfs });
+  const manifest = { schemaVersion: 2, config, layers, ...manifestFields };
+  return writeIndex(folder, { latest: addBlob(folder, OCI_MEDIA_TYPES.manifest, manifest) });
 }
