@@ -5,6 +5,7 @@ import { checkDiskSize, type Platform, type SnapshotRecord } from '../formats/in
 import { commitSnapshot, openFileSource, type Repository } from '../repository/index.js';
 import { writeImageDisk } from './image-disk.js';
 import { imageSettingsOf } from './image-settings.js';
+import type { RegistryCredentials } from './registry/credentials.js';
 import { findLocalImage, openSource } from './sources/open-source.js';
 import { openStaging } from './staging.js';
 import { StepCache } from './step-cache.js';
@@ -13,6 +14,8 @@ export interface BuildRequest {
   name: RefName;
   source: string;
   platform?: Platform | undefined;
+  /** For the source's registry, in place of what `docker login` stored. */
+  credentials?: RegistryCredentials | undefined;
   diskBytes?: number | undefined;
   /** False stops at the disk. */
   boot?: boolean | undefined;
@@ -27,11 +30,11 @@ export async function buildTemplate(
   request: BuildRequest,
   work: WorkOptions = {},
 ): Promise<SnapshotRecord> {
-  const { platform, diskBytes, noCache } = request;
+  const { platform, credentials, diskBytes, noCache } = request;
   checkDiskSize(diskBytes ?? 0);
   if (request.boot !== false) throw unavailable('no-boot', 'This version cannot boot an image.', 'Give --no-boot.');
   await using staging = await openStaging(settings);
-  const options = { ...work, settings, platform, stagingDir: staging.dir };
+  const options = { ...work, settings, platform, credentials, stagingDir: staging.dir };
   await using source = await openSource(findLocalImage(request.source) ?? request.source, options);
   await using cache = new StepCache(repository, { ...work, noCache });
   const parent = await cache.obtain({

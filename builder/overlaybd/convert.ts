@@ -1,12 +1,6 @@
 import { dirname } from 'node:path';
 import { badInput, Cleanup, formatSize, type WorkOptions } from '../../core/index.js';
-import {
-  type OverlaybdLayer,
-  OverlaybdStack,
-  overlaybdLayersOf,
-  readLayerIndex,
-  unwrapLayer,
-} from '../../formats/index.js';
+import { OverlaybdStack, overlaybdLayersOf, readLayerIndex, unwrapLayer } from '../../formats/index.js';
 import { MAX_PART_BYTES } from '../../repository/index.js';
 import { DiskFile } from '../disk/disk-file.js';
 import { checkLimit, LIMITS, type Limits } from '../limits.js';
@@ -31,7 +25,7 @@ export function diskLayersOf({ artifactType, layers }: ImageSource): DiskLayer[]
 /** Writes the disk into a new sparse file. Each layer is verified whole first, and only stored ranges are visited. */
 export async function writeOverlaybdDisk(layers: DiskLayer[], path: string, options: ConversionOptions): Promise<void> {
   await using cleanup = new Cleanup();
-  const stack = new OverlaybdStack(await fetchLayers(layers, dirname(path), cleanup, options));
+  const stack = await fetchStack(layers, dirname(path), cleanup, options);
   checkSize(stack.size, options.sizeBytes);
   const ranges = stack.dataRanges();
   const total = ranges.reduce((sum, { length }) => sum + length, 0);
@@ -50,12 +44,12 @@ export async function writeOverlaybdDisk(layers: DiskLayer[], path: string, opti
   disk.finish(stack.size);
 }
 
-async function fetchLayers(
+function fetchStack(
   layers: DiskLayer[],
   scratchDir: string,
   cleanup: Cleanup,
   { signal, onProgress }: WorkOptions,
-): Promise<OverlaybdLayer[]> {
+): Promise<OverlaybdStack> {
   const total = layers.reduce((sum, { size }) => sum + size, 0);
   let done = 0;
   const onBytes = (count: number): void => {
@@ -63,12 +57,10 @@ async function fetchLayers(
     done += count;
     onProgress?.({ phase: 'Verifying', done, total });
   };
-  const opened: OverlaybdLayer[] = [];
-  for (const layer of layers) {
+  return OverlaybdStack.open(layers, 1, async (layer) => {
     const copy = cleanup.use(await verifiedCopy(layer.open(signal), layer.digest, scratchDir, onBytes));
-    opened.push(await readLayerIndex(await unwrapLayer(copy)));
-  }
-  return opened;
+    return readLayerIndex(await unwrapLayer(copy));
+  });
 }
 
 function checkSize(diskBytes: number, wantedBytes: number | undefined): void {

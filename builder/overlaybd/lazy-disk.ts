@@ -1,5 +1,5 @@
 import type { PartReader } from '../../cache/index.js';
-import { badInput, Cleanup, mapConcurrent, type Settings } from '../../core/index.js';
+import { badInput, Cleanup, type Settings } from '../../core/index.js';
 import { hostPlatform, type OciConfig, OverlaybdStack, overlaybdLayersOf, type Platform } from '../../formats/index.js';
 import type { BlobId } from '../registry/blob-reads.js';
 import { formatImageName, parseImageName } from '../registry/image-name.js';
@@ -66,9 +66,7 @@ export async function openOverlaybdDisk(
     scratchDir: settings.stateDir,
     maxCachedLayerBytes: settings.cacheSize / 2,
   };
-  const stack = new OverlaybdStack(
-    await mapConcurrent(layers, LAYERS_OPENED_AT_ONCE, (layer) => openRemoteLayer(layer, context)),
-  );
+  const stack = await OverlaybdStack.open(layers, LAYERS_OPENED_AT_ONCE, (layer) => openRemoteLayer(layer, context));
   opening.move();
   return {
     size: stack.size,

@@ -1,10 +1,12 @@
-import { type ByteRange, forEachConcurrent, present } from '../../core/index.js';
+import { type ByteRange, forEachConcurrent, mapConcurrent, present } from '../../core/index.js';
 import type { ByteSource, ReadOptions } from './byte-source.js';
 import { unsupportedLayer } from './errors.js';
 import type { OverlaybdLayer } from './layer-reader.js';
 import type { Extent } from './lsmt-index.js';
 
 const READS_AT_ONCE = 8;
+/** Indexes stay in memory, and compress so well that a small image could hold any number of entries. */
+const MAX_STACK_ENTRIES = 4_000_000;
 
 interface StackedExtent extends Extent {
   lsmt: ByteSource;
@@ -50,14 +52,30 @@ export class OverlaybdStack implements ByteSource {
   readonly size: number;
   readonly #extents: StackedExtent[];
 
-  /** The bottom layer comes first. */
-  constructor(layers: readonly OverlaybdLayer[]) {
+  private constructor(layers: readonly OverlaybdLayer[]) {
     const size = layers.findLast((layer) => layer.diskBytes > 0)?.diskBytes;
     if (size === undefined) throw unsupportedLayer('no layer gives the size of the disk');
     this.size = size;
     this.#extents = merge(layers)
       .filter((extent) => !extent.isZeroed && extent.offset < size)
       .map((extent) => cut(extent, extent.offset, Math.min(size, endOf(extent))));
+  }
+
+  /** The bottom layer comes first, and is opened first. */
+  static async open<Blob>(
+    blobs: readonly Blob[],
+    openedAtOnce: number,
+    openLayer: (blob: Blob) => Promise<OverlaybdLayer>,
+  ): Promise<OverlaybdStack> {
+    let entryCount = 0;
+    const layers = await mapConcurrent(blobs, openedAtOnce, async (blob) => {
+      const layer = await openLayer(blob);
+      entryCount += layer.extents.length;
+      if (entryCount > MAX_STACK_ENTRIES)
+        throw unsupportedLayer(`its layers have over ${MAX_STACK_ENTRIES} index entries`);
+      return layer;
+    });
+    return new OverlaybdStack(layers);
   }
 
   /** The ranges that some layer stores, in order. All the rest is zeros. */

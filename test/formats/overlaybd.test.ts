@@ -4,10 +4,15 @@ import { readFileSync } from 'node:fs';
 import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { pack } from 'tar-stream';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
 import { GiB, MiB, SnapyardError } from '../../core/index.js';
 import { rawCrc32c } from '../../formats/overlaybd/crc32c.js';
-import { OverlaybdLayerWriter, overlaybdAnnotations, overlaybdLayersOf } from '../../formats/overlaybd/index.js';
+import {
+  OverlaybdLayerWriter,
+  OverlaybdStack,
+  overlaybdAnnotations,
+  overlaybdLayersOf,
+} from '../../formats/overlaybd/index.js';
 import { decodeIndex, encodeIndex } from '../../formats/overlaybd/lsmt-index.js';
 import type { ZFileOptions } from '../../formats/overlaybd/zfile-record.js';
 import {
@@ -140,6 +145,13 @@ describe('overlaybd layers', () => {
     const lsmt = lsmtFile(4096, []);
     const layers = await Promise.all([zfile(lsmt), zfile(lsmt, { ...LZ4, hasBlockCrcs: false }), lsmt].map(openLayer));
     expect(layers.map((layer) => layer.hasCrcs)).toEqual([true, false, false]);
+  });
+
+  it('stops opening layers once their indexes are too large together', async () => {
+    const layer = await openLayer(lsmtFile(4096, [{ offset: 0, zeroed: 512 }]));
+    const open = vi.fn(async () => ({ ...layer, extents: new Array(1_000_000) }));
+    await expect(OverlaybdStack.open(new Array(255).fill(0), 1, open)).rejects.toThrow(/index entries/);
+    expect(open).toHaveBeenCalledTimes(5);
   });
 
   it('refuses a layer that was never sealed', async () => {

@@ -59,7 +59,7 @@ export async function openLayer(blob: Buffer) {
 }
 
 export async function openStack(...blobs: Buffer[]) {
-  return new OverlaybdStack(await Promise.all(blobs.map(openLayer)));
+  return OverlaybdStack.open(blobs, 1, openLayer);
 }
 
 /** Writes an OCI layout that holds one overlaybd image, tagged `latest`. */
