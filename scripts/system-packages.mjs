@@ -11,6 +11,7 @@ const DEMO = {
 const TEST = {
   ...DEMO,
   e2fsck: 'e2fsprogs',
+  busybox: 'busybox-static',
   umoci: 'umoci',
   skopeo: 'skopeo',
   'docker-registry': 'docker-registry',

@@ -32,17 +32,21 @@ export async function compileGuestProgram(sources: readonly string[], output: st
   }
 }
 
+export function agentBinary(): Promise<string> {
+  return compiledProgram('agent', 'runtime/agent/guest');
+}
+
 /**
- * The path of the compiled agent, which is built if it is missing. Its name holds a digest of its source, so it is
- * never stale. It lies in the package, or in the home where the package cannot be written.
+ * The path of a folder of C, compiled, which is built if it is missing. Its name holds a digest of its source, so it
+ * is never stale. It lies in the package, or in the home where the package cannot be written.
  */
-export async function agentBinary(): Promise<string> {
-  const sourceDir = packagePath('runtime/agent/guest');
+export async function compiledProgram(stem: string, sourceFolder: string): Promise<string> {
+  const sourceDir = packagePath(sourceFolder);
   const files = readdirSync(sourceDir)
     .sort()
     .map((name) => join(sourceDir, name));
   const digest = files.reduce((hash, file) => hash.update(readFileSync(file)), createHash('sha256').update(`${FLAGS}`));
-  const name = `agent-${process.arch}-${digest.digest('hex').slice(0, 16)}`;
+  const name = `${stem}-${process.arch}-${digest.digest('hex').slice(0, 16)}`;
 
   const packaged = packagePath(`dist/${name}`);
   if (existsSync(packaged)) return packaged;

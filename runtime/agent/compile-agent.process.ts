@@ -1,10 +1,12 @@
-// Run by the build: compiles the guest agent into dist/, and removes older ones.
+// Run by the build: compiles the guest agent and QEMU's launcher into dist/, and removes older agents.
 import { readdirSync, rmSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { toSnapyardError } from '../../core/index.js';
+import { qemuLauncher } from '../drivers/qemu/command-line.js';
 import { agentBinary } from './binary.js';
 
 try {
+  await qemuLauncher();
   const path = await agentBinary();
   for (const name of readdirSync(dirname(path))) {
     if (/^agent-\w+-[0-9a-f]+$/.test(name) && name !== basename(path)) rmSync(join(dirname(path), name));

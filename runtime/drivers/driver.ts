@@ -2,6 +2,9 @@ import type { ByteRange } from '../../core/index.js';
 import type { GuestNetwork } from '../network/guest-network.js';
 import type { VmmIdentity } from './identity.js';
 
+/** A panic reboots at once, and a reboot ends the VMM. */
+export const KERNEL_ARGUMENTS = 'console=ttyS0 loglevel=3 panic=-1 cryptomgr.notests';
+
 export interface MachineSize {
   cpus: number;
   /** A whole number of MiB. */

@@ -3,7 +3,7 @@ import { open } from 'node:fs/promises';
 import { setImmediate as yieldToEvents } from 'node:timers/promises';
 import { type ByteRange, MiB } from '../../core/index.js';
 
-const BYTES_PER_TURN = MiB;
+export const WRITE_BATCH_BYTES = MiB;
 
 /** Cuts ranges into batches of at most `maxBytes` and `maxCount` each. */
 export function* inBatches(ranges: Iterable<ByteRange>, maxBytes: number, maxCount = Infinity): Generator<ByteRange[]> {
@@ -37,7 +37,7 @@ export async function writeRanges(
   bytesOf: (range: ByteRange) => Buffer,
 ): Promise<void> {
   await using file = await open(path, 'r+');
-  for (const batch of inBatches(ranges, BYTES_PER_TURN)) {
+  for (const batch of inBatches(ranges, WRITE_BATCH_BYTES)) {
     for (const range of batch) {
       const bytes = bytesOf(range);
       for (let done = 0; done < range.length; ) {

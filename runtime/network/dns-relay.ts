@@ -1,5 +1,5 @@
 import { createSocket } from 'node:dgram';
-import { getServers } from 'node:dns';
+import dns from 'node:dns';
 import { once } from 'node:events';
 import { connect, createServer, isIP, type Socket } from 'node:net';
 import { addAbortSignal } from 'node:stream';
@@ -68,7 +68,7 @@ const overTcp: Exchange = async (host, port, query, signal) => {
 };
 
 async function askHostResolvers(question: Question, exchange: Exchange): Promise<Buffer> {
-  for (const server of getServers()) {
+  for (const server of dns.getServers()) {
     const [, host = server, port = DNS_PORT] = (isIP(server) ? null : /^\[?(.+?)\]?:(\d+)$/.exec(server)) ?? [];
     const signal = AbortSignal.timeout(UPSTREAM_TIMEOUT_MS);
     const reply = await exchange(host, Number(port), question.query, signal).catch(() => undefined);

@@ -1,6 +1,7 @@
 import { MiB } from '../../../core/index.js';
+import { compiledProgram } from '../../agent/binary.js';
 import { GUEST_MAC, type GuestNetwork, TAP_NAME } from '../../network/guest-network.js';
-import type { SpawnOptions } from '../driver.js';
+import { KERNEL_ARGUMENTS, type SpawnOptions } from '../driver.js';
 import { hostTscKhz } from '../host-cpu.js';
 
 /** Raise this with any change to the machine or its devices: a saved state loads only into the same ones. */
@@ -11,9 +12,14 @@ export const MONITOR_FD = 3;
 export const STATE_FD = 4;
 
 export interface Qemu {
+  launcher: string;
   path: string;
   accelerator: 'kvm' | 'tcg';
   hasSeccomp: boolean;
+}
+
+export function qemuLauncher(): Promise<string> {
+  return compiledProgram('qemu-launcher', 'runtime/drivers/qemu/launcher');
 }
 
 function networkBackend(network: GuestNetwork): string {
@@ -31,6 +37,7 @@ export function commandLine(qemu: Qemu, { cpus, memoryBytes, network }: SpawnOpt
   const isEmulated = qemu.accelerator === 'tcg';
   const sandbox = 'on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny';
   return [
+    qemu.launcher,
     qemu.path,
     ...['-nodefaults', '-no-user-config', '-no-reboot', '-S', '--preconfig', '-display', 'none'],
     ...(qemu.hasSeccomp ? ['-sandbox', sandbox] : []),
@@ -41,7 +48,9 @@ export function commandLine(qemu: Qemu, { cpus, memoryBytes, network }: SpawnOpt
     ...['-smp', String(cpus), '-m', `${memoryBytes / MiB}M`],
     ...['-chardev', `socket,id=monitor,fd=${MONITOR_FD}`, '-mon', 'chardev=monitor,mode=control'],
     ...['-chardev', 'socket,id=console,fd=1', '-serial', 'chardev:console'],
-    ...['-device', 'virtio-blk-device,drive=disk,werror=report'],
+    // Both of these would punch holes in the disk, which the launcher prevents.
+    ...['-device', 'virtio-blk-device,drive=disk,werror=report,discard=off,write-zeroes=off'],
+    ...['-device', 'virtio-balloon-device,free-page-reporting=on'],
     ...['-netdev', networkBackend(network)],
     ...['-device', `virtio-net-device,netdev=net,mac=${GUEST_MAC}`],
   ];
@@ -50,6 +59,5 @@ export function commandLine(qemu: Qemu, { cpus, memoryBytes, network }: SpawnOpt
 export function bootArguments(qemu: Qemu): string[] {
   // Timers cannot be calibrated against each other under emulation, where the guest reads the host's counter.
   const emulatedClock = qemu.accelerator === 'tcg' ? ` tsc_early_khz=${hostTscKhz()} tsc=reliable no_timer_check` : '';
-  const common = 'console=ttyS0 quiet loglevel=3 panic=-1 reboot=t cryptomgr.notests';
-  return ['-kernel', 'kernel', '-initrd', 'initrd', '-append', common + emulatedClock];
+  return ['-kernel', 'kernel', '-initrd', 'initrd', '-append', `${KERNEL_ARGUMENTS} reboot=t${emulatedClock}`];
 }

@@ -15,6 +15,7 @@ import {
   LAYOUT_VERSION,
   MONITOR_FD,
   type Qemu,
+  qemuLauncher,
   STATE_FD,
 } from './command-line.js';
 import { DirtyMemoryCopy } from './dirty-memory.js';
@@ -104,7 +105,7 @@ export async function openQemuDriver(settings: Settings, accelerator: Qemu['acce
   // The microvm machine has no versions of its own, so a state is good only for the release that saved it.
   const release = Number(major) * 100 + Number(minor);
   if (!(release >= 702)) throw unavailable('no-vmm', `QEMU ${version} is too old.`, INSTALL_QEMU);
-  const qemu: Qemu = { path, accelerator, hasSeccomp: /^-sandbox /m.test(help) };
+  const qemu: Qemu = { launcher: await qemuLauncher(), path, accelerator, hasSeccomp: /^-sandbox /m.test(help) };
 
   return {
     identity: {

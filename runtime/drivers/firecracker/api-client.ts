@@ -1,0 +1,72 @@
+import { once } from 'node:events';
+import { closeSync, constants, existsSync, openSync } from 'node:fs';
+import { Agent, type IncomingMessage, request } from 'node:http';
+import { setTimeout as delay } from 'node:timers/promises';
+import { errorCode } from '../../../core/index.js';
+import type { VmmProcess } from '../vmm-process.js';
+import type { ApiRequest } from './requests.js';
+
+const O_PATH = 0o10000000;
+const MAX_REPLY_CHARACTERS = 16_384;
+const START_TIMEOUT_MS = 60_000;
+
+async function readReply(response: IncomingMessage): Promise<string> {
+  let reply = '';
+  for await (const text of response.setEncoding('utf8')) {
+    reply += text;
+    if (reply.length > MAX_REPLY_CHARACTERS) break;
+  }
+  return reply;
+}
+
+/** Firecracker's HTTP API, over one connection that stays open. */
+export class ApiClient {
+  readonly #agent = new Agent({ keepAlive: true, maxSockets: 1 });
+
+  private constructor(
+    private readonly process: VmmProcess,
+    private readonly socketFd: number,
+  ) {
+    void process.exited.then(() => {
+      this.#agent.destroy();
+      closeSync(socketFd);
+    });
+  }
+
+  /** Waits until the process answers. */
+  static async connect(process: VmmProcess, socketPath: string): Promise<ApiClient> {
+    const deadlineMs = performance.now() + START_TIMEOUT_MS;
+    const pause = async (): Promise<void> => {
+      if (process.hasExited || performance.now() > deadlineMs) throw new Error('its API did not come up');
+      await delay(1);
+    };
+    while (!existsSync(socketPath)) await pause();
+    // Going through a descriptor lifts the limit of 107 bytes on the path, and a jail cannot swap the socket later.
+    const client = new ApiClient(process, openSync(socketPath, O_PATH | constants.O_NOFOLLOW));
+    for (;;) {
+      try {
+        await client.#exchange('GET', '/version');
+        return client;
+      } catch (error) {
+        if (errorCode(error) !== 'ECONNREFUSED') throw error;
+        await pause();
+      }
+    }
+  }
+
+  send([method, path, body]: ApiRequest): Promise<void> {
+    return this.#exchange(method, path, JSON.stringify(body));
+  }
+
+  async #exchange(method: string, path: string, body?: string): Promise<void> {
+    if (this.process.hasExited) throw new Error('it is no longer running');
+    const socketPath = `/proc/self/fd/${this.socketFd}`;
+    // Firecracker does not read chunked bodies.
+    const headers = body ? { 'Content-Type': 'application/json', 'Content-Length': Buffer.byteLength(body) } : {};
+    const sent = request({ agent: this.#agent, socketPath, method, path, headers }).on('error', () => {});
+    const [response]: IncomingMessage[] = await once(sent.end(body), 'response');
+    const reply = response && (await readReply(response));
+    if (response?.statusCode === 200 || response?.statusCode === 204) return;
+    throw new Error(`${method} ${path}: ${/"fault_message":\s*"(.*)"/s.exec(reply ?? '')?.[1] ?? reply}`);
+  }
+}

@@ -1,0 +1,35 @@
+import { symlink } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import { systemCall } from '../../../core/index.js';
+import type { SpawnOptions } from '../driver.js';
+import type { StagedFile } from './diff-staging.js';
+
+const MFD_CLOEXEC = 1;
+const createMemoryFile = systemCall<[name: string, flags: number]>('int memfd_create(const char *, uint32_t)');
+
+export const FIRECRACKER_FLAGS = ['--api-sock', 'api.sock', '--level', 'Warn'];
+
+/** Where one Firecracker lives, in a jail or not, and how files get there. */
+export interface Enclosure {
+  command: [string, ...string[]];
+  /** Its working folder, as we see it. */
+  folder: string;
+  /** Gives files these names in that folder. Only `disk` may be written to. */
+  place(pid: number, files: Readonly<Record<string, string>>): Promise<void>;
+  createStagedFiles(pid: number): Promise<[state: StagedFile, memory: StagedFile]>;
+}
+
+export function plainEnclosure(firecracker: string, { workDir }: SpawnOptions): Enclosure {
+  const stagedFile = (name: string): StagedFile => {
+    const fd = createMemoryFile(name, MFD_CLOEXEC);
+    return { fd, path: `/proc/${process.pid}/fd/${fd}` };
+  };
+  return {
+    command: [firecracker, ...FIRECRACKER_FLAGS],
+    folder: workDir,
+    place: async (_pid, files) => {
+      await Promise.all(Object.entries(files).map(([name, path]) => symlink(resolve(path), join(workDir, name))));
+    },
+    createStagedFiles: async () => [stagedFile('state'), stagedFile('memory')],
+  };
+}
