@@ -15,4 +15,5 @@ export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
   rm: () => import('./commands/rm.js'),
   pin: () => import('./commands/pin.js'),
   unpin: () => import('./commands/pin.js'),
+  prune: () => import('./commands/prune.js'),
 };

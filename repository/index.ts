@@ -13,6 +13,8 @@ export { removeName, removeReferences, setPinned, tagSnapshot } from './names/ta
 export * from './pages/maps.js';
 export * from './pages/pack-reader.js';
 export { runPageJob } from './pages/workers.js';
+export * from './prune/prune.js';
+export { BUILD_CACHE_PREFIX, type RetentionPolicy } from './prune/retention.js';
 export { findRecord, loadRecord } from './records.js';
 export * from './repository.js';
 export { changeSandboxRecord, listSandboxIds, readSandboxRecord, type SandboxChange } from './sandbox-records.js';

@@ -18,6 +18,7 @@ export const PREFIXES = {
   heartbeats: 'commits/heartbeats/',
   outcomes: 'commits/outcomes/',
   rounds: 'rounds/',
+  peers: 'peers/',
 } as const;
 
 export const packKey = (id: string): string => `${PREFIXES.packs}${id.slice(0, 2)}/${id}`;

@@ -9,7 +9,8 @@ export const MAX_PACK_FRAMES = 4096;
 const FRAME_COUNT_AT = HEADER_BYTES;
 const LIST_CHECKSUM_AT = FRAME_COUNT_AT + 4;
 const ENTRIES_AT = LIST_CHECKSUM_AT + DIGEST_BYTES;
-const ENTRY_BYTES = DIGEST_BYTES + 10;
+const ENTRY_BYTES = DIGEST_BYTES + 12;
+const FLAG_DAMAGED = 1;
 
 /** All that a reader needs to fetch and check a pack's table. Compaction changes none of it. */
 export interface PackRef {
@@ -24,6 +25,8 @@ export interface FrameEntry extends ByteRange {
   presentMask: number;
   /** The CRC-32 of its stored bytes. It catches accidents without decompressing, and proves nothing. */
   checksum: number;
+  /** Repair found it damaged and could not mend it, so no commit may reuse its pages. */
+  isDamaged: boolean;
 }
 
 export interface PackTable {
@@ -41,6 +44,12 @@ export interface PackedFrame {
   /** The hashes of all its pages, or none when `stored` is empty. */
   hashes: Buffer;
   stored: Buffer;
+  /** For a damaged frame, the pages that it ought to hold. */
+  damagedMask?: number;
+}
+
+function maskOf({ stored, damagedMask }: PackedFrame): number {
+  return damagedMask ?? claimedMask(stored);
 }
 
 export function packDigest(frameDigests: readonly string[]): string {
@@ -54,18 +63,19 @@ export function packTableBytes(frameCount: number): number {
 
 export function encodePack(frames: readonly PackedFrame[]): Buffer {
   const hashList = Buffer.concat(
-    frames.flatMap(({ hashes, stored }) => slotsOf(claimedMask(stored)).map((slot) => hashAt(hashes, slot))),
+    frames.flatMap((frame) => slotsOf(maskOf(frame)).map((slot) => hashAt(frame.hashes, slot))),
   );
   const table = Buffer.alloc(packTableBytes(frames.length) - DIGEST_BYTES);
   encodeHeader(PACK).copy(table);
   table.writeUInt32LE(frames.length, FRAME_COUNT_AT);
   blake3(hashList).copy(table, LIST_CHECKSUM_AT);
-  for (const [index, { digest, stored }] of frames.entries()) {
+  for (const [index, frame] of frames.entries()) {
     const at = ENTRIES_AT + index * ENTRY_BYTES;
-    table.write(digest, at, 'hex');
-    table.writeUInt32LE(stored.length, at + DIGEST_BYTES);
-    table.writeUInt16LE(claimedMask(stored), at + DIGEST_BYTES + 4);
-    table.writeUInt32LE(crc32(stored), at + DIGEST_BYTES + 6);
+    table.write(frame.digest, at, 'hex');
+    table.writeUInt32LE(frame.stored.length, at + DIGEST_BYTES);
+    table.writeUInt16LE(maskOf(frame), at + DIGEST_BYTES + 4);
+    table.writeUInt16LE(frame.damagedMask === undefined ? 0 : FLAG_DAMAGED, at + DIGEST_BYTES + 6);
+    table.writeUInt32LE(crc32(frame.stored), at + DIGEST_BYTES + 8);
   }
   return Buffer.concat([table, blake3(table), hashList, ...frames.map(({ stored }) => stored)]);
 }
@@ -94,8 +104,16 @@ export function decodeUnnamedPackTable(bytes: Buffer): PackTable {
     const length = bytes.readUInt32LE(at + DIGEST_BYTES);
     if (length > MAX_STORED_FRAME_BYTES) throw malformed('pack', 'has a frame that is too long');
     const presentMask = bytes.readUInt16LE(at + DIGEST_BYTES + 4);
-    const checksum = bytes.readUInt32LE(at + DIGEST_BYTES + 6);
-    return { digest: bytes.toString('hex', at, at + DIGEST_BYTES), offset: 0, length, presentMask, checksum };
+    const checksum = bytes.readUInt32LE(at + DIGEST_BYTES + 8);
+    const isDamaged = (bytes.readUInt16LE(at + DIGEST_BYTES + 6) & FLAG_DAMAGED) !== 0;
+    return {
+      digest: bytes.toString('hex', at, at + DIGEST_BYTES),
+      offset: 0,
+      length,
+      presentMask,
+      isDamaged,
+      checksum,
+    };
   });
   const listBytes = frames.reduce((sum, { presentMask }) => sum + countBits(presentMask) * DIGEST_BYTES, 0);
   let size = tableBytes + listBytes;

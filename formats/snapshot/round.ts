@@ -37,8 +37,7 @@ export interface Compaction {
 
 /** A condemned set in full, as collectors read it. */
 export interface Sentence {
-  /** Objects to delete, by key. */
-  keys: string[];
+  deletions: Array<{ key: string; size: number }>;
   compactions: Compaction[];
 }
 
@@ -49,7 +48,7 @@ export const SENTENCE: DocumentFormat<Sentence> = {
   magic: 'SYSN',
   version: 1,
   schema: z.object({
-    keys: z.array(z.string()),
+    deletions: z.array(z.object({ key: z.string(), size: countField })),
     compactions: z.array(z.object({ pack: packRefField, keep: bytesField })),
   }),
 };

@@ -1,16 +1,20 @@
 import { LRUCache } from 'lru-cache';
-import { present } from '../../core/index.js';
+import { DIGEST_BYTES, present } from '../../core/index.js';
 import {
   decodeHashList,
   decodePackTable,
+  decodeUnnamedPackTable,
+  FRAME_PAGES,
+  MAX_PACK_FRAMES,
   malformed,
   type PackRef,
   type PackTable,
+  packDigest,
   packTableBytes,
 } from '../../formats/index.js';
 import type { Backend } from '../backends/backend.js';
 import { packKey } from '../keys.js';
-import { missingObject, retryingDamage } from '../verified-read.js';
+import { getVerified, missingObject, retryingDamage } from '../verified-read.js';
 
 const CACHED_FRAME_ENTRIES = 200_000;
 
@@ -32,6 +36,16 @@ export class PackReader {
 
   constructor(private readonly backend: Backend) {}
 
+  /** For upkeep, which meets packs that no map names. Undefined when there is no such pack. */
+  identify(id: string, signal?: AbortSignal): Promise<PackRef | undefined> {
+    const decode = (bytes: Buffer): PackRef => {
+      const { frames } = decodeUnnamedPackTable(bytes);
+      return { id, digest: packDigest(frames.map(({ digest }) => digest)), frameCount: frames.length };
+    };
+    const range = { offset: 0, length: packTableBytes(MAX_PACK_FRAMES) };
+    return getVerified(this.backend, packKey(id), decode, { range, signal });
+  }
+
   /** The digests are right. The places may be out of date. */
   table(pack: PackRef): Promise<PackTable> {
     const known = this.#tables.get(pack.id) ?? this.#arriving.get(pack.id);
@@ -50,12 +64,16 @@ export class PackReader {
     if (!this.#tables.has(pack.id)) this.#tables.set(pack.id, table);
   }
 
-  /** The hash of each page that the store holds now, at its page number. Absent pages have zeros. */
+  /** The hash of each page that the store holds now, at its page number. Absent and damaged pages have zeros. */
   freshHashes(pack: PackRef, signal?: AbortSignal): Promise<Buffer> {
     return retryingDamage(this.backend, packKey(pack.id), async () => {
       const table = await this.#fetchTable(pack, signal);
       const { offset, length } = table.hashList;
-      return decodeHashList(table, await this.#fetch(pack, offset, length, signal));
+      const hashes = decodeHashList(table, await this.#fetch(pack, offset, length, signal));
+      for (const [index, { isDamaged }] of table.frames.entries()) {
+        if (isDamaged) hashes.fill(0, index * FRAME_PAGES * DIGEST_BYTES, (index + 1) * FRAME_PAGES * DIGEST_BYTES);
+      }
+      return hashes;
     });
   }
 

@@ -1,0 +1,82 @@
+import { errorMessage, forEachConcurrent, isKind, log, toSnapyardError, type WorkOptions } from '../../core/index.js';
+import type { Sentence } from '../../formats/index.js';
+import { PREFIXES, packKey, parseObjectId } from '../keys.js';
+import { WORKER_COUNT } from '../pages/workers.js';
+import type { Repository } from '../repository.js';
+import { compactPack } from './compact.js';
+import { sampleKeysOf, unindexPack } from './index-upkeep.js';
+
+const DELETE_BATCH = 1000;
+const CONCURRENT_PACKS = 16;
+
+/** What was done to a repository, or would be. */
+export interface Tally {
+  reclaimedBytes: number;
+  snapshots: number;
+  maps: number;
+  packs: number;
+  hotSets: number;
+  compactedPacks: number;
+}
+
+export function emptyTally(): Tally {
+  return { reclaimedBytes: 0, snapshots: 0, maps: 0, packs: 0, hotSets: 0, compactedPacks: 0 };
+}
+
+export function countDeletions(tally: Tally, deletions: Sentence['deletions']): void {
+  for (const { key, size } of deletions) {
+    tally.reclaimedBytes += size;
+    if (key.endsWith('.record')) tally.snapshots++;
+    if (key.endsWith('.hot')) tally.hotSets++;
+    if (key.startsWith(PREFIXES.maps)) tally.maps++;
+    if (key.startsWith(PREFIXES.packs)) tally.packs++;
+  }
+}
+
+/** Carries out a verdict. Any number of collectors may do so at once, and again. */
+export async function carryOut(
+  repository: Repository,
+  { deletions, compactions }: Sentence,
+  setId: string,
+  tally: Tally,
+  { signal, onProgress }: WorkOptions,
+): Promise<void> {
+  let done = 0;
+  const advance = (count: number): void => {
+    done += count;
+    onProgress?.({ phase: 'Pruning', done, total: deletions.length + compactions.length, unit: 'objects' });
+  };
+  // Records go first, so that every record that exists is whole.
+  for (const prefix of [PREFIXES.snapshots, PREFIXES.maps, PREFIXES.packs]) {
+    const objects = deletions.filter(({ key }) => key.startsWith(prefix));
+    for (let first = 0; first < objects.length; first += DELETE_BATCH) {
+      const batch = objects.slice(first, first + DELETE_BATCH);
+      const keys = batch.map(({ key }) => key);
+      if (prefix === PREFIXES.packs) await unindexPacks(repository, keys, signal);
+      await repository.backend.delete(keys, { signal });
+      countDeletions(tally, batch);
+      advance(batch.length);
+    }
+  }
+
+  await forEachConcurrent(compactions, Math.max(2, WORKER_COUNT), async (compaction) => {
+    try {
+      const savedBytes = await compactPack(repository, compaction, setId, signal);
+      tally.reclaimedBytes += savedBytes;
+      if (savedBytes !== 0) tally.compactedPacks++;
+    } catch (error) {
+      // Compaction is never needed for safety, and the round must be able to close.
+      if (!isKind(error, 'damaged') && toSnapyardError(error).code !== 'disk-full') throw error;
+      log.warn(`${packKey(compaction.pack.id)} was not compacted: ${errorMessage(error)}`);
+    }
+    advance(1);
+  });
+}
+
+function unindexPacks(repository: Repository, keys: readonly string[], signal?: AbortSignal): Promise<void> {
+  return forEachConcurrent(
+    keys.flatMap((key) => parseObjectId(key) ?? []),
+    CONCURRENT_PACKS,
+    async (id) => unindexPack(repository, id, await sampleKeysOf(repository, id, signal), signal),
+  );
+}

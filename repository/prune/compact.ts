@@ -1,0 +1,68 @@
+import { asBuffer, forEachConcurrent, present } from '../../core/index.js';
+import { type Compaction, encodePack, FRAME_PAGES, type PackedFrame, type PackRef } from '../../formats/index.js';
+import { readRound } from '../handshake/round.js';
+import { packKey } from '../keys.js';
+import { groupIntoRequests } from '../pages/pack-reader.js';
+import { runPageJob } from '../pages/workers.js';
+import type { Repository } from '../repository.js';
+import { reindexPack, sampleKeysOf } from './index-upkeep.js';
+
+const NO_BYTES = Buffer.alloc(0);
+
+/** Replaces a pack by a copy without its dead pages. Gives the bytes saved. */
+export async function compactPack(
+  repository: Repository,
+  { pack, keep }: Compaction,
+  setId: string,
+  signal?: AbortSignal,
+): Promise<number> {
+  const table = await repository.packs.freshTable(pack, signal);
+  const masks = table.frames.map(({ presentMask }, index) => presentMask & keep.readUInt16LE(index * 2));
+  if (table.frames.every(({ presentMask }, index) => presentMask === masks[index])) return 0;
+
+  const packed = table.frames.map(({ digest }): PackedFrame => ({ digest, hashes: NO_BYTES, stored: NO_BYTES }));
+  const kept = [...masks.keys()].filter((index) => masks[index] !== 0);
+  await forEachConcurrent(groupIntoRequests(kept), 4, (indexes) =>
+    repository.packs.readFrames(
+      pack,
+      indexes,
+      async (fetched) => {
+        const frames = fetched.map(({ index, digest, stored }) => ({ digest, stored, mask: present(masks[index]) }));
+        const thinned = await runPageJob('thin', { frames }, frames.length * FRAME_PAGES);
+        for (const [at, { index, digest }] of fetched.entries()) {
+          const { stored, hashes } = present(thinned.frames[at]);
+          packed[index] = { digest, stored: asBuffer(stored), hashes: asBuffer(hashes) };
+        }
+      },
+      signal,
+    ),
+  );
+  const bytes = encodePack(packed);
+  return (await replacePack(repository, pack, bytes, setId, signal)) ? table.size - bytes.length : 0;
+}
+
+/**
+ * Replaces a pack while the verdict that names it stands. Closing a round aborts what is staged, so a
+ * replacement that was staged in time can never land after the round, however long this process stalls.
+ */
+export async function replacePack(
+  repository: Repository,
+  pack: PackRef,
+  bytes: Buffer,
+  setId: string,
+  signal?: AbortSignal,
+): Promise<boolean> {
+  const { backend } = repository;
+  const keysBefore = await sampleKeysOf(repository, pack, signal);
+  const staged = await backend.stage(packKey(pack.id), bytes, { signal });
+  let isReplaced = false;
+  try {
+    const { round } = await readRound(repository, signal);
+    const isAllowed = round?.phase === 'verdict' && round.condemned.id === setId;
+    isReplaced = isAllowed && (await backend.completeStaged(staged, { signal }));
+  } finally {
+    if (!isReplaced) await backend.abortStaged(staged);
+  }
+  if (isReplaced) await reindexPack(repository, pack, keysBefore, signal);
+  return isReplaced;
+}

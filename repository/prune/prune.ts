@@ -1,0 +1,100 @@
+import { collect, conflict, forEachConcurrent, type RefName } from '../../core/index.js';
+import { PREFIXES } from '../keys.js';
+import { removeName } from '../names/tagging.js';
+import type { Repository } from '../repository.js';
+import { countDeletions, emptyTally, type Tally } from './carry-out.js';
+import { clearDeadCommits } from './commits.js';
+import { clearExpired, findAbandonedUploads } from './leftovers.js';
+import { DEFAULT_GRACE_MS, type PlanOptions, type PrunePlan, planPrune } from './plan.js';
+import { type DroppedRef, isSameRef } from './retention.js';
+import { restoreReserve, withRoom } from './room.js';
+import { clearRound, finishRound, pronounce, wasOvertaken } from './rounds.js';
+
+const MAX_PLANS = 20;
+
+export interface PruneOptions extends PlanOptions {
+  dryRun?: boolean;
+}
+
+export interface PruneReport extends Tally {
+  dryRun: boolean;
+  droppedNames: Array<RefName & { id: string }>;
+  abandonedUploads: number;
+  /** Snapshots with no name that the grace period kept. */
+  youngSnapshots: number;
+}
+
+/** Reclaims space. It takes no lock, and may be run, or killed, at any time. */
+export async function prune(repository: Repository, options: PruneOptions = {}): Promise<PruneReport> {
+  const { dryRun = false, graceMs = DEFAULT_GRACE_MS, signal } = options;
+  const report: PruneReport = { dryRun, ...emptyTally(), droppedNames: [], abandonedUploads: 0, youngSnapshots: 0 };
+  if (!(await repository.exists(signal))) return report;
+  if (dryRun) return describePlan(repository, report, options);
+
+  await withRoom(repository, () => collectGarbage(repository, report, options), signal);
+  const oldestCommitMs = await clearDeadCommits(repository, signal);
+  for (const staged of await findAbandonedUploads(repository, oldestCommitMs, graceMs, signal)) {
+    await repository.backend.abortStaged(staged, { signal });
+    report.abandonedUploads++;
+  }
+  await clearExpired(repository, signal);
+  await restoreReserve(repository, signal);
+  return report;
+}
+
+function publicName({ name, tag, id }: DroppedRef): RefName & { id: string } {
+  return { name, tag, id };
+}
+
+async function describePlan(repository: Repository, report: PruneReport, options: PruneOptions): Promise<PruneReport> {
+  const { graceMs = DEFAULT_GRACE_MS, signal } = options;
+  const { sentence, compactionBytes, droppedRefs, youngSnapshots } = await planPrune(repository, options);
+  countDeletions(report, sentence.deletions);
+  return {
+    ...report,
+    reclaimedBytes: report.reclaimedBytes + compactionBytes,
+    compactedPacks: sentence.compactions.length,
+    droppedNames: droppedRefs.map(publicName),
+    abandonedUploads: (await findAbandonedUploads(repository, Number.POSITIVE_INFINITY, graceMs, signal)).length,
+    youngSnapshots,
+  };
+}
+
+async function collectGarbage(repository: Repository, report: PruneReport, options: PruneOptions): Promise<void> {
+  const { signal } = options;
+  await clearDeadCommits(repository, signal);
+  for (let attempt = 0; attempt < MAX_PLANS; attempt++) {
+    const version = await finishRound(repository, report, options);
+    let plan: PrunePlan;
+    try {
+      plan = await planPrune(repository, options);
+    } catch (error) {
+      if (await wasOvertaken(repository, { version }, error, signal)) continue;
+      throw error;
+    }
+    report.youngSnapshots = plan.youngSnapshots;
+    await dropRefs(repository, plan.droppedRefs, report, signal);
+
+    if (plan.sentence.deletions.length + plan.sentence.compactions.length === 0) {
+      const straySets = await collect(repository.backend.list(PREFIXES.rounds, { signal }));
+      return straySets.length > 0 ? clearRound(repository, version, signal) : undefined;
+    }
+    const opened = await pronounce(repository, 'open', plan.sentence, version, signal);
+    if (opened.version === undefined) continue;
+    await finishRound(repository, report, options, { setId: opened.setId, marks: plan.marks });
+    return;
+  }
+  throw conflict('prune-contended', 'Other prunes kept getting ahead of this one.', 'Leave the work to them.');
+}
+
+function dropRefs(
+  repository: Repository,
+  refs: readonly DroppedRef[],
+  report: PruneReport,
+  signal?: AbortSignal,
+): Promise<void> {
+  return forEachConcurrent(refs, 8, async (dropped) => {
+    const isRemoved = await removeName(repository, dropped, (ref) => isSameRef(dropped, ref), signal);
+    if (isRemoved) report.droppedNames.push(publicName(dropped));
+  }).then(() => void report.droppedNames.sort((a, b) => (`${a.name}:${a.tag}` < `${b.name}:${b.tag}` ? -1 : 1)));
+}

@@ -1,0 +1,150 @@
+// The collector's half of the handshake. Each phase is entered by a conditional write, and anyone may do the next.
+import { collect, isKind, newNonce, type WorkOptions } from '../../core/index.js';
+import { encodeCondemnedSet, encodeDocument, ROUND, type Round, SENTENCE, type Sentence } from '../../formats/index.js';
+import { writeCell } from '../cells.js';
+import { type RoundState, readRound } from '../handshake/round.js';
+import { condemnedSetKey, PREFIXES, packKey, ROUND_KEY, sentenceKey } from '../keys.js';
+import type { Repository } from '../repository.js';
+import { getDocument, missingObject } from '../verified-read.js';
+import { carryOut, type Tally } from './carry-out.js';
+import { awaitCommits } from './commits.js';
+import { Marks } from './marks.js';
+import { compactionOf, isDead } from './plan.js';
+import { markRoots, markUncondemned } from './roots.js';
+
+/** Stores a sentence, and makes it the round's if the cell is still at `version`. */
+export async function pronounce(
+  repository: Repository,
+  phase: Round['phase'],
+  sentence: Sentence,
+  version: string | undefined,
+  signal?: AbortSignal,
+): Promise<{ setId: string; version: string | undefined }> {
+  const { backend, world } = repository;
+  const keys = [
+    ...sentence.deletions.map(({ key }) => key),
+    ...sentence.compactions.map(({ pack }) => packKey(pack.id)),
+  ];
+  const { set, bytes } = encodeCondemnedSet(newNonce(world), keys);
+  await backend.put(condemnedSetKey(set.id), bytes, { signal });
+  await backend.put(sentenceKey(set.id), encodeDocument(SENTENCE, sentence), { signal });
+  const value = encodeDocument(ROUND, { phase, condemned: set });
+  return { setId: set.id, version: await writeCell(repository, ROUND_KEY, { value, version }, signal) };
+}
+
+/**
+ * Drives whatever round is open to its close, and gives the version of the cell then. `known` holds the
+ * marks from which this collector condemned a set, which save it from reading those records again.
+ */
+export async function finishRound(
+  repository: Repository,
+  tally: Tally,
+  work: WorkOptions,
+  known?: { setId: string; marks: Marks },
+): Promise<string | undefined> {
+  for (;;) {
+    const state = await readRound(repository, work.signal);
+    if (!state.round) return state.version;
+    try {
+      await advance(
+        repository,
+        state.round,
+        state.version,
+        tally,
+        work,
+        known?.setId === state.round.condemned.id ? known.marks : undefined,
+      );
+    } catch (error) {
+      if (!(await wasOvertaken(repository, state, error, work.signal))) throw error;
+    }
+  }
+}
+
+/** Objects vanish under a collector when another is ahead of it, and that is no damage. */
+export async function wasOvertaken(
+  repository: Repository,
+  { version }: Pick<RoundState, 'version'>,
+  error: unknown,
+  signal?: AbortSignal,
+): Promise<boolean> {
+  return isKind(error, 'damaged') && (await readRound(repository, signal)).version !== version;
+}
+
+async function advance(
+  repository: Repository,
+  round: Round,
+  version: string | undefined,
+  tally: Tally,
+  work: WorkOptions,
+  marks = new Marks(repository, work.signal),
+): Promise<void> {
+  const { backend } = repository;
+  const { signal } = work;
+  const setId = round.condemned.id;
+  const sentence = await getDocument(backend, sentenceKey(setId), SENTENCE, signal);
+  if (!sentence) throw missingObject(backend, sentenceKey(setId));
+
+  if (round.phase === 'open') {
+    await pronounce(repository, 'verdict', await reconsider(repository, sentence, marks, work), version, signal);
+  } else if (round.phase === 'verdict') {
+    await carryOut(repository, sentence, setId, tally, work);
+    await writeCell(
+      repository,
+      ROUND_KEY,
+      { value: encodeDocument(ROUND, { ...round, phase: 'closing' }), version },
+      signal,
+    );
+  } else {
+    await close(repository, sentence, version, signal);
+  }
+}
+
+/** Takes out of a sentence all that has a root once the commits that could not know of it have ended. */
+async function reconsider(
+  repository: Repository,
+  sentence: Sentence,
+  marks: Marks,
+  { signal, onProgress }: WorkOptions,
+): Promise<Sentence> {
+  onProgress?.({ phase: 'Waiting for commits that are under way', done: 0 });
+  await awaitCommits(repository, signal);
+  onProgress?.({ phase: 'Marking again', done: 0 });
+  await markRoots(repository, marks, { signal });
+  await markUncondemned(repository, marks, new Set(sentence.deletions.map(({ key }) => key)), signal);
+  return {
+    deletions: sentence.deletions.filter(({ key }) => isDead(key, marks)),
+    compactions: sentence.compactions.flatMap(({ pack }) => {
+      const live = marks.packs.get(pack.id);
+      return live ? [compactionOf(live)] : [];
+    }),
+  };
+}
+
+async function close(
+  repository: Repository,
+  sentence: Sentence,
+  version: string | undefined,
+  signal?: AbortSignal,
+): Promise<void> {
+  const { backend } = repository;
+  const replaceable = new Set(sentence.compactions.map(({ pack }) => packKey(pack.id)));
+  for (const staged of replaceable.size > 0 ? await collect(backend.listStaged({ signal })) : []) {
+    if (replaceable.has(staged.key)) await backend.abortStaged(staged, { signal });
+  }
+  await clearRound(repository, version, signal);
+}
+
+/** Leaves no round open and deletes all sets. Those listed before the write can never become a round's after it. */
+export async function clearRound(
+  repository: Repository,
+  version: string | undefined,
+  signal?: AbortSignal,
+): Promise<void> {
+  const { backend } = repository;
+  const sets = await collect(backend.list(PREFIXES.rounds, { signal }));
+  if (!(await writeCell(repository, ROUND_KEY, { value: null, version }, signal))) return;
+  await backend.delete(
+    sets.map(({ key }) => key),
+    { signal },
+  );
+}
