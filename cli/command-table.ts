@@ -11,6 +11,8 @@ export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
   export: () => import('./commands/export.js'),
   ls: () => import('./commands/ls.js'),
   inspect: () => import('./commands/inspect.js'),
+  diff: () => import('./commands/diff.js'),
+  copy: () => import('./commands/copy.js'),
   tag: () => import('./commands/tag.js'),
   rm: () => import('./commands/rm.js'),
   pin: () => import('./commands/pin.js'),

@@ -1,27 +1,103 @@
 import type { Command } from 'commander';
-import { collect, formatReference, parseRefName } from '../../core/index.js';
-import { listRefs, openRepository } from '../../repository/index.js';
-import { addExamples, setAction } from '../action.js';
-import { formatTable } from '../output.js';
+import {
+  badInput,
+  formatReference,
+  formatSize,
+  parseDuration,
+  parseInteger,
+  parseRefName,
+  type SnapyardError,
+} from '../../core/index.js';
+import { findRefs, forkTree, openRepository, type RefQuery, type TreeNode } from '../../repository/index.js';
+import { addExamples, repeated, setAction } from '../action.js';
+import { printRows } from '../print-rows.js';
+
+/** Deeper lines lose their leftmost columns. */
+const MAX_DRAWN_DEPTH = 24;
+
+interface Options {
+  label?: string[];
+  olderThan?: string;
+  newerThan?: string;
+  all?: boolean;
+  limit?: string;
+  after?: string;
+  tree?: boolean;
+}
 
 export function define(command: Command): void {
-  command.description('list names').argument('[NAME]', "only this name's tags");
-  addExamples(command, 'snapyard ls app');
+  command
+    .description('list names')
+    .argument('[NAME]', 'a name, name:tag, or a pattern with * and ?')
+    .option('--label <KEY[=VALUE]>', 'only snapshots with this label; may be repeated', repeated)
+    .option('--older-than <DURATION>', 'only names that last moved at least this long ago')
+    .option('--newer-than <DURATION>', 'only names that moved since')
+    .option('-a, --all', "also the build cache's names")
+    .option('--limit <N>', 'at most this many')
+    .option('--after <NAME[:TAG]>', 'start after this name, the last of the page before')
+    .option('--tree', 'draw which snapshot descends from which');
+  addExamples(
+    command,
+    'snapyard ls app',
+    "snapyard ls 'team/*' --label env=prod --older-than 7d",
+    'snapyard ls --tree',
+  );
 
-  setAction(command, async ({ settings, signal, print }, name: string | undefined) => {
+  setAction(command, async ({ settings, signal, isJson }, pattern: string | undefined, options: Options) => {
+    const query = { pattern, ...parseQuery(options) };
     await using repository = await openRepository(settings);
-    const refs = await collect(listRefs(repository, { name: name && parseRefName(name).name }, signal));
-    const rows = refs
-      .sort((a, b) => (formatReference(a) < formatReference(b) ? -1 : 1))
-      .map(({ name, tag, record }) => ({
-        id: record.id,
-        name,
-        tag,
-        createdAt: new Date(record.createdMs).toISOString(),
-      }));
-    print(
-      rows,
-      formatTable([['NAME', 'TAG', 'ID', 'CREATED'], ...rows.map((row) => [row.name, row.tag, row.id, row.createdAt])]),
-    );
+    let firstDamage: SnapyardError | undefined;
+    const onDamage = (error: SnapyardError): void => {
+      firstDamage ??= error;
+    };
+    const refs = findRefs(repository, query, { signal, onDamage });
+    if (options.tree) {
+      const nodes = await forkTree(repository, refs, signal);
+      if (isJson) await printRows(nodes.flatMap(treeRows), 'json');
+      else await printRows(drawTree(nodes), { header: ['NAME', 'ID', 'CREATED'], cellsOf: (cells) => cells });
+    } else if (isJson) {
+      await printRows(refs, 'json');
+    } else {
+      await printRows(refs, {
+        header: ['NAME', 'TAG', 'ID', 'CREATED', 'SIZE'],
+        cellsOf: (ref) => [ref.name, ref.tag, ref.id, ref.createdAt, formatSize(ref.size), ref.pinned ? 'pinned' : ''],
+      });
+    }
+    if (firstDamage) throw firstDamage;
   });
+}
+
+function parseQuery({ label, olderThan, newerThan, all, limit, after }: Options): RefQuery {
+  const labels = label?.map((entry) => {
+    const [, key, value] = /^([^=]+)(?:=(.*))?$/s.exec(entry) ?? [];
+    if (key) return { key, value };
+    throw badInput('bad-label', `${JSON.stringify(entry)} is not a label.`, 'Write KEY or KEY=VALUE.');
+  });
+  return {
+    labels,
+    olderThanMs: olderThan === undefined ? undefined : parseDuration(olderThan),
+    newerThanMs: newerThan === undefined ? undefined : parseDuration(newerThan),
+    hasBuildCache: all,
+    limit: limit === undefined ? undefined : parseInteger(limit, 1),
+    after: after === undefined ? undefined : parseRefName(after),
+  };
+}
+
+function treeRows({ id, parent, createdAt, refs, depth }: TreeNode): object[] {
+  const rows = refs.length > 0 ? refs : [{ id, name: null, tag: null, createdAt, parent }];
+  return rows.map((row) => ({ ...row, depth }));
+}
+
+function* drawTree(nodes: readonly TreeNode[]): Generator<string[]> {
+  const rails: string[] = [];
+  for (const { id, createdAt, refs, depth, isLastChild } of nodes) {
+    rails.length = Math.max(0, depth - 1);
+    const indent = (rails.length > MAX_DRAWN_DEPTH ? '…' : '') + rails.slice(-MAX_DRAWN_DEPTH).join('');
+    const branch = depth === 0 ? '' : isLastChild ? '└ ' : '├ ';
+    const label =
+      refs.map(({ name, tag }) => formatReference({ name, tag })).join(', ') ||
+      (createdAt === null ? '(not stored)' : '-');
+    yield [indent + branch + label, id, createdAt ?? ''];
+    if (depth > 0) rails.push(isLastChild ? '  ' : '│ ');
+  }
 }

@@ -10,6 +10,7 @@ import {
 } from '../../formats/index.js';
 import { segmentKey } from '../keys.js';
 import { fetchSegment } from '../pages/maps.js';
+import { storedPageAt } from '../pages/moved-pages.js';
 import type { Repository } from '../repository.js';
 
 const CONCURRENT_REQUESTS = 16;
@@ -54,10 +55,7 @@ export class MapWriter {
   }
 
   parentPage(position: number): StoredPage | undefined {
-    const { parentRuns } = this.#segmentAt(position);
-    const page = position % SEGMENT_PAGES;
-    const run = parentRuns[firstRunFrom(parentRuns, page)];
-    return run && run.page <= page ? { pack: run.pack, packPage: run.packPage + page - run.page } : undefined;
+    return storedPageAt(this.#segmentAt(position).parentRuns, position % SEGMENT_PAGES);
   }
 
   /** Called in ascending order. Undefined is a page of zeros. */

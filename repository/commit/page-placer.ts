@@ -3,7 +3,7 @@ import type { PackRef } from '../../formats/index.js';
 import type { KnownPages } from './known-pages.js';
 import type { MapWriter, StoredPage } from './map-writer.js';
 import type { PackWriter } from './pack-writer.js';
-import { isZeroHash, sameHash } from './page-table.js';
+import { isZeroHash, type PageAddress, sameHash } from './page-table.js';
 import type { Window } from './windows.js';
 
 /** Sharing fewer pages than this is not worth the requests that one more pack costs every reader. */
@@ -20,7 +20,7 @@ export class PagePlacer {
     private readonly writer: PackWriter,
   ) {}
 
-  async place({ positions, pages, hashes }: Window, map: MapWriter, isDiff: boolean): Promise<void> {
+  async place({ positions, pages, hashes, fill }: Window, map: MapWriter, isDiff: boolean): Promise<void> {
     this.known.forgetIfFull();
     for (const { id } of await map.open(positions)) this.#packsInUse.add(id);
     const filled = [...positions.keys()].filter((index) => !isZeroHash(hashes, index));
@@ -28,6 +28,10 @@ export class PagePlacer {
     const changed = filled.filter((index) => !kept.has(index));
     await this.known.discover(hashes, changed);
     this.#adoptPacks(hashes, changed);
+    await fill?.(
+      pages,
+      changed.filter((index) => !this.#findUsable(hashes, index)),
+    );
 
     for (const [index, position] of positions.entries()) {
       if (this.writer.mustFlush) await this.writer.flush();
@@ -66,9 +70,14 @@ export class PagePlacer {
     for (const { pack, count } of countByPack(found)) if (count >= least) this.#packsInUse.add(pack.id);
   }
 
+  #findUsable(hashes: Buffer, index: number): PageAddress | undefined {
+    const address = this.known.find(hashes, index);
+    return address && this.#packsInUse.has(address.pack.ref.id) ? address : undefined;
+  }
+
   #store(pages: Buffer, hashes: Buffer, index: number): StoredPage {
-    let address = this.known.find(hashes, index);
-    if (!address || !this.#packsInUse.has(address.pack.ref.id)) {
+    let address = this.#findUsable(hashes, index);
+    if (!address) {
       address = this.writer.add(pages, hashes, index);
       this.known.addOwn(address);
       this.#packsInUse.add(address.pack.ref.id);

@@ -12,6 +12,14 @@ export interface PartSource {
   read(target: Buffer, offset: number): Promise<void>;
 }
 
+/** A part whose pages' hashes are known, so that only pages which the repository lacks need to be read. */
+export interface HashedSource extends Omit<PartSource, 'read'> {
+  /** `fill` puts the pages at those `indexes` of `positions` at the same indexes of `pages`. */
+  describe(
+    positions: readonly number[],
+  ): Promise<{ hashes: Buffer; fill(pages: Buffer, indexes: readonly number[]): Promise<void> }>;
+}
+
 export function bytesSource(bytes: Buffer): PartSource {
   return {
     size: bytes.length,

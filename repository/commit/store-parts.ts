@@ -7,13 +7,13 @@ import { KnownPages } from './known-pages.js';
 import { MapWriter } from './map-writer.js';
 import { PackWriter } from './pack-writer.js';
 import { PagePlacer } from './page-placer.js';
-import type { PartSource } from './part-source.js';
+import type { HashedSource, PartSource } from './part-source.js';
 import { readWindows } from './windows.js';
 
 export const MAX_PART_BYTES = 4 * TiB;
 
 /** Each part's content, or `inherit` for the parent's part of that name. */
-export type PartSources = Record<string, PartSource | 'inherit'>;
+export type PartSources = Record<string, PartSource | HashedSource | 'inherit'>;
 
 export interface StoredParts {
   parts: Record<string, PartMap>;

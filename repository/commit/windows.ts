@@ -1,6 +1,6 @@
 import { asBuffer, forEachConcurrent, PAGE_BYTES } from '../../core/index.js';
 import { runPageJob } from '../pages/workers.js';
-import type { PartSource } from './part-source.js';
+import type { HashedSource, PartSource } from './part-source.js';
 
 /** 16 MiB is enough to hold several sampled hashes, by which the packs that share its pages are found. */
 const WINDOW_PAGES = 4096;
@@ -14,6 +14,8 @@ export interface Window {
   pages: Buffer;
   /** All zeros for a page of zeros. */
   hashes: Buffer;
+  /** When present, `pages` holds only the pages that this has been asked for. */
+  fill?(pages: Buffer, indexes: readonly number[]): Promise<void>;
 }
 
 interface Extent {
@@ -22,7 +24,7 @@ interface Extent {
 }
 
 /** Reads and hashes a source ahead of its consumer. A window's pages are valid until the next is asked for. */
-export async function* readWindows(source: PartSource, signal?: AbortSignal): AsyncGenerator<Window> {
+export async function* readWindows(source: PartSource | HashedSource, signal?: AbortSignal): AsyncGenerator<Window> {
   const spare: ArrayBuffer[] = [];
   const ahead: Array<Promise<Window>> = [];
   async function* drain(keep: number): AsyncGenerator<Window> {
@@ -48,7 +50,7 @@ export async function* readWindows(source: PartSource, signal?: AbortSignal): As
   }
 }
 
-async function* planWindows(source: PartSource): AsyncGenerator<Extent[]> {
+async function* planWindows(source: PartSource | HashedSource): AsyncGenerator<Extent[]> {
   let extents: Extent[] = [];
   let room = WINDOW_PAGES;
   let page = 0;
@@ -70,7 +72,11 @@ async function* planWindows(source: PartSource): AsyncGenerator<Extent[]> {
   if (extents.length > 0) yield extents;
 }
 
-async function readWindow(source: PartSource, extents: readonly Extent[], spare?: ArrayBuffer): Promise<Window> {
+async function readWindow(
+  source: PartSource | HashedSource,
+  extents: readonly Extent[],
+  spare?: ArrayBuffer,
+): Promise<Window> {
   const positions: number[] = [];
   const reads = extents.map(({ page, count }) => {
     const at = positions.length * PAGE_BYTES;
@@ -79,6 +85,7 @@ async function readWindow(source: PartSource, extents: readonly Extent[], spare?
   });
   const memory = spare ?? new ArrayBuffer(positions.length * PAGE_BYTES);
   const buffer = Buffer.from(memory, 0, positions.length * PAGE_BYTES);
+  if ('describe' in source) return { positions, pages: buffer, ...(await source.describe(positions)) };
   await forEachConcurrent(reads, CONCURRENT_READS, async ({ at, offset, length }) => {
     const inPart = Math.min(length, source.size - offset);
     buffer.fill(0, at + inPart, at + length);

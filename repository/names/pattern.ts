@@ -1,0 +1,44 @@
+import { badInput, parseRefName, type RefName } from '../../core/index.js';
+import type { RefFilter } from './refs.js';
+
+const MAX_PATTERN_LENGTH = 300;
+
+export interface RefPattern {
+  /** Narrows a listing to the names that can match. */
+  filter: RefFilter;
+  matches(ref: RefName): boolean;
+}
+
+/** Reads `NAME[:TAG]`, where `*` stands for any text, slashes included, and `?` for one character. No tag means all. */
+export function parseRefPattern(text: string): RefPattern {
+  const [, name = '', tag = '*'] = /^([a-z0-9._/*?-]+)(?::([\w.*?-]+))?$/.exec(text) ?? [];
+  if (name === '' || text.length > MAX_PATTERN_LENGTH) {
+    const hint = "Write a lower-case name, name:tag, or a pattern like 'team/*:v?'.";
+    throw badInput('bad-name', `${JSON.stringify(text)} is not a name or a pattern.`, hint);
+  }
+  const wildcardAt = name.search(/[*?]/);
+  return {
+    filter: wildcardAt < 0 ? { name: parseRefName(name).name } : { namePrefix: name.slice(0, wildcardAt) },
+    matches: (ref) => matchesGlob(name, ref.name) && matchesGlob(tag, ref.tag),
+  };
+}
+
+/** It goes back only to the last star. A regular expression could take exponential time. */
+function matchesGlob(glob: string, text: string): boolean {
+  let globAt = 0;
+  let star: { globAt: number; textAt: number } | undefined;
+  for (let textAt = 0; textAt < text.length; ) {
+    if (glob[globAt] === '*') {
+      star = { globAt: ++globAt, textAt };
+    } else if (glob[globAt] === '?' || glob[globAt] === text[textAt]) {
+      globAt++;
+      textAt++;
+    } else if (star) {
+      globAt = star.globAt;
+      textAt = ++star.textAt;
+    } else {
+      return false;
+    }
+  }
+  return /^\**$/.test(glob.slice(globAt));
+}
