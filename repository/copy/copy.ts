@@ -1,6 +1,6 @@
 import { formatReference, type Reference, type RefName, type WorkOptions } from '../../core/index.js';
 import { type RecordName, recordName, type SnapshotRecord } from '../../formats/index.js';
-import { BUILD_CACHE_PREFIX } from '../inspect/find-refs.js';
+import { BUILD_CACHE_PREFIX } from '../names/pattern.js';
 import { listRefs, nameNotFound, type Ref, readRef, resolveSnapshot } from '../names/refs.js';
 import { setPinned } from '../names/tagging.js';
 import { getRecord, snapshotGone } from '../records.js';

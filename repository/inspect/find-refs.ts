@@ -1,11 +1,10 @@
 import { isKind, mapConcurrent, type RefName, type SnapyardError } from '../../core/index.js';
-import { parseRefPattern } from '../names/pattern.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import { BUILD_CACHE_PREFIX, parseRefPattern } from '../names/pattern.js';
 import { listRefNames, type Ref, readRef } from '../names/refs.js';
 import type { Repository } from '../repository.js';
 import { isoTime } from './describe.js';
 
-/** The builder keeps the results of Dockerfile steps under these names. */
-export const BUILD_CACHE_PREFIX = 'build-cache/';
 
 /** Backends list in no set order. Sorting holds twice this many names, and lists again for each such share. */
 const NAMES_PER_PASS = 500_000;
@@ -114,6 +113,10 @@ async function* sortedPasses(
   }
 }
 
+export function logicalBytesOf({ parts }: SnapshotRecord): number {
+  return Object.values(parts).reduce((sum, { size }) => sum + size, 0);
+}
+
 function summarize({ name, tag, record, taggedMs, pinned }: Ref): RefSummary {
   return {
     id: record.id,
@@ -123,7 +126,7 @@ function summarize({ name, tag, record, taggedMs, pinned }: Ref): RefSummary {
     taggedAt: isoTime(taggedMs),
     parent: record.parent,
     pinned,
-    size: Object.values(record.parts).reduce((sum, { size }) => sum + size, 0),
+    size: logicalBytesOf(record),
     labels: record.labels ?? {},
   };
 }

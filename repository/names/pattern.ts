@@ -1,6 +1,8 @@
 import { badInput, parseRefName, type RefName } from '../../core/index.js';
 import type { RefFilter } from './refs.js';
 
+/** The builder keeps the results of Dockerfile steps under these names. */
+export const BUILD_CACHE_PREFIX = 'build-cache/';
 const MAX_PATTERN_LENGTH = 300;
 
 export interface RefPattern {

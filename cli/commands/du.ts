@@ -1,0 +1,35 @@
+import type { Command } from 'commander';
+import { formatSize } from '../../core/index.js';
+import { measureUsage, openRepository, type Usage } from '../../repository/index.js';
+import { addExamples, setAction } from '../action.js';
+import { formatTable } from '../output.js';
+
+export function define(command: Command): void {
+  command
+    .description('show logical, stored, shared and reclaimable bytes, and what removing each name would free')
+    .argument('[NAME]', 'only rows for this name, name:tag, or pattern with * and ?')
+    .option('--by-name', 'one row for all the tags of a name');
+  addExamples(command, 'snapyard du', "snapyard du --by-name 'team/*'");
+
+  setAction(command, async (invocation, pattern: string | undefined, options: { byName?: boolean }) => {
+    await using repository = await openRepository(invocation.settings);
+    const usage = await measureUsage(repository, { ...invocation, pattern, isByName: options.byName });
+    invocation.print(usage, formatUsage(usage));
+  });
+}
+
+function formatUsage(usage: Usage): string {
+  const rows = usage.names.map(({ name, tag, logicalBytes, freedBytes }) => [
+    tag === null ? name : `${name}:${tag}`,
+    formatSize(logicalBytes),
+    formatSize(freedBytes),
+  ]);
+  const totals = formatTable([
+    ['Snapshots', String(usage.snapshots)],
+    ['Logical', formatSize(usage.logicalBytes)],
+    ['Stored', formatSize(usage.storedBytes)],
+    ['Shared', formatSize(usage.sharedBytes)],
+    ['Reclaimable', formatSize(usage.reclaimableBytes)],
+  ]);
+  return rows.length === 0 ? totals : `${formatTable([['NAME', 'LOGICAL', 'REMOVING FREES'], ...rows])}\n\n${totals}`;
+}
