@@ -11,6 +11,7 @@ export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
   export: () => import('./commands/export.js'),
   ls: () => import('./commands/ls.js'),
   inspect: () => import('./commands/inspect.js'),
+  du: () => import('./commands/du.js'),
   diff: () => import('./commands/diff.js'),
   copy: () => import('./commands/copy.js'),
   tag: () => import('./commands/tag.js'),

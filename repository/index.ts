@@ -13,14 +13,16 @@ export { DEFAULT_MAX_ANCESTORS, describeSnapshot, type SnapshotDescription } fro
 export * from './inspect/diff.js';
 export * from './inspect/find-refs.js';
 export * from './inspect/fork-tree.js';
+export * from './inspect/usage.js';
 export { hotSetKey, packKey, segmentKey } from './keys.js';
+export { BUILD_CACHE_PREFIX } from './names/pattern.js';
 export { listRefNames, listRefs, type Ref, readRef, resolveSnapshot } from './names/refs.js';
 export { removeName, removeReferences, setPinned, tagSnapshot } from './names/tagging.js';
 export * from './pages/maps.js';
 export * from './pages/pack-reader.js';
 export { runPageJob } from './pages/workers.js';
 export * from './prune/prune.js';
-export { BUILD_CACHE_PREFIX, type RetentionPolicy } from './prune/retention.js';
+export type { RetentionPolicy } from './prune/retention.js';
 export { findRecord, loadRecord } from './records.js';
 export * from './repository.js';
 export { changeSandboxRecord, listSandboxIds, readSandboxRecord, type SandboxChange } from './sandbox-records.js';

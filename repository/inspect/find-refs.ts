@@ -5,7 +5,6 @@ import { listRefNames, type Ref, readRef } from '../names/refs.js';
 import type { Repository } from '../repository.js';
 import { isoTime } from './describe.js';
 
-
 /** Backends list in no set order. Sorting holds twice this many names, and lists again for each such share. */
 const NAMES_PER_PASS = 500_000;
 const READ_BATCH = 256;

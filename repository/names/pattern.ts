@@ -13,7 +13,7 @@ export interface RefPattern {
 
 /** Reads `NAME[:TAG]`, where `*` stands for any text, slashes included, and `?` for one character. No tag means all. */
 export function parseRefPattern(text: string): RefPattern {
-  const [, name = '', tag = '*'] = /^([a-z0-9._/*?-]+)(?::([\w.*?-]+))?$/.exec(text) ?? [];
+  const [, name = ''] = /^([a-z0-9._/*?-]+)(?::[\w.*?-]+)?$/.exec(text) ?? [];
   if (name === '' || text.length > MAX_PATTERN_LENGTH) {
     const hint = "Write a lower-case name, name:tag, or a pattern like 'team/*:v?'.";
     throw badInput('bad-name', `${JSON.stringify(text)} is not a name or a pattern.`, hint);
@@ -21,8 +21,12 @@ export function parseRefPattern(text: string): RefPattern {
   const wildcardAt = name.search(/[*?]/);
   return {
     filter: wildcardAt < 0 ? { name: parseRefName(name).name } : { namePrefix: name.slice(0, wildcardAt) },
-    matches: (ref) => matchesGlob(name, ref.name) && matchesGlob(tag, ref.tag),
+    matches: (ref) => matchesRef(text, ref),
   };
+}
+
+export function matchesRef(glob: string, { name, tag }: RefName): boolean {
+  return matchesGlob(glob, name) || matchesGlob(glob, `${name}:${tag}`);
 }
 
 /** It goes back only to the last star. A regular expression could take exponential time. */

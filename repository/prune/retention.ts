@@ -1,8 +1,8 @@
 import { badInput, formatReference, type RefName } from '../../core/index.js';
+import { BUILD_CACHE_PREFIX, matchesRef } from '../names/pattern.js';
 import { listRefs, type Ref } from '../names/refs.js';
 import type { Repository } from '../repository.js';
 
-export const BUILD_CACHE_PREFIX = 'build-cache/';
 const DEFAULT_BUILD_CACHE_MS = 7 * 24 * 3_600_000;
 
 /** With both `keepLast` and `olderThanMs`, a tag is dropped only when both would drop it. */
@@ -24,21 +24,6 @@ export interface DroppedRef extends RefName {
 
 export function isSameRef(dropped: DroppedRef | undefined, { record, taggedMs, pinned }: Ref): boolean {
   return !pinned && dropped?.nonce === record.nonce && dropped.taggedMs === taggedMs;
-}
-
-/** Matches in linear space and quadratic time at worst, whatever the pattern. */
-export function matchesGlob(glob: string, text: string): boolean {
-  let reached = Array.from({ length: text.length + 1 }, (_, length) => length === 0);
-  for (const symbol of glob) {
-    const first = reached.indexOf(true);
-    const before = reached;
-    reached = before.map((_, length) =>
-      symbol === '*'
-        ? first >= 0 && length >= first
-        : before[length - 1] === true && (symbol === '?' || symbol === text[length - 1]),
-    );
-  }
-  return reached[text.length] === true;
 }
 
 export async function chooseDroppedRefs(
@@ -71,10 +56,7 @@ export async function chooseDroppedRefs(
     const entry = { name, tag, taggedMs, id: record.id, nonce: record.nonce, createdMs: record.createdMs, pinned };
     if (name.startsWith(BUILD_CACHE_PREFIX) && !pinned && isOlder(taggedMs, buildCacheMs)) {
       dropped.push(entry);
-    } else if (
-      hasPolicy &&
-      (match === undefined || matchesGlob(match, name) || matchesGlob(match, formatReference(ref)))
-    ) {
+    } else if (hasPolicy && (match === undefined || matchesRef(match, ref))) {
       if (!tagsByName.has(name)) tagsByName.set(name, []);
       tagsByName.get(name)?.push(entry);
     }

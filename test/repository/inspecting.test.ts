@@ -53,7 +53,8 @@ describe('ls', () => {
       fc.stringMatching(/^a[ab*?]{0,6}$/),
       fc.stringMatching(/^a[ab/]{0,7}$/),
       (glob, name) => {
-        const expected = new RegExp(`^${glob.replaceAll('?', '.').replaceAll('*', '.*')}$`).test(name);
+        const expression = new RegExp(`^${glob.replaceAll('?', '.').replaceAll('*', '.*')}$`);
+        const expected = expression.test(name) || expression.test(`${name}:latest`);
         expect(parseRefPattern(glob).matches({ name, tag: 'latest' })).toBe(expected);
       },
     );

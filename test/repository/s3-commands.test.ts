@@ -92,7 +92,15 @@ describe.runIf(hasMinio())('commands on s3://', () => {
       status: 6,
       stderr: expect.stringContaining('may not write'),
     });
-    await collector.ok('rm', 'app:v1');
+    for (const args of [['inspect', 'app:v1'], ['du'], ['diff', 'app:v1', 'app:v1']]) await reader.ok(...args);
+
+    // Half of the pack dies, so prune has both to delete and to compact.
+    const half = disk.subarray(0, 100 * KiB);
+    await writer.ok('import', '--name', 'app:v1', '--parent', 'app:v1', '--disk-file', file('half', half));
+    expect((await writer.run('prune', '--grace', '0s')).status).toBe(6);
+    await collector.ok('prune', '--grace', '0s');
+    expect((await reader.json('du')).storedBytes).toBeLessThan(120 * KiB);
+    expect((await exported('app:v1', reader)).equals(half)).toBe(true);
   });
 
   it("takes credentials from a profile, through the SDK's chain", async () => {

@@ -19,7 +19,9 @@ function expectAbout(bytes: number | undefined, expectedBytes: number) {
 }
 
 const freedBy = async (repository: Repository, options = {}) =>
-  Object.fromEntries((await measureUsage(repository, options)).names.map((row) => [row.tag ?? row.name, row.freedBytes]));
+  Object.fromEntries(
+    (await measureUsage(repository, options)).names.map((row) => [row.tag ?? row.name, row.freedBytes]),
+  );
 
 describe('du', () => {
   it('tells logical, stored and shared bytes apart', async () => {
