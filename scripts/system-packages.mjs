@@ -11,6 +11,9 @@ const DEMO = {
 const TEST = {
   ...DEMO,
   e2fsck: 'e2fsprogs',
+  lz4: 'lz4',
+  xz: 'xz-utils',
+  iptables: 'iptables',
   busybox: 'busybox-static',
   umoci: 'umoci',
   skopeo: 'skopeo',

@@ -57,7 +57,9 @@ function request(what: string, type: number, flags: number, ...content: Buffer[]
 export function addVethPair(name: string, peerName: string, peerNamespaceFd: number): void {
   const peer = attribute(IFLA.vethPeer, linkHeader(peerName), attribute(IFLA.namespaceFd, words(peerNamespaceFd)));
   const kind = attribute(IFLA.linkInfo, attribute(IFLA.kind, Buffer.from('veth')), attribute(IFLA.kindData, peer));
-  request(`adding ${name}`, RTM_NEWLINK, CREATE_EXCLUSIVE, linkHeader(name), kind);
+  // udev replaces an address that the kernel chose, at some moment when the peer may already know it.
+  const address = attribute(IFLA.address, macBytes('06:00:00:00:00:01'));
+  request(`adding ${name}`, RTM_NEWLINK, CREATE_EXCLUSIVE, linkHeader(name), address, kind);
 }
 
 export function bringUp(name: string, mac?: string): void {

@@ -11,11 +11,21 @@ const DEFAULT_LINK_RANGE = '10.207.0.0/16';
 const [CAP_NET_ADMIN, CAP_SYS_ADMIN] = [12n, 21n];
 
 /** Why this process cannot give guests namespaces of their own, or undefined when it can. */
-export function whyNoTapNetwork(): string | undefined {
+function whyNoTapNetwork(): string | undefined {
   if (process.platform !== 'linux' || process.getuid?.() !== 0) return 'this is not root on Linux';
   const held = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(readFileSync('/proc/self/status', 'latin1'))?.[1] ?? 0}`);
   if (!((held >> CAP_NET_ADMIN) & (held >> CAP_SYS_ADMIN) & 1n)) return 'CAP_NET_ADMIN or CAP_SYS_ADMIN is missing';
   return existsSync('/dev/net/tun') ? undefined : '/dev/net/tun is missing';
+}
+
+export function requireTapNetwork(): void {
+  const obstacle = whyNoTapNetwork();
+  if (obstacle === undefined) return;
+  throw unavailable(
+    'no-tap-network',
+    `A network namespace cannot be made for the guest: ${obstacle}.`,
+    'Run as root with all privileges, or pass --network user, which does not keep the guest from the host’s services.',
+  );
 }
 
 /** Root never falls back by itself, since user networking leaves the host's services open to the guest. */
@@ -39,11 +49,6 @@ function hostRanges(settings: Settings): HostRanges {
 export async function openNetwork(settings: Settings, rules: EgressRules = {}): Promise<GuestNetwork> {
   const policy = parseEgressRules(rules);
   if (networkKind(settings) === 'user') return openUserNetwork(policy);
-  const obstacle = whyNoTapNetwork();
-  if (obstacle === undefined) return openTapNetwork(hostRanges(settings), policy);
-  throw unavailable(
-    'no-tap-network',
-    `A network namespace cannot be made for the guest: ${obstacle}.`,
-    'Run as root with all privileges, or pass --network user, which does not keep the guest from the host’s services.',
-  );
+  requireTapNetwork();
+  return openTapNetwork(hostRanges(settings), policy);
 }

@@ -26,7 +26,10 @@ function toAny(ranges: readonly string[], verdict: string): string {
   return ranges.map((range) => `ip daddr ${range} ${verdict}`).join('\n');
 }
 
-/** The guest may ask the resolver, and answer what the host dials. Nothing else in the namespace is open to it. */
+/**
+ * The guest may ask the resolver, and answer what the host dials. Nothing else in the namespace is open to it,
+ * and the VMM's own sockets lead nowhere.
+ */
 export const BASE_RULES = `
   table inet sandbox {
     set resolved { type ipv4_addr; }
@@ -39,6 +42,7 @@ export const BASE_RULES = `
       iifname "${TAP_NAME}" ip daddr ${DNS_ADDRESS} meta l4proto { tcp, udp } th dport 53 accept
       iifname "${TAP_NAME}" goto refuse
     }
+    chain output { type filter hook output priority 0; oifname "${UPLINK_NAME}" drop; }
     chain forward {
       type filter hook forward priority 0; policy drop;
       iifname "${UPLINK_NAME}" ct state established,related accept

@@ -1,5 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { existsSync, writeFileSync } from 'node:fs';
+import type { Socket } from 'node:net';
 import { Cleanup, errorCode, unavailable } from '../../core/index.js';
 import { type AddressRange, formatAddress, formatRange } from './addresses.js';
 import { startDnsRelay } from './dns-relay.js';
@@ -26,6 +27,8 @@ function addTap(): void {
   const noIpv6 = '/proc/sys/net/ipv6/conf/default/disable_ipv6';
   if (existsSync(noIpv6)) writeFileSync(noIpv6, '1');
   writeFileSync('/proc/sys/net/ipv4/ip_forward', '1');
+  // A closed socket holds the namespace for as long as it tries to reach the guest: three seconds, instead of a hundred.
+  writeFileSync('/proc/sys/net/ipv4/tcp_orphan_retries', '3');
   setUpTap(TAP_NAME, 0);
   addAddress(TAP_NAME, GATEWAY_ADDRESS, 24);
   addAddress(TAP_NAME, DNS_ADDRESS, 24);
@@ -92,12 +95,22 @@ export async function openTapNetwork(ranges: HostRanges, firstPolicy: EgressPoli
   });
   setUp.defer(stopRelay);
 
+  // Nothing else would tell these that the guest has gone.
+  const sockets = new Set<Socket>();
+  setUp.defer(() => {
+    for (const socket of sockets) socket.destroy(socket.connecting ? new Error('The network is closed.') : undefined);
+  });
+
   const cleanup = setUp.move();
   return {
     kind: 'tap',
     inside: (action) => namespace.inside(action),
     giveTapTo: (uid) => namespace.inside(() => setUpTap(TAP_NAME, uid)),
-    connect: async (port, signal) => dial(socketInside(namespace), GUEST_ADDRESS, port, signal),
+    connect: async (port, signal) => {
+      const socket = socketInside(namespace);
+      sockets.add(socket.once('close', () => sockets.delete(socket)));
+      return dial(socket, GUEST_ADDRESS, port, signal);
+    },
     setRules: async (rules) => {
       const next = parseEgressRules(rules);
       const stillAllowed = new Map([...resolved].filter(([, name]) => allowsDomain(next, name)));
