@@ -1,0 +1,79 @@
+import { readFileSync, truncateSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { Ajv } from 'ajv';
+import { beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { parse } from 'yaml';
+import { loadSettings, MiB, packagePath } from '../../core/index.js';
+import { openFirecrackerDriver } from '../../runtime/drivers/firecracker/firecracker-driver.js';
+import { openNetwork } from '../../runtime/network/open-network.js';
+import { hasPrograms, hasPublicData, hasRoot, publicDataPath } from '../support/requirements.js';
+import { scratchDir } from '../support/scratch.js';
+import { enterOwnHost } from './own-host.js';
+
+const DEFINITION = 'firecracker/firecracker.yaml';
+
+async function startFake(how: 'boot' | 'restore') {
+  const [home, workDir] = [scratchDir(), scratchDir()];
+  const [program, file] = [join(home, 'firecracker'), join(home, 'file')];
+  const fake = JSON.stringify(packagePath('test/runtime/fake-firecracker.mjs'));
+  writeFileSync(program, `#!${process.execPath}\nimport(${fake});`, { mode: 0o755 });
+  writeFileSync(file, '');
+  truncateSync(file, 128 * MiB);
+  const settings = { ...loadSettings({}, { SNAPYARD_HOME: home }), jailer: false };
+  const driver = await openFirecrackerDriver(settings, program);
+  const options = { workDir, network: await openNetwork(settings), cpus: 2, memoryBytes: 128 * MiB };
+  const vm =
+    how === 'boot'
+      ? await driver.boot(options, { kernel: file, initrd: file, disk: file })
+      : await (await driver.prespawn(options)).restore({ memory: file, state: file, disk: file });
+  onTestFinished(async () => {
+    await vm.kill();
+    await options.network[Symbol.asyncDispose]();
+  });
+  const files = { stateFile: join(home, 'state-file'), memoryFile: join(home, 'memory-file') };
+  const requests = () =>
+    readFileSync(join(workDir, 'requests'), 'utf8')
+      .trim()
+      .split('\n')
+      .map((line) => JSON.parse(line));
+  return { vm, files, requests };
+}
+
+describe.runIf(hasRoot() && hasPrograms('ip', 'nft'))('the Firecracker driver', () => {
+  beforeAll(enterOwnHost);
+
+  it.runIf(hasPublicData(DEFINITION))('sends only requests that the API definition allows', async () => {
+    const { paths, definitions } = parse(readFileSync(publicDataPath(DEFINITION), 'utf8'));
+    // Firecracker refuses unknown fields, although its definition does not say so.
+    for (const name of Object.keys(definitions)) definitions[name].additionalProperties = false;
+    const ajv = new Ajv({ strict: false, validateFormats: false });
+    const seen = new Set<string>();
+    for (const how of ['boot', 'restore'] as const) {
+      const { vm, files, requests } = await startFake(how);
+      await vm.capture(files);
+      for (const { method, path, body, isChunked } of requests()) {
+        const route = Object.keys(paths).find((key) => new RegExp(`^${key.replace(/\{\w+\}/, '\\w+')}$`).test(path));
+        const operation = paths[route ?? '']?.[method.toLowerCase()];
+        expect(operation, `${method} ${path}`).toBeDefined();
+        const schema = operation.parameters?.find((parameter: { in: string }) => parameter.in === 'body')?.schema;
+        ajv.validate({ ...(schema ?? { type: 'null' }), definitions }, body);
+        expect({ path, errors: ajv.errors, isChunked }).toEqual({ path, errors: null, isChunked: false });
+        seen.add(path);
+      }
+    }
+    expect([...seen]).toEqual(
+      expect.arrayContaining(['/actions', '/balloon', '/vm', '/snapshot/create', '/snapshot/load']),
+    );
+  });
+
+  it('keeps a diff that could not be stored for the next capture, zeros included', async () => {
+    const { vm, files } = await startFake('restore');
+    const page = (number: number, count = 1) => ({ offset: number * 4096, length: count * 4096 });
+    expect(await vm.capture(files)).toMatchObject({ since: 'start', ranges: [page(1)] });
+    await expect(vm.capture({ ...files, memoryFile: join(files.stateFile, 'memory') })).rejects.toThrow();
+    expect(await vm.capture(files)).toMatchObject({ since: 'last-capture', ranges: [page(2, 2), page(100)] });
+    const memory = readFileSync(files.memoryFile);
+    expect([1, 2, 3].map((number) => memory[number * 4096])).toEqual([0, 2, 3]);
+    expect(readFileSync(files.stateFile, 'utf8')).toBe('state 3');
+  });
+});
