@@ -19,4 +19,5 @@ export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
   pin: () => import('./commands/pin.js'),
   unpin: () => import('./commands/pin.js'),
   prune: () => import('./commands/prune.js'),
+  doctor: () => import('./commands/doctor.js'),
 };

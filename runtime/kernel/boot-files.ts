@@ -13,6 +13,7 @@ const ABANDONED_AFTER_MS = 2 * 3600_000;
 
 interface Kernel {
   elf: Buffer;
+  release: string;
   wasPacked: boolean;
   modules: KernelModule[];
 }
@@ -24,7 +25,13 @@ async function readKernel(path: string): Promise<Kernel> {
   if (info.size > MAX_KERNEL_BYTES) throw badKernel(path, 'it is larger than 1 GiB');
   const image = await readFile(path);
   const elf = await unpackKernel(image, path);
-  return { elf, wasPacked: elf !== image, modules: await findModules(path, elf, kernelRelease(elf, path)) };
+  const release = kernelRelease(elf, path);
+  return { elf, release, wasPacked: elf !== image, modules: await findModules(path, elf, release) };
+}
+
+/** Fails as a boot would, if the file cannot be a guest's kernel. */
+export async function describeKernel(path: string): Promise<string> {
+  return `Linux ${(await readKernel(path)).release}`;
 }
 
 /** Where the distribution's kernel is kept once it has been fetched, with its modules beside it. */
