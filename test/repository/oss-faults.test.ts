@@ -109,6 +109,13 @@ describe.runIf(hasMinio())('oss under faults', () => {
       expect(new Set(proxy.requests.map(({ headers }) => headers.range)).size).toBeGreaterThan(2);
     });
 
+    it('resumes a stream that falls silent', async () => {
+      const { proxy, direct, backend } = await setUp();
+      await direct.put('a', seededBytes(2, MiB));
+      proxy.faultFor = inTurn(['stall']);
+      expect((await buffer((await backend.stream('a'))!)).equals(seededBytes(2, MiB))).toBe(true);
+    });
+
     it.each(['replaced', 'deleted'])('fails a broken stream whose object was %s meanwhile', async (change) => {
       const { proxy, direct, backend } = await setUp();
       await direct.put('a', seededBytes(3, MiB));

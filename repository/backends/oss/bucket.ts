@@ -27,7 +27,7 @@ export type Outcome = { reply: IncomingMessage; refusal?: undefined } | { reply?
 
 /**
  * Requests about one object. They are signed here and not by the SDK, because a cold start makes no
- * others, and the SDK costs a tenth of a second to load and several times the CPU for each request.
+ * others, and the SDK costs a tenth of a second to load and twice the CPU for each request.
  */
 export class Bucket {
   readonly transport: Transport;
