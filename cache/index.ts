@@ -1,1 +1,14 @@
+export type { Touch } from '../formats/index.js';
+export { cacheBytesInUse, cacheStats, clearCache, listCachedSnapshots } from './catalogue.js';
+export type { CounterValues } from './counters.js';
+export * from './export-source.js';
+export * from './foreign-cache.js';
+export { describeHotSet, type HotSetDescription } from './hot-set/heads.js';
+export * from './hot-set/store.js';
+export * from './node-cache.js';
 export * from './part-reader.js';
+export * from './part-stream.js';
+export * from './peer-source.js';
+export * from './pull.js';
+export type { SnapshotPart } from './snapshot-part.js';
+export type { ReaderOptions, SnapshotReader } from './snapshot-reader.js';

@@ -1,5 +1,7 @@
 import type { Command } from 'commander';
+import { exportSource } from '../../cache/index.js';
 import { badInput, parseReference } from '../../core/index.js';
+import { openNodeCache } from '../../p2p/index.js';
 import { exportFiles, openRepository, resolveSnapshot } from '../../repository/index.js';
 import { addExamples, setAction } from '../action.js';
 
@@ -41,7 +43,10 @@ export function define(command: Command): void {
       const { exportOverlaybd } = await import('../../builder/index.js');
       manifestDigest = await exportOverlaybd(repository, record, options.overlaybd, invocation);
     }
-    if (Object.keys(paths).length > 0) await exportFiles(repository, record, paths, invocation);
+    if (Object.keys(paths).length > 0) {
+      await using cache = await openNodeCache(invocation.settings, repository);
+      await exportFiles(repository, record, paths, { ...invocation, frames: exportSource(cache) });
+    }
     invocation.print({ id: record.id, files: paths, manifestDigest }, manifestDigest);
   });
 }

@@ -1,6 +1,8 @@
 import type { Command } from 'commander';
+import { inheritHotSet } from '../../cache/index.js';
 import { formatReference, formatSize, parseReference, parseRefName } from '../../core/index.js';
-import { importFiles, openRepository } from '../../repository/index.js';
+import { openNodeCache } from '../../p2p/index.js';
+import { type ImportRequest, importFiles, openRepository } from '../../repository/index.js';
 import { addExamples, repeated, setAction } from '../action.js';
 import { parseLabels } from '../labels.js';
 
@@ -36,7 +38,11 @@ export function define(command: Command): void {
       labels: parseLabels(options.label),
     };
     await using repository = await openRepository(invocation.settings);
-    const { record, addedBytes } = await importFiles(repository, request, invocation);
+    await using cache = await openNodeCache(invocation.settings, repository);
+    const beforePublish: ImportRequest['beforePublish'] = async (child, parent) => {
+      if (parent) await inheritHotSet(cache, parent, child, invocation);
+    };
+    const { record, addedBytes } = await importFiles(repository, { ...request, beforePublish }, invocation);
     invocation.print(
       { id: record.id, ...name, addedBytes },
       `${formatReference(name)} is ${record.id} (${formatSize(addedBytes)} added)`,

@@ -1,0 +1,71 @@
+import { blake3Hex, isKind, KiB } from '../../core/index.js';
+import {
+  countTouchedPages,
+  decodeHotSetHead,
+  type HotSetHead,
+  hotSetHeadBytes,
+  type RecordName,
+  type Touch,
+} from '../../formats/index.js';
+import { hotSetKey, type Repository, retryingDamage } from '../../repository/index.js';
+import type { Access, DiskCache, ItemName } from '../disk/disk-cache.js';
+
+const USUAL_HEAD_BYTES = 96 * KiB;
+
+export interface HotSetDescription {
+  /** In first-touch order. `storeHotSet` makes a hot set from them in any repository. */
+  touches: Touch[];
+  pages: number;
+  /** Of its own object, without its bases. */
+  storedBytes: number;
+  bases: RecordName[];
+}
+
+/** Undefined when the snapshot has no hot set. */
+export async function describeHotSet(
+  repository: Repository,
+  name: RecordName,
+  signal?: AbortSignal,
+): Promise<HotSetDescription | undefined> {
+  const fetched = await fetchHead(repository, name, signal);
+  if (!fetched) return undefined;
+  const { touches, bases, entries, headBytes } = fetched;
+  const storedBytes = entries.reduce((sum, { length }) => sum + length, headBytes);
+  return { touches, pages: countTouchedPages(touches), storedBytes, bases };
+}
+
+/** From the store, without the entries' bytes. */
+export function fetchHead(
+  { backend }: Repository,
+  name: RecordName,
+  signal?: AbortSignal,
+): Promise<(HotSetHead & { headBytes: number }) | undefined> {
+  const key = hotSetKey(name);
+  return retryingDamage(backend, key, async () => {
+    const start = await backend.get(key, { range: { offset: 0, length: USUAL_HEAD_BYTES }, signal });
+    if (!start) return undefined;
+    const headBytes = hotSetHeadBytes(start);
+    const range = { offset: 0, length: headBytes };
+    const bytes = headBytes <= start.length ? start : await backend.get(key, { range, signal });
+    return bytes && { ...decodeHotSetHead(bytes), headBytes };
+  });
+}
+
+/** The head as it was when this node last saw it. */
+export function keptHead(disk: DiskCache, name: RecordName, access: Access = 'reuse'): HotSetHead | undefined {
+  const bytes = disk.get(itemName(name), access);
+  try {
+    return bytes && decodeHotSetHead(bytes);
+  } catch (error) {
+    if (isKind(error, 'damaged') || isKind(error, 'unavailable')) return undefined;
+    throw error;
+  }
+}
+
+export function keepHead(disk: DiskCache, name: RecordName, bytes: Buffer): void {
+  if (!disk.get(itemName(name))?.equals(bytes)) disk.put([{ ...itemName(name), bytes }], 'hot');
+}
+
+function itemName({ id, nonce }: RecordName): ItemName {
+  return { kind: 'hot-set', digest: blake3Hex(Buffer.from(id + nonce)) };
+}

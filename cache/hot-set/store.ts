@@ -1,0 +1,154 @@
+import {
+  asBuffer,
+  blake3Hex,
+  errorMessage,
+  isKind,
+  log,
+  mapConcurrent,
+  present,
+  type WorkOptions,
+} from '../../core/index.js';
+import {
+  encodeHotSet,
+  FRAME_PAGES,
+  type HotItem,
+  type HotSetPlan,
+  hotSetHeadBytes,
+  MAX_HOT_SET_PAGES,
+  type RecordName,
+  recordName,
+  type SegmentRef,
+  type SnapshotRecord,
+  type Touch,
+} from '../../formats/index.js';
+import { fetchSegment, hotSetKey, runPageJob } from '../../repository/index.js';
+import type { Fetcher, Reading } from '../fetcher.js';
+import { findNeeds, type NeededFrame, type Needs, touchesWithin } from '../needs.js';
+import type { NodeCache } from '../node-cache.js';
+import { abortable, linkedAbort } from '../waiting.js';
+import { fetchHead, keepHead } from './heads.js';
+import { type BaseCandidate, planSharing } from './plan.js';
+import { TouchList } from './touch-list.js';
+
+/** 8 MiB. A page that was written is only likely to be read again, so a child adds few of them. */
+const MAX_ADDED_PAGES = 2048;
+const BATCH_FRAMES = 128;
+const CONCURRENT_BATCHES = 4;
+
+type HotBytes = HotItem & { bytes: Buffer };
+
+/** Makes the touches the snapshot's hot set, in place of any that it had. It has no base. */
+export async function storeHotSet(
+  { fetcher, counters }: NodeCache,
+  record: SnapshotRecord,
+  touched: readonly Touch[],
+  { signal }: WorkOptions = {},
+): Promise<void> {
+  using stop = linkedAbort(fetcher.signal, signal);
+  const reading = { counters, signal: stop.signal };
+  const list = new TouchList();
+  for (const touch of touchesWithin(record, touched)) list.add(touch);
+  const touches = list.take();
+  const needs = await abortable(findNeeds(fetcher.mapSource(reading), record, touches), signal);
+  await putHotSet(fetcher, record, { bases: [], touches, addedTouchCount: 0, packReads: [] }, needs, reading);
+}
+
+export interface InheritOptions extends WorkOptions {
+  /** More pages that the child will need at its start. They replace those that were added for the parent. */
+  touches?: readonly Touch[];
+}
+
+/** Gives a child its parent's hot set, storing only what changed. A failure is logged: it costs only time. */
+export async function inheritHotSet(
+  { fetcher, counters }: NodeCache,
+  parent: RecordName,
+  child: SnapshotRecord,
+  { touches: added, signal }: InheritOptions = {},
+): Promise<void> {
+  using stop = linkedAbort(fetcher.signal, signal);
+  const reading = { counters, signal: stop.signal };
+  try {
+    const head = await fetchHead(fetcher.repository, parent, stop.signal);
+    const inherited = head?.touches ?? [];
+    const recordedCount = inherited.length - (head?.addedTouchCount ?? 0);
+    const list = new TouchList();
+    for (const touch of touchesWithin(child, inherited.slice(0, recordedCount))) list.add(touch);
+    const recorded = list.take();
+    const maxPages = Math.min(MAX_HOT_SET_PAGES, list.pageCount + MAX_ADDED_PAGES);
+    for (const touch of touchesWithin(child, added ?? inherited.slice(recordedCount))) list.add(touch, maxPages);
+    const touches = [...recorded, ...list.take()];
+    if (touches.length === 0) return;
+
+    const [needs, ...ancestors] = await Promise.all([
+      abortable(findNeeds(fetcher.mapSource(reading), child, touches), signal),
+      ...(head?.bases ?? []).map((name) => candidateOf(fetcher, name, stop.signal)),
+    ]);
+    const candidates = [...ancestors, { name: recordName(parent), entries: head?.entries ?? [] }];
+    const { own, ...shared } = planSharing(needs, candidates);
+    const addedTouchCount = touches.length - recorded.length;
+    await putHotSet(fetcher, child, { ...shared, touches, addedTouchCount }, own, reading);
+  } catch (error) {
+    signal?.throwIfAborted();
+    log.warn(`Snapshot ${child.id} has no hot set, so its first start is slower: ${errorMessage(error)}`);
+  }
+}
+
+async function candidateOf({ repository }: Fetcher, name: RecordName, signal: AbortSignal): Promise<BaseCandidate> {
+  const head = await fetchHead(repository, name, signal).catch((error: unknown) => {
+    if (!isKind(error, 'damaged')) throw error;
+  });
+  return { name, entries: head?.entries ?? [] };
+}
+
+async function putHotSet(
+  fetcher: Fetcher,
+  name: RecordName,
+  plan: HotSetPlan,
+  own: Needs,
+  reading: Reading,
+): Promise<void> {
+  const { signal } = reading;
+  const segments = await mapConcurrent(own.segments, 8, (ref) => segmentItem(fetcher, ref, signal));
+  const tables = own.tables.map(
+    ({ pack, table }): HotBytes => ({ kind: 'table', digest: pack.digest, mask: 0, bytes: table.bytes }),
+  );
+  const batches = Array.from({ length: Math.ceil(own.frames.length / BATCH_FRAMES) }, (_, batch) =>
+    own.frames.slice(batch * BATCH_FRAMES, (batch + 1) * BATCH_FRAMES),
+  );
+  const frames = await mapConcurrent(batches, CONCURRENT_BATCHES, (batch) =>
+    abortable(frameItems(fetcher, batch, reading), signal),
+  );
+  const bytes = encodeHotSet(plan, [...segments, ...tables, ...frames.flat()]);
+  await fetcher.repository.backend.put(hotSetKey(name), bytes, { signal });
+  keepHead(fetcher.local.disk, name, bytes.subarray(0, hotSetHeadBytes(bytes)));
+}
+
+async function segmentItem({ local, repository }: Fetcher, ref: SegmentRef, signal: AbortSignal): Promise<HotBytes> {
+  const name = { kind: 'segment', digest: ref.digest, mask: 0 } as const;
+  const kept = local.stored(name);
+  if (kept && blake3Hex(kept) === ref.digest) return { ...name, bytes: kept };
+  return { ...name, bytes: (await fetchSegment(repository, ref, signal)).bytes };
+}
+
+/** Each frame with only its hot pages. */
+async function frameItems(fetcher: Fetcher, frames: readonly NeededFrame[], reading: Reading): Promise<HotBytes[]> {
+  const thin = async (copies: Buffer[]): Promise<HotBytes[]> => {
+    const input = frames.map(({ digest, mask }, at) => ({ digest, mask, stored: present(copies[at]) }));
+    const output = await runPageJob('thin', { frames: input }, frames.length * FRAME_PAGES);
+    return frames.map(({ digest, mask }, at) => {
+      return { kind: 'frame', digest, mask, bytes: asBuffer(present(output.frames[at]).stored) };
+    });
+  };
+  const fetchAlone = async (frame: NeededFrame): Promise<Buffer> =>
+    (await fetcher.fetchAlone(frame.pack, frame, reading)).stored;
+  const find = async (frame: NeededFrame): Promise<Buffer> =>
+    fetcher.local.stored({ kind: 'frame', digest: frame.digest, mask: frame.mask }) ??
+    (await fetcher.requests.request(frame.pack, frame, 'fill', reading)) ??
+    fetchAlone(frame);
+  try {
+    return await thin(await Promise.all(frames.map(find)));
+  } catch (error) {
+    if (!isKind(error, 'damaged')) throw error;
+    return thin(await mapConcurrent(frames, 8, fetchAlone));
+  }
+}

@@ -1,0 +1,162 @@
+import { crc32 } from 'node:zlib';
+import { errorCode, errorMessage, isKind, log, MiB } from '../../core/index.js';
+import {
+  decodeFrame,
+  decodeHotSetHead,
+  HOT_SET_PREFIX_BYTES,
+  type HotEntry,
+  type HotSetHead,
+  hotSetHeadBytes,
+  malformed,
+  type RecordName,
+} from '../../formats/index.js';
+import { hotSetKey } from '../../repository/index.js';
+import type { Counters } from '../counters.js';
+import type { Item, ItemName } from '../disk/disk-cache.js';
+import type { Fetcher } from '../fetcher.js';
+import { Gate } from '../waiting.js';
+import { ByteQueue } from './byte-queue.js';
+import { keepHead, keptHead } from './heads.js';
+
+const STORE_ATTEMPTS = 4;
+/** A miss waits this long for an entry wherever in the stream it lies: about what a request of its own would take. */
+const PATIENCE_MS = 100;
+/** It waits on for an entry that is this close, for as long as the stream moves. */
+const NEAR_BYTES = 2 * MiB;
+const STALLED_MS = 1000;
+
+interface Expected {
+  entry: HotEntry;
+  /** Where its bytes end, counted from the first entry. */
+  end: number;
+  arrival?: Gate;
+}
+
+/** Brings into the cache what it lacks of one hot-set object. It makes no request when it lacks nothing. */
+export class HotSetStream {
+  /** Undefined when there is no hot set, or it cannot be read. */
+  head: HotSetHead | undefined;
+  /** Opens when `head` is known and `awaitEntry` can tell what is coming. */
+  readonly opened = new Gate();
+  /** Never rejects. */
+  readonly done: Promise<void>;
+  /** Why some of it is missing. */
+  failure: unknown;
+  readonly #startedMs = performance.now();
+  #expected = new Map<string, Expected>();
+  #position = 0;
+  #movedAtMs = this.#startedMs;
+
+  constructor(
+    private readonly fetcher: Fetcher,
+    private readonly name: RecordName,
+    private readonly counters: Counters,
+    trustsKeptHead: boolean,
+  ) {
+    this.done = this.#run(trustsKeptHead)
+      .catch((error: unknown) => {
+        this.failure = error;
+        log.debug('A hot set could not be read.', { id: name.id, reason: errorMessage(error) });
+      })
+      .finally(() => {
+        this.#expect(new Map());
+        this.opened.open();
+      });
+  }
+
+  /** Resolves once the entry that holds any of `name` has arrived, or when a request would be quicker. */
+  async awaitEntry({ kind, digest, mask = 0 }: ItemName): Promise<void> {
+    await this.opened.wait(this.#startedMs + STALLED_MS - performance.now());
+    const expected = this.#expected.get(kind + digest);
+    if (!expected || (kind === 'frame' && (expected.entry.mask & mask) === 0)) return;
+    expected.arrival ??= new Gate();
+    const isMoving = (): boolean => performance.now() - this.#movedAtMs < STALLED_MS;
+    while (isMoving() && !(await expected.arrival.wait(PATIENCE_MS))) {
+      if (expected.end - this.#position > NEAR_BYTES) return;
+    }
+  }
+
+  async #run(trustsKeptHead: boolean): Promise<void> {
+    const { local, peers, repository, signal } = this.fetcher;
+    this.head = trustsKeptHead ? keptHead(local.disk, this.name) : undefined;
+    if (this.head?.entries.every((entry) => local.disk.has(entry, 'reuse'))) return;
+
+    const fromPeer = await peers?.hotSet(this.name, signal);
+    try {
+      if (fromPeer) return await this.#read(fromPeer, 'peerBytes');
+    } catch (error) {
+      log.debug("A peer's hot set could not be read.", { reason: errorMessage(error) });
+    }
+    for (let attempt = 1; ; attempt++) {
+      try {
+        this.counters.add('requests');
+        const chunks = await repository.backend.stream(hotSetKey(this.name), { signal });
+        return chunks && (await this.#read(chunks, 'storeBytes'));
+      } catch (error) {
+        const mayPass = isKind(error, 'damaged') || errorCode(error) === 'object-changed';
+        if (!mayPass || attempt === STORE_ATTEMPTS) throw error;
+      }
+    }
+  }
+
+  async #read(chunks: AsyncIterable<Buffer>, source: 'storeBytes' | 'peerBytes'): Promise<void> {
+    const { local } = this.fetcher;
+    await using queue = new ByteQueue(chunks, (count) => {
+      this.counters.add(source, count);
+      this.#movedAtMs = performance.now();
+    });
+    const { entries } = await this.#readHead(queue);
+    const endOfLast = [...this.#expected.values()].at(-1)?.end ?? 0;
+    let batch: Item[] = [];
+    const flush = (): void => {
+      local.add(batch, 'hot', true);
+      for (const { kind, digest } of batch) {
+        this.#expected.get(kind + digest)?.arrival?.open();
+        this.#expected.delete(kind + digest);
+      }
+      batch = [];
+    };
+    for (const entry of entries) {
+      if (this.#position >= endOfLast) break;
+      if (queue.length < entry.length) {
+        flush();
+        await queue.fill(entry.length);
+      }
+      const bytes = queue.take(entry.length);
+      this.#position += entry.length;
+      if (!this.#expected.has(entry.kind + entry.digest) || crc32(bytes) !== entry.checksum) continue;
+      // What a peer made up would be found when it is read, but must not be passed on to other peers before that.
+      if (source === 'peerBytes' && entry.kind === 'frame') decodeFrame(bytes, entry.digest);
+      batch.push({ kind: entry.kind, digest: entry.digest, mask: entry.mask, checksum: entry.checksum, bytes });
+    }
+    flush();
+    if (this.#expected.size > 0) throw malformed('hot set', 'has an entry that fails its checksum');
+  }
+
+  async #readHead(queue: ByteQueue): Promise<HotSetHead> {
+    const { disk } = this.fetcher.local;
+    await queue.fill(HOT_SET_PREFIX_BYTES);
+    const headBytes = hotSetHeadBytes(queue.peek(HOT_SET_PREFIX_BYTES));
+    await queue.fill(headBytes);
+    const bytes = queue.take(headBytes);
+    const head = decodeHotSetHead(bytes);
+    keepHead(disk, this.name, bytes);
+
+    const expected = new Map<string, Expected>();
+    let end = 0;
+    for (const entry of head.entries) {
+      end += entry.length;
+      if (!disk.has(entry, 'reuse')) expected.set(entry.kind + entry.digest, { entry, end });
+    }
+    this.head = head;
+    this.#expect(expected);
+    this.opened.open();
+    return head;
+  }
+
+  #expect(expected: Map<string, Expected>): void {
+    for (const { arrival } of this.#expected.values()) arrival?.open();
+    this.#expected = expected;
+    this.#position = 0;
+  }
+}

@@ -1,0 +1,82 @@
+import { errorMessage, isKind, toSnapyardError, unavailable, type WorkOptions } from '../core/index.js';
+import type { SnapshotRecord, Touch } from '../formats/index.js';
+import { HotSetPrefetch } from './hot-set/prefetch.js';
+import { findNeeds, measureCoverage, wholeSnapshot } from './needs.js';
+import type { NodeCache } from './node-cache.js';
+import { abortable, linkedAbort } from './waiting.js';
+
+/** The index and the open extents take the rest. To fetch more would only evict what came first. */
+const USABLE_SHARE = 0.85;
+
+export interface PullOptions extends WorkOptions {
+  /** Only what the hot set lists. */
+  isHotOnly?: boolean;
+  name?: string;
+}
+
+export interface Pulled {
+  fetchedBytes: number;
+  cachedBytes: number;
+  /** False when it does not all fit. */
+  complete: boolean;
+  hasHotSet: boolean;
+}
+
+/** Fills the cache with a snapshot, fetching only what it lacks. */
+export async function pullSnapshot(
+  cache: NodeCache,
+  record: SnapshotRecord,
+  { isHotOnly = false, name, signal, onProgress }: PullOptions = {},
+): Promise<Pulled> {
+  const { fetcher } = cache;
+  const { disk } = fetcher.local;
+  // A hot set comes in less time than a lease takes to count.
+  await using reader = cache.openSnapshot(record, { name, lease: isHotOnly ? undefined : 'pull' });
+  using stop = linkedAbort(fetcher.signal, signal);
+  const { counters } = reader;
+  const reading = { counters, signal: stop.signal };
+  let roomBytes = disk.boundBytes * USABLE_SHARE;
+
+  async function fill(batches: readonly Touch[][]): Promise<void> {
+    const seen = new Set<string>();
+    const progress = { phase: 'Pulling', done: 0, total: 0 };
+    for (const [at, touches] of batches.entries()) {
+      const { frames } = await findNeeds(fetcher.mapSource(reading), record, touches);
+      const missing = frames.filter(({ digest, mask, length }) => {
+        if (!seen.has(digest)) roomBytes -= length;
+        seen.add(digest);
+        const item = { kind: 'frame', digest, mask } as const;
+        return roomBytes >= 0 && !disk.get(item) && !disk.has(item);
+      });
+      const batchEnd = missing.reduce((sum, { length }) => sum + length, progress.done);
+      progress.total = Math.round((batchEnd * batches.length) / (at + 1));
+      const arrivals = missing.map(async (frame) => {
+        await fetcher.prefetch(frame.pack, frame, 'fill', reading).catch((error: unknown) => {
+          if (!isKind(error, 'damaged') || stop.signal.aborted) throw error;
+          return fetcher.fetchAlone(frame.pack, frame, reading);
+        });
+        progress.done += frame.length;
+        onProgress?.(progress);
+      });
+      await Promise.all(arrivals);
+      if (roomBytes < 0) return;
+    }
+  }
+
+  // The hot set comes last, when only its head is still missing.
+  if (!isHotOnly) await abortable(fill(wholeSnapshot(record)), signal);
+  const hotSet = new HotSetPrefetch(fetcher, record, reading, (each) => cache.streamHotSet(each, counters, false));
+  await abortable(hotSet.done, signal);
+  const { head, failure } = hotSet.own;
+  if (isHotOnly && failure && !head) throw toSnapyardError(failure);
+  const batches = isHotOnly ? [await hotSet.touches()] : wholeSnapshot(record);
+  if (isHotOnly) await abortable(fill(batches), signal);
+
+  const coverage = await measureCoverage(fetcher.local, record, batches);
+  if (!coverage.complete && disk.failure) {
+    const message = `The cache ${disk.folder} cannot be written: ${errorMessage(disk.failure)}.`;
+    throw unavailable('cache-unwritable', message, 'Free some space there, or choose another --cache-dir.');
+  }
+  const { storeBytes, peerBytes } = counters.values;
+  return { fetchedBytes: storeBytes + peerBytes, ...coverage, hasHotSet: head !== undefined };
+}
