@@ -2,6 +2,7 @@ import { type ByteRange, MiB } from '../core/index.js';
 import type { SnapshotRecord } from '../formats/index.js';
 import { partOf } from '../repository/index.js';
 import type { NodeCache } from './node-cache.js';
+import type { PartReader } from './part-reader.js';
 
 const CHUNK_BYTES = 2 * MiB;
 const CHUNKS_AHEAD = 8;
@@ -18,7 +19,15 @@ export async function* streamPart(
   // One read is over before its lease would count.
   const lease = end - offset > CHUNK_BYTES ? 'cat' : undefined;
   await using reader = cache.openSnapshot(record, { name, lease, readsAhead: false });
-  const part = reader.part(partName);
+  yield* streamRange(reader.part(partName), { offset, length, signal });
+}
+
+/** A range of any reader, in order, with several reads under way. */
+export async function* streamRange(
+  part: PartReader,
+  { offset = 0, length = part.size, signal }: Partial<ByteRange> & { signal?: AbortSignal },
+): AsyncGenerator<Buffer> {
+  const end = Math.min(part.size, offset + length);
   const reads: Array<Promise<Buffer>> = [];
   for (let next = offset; ; ) {
     for (; next < end && reads.length < CHUNKS_AHEAD; next += CHUNK_BYTES) {

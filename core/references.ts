@@ -42,6 +42,11 @@ export function parseReference(text: string): Reference {
   return isSnapshotId(text.toLowerCase()) ? { id: text.toLowerCase() } : parseRefName(text);
 }
 
+/** Whether the text names an image in a registry, and cannot be a snapshot or a path. */
+export function isRegistryAddress(text: string): boolean {
+  return text.startsWith('docker://');
+}
+
 export function formatReference(reference: Reference): string {
   return 'id' in reference ? reference.id : `${reference.name}:${reference.tag}`;
 }

@@ -1,16 +1,12 @@
-import { KiB, MiB, mapConcurrent, present } from '../../core/index.js';
+import type { ForeignCache } from '../../cache/index.js';
+import { KiB, MiB, present } from '../../core/index.js';
 import type { ByteSource, ReadOptions } from '../../formats/index.js';
 
 /** The unit of fetching and caching. At LZ4's usual ratio it holds about as much of a disk as a frame does. */
 const CHUNK_BYTES = 32 * KiB;
 const MAX_READ_AHEAD_CHUNKS = (2 * MiB) / CHUNK_BYTES;
-const CACHE_CALLS_AT_ONCE = 8;
 
-/** Where chunks are kept between reads. It may forget any of them. */
-export interface ChunkStore {
-  get(key: string): Promise<Buffer | undefined>;
-  put(key: string, bytes: Buffer): Promise<void>;
-}
+export type ChunkStore = Pick<ForeignCache, 'get' | 'put'>;
 
 export type RangeFetcher = (offset: number, length: number) => Promise<Buffer>;
 
@@ -30,7 +26,7 @@ export class CachedBlob implements ByteSource {
   async read(offset: number, length: number, { refresh = false }: ReadOptions = {}): Promise<Buffer> {
     const first = Math.floor(offset / CHUNK_BYTES);
     const indexes = chunkIndexes(first, Math.ceil((offset + length) / CHUNK_BYTES));
-    const held = refresh ? [] : await mapConcurrent(indexes, CACHE_CALLS_AT_ONCE, (index) => this.#held(index));
+    const held = refresh ? [] : indexes.map((index) => this.#held(index));
     const isMissing = (index: number): boolean => !held[index - first] && !this.#arriving.has(index);
     const chunks = indexes.map((index) => {
       if (isMissing(index)) {
@@ -45,13 +41,13 @@ export class CachedBlob implements ByteSource {
 
   /** Puts all of the blob into the cache, from a copy at hand. */
   async fillFrom(copy: ByteSource): Promise<void> {
-    await mapConcurrent(chunkIndexes(0, Math.ceil(this.size / CHUNK_BYTES)), CACHE_CALLS_AT_ONCE, async (index) => {
-      await this.store.put(this.#keyOf(index), await copy.read(index * CHUNK_BYTES, this.#lengthOf(index)));
-    });
+    for (let index = 0; index * CHUNK_BYTES < this.size; index++) {
+      this.store.put(this.#keyOf(index), await copy.read(index * CHUNK_BYTES, this.#lengthOf(index)));
+    }
   }
 
-  async #held(index: number): Promise<Buffer | undefined> {
-    const chunk = await (this.#arriving.get(index) ?? this.store.get(this.#keyOf(index)));
+  #held(index: number): Buffer | undefined {
+    const chunk = this.store.get(this.#keyOf(index));
     return chunk?.length === this.#lengthOf(index) ? chunk : undefined;
   }
 
@@ -60,7 +56,7 @@ export class CachedBlob implements ByteSource {
     const wantedCount = start === this.#last.end ? Math.min(MAX_READ_AHEAD_CHUNKS, 2 * this.#last.chunkCount) : 0;
     const limit = Math.min(start + wantedCount, Math.ceil(this.size / CHUNK_BYTES));
     let end = neededEnd;
-    while (end < limit && !this.#arriving.has(end)) end++;
+    while (end < limit && !this.#arriving.has(end) && !this.#held(end)) end++;
     this.#last = { end, chunkCount: end - start };
     return end;
   }
@@ -71,9 +67,9 @@ export class CachedBlob implements ByteSource {
     for (const index of chunkIndexes(start, end)) {
       const at = (index - start) * CHUNK_BYTES;
       const arriving = fetched
-        .then(async (bytes) => {
+        .then((bytes) => {
           const chunk = bytes.subarray(at, at + CHUNK_BYTES);
-          await this.store.put(this.#keyOf(index), chunk);
+          this.store.put(this.#keyOf(index), chunk);
           return chunk;
         })
         .finally(() => this.#arriving.delete(index));

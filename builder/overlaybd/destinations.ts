@@ -2,10 +2,10 @@ import { existsSync } from 'node:fs';
 import { mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
-import { badInput, Cleanup, errorCode, ignoring, newNonce } from '../../core/index.js';
+import { badInput, Cleanup, errorCode, ignoring, isRegistryAddress, newNonce } from '../../core/index.js';
 import { OCI_MEDIA_TYPES, ociDigest, parseManifest } from '../../formats/index.js';
 import type { BlobId } from '../registry/blob-reads.js';
-import { isRegistryAddress, parseImageName } from '../registry/image-name.js';
+import { parseImageName } from '../registry/image-name.js';
 import { RegistryPusher } from '../registry/pusher.js';
 import type { RegistryOptions } from '../registry/session.js';
 

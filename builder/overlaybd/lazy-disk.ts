@@ -1,12 +1,19 @@
-import type { PartReader } from '../../cache/index.js';
-import { badInput, Cleanup, type Settings } from '../../core/index.js';
-import { hostPlatform, type OciConfig, OverlaybdStack, overlaybdLayersOf, type Platform } from '../../formats/index.js';
+import { openForeignCache, type PartReader } from '../../cache/index.js';
+import { type ByteRange, badInput, Cleanup, entryPoint, type Settings } from '../../core/index.js';
+import {
+  hostPlatform,
+  type ImageSettings,
+  type OciConfig,
+  OverlaybdStack,
+  overlaybdLayersOf,
+  type Platform,
+} from '../../formats/index.js';
+import { imageSettingsOf } from '../image-settings.js';
 import type { BlobId } from '../registry/blob-reads.js';
 import { formatImageName, parseImageName } from '../registry/image-name.js';
 import { RegistryPuller } from '../registry/puller.js';
 import { resolveRemoteImage } from '../registry/remote-image.js';
 import type { RegistryOptions } from '../registry/session.js';
-import type { ChunkStore } from './cached-blob.js';
 import { openRemoteLayer, refetchingDamage } from './remote-layer.js';
 
 const LAYERS_OPENED_AT_ONCE = 8;
@@ -18,7 +25,12 @@ export interface LazyDiskOptions extends RegistryOptions {
   signal?: AbortSignal | undefined;
 }
 
-export interface OverlaybdImage {
+export interface OverlaybdDisk extends PartReader, AsyncDisposable {
+  /** What the layers store. All the rest is zeros. */
+  dataRanges(): Promise<ByteRange[]>;
+}
+
+interface OverlaybdImage {
   /** Names this very manifest, wherever the tag moves. */
   pinnedName: string;
   config: OciConfig;
@@ -37,21 +49,25 @@ async function resolveWith(puller: RegistryPuller, { platform, signal }: LazyDis
   );
 }
 
-/** Reads the manifest and config of an overlaybd image, and refuses any other kind. */
-export async function resolveOverlaybdImage(name: string, options: LazyDiskOptions): Promise<OverlaybdImage> {
-  await using puller = new RegistryPuller(parseImageName(name), options);
-  return await resolveWith(puller, options);
+/** What a mount needs to serve an overlaybd image's disk from its own process, and how the image wants to be run. */
+export async function resolveForeignDisk(
+  name: string,
+  settings: Settings,
+  signal?: AbortSignal,
+): Promise<{ foreign: { opener: string; argument: string }; image: ImageSettings }> {
+  await using puller = new RegistryPuller(parseImageName(name), { settings });
+  const { pinnedName, config } = await resolveWith(puller, { settings, signal });
+  const foreign = { opener: entryPoint('overlaybd-disk.process'), argument: pinnedName };
+  return { foreign, image: imageSettingsOf(config, pinnedName) };
 }
 
 /** The disk of an overlaybd image, fetched from its registry as it is read. */
-export async function openOverlaybdDisk(
-  name: string,
-  store: ChunkStore,
-  options: LazyDiskOptions,
-): Promise<PartReader & AsyncDisposable> {
+export async function openOverlaybdDisk(name: string, options: LazyDiskOptions): Promise<OverlaybdDisk> {
   const { settings, signal } = options;
   await using opening = new Cleanup();
   const cleanup = opening.use(new Cleanup());
+  const store = openForeignCache(settings);
+  cleanup.defer(() => store[Symbol.dispose]());
   const puller = cleanup.use(new RegistryPuller(parseImageName(name), options));
   // Readers share requests, so an abort ends them all by closing the client.
   const abort = (): void => void puller[Symbol.asyncDispose]();
@@ -70,8 +86,12 @@ export async function openOverlaybdDisk(
   opening.move();
   return {
     size: stack.size,
-    read: (offset, length) =>
-      refetchingDamage((refresh) => stack.read(offset, Math.max(0, Math.min(length, stack.size - offset)), refresh)),
+    dataRanges: async () => stack.dataRanges(),
+    async read(offset, wantedLength, readSignal): Promise<Buffer> {
+      readSignal?.throwIfAborted();
+      const length = Math.max(0, Math.min(wantedLength, stack.size - offset));
+      return refetchingDamage((readOptions) => stack.read(offset, length, readOptions));
+    },
     [Symbol.asyncDispose]: () => cleanup[Symbol.asyncDispose](),
   };
 }

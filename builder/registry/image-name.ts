@@ -3,7 +3,6 @@ import { OCI_DIGEST_SHAPE } from '../../formats/index.js';
 
 export const DOCKER_HUB = 'docker.io';
 const DOCKER_HUB_ALIASES = ['index.docker.io', 'registry-1.docker.io', 'registry.hub.docker.com'];
-const SCHEME = 'docker://';
 
 const HOST_SHAPE = /^([a-z0-9]([a-z0-9.-]*[a-z0-9])?|\[[0-9a-f:]+\])(:\d{1,5})?$/;
 const COMPONENT_SHAPE = /^[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*$/;
@@ -18,10 +17,6 @@ export interface ImageName {
   tag: string | undefined;
   /** Beats the tag. */
   digest: string | undefined;
-}
-
-export function isRegistryAddress(text: string): boolean {
-  return text.startsWith(SCHEME);
 }
 
 /** Docker Hub goes by several names. */
@@ -45,7 +40,7 @@ export function parseImageName(text: string): ImageName {
       `${JSON.stringify(text)} is not an image name: ${fault}.`,
       'Write one like python:3.12 or docker://registry.example/team/app:v1.',
     );
-  const [name = '', digest, ...surplus] = text.slice(isRegistryAddress(text) ? SCHEME.length : 0).split('@');
+  const [name = '', digest, ...surplus] = text.replace(/^docker:\/\//, '').split('@');
   const colon = name.lastIndexOf(':');
   const tag = colon > name.lastIndexOf('/') ? name.slice(colon + 1) : undefined;
   const components = (tag === undefined ? name : name.slice(0, colon)).split('/');

@@ -1,7 +1,6 @@
 import { damagedLayer } from './errors.js';
 
 export interface ReadOptions {
-  signal?: AbortSignal;
   /** Set when an earlier read failed its check, so that no cached copy answers this one. */
   refresh?: boolean;
 }

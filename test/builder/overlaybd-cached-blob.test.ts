@@ -9,8 +9,8 @@ const BYTES = seededBytes('blob', 8 * MiB + 123);
 function cachedBlob({ forgets = false, failures = 0 } = {}) {
   const chunks = new Map<string, Buffer>();
   const store = {
-    get: async (key: string) => chunks.get(key),
-    put: async (key: string, bytes: Buffer) => void (forgets || chunks.set(key, bytes)),
+    get: (key: string) => chunks.get(key),
+    put: (key: string, bytes: Buffer) => void (forgets || chunks.set(key, bytes)),
   };
   const requestedBytes: number[] = [];
   const blob = new CachedBlob(store, 'key', BYTES.length, async (offset, length) => {
