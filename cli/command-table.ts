@@ -12,6 +12,8 @@ export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
   cat: () => import('./commands/cat.js'),
   pull: () => import('./commands/pull.js'),
   cache: () => import('./commands/cache.js'),
+  mount: () => import('./commands/mount.js'),
+  run: () => import('./commands/run.js'),
   ls: () => import('./commands/ls.js'),
   inspect: () => import('./commands/inspect.js'),
   du: () => import('./commands/du.js'),

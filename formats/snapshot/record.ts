@@ -66,6 +66,26 @@ export const recordNameField = z.object({ id: idField, nonce: nonceField });
 
 const textList = z.array(z.string());
 
+export const SNAPSHOT_DETAILS_FIELDS = {
+  origin: z.optional(z.string()),
+  labels: z.optional(z.record(z.string(), z.string())),
+  resources: z.optional(z.object({ cpus: countField, memoryBytes: countField })),
+  image: z.optional(
+    z.object({
+      env: textList,
+      user: z.optional(z.string()),
+      workingDir: z.optional(z.string()),
+      entrypoint: z.optional(textList),
+      cmd: z.optional(textList),
+      shell: z.optional(textList),
+      exposedPorts: z.optional(textList),
+      platform: z.optional(z.string()),
+      source: z.optional(z.string()),
+    }),
+  ),
+  machine: z.optional(z.record(z.string(), z.union([z.string(), z.number(), z.boolean()]))),
+};
+
 export const RECORD: DocumentFormat<SnapshotRecord> = {
   noun: 'record',
   magic: 'SYRC',
@@ -75,23 +95,7 @@ export const RECORD: DocumentFormat<SnapshotRecord> = {
     nonce: nonceField,
     parent: z.nullable(idField),
     createdMs: countField,
-    origin: z.optional(z.string()),
-    labels: z.optional(z.record(z.string(), z.string())),
-    resources: z.optional(z.object({ cpus: countField, memoryBytes: countField })),
-    image: z.optional(
-      z.object({
-        env: textList,
-        user: z.optional(z.string()),
-        workingDir: z.optional(z.string()),
-        entrypoint: z.optional(textList),
-        cmd: z.optional(textList),
-        shell: z.optional(textList),
-        exposedPorts: z.optional(textList),
-        platform: z.optional(z.string()),
-        source: z.optional(z.string()),
-      }),
-    ),
-    machine: z.optional(z.record(z.string(), z.union([z.string(), z.number(), z.boolean()]))),
+    ...SNAPSHOT_DETAILS_FIELDS,
     parts: z.record(
       z.string(),
       z.object({

@@ -12,14 +12,14 @@ import { openNetwork } from '../../runtime/network/open-network.js';
 
 export const VM_PROGRAMS = ['qemu-system-x86_64', 'busybox', 'mke2fs', 'cc'];
 
-function writeBusyboxDisk(root: string, disk: string) {
+export function writeBusyboxDisk(root: string, disk: string, size = '16M') {
   const busybox = present(findProgram('busybox'));
   fs.mkdirSync(join(root, 'bin'), { recursive: true });
   fs.copyFileSync(busybox, join(root, 'bin/busybox'));
   for (const name of execFileSync(busybox, ['--list'], { encoding: 'utf8' }).trim().split('\n')) {
     if (name !== 'busybox') fs.symlinkSync('busybox', join(root, 'bin', name));
   }
-  execFileSync(present(findProgram('mke2fs')), ['-q', '-t', 'ext4', '-d', root, disk, '16M']);
+  execFileSync(present(findProgram('mke2fs')), ['-q', '-t', 'ext4', '-d', root, disk, size]);
 }
 
 /** Boots, captures and restores small guests on plain files, with no repository and no mount. */

@@ -1,0 +1,38 @@
+import { once } from 'node:events';
+import type { Command } from 'commander';
+import { formatSize, PAGE_BYTES, parseReference } from '../../core/index.js';
+import { openRepository, resolveSnapshot } from '../../repository/index.js';
+import { mountSnapshot } from '../../runtime/index.js';
+import { addExamples, setAction } from '../action.js';
+
+interface Options {
+  record?: boolean;
+  allowOther?: boolean;
+}
+
+export function define(command: Command): void {
+  command
+    .description("show a snapshot's parts as read-only files, until interrupted")
+    .argument('<REF>', 'a name, name:tag or snapshot id')
+    .argument('<DIR>', 'an empty folder')
+    .option('--record', 'on exit, store what was read as the hot set')
+    .option('--allow-other', 'let other users read the files');
+  addExamples(command, 'snapyard mount app:v2 /mnt/app');
+
+  setAction(command, async ({ settings, signal, print }, ref: string, directory: string, options: Options) => {
+    await using repository = await openRepository(settings);
+    const source = { repository, record: await resolveSnapshot(repository, parseReference(ref), signal) };
+    const request = { directory, recordsTouches: options.record, allowsOthers: options.allowOther };
+    await using mounted = await mountSnapshot(settings, source, request);
+    const { files } = mounted;
+    print({ id: source.record.id, directory: mounted.directory, files }, `${mounted.directory}: ${files.join(', ')}`);
+
+    if (!signal.aborted) await Promise.race([once(signal, 'abort'), mounted.unmounted()]);
+    if (!options.record) return;
+    const pages = await mounted.storeHotSet();
+    const size = formatSize(pages * PAGE_BYTES);
+    process.stderr.write(
+      pages === 0 ? 'Nothing was read, so the hot set is as it was.\n' : `Stored a hot set of ${size}.\n`,
+    );
+  });
+}

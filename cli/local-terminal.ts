@@ -1,0 +1,48 @@
+// Joins this process's standard streams to a command in a guest.
+import { once } from 'node:events';
+import { badInput, Cleanup } from '../core/index.js';
+import type { GuestProcess, TerminalSize } from '../runtime/index.js';
+
+export function terminalSize(): TerminalSize {
+  return { columns: process.stdout.columns || 80, rows: process.stdout.rows || 24 };
+}
+
+/** Reads `KEY=value`, or `KEY` to pass on this process's own value, as Docker does. */
+export function parseVariables(entries: readonly string[] = []): Record<string, string> {
+  const pairs = entries.flatMap((entry) => {
+    const [name = '', value = process.env[name]] = entry.split(/=(.*)/s, 2);
+    if (name === '') throw badInput('bad-variable', `${JSON.stringify(entry)} has no name.`, 'Write KEY=value.');
+    return value === undefined ? [] : [[name, value]];
+  });
+  return Object.fromEntries(pairs);
+}
+
+/** Gives the command's exit status. `onOutput` is called before each piece is written. */
+export async function attachStreams(command: GuestProcess, sendsInput: boolean, onOutput: () => void): Promise<number> {
+  await using cleanup = new Cleanup();
+  if (command.hasTerminal) {
+    const resize = (): void => void command.resize(terminalSize()).catch(() => {});
+    process.stdout.on('resize', resize);
+    cleanup.defer(() => process.stdout.off('resize', resize));
+  }
+  if (sendsInput) {
+    cleanup.defer(() => process.stdin.destroy());
+    if (command.hasTerminal && process.stdin.isTTY) {
+      process.stdin.setRawMode(true);
+      cleanup.defer(() => process.stdin.setRawMode(false));
+    }
+    // A command may end, or close its input, before it has read all of ours.
+    sendInput(command).catch(() => {});
+  }
+  const { status } = await command.wait(async ({ stream, data }) => {
+    onOutput();
+    const target = stream === 'stderr' ? process.stderr : process.stdout;
+    if (!target.write(data)) await once(target, 'drain');
+  });
+  return status;
+}
+
+async function sendInput(command: GuestProcess): Promise<void> {
+  for await (const chunk of process.stdin) await command.write(chunk);
+  await (command.hasTerminal ? command.write(Buffer.from('\x04')) : command.closeStdin());
+}

@@ -1,0 +1,37 @@
+import { closeSync, fstatSync, openSync, readSync, writeSync } from 'node:fs';
+import { damaged } from '../../core/index.js';
+import type { Content } from './content.js';
+
+/** A file on this node. It is read synchronously: it is nearly always in the page cache. */
+export class LocalFile implements Content {
+  readonly fd: number;
+  readonly size: number;
+
+  constructor(
+    readonly path: string,
+    flags: 'r' | 'r+' = 'r',
+  ) {
+    this.fd = openSync(path, flags);
+    this.size = fstatSync(this.fd).size;
+  }
+
+  read(offset: number, length: number): Buffer {
+    const bytes = Buffer.allocUnsafe(length);
+    for (let done = 0; done < length; ) {
+      const count = readSync(this.fd, bytes, done, length - done, offset + done);
+      if (count === 0) throw damaged('file-cut-off', `${this.path} was cut off while in use.`, 'Start the VM again.');
+      done += count;
+    }
+    return bytes;
+  }
+
+  store(offset: number, bytes: Buffer): void {
+    for (let done = 0; done < bytes.length; ) {
+      done += writeSync(this.fd, bytes, done, bytes.length - done, offset + done);
+    }
+  }
+
+  close(): void {
+    closeSync(this.fd);
+  }
+}

@@ -1,0 +1,94 @@
+import { type ByteRange, MiB, type WorkOptions } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import { Lease } from '../../repository/index.js';
+import { PageSet } from '../fuse/page-set.js';
+import type { CaptureManifest } from './capture-folder.js';
+import type { CaptureStore, CommitOptions } from './capture-store.js';
+import { type Placement, ServedSnapshot } from './served-snapshot.js';
+import { untilAborted } from './waiting.js';
+import { removeFolder } from './workspace.js';
+
+/** A guest that dirtied more than this was streaming data, and its next start will not touch it all. */
+const MAX_HOT_DIFF_BYTES = 64 * MiB;
+
+/** A snapshot that is on this node only, until it is committed. VMs can start from it at once. */
+export class Capture extends ServedSnapshot {
+  #parent: ServedSnapshot | undefined;
+  #committing: Promise<SnapshotRecord> | undefined;
+  addedBytes = 0;
+
+  constructor(
+    placement: Placement,
+    private readonly store: CaptureStore,
+    readonly folder: string,
+    private readonly manifest: CaptureManifest,
+    parent: ServedSnapshot | undefined,
+  ) {
+    const partSizes = Object.fromEntries(Object.entries(manifest.parts).map(([part, { size }]) => [part, size]));
+    super(placement, { id: manifest.id, details: manifest.details, partSizes });
+    this.#parent = parent?.hold();
+  }
+
+  /** What it lies over, until it is committed. */
+  get parent(): ServedSnapshot | undefined {
+    return this.#parent;
+  }
+
+  override get committedBase(): SnapshotRecord | undefined {
+    return this.record ?? this.#parent?.committedBase;
+  }
+
+  /**
+   * Stores it, after the captures that it lies over. From then on its files are read from the repository,
+   * under a lease. It happens once: only a call that follows a failure tries again.
+   */
+  commit(options: CommitOptions = {}, work: WorkOptions = {}): Promise<SnapshotRecord> {
+    this.#committing ??= this.#commit(options, work).catch((error: unknown) => {
+      this.#committing = undefined;
+      throw error;
+    });
+    return this.#committing;
+  }
+
+  /** Also deletes the local files, so it must be committed or no longer wanted. */
+  override async settle(): Promise<void> {
+    await Promise.all([removeFolder(this.folder), super.settle()]);
+  }
+
+  override async remove(): Promise<void> {
+    await super.remove();
+    await this.#releaseParent();
+  }
+
+  protected override async findHotMemory(): Promise<ByteRange[]> {
+    const { memory } = this.manifest.parts;
+    if (!memory) return [];
+    const inherited = memory.inherits ? await this.#parent?.hotMemory() : [];
+    const changed = memory.layers.flatMap(({ ranges }) => ranges);
+    const all = new PageSet([...(inherited ?? []), ...changed]).ranges(memory.size);
+    return all.reduce((sum, { length }) => sum + length, 0) <= MAX_HOT_DIFF_BYTES ? all : (inherited ?? []);
+  }
+
+  async #commit(options: CommitOptions, work: WorkOptions): Promise<SnapshotRecord> {
+    await using _held = this.hold();
+    const parent = this.#parent instanceof Capture ? await this.#parent.commit({}, work) : this.#parent?.record;
+    const beforePublish = async (record: SnapshotRecord): Promise<void> => {
+      const lease = new Lease(this.store.repository, record, 'capture');
+      const protection = Promise.all([this.keepLease(lease), lease.isHeld]);
+      await Promise.all([untilAborted(protection, work.signal), options.beforePublish?.(record)]);
+    };
+    const { record, addedBytes } = await this.store.commit(this.manifest, parent, { ...options, beforePublish }, work);
+
+    await this.placement.mount.call('serveSnapshot', this.placement.prefix, record);
+    this.record = record;
+    this.addedBytes = addedBytes;
+    await this.#releaseParent();
+    return record;
+  }
+
+  async #releaseParent(): Promise<void> {
+    const parent = this.#parent;
+    this.#parent = undefined;
+    await parent?.[Symbol.asyncDispose]();
+  }
+}

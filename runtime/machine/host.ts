@@ -1,0 +1,136 @@
+import { mkdir } from 'node:fs/promises';
+import { Cleanup, errorFromData, KiB, type Settings, type SnapyardError, type WorkOptions } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import { Lease, type Repository } from '../../repository/index.js';
+import type { Driver } from '../drivers/driver.js';
+import type { VmmIdentity } from '../drivers/identity.js';
+import { openDriver } from '../drivers/open-driver.js';
+import { Mount, mountEnded } from '../fuse/mount.js';
+import { type BootOptions, bootMachine } from './boot.js';
+import { CaptureStore } from './capture-store.js';
+import type { StartOptions } from './launch.js';
+import type { Machine } from './machine.js';
+import { restoreMachine } from './restore.js';
+import { ServedSnapshot } from './served-snapshot.js';
+import { Shelf } from './shelf.js';
+import { WarmPool } from './warm-pool.js';
+import { Workspace } from './workspace.js';
+
+/** A fault on a memory file reads this much around it. More means fewer faults, and more bytes fetched. */
+const READ_AHEAD_BYTES = 64 * KiB;
+
+export interface HostOptions {
+  /** Where captures go that must outlive this process. It lies in the state directory. */
+  capturesDir?: string;
+  /** How many snapshots stay on the mount when nothing uses them. */
+  idleSnapshots?: number;
+  /** How many VMMs wait for each size of machine. */
+  warmPool?: number;
+  logFormat?: 'text' | 'json';
+}
+
+/** What one process's machines share: a mount, the snapshots on it, and the drivers. */
+export class Host implements AsyncDisposable {
+  readonly machines = new Set<Machine>();
+  readonly shelf: Shelf;
+  readonly store: CaptureStore;
+  readonly pool: WarmPool;
+  /** Set if the mount has been lost, which ends every machine. */
+  mountFailure: SnapyardError | undefined;
+  readonly #mountWatchers = new Set<() => void>();
+  readonly #drivers = new Map<string, Promise<Driver>>();
+
+  private constructor(
+    readonly settings: Settings,
+    readonly repository: Repository,
+    readonly workspace: Workspace,
+    readonly mount: Mount,
+    readonly capturesDir: string,
+    options: HostOptions,
+    private readonly cleanup: Cleanup,
+  ) {
+    const store = cleanup.use(new CaptureStore(settings, repository));
+    this.shelf = cleanup.use(new Shelf(mount, store, options.idleSnapshots ?? 0));
+    this.store = store;
+    this.pool = cleanup.use(new WarmPool(options.warmPool ?? 0));
+    cleanup.defer(() => Promise.all([...this.machines].map((machine) => machine[Symbol.asyncDispose]())));
+    void mount.lost.then((failure) => {
+      this.mountFailure = failure ?? mountEnded(`${mount.directory} was unmounted.`);
+      for (const watcher of this.#mountWatchers) watcher();
+    });
+  }
+
+  /** Gives the drivers' own refusal, before anything tries to call Linux. */
+  static async checkSupported(settings: Settings): Promise<void> {
+    if (process.platform !== 'linux') await openDriver(settings);
+  }
+
+  /** It does not wait for the mount, whose process starts while the caller goes on. */
+  static async open(settings: Settings, repository: Repository, options: HostOptions = {}): Promise<Host> {
+    await Host.checkSupported(settings);
+    await using cleanup = new Cleanup();
+    const workspace = cleanup.use(await Workspace.create(settings.stateDir));
+    const mount = new Mount(settings, {
+      directory: workspace.mountPoint,
+      // A jailed VMM runs as another user.
+      allowsOthers: process.getuid?.() === 0,
+      waitsOutOutages: true,
+      readAheadBytes: READ_AHEAD_BYTES,
+      logFormat: options.logFormat,
+    });
+    cleanup.use(mount);
+    const capturesDir = options.capturesDir ?? workspace.newPath('captures');
+    await mkdir(capturesDir, { recursive: true, mode: 0o700 });
+    return new Host(settings, repository, workspace, mount, capturesDir, options, cleanup.move());
+  }
+
+  boot(options: BootOptions, work: WorkOptions = {}): Promise<Machine> {
+    return bootMachine(this, options, work);
+  }
+
+  /** A snapshot that another VMM or CPU made is refused, with the code `incompatible-snapshot`, before it is loaded. */
+  restore(
+    snapshot: SnapshotRecord | ServedSnapshot,
+    options: StartOptions = {},
+    work: WorkOptions = {},
+  ): Promise<Machine> {
+    return restoreMachine(this, snapshot, options, work);
+  }
+
+  /** A new hold. A record is leased while it is served. Whoever passes a served snapshot has kept it from prune already. */
+  async serve(source: SnapshotRecord | ServedSnapshot): Promise<ServedSnapshot> {
+    if (source instanceof ServedSnapshot) return source.hold();
+    await using cleanup = new Cleanup();
+    const lease = cleanup.use(new Lease(this.repository, source, 'vm'));
+    const snapshot = await this.shelf.serve(source);
+    cleanup.move();
+    await snapshot.keepLease(lease);
+    return snapshot;
+  }
+
+  /** Where the settings leave a choice, it is the driver that made the snapshot. */
+  driver(madeBy?: VmmIdentity): Promise<Driver> {
+    const key = `${madeBy?.vmm}/${madeBy?.accelerator}`;
+    const driver = this.#drivers.get(key) ?? openDriver(this.settings, madeBy);
+    this.#drivers.set(key, driver);
+    driver.catch(() => this.#drivers.delete(key));
+    return driver;
+  }
+
+  /** A read or write that the mount has failed. It is the cause of what a VMM or a guest then reports. */
+  async failureSince(timeMs: number): Promise<SnapyardError | undefined> {
+    const stats = await this.mount.call('stats').catch(() => undefined);
+    const failure = stats?.lastFailure;
+    return failure && failure.atMs >= timeMs ? errorFromData(failure.error) : this.mountFailure;
+  }
+
+  /** Gives the function that stops the watching. */
+  onMountEnded(watcher: () => void): () => void {
+    this.#mountWatchers.add(watcher);
+    return () => this.#mountWatchers.delete(watcher);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.cleanup[Symbol.asyncDispose]();
+  }
+}

@@ -1,0 +1,104 @@
+// The steps that a boot and a restore share.
+import { mkdir } from 'node:fs/promises';
+import { Cleanup, type SnapyardError, unavailable } from '../../core/index.js';
+import type { ImageSettings } from '../../formats/index.js';
+import { AGENT_PORT, connectAgent } from '../agent/index.js';
+import type { Driver, Vm } from '../drivers/driver.js';
+import type { EgressRules } from '../network/guest-network.js';
+import type { Berth } from './berth.js';
+import type { Host } from './host.js';
+import { Lineage, type Origin } from './lineage.js';
+import { Machine } from './machine.js';
+import { removeFolder } from './workspace.js';
+
+export interface StartOptions {
+  network?: EgressRules;
+  hostname?: string;
+  /** Added to the image's environment. */
+  env?: Readonly<Record<string, string>>;
+}
+
+export interface Plan extends StartOptions {
+  driver: Driver;
+  berth: Berth;
+  origin: Origin;
+  image: ImageSettings | undefined;
+  startVm(diskPath: string): Promise<Vm>;
+}
+
+/** A machine in the making. Disposing of it undoes every step, unless `finish` has handed them to the machine. */
+export class Launch extends Cleanup {
+  readonly #startedMs = performance.now();
+  readonly #startedAtMs = Date.now();
+
+  constructor(private readonly host: Host) {
+    super();
+  }
+
+  async finish(plan: Plan, signal: AbortSignal | undefined): Promise<Machine> {
+    const { host } = this;
+    const { berth, origin } = plan;
+    const folder = host.workspace.newPath('machine');
+    await mkdir(folder);
+    this.defer(() => removeFolder(folder));
+    const { mount, shelf, capturesDir } = host;
+    const lineage = this.use(await Lineage.open({ mount, shelf, folder, capturesDir }, origin));
+
+    const preparedMs = performance.now();
+    const vm = await plan.startVm(lineage.diskPath).catch(async (error: unknown) => {
+      throw (await this.host.failureSince(this.#startedAtMs)) ?? error;
+    });
+    this.use(vm);
+    const runningMs = performance.now();
+    const ended = this.#watch(vm);
+    const died = new AbortController();
+    void ended.then((cause) => died.abort(cause));
+    const agent = await connectAgent((dialing) => berth.network.connect(AGENT_PORT, dialing), {
+      after: origin.isRestored ? 'restore' : 'boot',
+      hostname: plan.hostname,
+      signal: signal ? AbortSignal.any([signal, died.signal]) : died.signal,
+    });
+    void ended.then(() => agent.close());
+
+    const machine: Machine = new Machine({
+      vm,
+      agent,
+      lineage,
+      ended,
+      network: berth.network,
+      identity: plan.driver.identity,
+      size: { cpus: berth.cpus, memoryBytes: berth.memoryBytes },
+      restoredFrom: origin.isRestored ? origin.snapshot : undefined,
+      image: plan.image,
+      env: plan.env ?? {},
+      startMs: {
+        prepare: preparedMs - this.#startedMs,
+        vmm: runningMs - preparedMs,
+        agent: performance.now() - runningMs,
+      },
+      cleanup: this.#handOver(() => host.machines.delete(machine)),
+    });
+    host.machines.add(machine);
+    return machine;
+  }
+
+  #handOver(lastStep: () => unknown): Cleanup {
+    const owned = new Cleanup();
+    owned.defer(lastStep);
+    owned.use(this.move());
+    return owned;
+  }
+
+  async #watch(vm: Vm): Promise<SnapyardError | undefined> {
+    // Without its mount a guest sees I/O errors, and must not go on to be captured in that state.
+    const forget = this.host.onMountEnded(() => void vm.kill());
+    const { wasKilled, description } = await vm.exited;
+    forget();
+    if (wasKilled) return this.host.mountFailure;
+    const hint = 'See whether the guest ran out of memory, or the disk holds no ext4 file system.';
+    return (
+      (await this.host.failureSince(this.#startedAtMs)) ??
+      unavailable('vm-ended', `The VM has ended: ${description}`, hint)
+    );
+  }
+}

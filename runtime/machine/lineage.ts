@@ -1,0 +1,182 @@
+import { statSync, writeFileSync } from 'node:fs';
+import { rm } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { badInput, newSnapshotId, present } from '../../core/index.js';
+import type { SnapshotDetails } from '../../formats/index.js';
+import type { Vm } from '../drivers/driver.js';
+import type { LayerFile } from '../fuse/layer.js';
+import type { Mount } from '../fuse/mount.js';
+import { PageSet } from '../fuse/page-set.js';
+import type { Capture } from './capture.js';
+import { type CapturedPart, writeCaptureFolder } from './capture-folder.js';
+import type { ServedSnapshot } from './served-snapshot.js';
+import type { Shelf } from './shelf.js';
+import { removeFolder } from './workspace.js';
+
+const BOOT_PARTS = ['kernel', 'initrd'] as const;
+
+/** What a machine starts from. A foreign disk has neither a snapshot nor a file. */
+export interface Origin {
+  /** The read-only disk on the mount. */
+  baseFile: string;
+  diskBytes: number;
+  snapshot?: ServedSnapshot;
+  isRestored?: boolean;
+  stagingFile?: LayerFile;
+  /** The kernel and initrd that were booted, when they are not the snapshot's. */
+  bootFiles?: Record<(typeof BOOT_PARTS)[number], string>;
+}
+
+export interface LineageContext {
+  mount: Mount;
+  shelf: Shelf;
+  /** The machine's own, on the file system of `capturesDir`. */
+  folder: string;
+  capturesDir: string;
+}
+
+/** A machine's disk, and all that it has changed since its parent: the snapshot that its next capture lies over. */
+export class Lineage implements AsyncDisposable {
+  #parent: ServedSnapshot | undefined;
+  #parentHasOurMemory: boolean;
+  #stagingFile: LayerFile | undefined;
+  #bootFiles: Origin['bootFiles'];
+  /** More than one only after a capture that failed late, when the VMM had already forgotten those pages. */
+  #memoryLayers: LayerFile[] = [];
+  readonly #dirtySinceStart = new PageSet();
+  readonly #diskBytes: number;
+  readonly #diskFile: string;
+  #files = 0;
+
+  private constructor(
+    private readonly context: LineageContext,
+    origin: Origin,
+  ) {
+    this.#parent = origin.snapshot?.hold();
+    this.#parentHasOurMemory = origin.isRestored ?? false;
+    this.#stagingFile = origin.stagingFile;
+    this.#bootFiles = origin.bootFiles;
+    this.#diskBytes = origin.diskBytes;
+    this.#diskFile = `${basename(context.folder)}.disk`;
+  }
+
+  static async open(context: LineageContext, origin: Origin): Promise<Lineage> {
+    const lineage = new Lineage(context, origin);
+    try {
+      await context.mount.call('serveDisk', lineage.#diskFile, origin.baseFile, lineage.#newUpper());
+      return lineage;
+    } catch (error) {
+      await lineage[Symbol.asyncDispose]();
+      throw error;
+    }
+  }
+
+  get parent(): ServedSnapshot | undefined {
+    return this.#parent;
+  }
+
+  get diskPath(): string {
+    return this.context.mount.pathOf(this.#diskFile);
+  }
+
+  /** The guest need not stop: a seal falls between two of its writes, as a loss of power would. */
+  async captureDisk(details: SnapshotDetails): Promise<Capture> {
+    await this.#prepareSeal()();
+    return this.#finish(details, {}, !this.#parentHasOurMemory && this.#memoryLayers.length === 0);
+  }
+
+  async captureAll(vm: Vm, details: SnapshotDetails, stayPaused: boolean): Promise<[Capture, Record<string, number>]> {
+    const [stateFile, memoryFile] = [this.#newPath('state'), this.#newPath('memory')];
+    const whileStopped = this.#prepareSeal();
+    const startedMs = performance.now();
+    const result = await vm.capture({ stateFile, memoryFile, stayPaused, whileStopped });
+    const takenMs = performance.now();
+    const size = present(details.resources).memoryBytes;
+    let { ranges } = result;
+    if (result.since === 'start') {
+      // A page drops out of such a set only when the guest has freed it, so it may as well become zeros.
+      for (const range of ranges) this.#dirtySinceStart.add(range);
+      ranges = this.#dirtySinceStart.ranges(size);
+    }
+    this.#memoryLayers.push({ path: memoryFile, ranges });
+
+    const parts: Record<string, CapturedPart> = {
+      memory: { size, inherits: this.#parentHasOurMemory, layers: this.#memoryLayers },
+      state: wholeFile(stateFile),
+    };
+    for (const [part, path] of Object.entries(this.#bootFiles ?? {})) parts[part] = wholeFile(path);
+    const capture = await this.#finish(details, parts, true);
+    return [capture, { stopped: result.stoppedMs, vmm: takenMs - startedMs, serve: performance.now() - takenMs }];
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.context.mount.remove([this.#diskFile]);
+    await this.#parent?.[Symbol.asyncDispose]();
+  }
+
+  /** Makes the next upper now, so that the step which runs while the guest is stopped only swaps two files. */
+  #prepareSeal(): () => Promise<void> {
+    if (!this.#parent && !this.#stagingFile) {
+      throw badInput('foreign-disk', 'A disk read straight from a registry cannot be captured.', 'Build it first.');
+    }
+    const upper = this.#newUpper();
+    return () => this.context.mount.call('seal', this.#diskFile, upper);
+  }
+
+  async #finish(
+    details: SnapshotDetails,
+    parts: Record<string, CapturedPart>,
+    becomesParent: boolean,
+  ): Promise<Capture> {
+    const { mount, shelf, capturesDir } = this.context;
+    const parent = this.#parent;
+    const sealed = await mount.call('sealedLayers', this.#diskFile);
+    const layers = this.#stagingFile ? [this.#stagingFile, ...sealed] : sealed;
+    const all: Record<string, CapturedPart> = { disk: { size: this.#diskBytes, inherits: !!parent, layers }, ...parts };
+    for (const part of this.#bootFiles ? [] : BOOT_PARTS) {
+      if (parent?.has(part)) all[part] = { size: present(parent.partSizes[part]), inherits: true, layers: [] };
+    }
+
+    const id = newSnapshotId();
+    const folder = join(capturesDir, id);
+    let capture: Capture | undefined;
+    try {
+      const manifest = { id, parentId: parent?.id ?? null, createdMs: Date.now(), details, parts: all };
+      capture = await shelf.serveCapture(folder, writeCaptureFolder(folder, manifest, this.context.folder), parent);
+      if (becomesParent)
+        await this.#adopt(capture, [...sealed, ...(parts.memory?.layers ?? []), ...(parts.state?.layers ?? [])]);
+      return capture;
+    } catch (error) {
+      await (capture ? capture[Symbol.asyncDispose]() : removeFolder(folder));
+      throw error;
+    }
+  }
+
+  async #adopt(capture: Capture, merged: LayerFile[]): Promise<void> {
+    await this.context.mount.call('rebase', this.#diskFile, capture.fileOf('disk'));
+    const former = this.#parent;
+    this.#parent = capture.hold();
+    this.#stagingFile = undefined;
+    if (capture.has('memory')) {
+      this.#parentHasOurMemory = true;
+      this.#memoryLayers = [];
+      this.#bootFiles = undefined;
+    }
+    await Promise.all([former?.[Symbol.asyncDispose](), ...merged.map(({ path }) => rm(path))]);
+  }
+
+  #newUpper(): string {
+    const path = this.#newPath('upper');
+    writeFileSync(path, '', { mode: 0o600 });
+    return path;
+  }
+
+  #newPath(kind: string): string {
+    return join(this.context.folder, `${kind}-${++this.#files}`);
+  }
+}
+
+function wholeFile(path: string): CapturedPart {
+  const { size } = statSync(path);
+  return { size, inherits: false, layers: [{ path, ranges: [{ offset: 0, length: size }] }] };
+}

@@ -1,0 +1,158 @@
+import type { Socket } from 'node:net';
+import { setTimeout as delay } from 'node:timers/promises';
+import { type Cleanup, errorCode, type SnapyardError } from '../../core/index.js';
+import type { ImageSettings, SnapshotDetails, SnapshotRecord } from '../../formats/index.js';
+import type { Agent, Command, GuestProcess } from '../agent/index.js';
+import type { MachineSize, Vm } from '../drivers/driver.js';
+import type { VmmIdentity } from '../drivers/identity.js';
+import type { GuestNetwork } from '../network/guest-network.js';
+import type { Capture } from './capture.js';
+import { machineFacts } from './facts.js';
+import type { Lineage } from './lineage.js';
+import type { ServedSnapshot } from './served-snapshot.js';
+
+/** A connection breaks a moment before the VMM is seen to exit. */
+const EXIT_WAIT_MS = 2000;
+
+export interface CaptureOptions {
+  /** False takes only the disk, after the guest has synced it. */
+  memory?: boolean;
+  /** For a machine that is to be disposed of next. With memory the guest stays stopped; without, its processes are ended. */
+  isLast?: boolean;
+  labels?: Record<string, string>;
+}
+
+/** All that a machine is made of. */
+export interface MachineParts {
+  vm: Vm;
+  agent: Agent;
+  network: GuestNetwork;
+  lineage: Lineage;
+  identity: VmmIdentity;
+  size: MachineSize;
+  /** The snapshot whose memory the VMM has mapped. */
+  restoredFrom: ServedSnapshot | undefined;
+  image: ImageSettings | undefined;
+  env: Readonly<Record<string, string>>;
+  ended: Promise<SnapyardError | undefined>;
+  startMs: Record<string, number>;
+  cleanup: Cleanup;
+}
+
+/** One running VM, with its disk, network and agent. Disposing of it kills it and drops what it has not captured. */
+export class Machine implements AsyncDisposable {
+  readonly agent: Agent;
+  readonly network: GuestNetwork;
+  readonly size: MachineSize;
+  readonly image: ImageSettings | undefined;
+  /** The image's environment, with the machine's own over it. */
+  readonly env: Readonly<Record<string, string>>;
+  /** Resolves when the VMM has gone: with the cause, unless it was disposed of. */
+  readonly ended: Promise<SnapyardError | undefined>;
+  /** How long the start took over `prepare`, `vmm` and `agent`. */
+  readonly startMs: Readonly<Record<string, number>>;
+  /** How long the last capture took over `vmm` and `serve`, and for how long the guest was `stopped`. */
+  captureMs: Readonly<Record<string, number>> = {};
+  #disposal: Promise<void> | undefined;
+  #capturing: Promise<unknown> = Promise.resolve();
+
+  constructor(private readonly parts: MachineParts) {
+    this.agent = parts.agent;
+    this.network = parts.network;
+    this.size = parts.size;
+    this.image = parts.image;
+    this.ended = parts.ended;
+    this.startMs = parts.startMs;
+    const imageEnv = (parts.image?.env ?? []).map((entry) => entry.split(/=(.*)/s, 2));
+    this.env = { ...Object.fromEntries(imageEnv.filter(([name, value]) => name && value !== undefined)), ...parts.env };
+  }
+
+  get vmmPid(): number {
+    return this.parts.vm.pid;
+  }
+
+  /** The committed snapshots that the machine reads from, and that must therefore stay in the repository. */
+  get dependencies(): SnapshotRecord[] {
+    return [this.parts.restoredFrom, this.parts.lineage.parent].flatMap((snapshot) => snapshot?.committedBase ?? []);
+  }
+
+  /** Fills in the image's environment, user and working directory, where the command leaves them open. */
+  withDefaults(command: Command): Command {
+    return {
+      ...command,
+      env: { ...this.env, ...command.env },
+      user: command.user ?? this.image?.user,
+      cwd: command.cwd ?? this.image?.workingDir,
+    };
+  }
+
+  spawn(command: Command, signal?: AbortSignal): Promise<GuestProcess> {
+    return this.agent.spawn(this.withDefaults(command), signal);
+  }
+
+  /** Runs a command with little output to its end. */
+  run(command: Command, signal?: AbortSignal): ReturnType<Agent['run']> {
+    return this.agent.run(this.withDefaults(command), signal);
+  }
+
+  /** A TCP connection to a port that the guest offers on its network. `agent.tunnel` also reaches its loopback. */
+  connect(port: number, signal?: AbortSignal): Promise<Socket> {
+    return this.network.connect(port, signal);
+  }
+
+  /** Runs work that talks to the guest. If the VM dies under it, the error is the cause of that death. */
+  async explainingDeath<T>(work: () => Promise<T>): Promise<T> {
+    try {
+      return await work();
+    } catch (error) {
+      if (errorCode(error) !== 'agent-disconnected') throw error;
+      throw (await Promise.race([this.ended, delay(EXIT_WAIT_MS, undefined, { ref: false })])) ?? error;
+    }
+  }
+
+  /** The caller disposes of the capture. After a failure the guest runs on, and the next capture misses nothing. */
+  capture({ memory = true, isLast = false, labels }: CaptureOptions = {}): Promise<Capture> {
+    const details = { origin: 'sandbox', resources: this.size, image: this.image, labels };
+    const capturing = this.#capturing.then(() =>
+      memory ? this.#captureAll(details, isLast) : this.#captureDisk(details, isLast),
+    );
+    this.#capturing = capturing.catch(() => {});
+    return capturing;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    this.#disposal ??= (async () => {
+      this.agent.close();
+      await this.parts.vm.kill();
+      await this.#capturing;
+      await this.parts.cleanup[Symbol.asyncDispose]();
+    })();
+    return this.#disposal;
+  }
+
+  async #captureAll(details: SnapshotDetails, isLast: boolean): Promise<Capture> {
+    const { vm, lineage, identity } = this.parts;
+    const machine = machineFacts(identity, this.agent.protocolVersion);
+    try {
+      const [capture, times] = await lineage.captureAll(vm, { ...details, machine }, isLast);
+      this.captureMs = times;
+      return capture;
+    } catch (error) {
+      await vm.resume().catch(() => {});
+      throw error;
+    }
+  }
+
+  async #captureDisk(details: SnapshotDetails, isLast: boolean): Promise<Capture> {
+    await (isLast ? this.agent.quiesce() : this.agent.sync());
+    const startedMs = performance.now();
+    try {
+      return await this.parts.lineage.captureDisk(details);
+    } catch (error) {
+      if (isLast) await this.agent.reopen().catch(() => {});
+      throw error;
+    } finally {
+      this.captureMs = { stopped: 0, vmm: 0, serve: performance.now() - startedMs };
+    }
+  }
+}

@@ -1,0 +1,125 @@
+import type { Touch } from '../../cache/index.js';
+import { type ByteRange, errorMessage, log } from '../../core/index.js';
+import { detailsOf, type SnapshotDetails, type SnapshotRecord } from '../../formats/index.js';
+import type { Lease } from '../../repository/index.js';
+import type { Mount } from '../fuse/mount.js';
+import { preload } from '../fuse/preload.js';
+
+export interface SnapshotFacts {
+  id: string;
+  details: SnapshotDetails;
+  partSizes: Record<string, number>;
+}
+
+/** Where a snapshot's files lie, and who is told when nobody holds it any more. */
+export interface Placement {
+  mount: Mount;
+  prefix: string;
+  onIdle(snapshot: ServedSnapshot): Promise<void>;
+}
+
+/**
+ * A snapshot whose parts are files on the mount. All its VMs share those files, and so the page cache.
+ * It has a count of holders, and disposing of it lets go of one hold.
+ */
+export class ServedSnapshot implements AsyncDisposable {
+  readonly id: string;
+  readonly details: SnapshotDetails;
+  readonly partSizes: Readonly<Record<string, number>>;
+  #holders = 1;
+  #lease: Lease | undefined;
+  #hotMemory: Promise<ByteRange[]> | undefined;
+  #warming: Promise<void> | undefined;
+  readonly #removal = new AbortController();
+
+  constructor(
+    protected readonly placement: Placement,
+    facts: SnapshotFacts,
+    /** Absent from a capture until it is committed. */
+    public record?: SnapshotRecord,
+  ) {
+    this.id = facts.id;
+    this.details = facts.details;
+    this.partSizes = facts.partSizes;
+  }
+
+  get holders(): number {
+    return this.#holders;
+  }
+
+  has(part: string): boolean {
+    return Object.hasOwn(this.partSizes, part);
+  }
+
+  fileOf(part: string): string {
+    return this.placement.prefix + part;
+  }
+
+  pathOf(part: string): string {
+    return this.placement.mount.pathOf(this.fileOf(part));
+  }
+
+  /** The committed snapshot that its reads end up in. A capture of a staging file has none. */
+  get committedBase(): SnapshotRecord | undefined {
+    return this.record;
+  }
+
+  /** The memory that a restore is likely to touch. */
+  hotMemory(): Promise<ByteRange[]> {
+    this.#hotMemory ??= this.findHotMemory();
+    return this.#hotMemory;
+  }
+
+  /** Loads the hot memory into the page cache in bulk, once. It is only a hint, so it never fails. */
+  warm(): Promise<void> {
+    const { signal } = this.#removal;
+    this.#warming ??= this.hotMemory()
+      .then((ranges) => preload(this.pathOf('memory'), ranges, signal))
+      .catch((error: unknown) => log.debug('Hot pages were not loaded.', { reason: errorMessage(error) }));
+    return this.#warming;
+  }
+
+  /** What has been read, of a snapshot that was served to record that. */
+  touches(): Promise<Touch[]> {
+    return this.placement.mount.call('touches', this.placement.prefix);
+  }
+
+  /** Keeps the lease until nobody holds the snapshot, in place of any earlier one. */
+  async keepLease(lease: Lease | undefined): Promise<void> {
+    const former = this.#lease;
+    this.#lease = lease;
+    if (former && lease) await lease.isHeld;
+    await former?.[Symbol.asyncDispose]();
+  }
+
+  /** Gives up what is needed only until something else keeps the snapshot from prune, or nobody uses it. */
+  settle(): Promise<void> {
+    return this.keepLease(undefined);
+  }
+
+  hold(): this {
+    this.#holders++;
+    return this;
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (--this.#holders === 0) await this.placement.onIdle(this);
+  }
+
+  /** Takes the files off the mount. Only the owner of the placement calls it. */
+  async remove(): Promise<void> {
+    this.#removal.abort();
+    const files = Object.keys(this.partSizes).map((part) => this.fileOf(part));
+    await this.placement.mount.remove(files, this.placement.prefix);
+    await this.settle();
+  }
+
+  protected findHotMemory(): Promise<ByteRange[]> {
+    return this.placement.mount.call('loadHotSet', this.placement.prefix);
+  }
+}
+
+export function factsOf(record: SnapshotRecord): SnapshotFacts {
+  const partSizes = Object.fromEntries(Object.entries(record.parts).map(([part, { size }]) => [part, size]));
+  return { id: record.id, details: detailsOf(record), partSizes };
+}

@@ -1,0 +1,98 @@
+import type { RecordName, SnapshotRecord } from '../../formats/index.js';
+import type { Mount } from '../fuse/mount.js';
+import { Capture } from './capture.js';
+import type { CaptureManifest } from './capture-folder.js';
+import type { CaptureStore } from './capture-store.js';
+import { factsOf, type Placement, ServedSnapshot } from './served-snapshot.js';
+
+/** The snapshots on a mount, by id. A few that nobody holds stay, so that their next start finds a warm page cache. */
+export class Shelf implements AsyncDisposable {
+  readonly #byId = new Map<string, ServedSnapshot>();
+  /** Oldest first. */
+  readonly #idle = new Set<ServedSnapshot>();
+  readonly #opening = new Map<string, Promise<unknown>>();
+  #placements = 0;
+
+  constructor(
+    private readonly mount: Mount,
+    private readonly store: CaptureStore,
+    private readonly maxIdle: number,
+  ) {}
+
+  get all(): ServedSnapshot[] {
+    return [...this.#byId.values()];
+  }
+
+  /** A new hold on a snapshot that is here already. */
+  take(id: string): ServedSnapshot | undefined {
+    const snapshot = this.#byId.get(id);
+    if (snapshot) this.#idle.delete(snapshot);
+    return snapshot?.hold();
+  }
+
+  /** A snapshot that was pruned and stored again has the same id, but another nonce and other packs. */
+  takeCommitted({ id, nonce }: RecordName): ServedSnapshot | undefined {
+    return this.#byId.get(id)?.record?.nonce === nonce ? this.take(id) : undefined;
+  }
+
+  async serve(record: SnapshotRecord): Promise<ServedSnapshot> {
+    const { id } = record;
+    while (this.#opening.has(id)) await this.#opening.get(id)?.catch(() => {});
+    const known = this.takeCommitted(record);
+    if (known) return known;
+    const opening = this.#open(record, false);
+    this.#opening.set(id, opening);
+    try {
+      const snapshot = await opening;
+      this.#byId.set(id, snapshot);
+      return snapshot;
+    } finally {
+      this.#opening.delete(id);
+    }
+  }
+
+  /** Files of its own, with an empty page cache, so that every read of them is seen. */
+  serveToRecord(record: SnapshotRecord): Promise<ServedSnapshot> {
+    return this.#open(record, true);
+  }
+
+  async serveCapture(folder: string, manifest: CaptureManifest, parent: ServedSnapshot | undefined): Promise<Capture> {
+    const placement = this.#place();
+    const files = Object.entries(manifest.parts).map(([part, { size, inherits, layers }]) => {
+      return { name: placement.prefix + part, size, layers, below: inherits ? parent?.fileOf(part) : undefined };
+    });
+    await this.mount.call('serveLayers', files);
+    const capture = new Capture(placement, this.store, folder, manifest, parent);
+    this.#byId.set(capture.id, capture);
+    return capture;
+  }
+
+  /** The mount is about to go, and the files with it. Captures that are still held keep their folders. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    await Promise.all(this.all.map((snapshot) => snapshot.keepLease(undefined)));
+  }
+
+  async #open(record: SnapshotRecord, recordsTouches: boolean): Promise<ServedSnapshot> {
+    const placement = this.#place();
+    await this.mount.call('serveSnapshot', placement.prefix, record, recordsTouches);
+    return new ServedSnapshot(placement, factsOf(record), record);
+  }
+
+  #place(): Placement {
+    return { mount: this.mount, prefix: `${++this.#placements}.`, onIdle: (snapshot) => this.#retire(snapshot) };
+  }
+
+  async #retire(snapshot: ServedSnapshot): Promise<void> {
+    if (!snapshot.record || this.#byId.get(snapshot.id) !== snapshot) return this.#remove(snapshot);
+    this.#idle.add(snapshot);
+    const evicted = [...this.#idle].slice(0, Math.max(0, this.#idle.size - this.maxIdle));
+    const removals = evicted.map((oldest) => this.#remove(oldest));
+    await Promise.all([...removals, snapshot.settle()]);
+  }
+
+  #remove(snapshot: ServedSnapshot): Promise<void> {
+    this.#idle.delete(snapshot);
+    if (this.#byId.get(snapshot.id) === snapshot) this.#byId.delete(snapshot.id);
+    return snapshot.remove();
+  }
+}

@@ -1,0 +1,115 @@
+import { setTimeout as delay } from 'node:timers/promises';
+import { badInput, type RefName, type Settings, type WorkOptions } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import type { Committed, Repository } from '../../repository/index.js';
+import { CommandNotStarted, type Exit, type Output } from '../agent/index.js';
+import type { BootOptions } from './boot.js';
+import { Host } from './host.js';
+import type { Machine } from './machine.js';
+
+const READY_INTERVAL_MS = 500;
+const DEFAULT_READY_TIMEOUT_MS = 600_000;
+/** A start command with no ready command gets this long to fail. */
+const START_GRACE_MS = 2000;
+/** What nearly every command touches: the agent's spawning, the dynamic loader, the C library and the shell. */
+const TRIVIAL_COMMANDS = [['true'], ['/bin/sh', '-c', 'echo']];
+
+export interface TemplateRequest extends BootOptions {
+  names: readonly RefName[];
+  labels?: Record<string, string>;
+  /** The parent to record, when it is not the snapshot that was booted. */
+  parentId?: string | null;
+  /** A shell line that is left running in the template. */
+  startCommand?: string;
+  /** A shell line that is repeated until it succeeds. */
+  readyCommand?: string;
+  readyTimeoutMs?: number;
+  onOutput?(output: Output): void;
+}
+
+/** Boots a disk and commits it with its memory. The names move only once a restore of it has worked. */
+export async function commitBootedTemplate(
+  settings: Settings,
+  repository: Repository,
+  request: TemplateRequest,
+  work: WorkOptions = {},
+): Promise<Committed> {
+  await using host = await Host.open(settings, repository);
+  await using machine = await host.boot({ newKernel: true, ...request }, work);
+  await machine.explainingDeath(async () => {
+    await startService(machine, request, work);
+    await runTrivialCommands(machine, work.signal);
+    await machine.agent.sync();
+  });
+  machine.agent.close();
+  await using capture = await machine.capture({ isLast: true });
+  await machine[Symbol.asyncDispose]();
+
+  const beforePublish = (record: SnapshotRecord): Promise<void> => recordHotSet(host, record, work);
+  const { names, labels, parentId } = request;
+  const record = await capture.commit({ origin: 'build', names, labels, parentId, beforePublish }, work);
+  return { record, addedBytes: capture.addedBytes };
+}
+
+async function recordHotSet(host: Host, record: SnapshotRecord, work: WorkOptions): Promise<void> {
+  work.onProgress?.({ phase: 'Recording the hot set', done: 0 });
+  await using snapshot = await host.shelf.serveToRecord(record);
+  {
+    // This copy of the service is thrown away, so it must not be heard from.
+    await using machine = await host.restore(snapshot, { network: { internet: false }, hostname: 'template' }, work);
+    await machine.explainingDeath(() => runTrivialCommands(machine, work.signal));
+  }
+  await host.store.storeHotSet(record, await snapshot.touches(), work);
+}
+
+async function runTrivialCommands(machine: Machine, signal: AbortSignal | undefined): Promise<void> {
+  for (const argv of TRIVIAL_COMMANDS) {
+    try {
+      await machine.run({ argv, timeoutMs: 10_000 }, signal);
+    } catch (error) {
+      // An image need not have either.
+      if (!(error instanceof CommandNotStarted)) throw error;
+    }
+  }
+}
+
+async function startService(machine: Machine, request: TemplateRequest, work: WorkOptions): Promise<void> {
+  const { startCommand, readyCommand, readyTimeoutMs = DEFAULT_READY_TIMEOUT_MS } = request;
+  if (startCommand === undefined && readyCommand === undefined) return;
+  const { signal } = work;
+  work.onProgress?.({ phase: 'Waiting until the service is ready', done: 0 });
+  const inShell = (line: string): string[] => [...(machine.image?.shell ?? ['/bin/sh', '-c']), line];
+  const service = startCommand === undefined ? undefined : await machine.spawn({ argv: inShell(startCommand) }, signal);
+  let exit: Exit | undefined;
+  const watching = service?.wait(request.onOutput).then(
+    (ended) => {
+      exit = ended;
+    },
+    () => {},
+  );
+  // One that exits with 0 may have left a daemon behind.
+  const checkService = (): void => {
+    if (!exit || exit.status === 0) return;
+    throw badInput('start-command-failed', `The start command exited with ${exit.status}.`, 'See its output above.');
+  };
+
+  if (readyCommand === undefined) await Promise.race([watching, delay(START_GRACE_MS, undefined, { signal })]);
+  for (const deadlineMs = Date.now() + readyTimeoutMs; readyCommand !== undefined; ) {
+    checkService();
+    const timeoutMs = Math.max(1, deadlineMs - Date.now());
+    const { status, stdout, stderr } = await machine.run({ argv: inShell(readyCommand), timeoutMs }, signal);
+    if (status === 0) break;
+    if (Date.now() + READY_INTERVAL_MS >= deadlineMs) {
+      const said = (stderr || stdout).trim().slice(-300);
+      const message = `The ready command still exits with ${status} after ${readyTimeoutMs / 1000} s. ${said}`.trim();
+      throw badInput(
+        'not-ready',
+        message,
+        'Check that the service starts, and that the image has what the check needs.',
+      );
+    }
+    await delay(READY_INTERVAL_MS, undefined, { signal });
+  }
+  checkService();
+  service?.detach();
+}

@@ -1,0 +1,95 @@
+import { errorMessage, log } from '../../core/index.js';
+import type { Driver } from '../drivers/driver.js';
+import { type BerthRequest, openSpare, type Spare } from './berth.js';
+
+/** Refilling waits for a lull, so that it does not take a core from the start that emptied the pool. */
+const REFILL_DELAY_MS = 250;
+const MAX_KINDS = 4;
+
+interface Kind {
+  driver: Driver;
+  request: BerthRequest;
+  spares: Spare[];
+}
+
+/** Network namespaces with VMM processes in them, for the kinds of machine that were asked for last. */
+export class WarmPool implements AsyncDisposable {
+  /** Least recently asked for first. */
+  readonly #kinds = new Map<string, Kind>();
+  readonly #stop = new AbortController();
+  #timer: NodeJS.Timeout | undefined;
+  #refilling: Promise<void> = Promise.resolve();
+
+  constructor(private readonly sparesPerKind: number) {}
+
+  get size(): number {
+    return [...this.#kinds.values()].reduce((sum, { spares }) => sum + spares.length, 0);
+  }
+
+  /** A waiting VMM if there is one, and otherwise a new one. */
+  async take(driver: Driver, request: BerthRequest, signal?: AbortSignal): Promise<Spare> {
+    const { rules = {}, ...general } = request;
+    const hasRules = rules.internet === false || !!rules.allowOut?.length || !!rules.denyOut?.length;
+    const { spares } = this.#want(driver, general);
+    // User networking fixes its rules when the VMM starts.
+    const spare = hasRules && spares[0]?.network.kind === 'user' ? undefined : spares.shift();
+    if (!spare) return openSpare(driver, request, signal);
+    try {
+      if (hasRules) await spare.network.setRules(rules);
+      return spare;
+    } catch (error) {
+      await spare[Symbol.asyncDispose]();
+      throw error;
+    }
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#stop.abort();
+    clearTimeout(this.#timer);
+    await this.#refilling;
+    await this.#trim(0);
+  }
+
+  #want(driver: Driver, request: BerthRequest): Kind {
+    const key = JSON.stringify([driver.identity, request.size.cpus, request.size.memoryBytes]);
+    const kind = this.#kinds.get(key) ?? { driver, request, spares: [] };
+    this.#kinds.delete(key);
+    this.#kinds.set(key, kind);
+    clearTimeout(this.#timer);
+    if (this.sparesPerKind === 0 || this.#stop.signal.aborted) return kind;
+    this.#timer = setTimeout(() => {
+      this.#refilling = this.#refilling.then(() => this.#refill());
+    }, REFILL_DELAY_MS);
+    return kind;
+  }
+
+  async #refill(): Promise<void> {
+    const { signal } = this.#stop;
+    try {
+      await this.#trim(MAX_KINDS);
+      for (const { driver, request, spares } of [...this.#kinds.values()].reverse()) {
+        while (spares.length < this.sparesPerKind && !signal.aborted) {
+          const spare = await openSpare(driver, request, signal);
+          spares.push(spare);
+          void spare.vmm.exited.then(() => dropIfWaiting(spares, spare));
+        }
+      }
+    } catch (error) {
+      if (!signal.aborted) log.warn(`The warm pool could not be refilled: ${errorMessage(error)}`);
+    }
+  }
+
+  async #trim(kindsToKeep: number): Promise<void> {
+    const surplus = [...this.#kinds].slice(0, Math.max(0, this.#kinds.size - kindsToKeep));
+    for (const [key] of surplus) this.#kinds.delete(key);
+    await Promise.all(
+      surplus.flatMap(([, { spares }]) => spares.splice(0)).map((spare) => spare[Symbol.asyncDispose]()),
+    );
+  }
+}
+
+async function dropIfWaiting(spares: Spare[], spare: Spare): Promise<void> {
+  if (!spares.includes(spare)) return;
+  spares.splice(spares.indexOf(spare), 1);
+  await Promise.allSettled([spare[Symbol.asyncDispose]()]);
+}

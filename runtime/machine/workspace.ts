@@ -1,0 +1,69 @@
+import { mkdir, mkdtemp, readdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { errorMessage, log } from '../../core/index.js';
+import { unmountDevice } from '../fuse/device.js';
+import { lockFolder } from './folder-lock.js';
+
+/** One process's mount point, uppers and VMM folders. None of it is of use once that process has gone. */
+export class Workspace implements AsyncDisposable {
+  #folders = 0;
+
+  private constructor(
+    private readonly path: string,
+    private readonly unlock: () => void,
+  ) {}
+
+  /** First clears the workspaces of processes that died. */
+  static async create(stateDir: string): Promise<Workspace> {
+    const root = join(stateDir, 'machines');
+    await mkdir(root, { recursive: true });
+    await Promise.all((await readdir(root)).map((name) => sweep(join(root, name))));
+    for (;;) {
+      // mkdtemp's mode 0700 is what keeps other users from the guests' disks and memory.
+      const path = await mkdtemp(`${root}/`);
+      const unlock = lockFolder(path);
+      if (!unlock) continue;
+      await mkdir(mountPointIn(path));
+      return new Workspace(path, unlock);
+    }
+  }
+
+  get mountPoint(): string {
+    return mountPointIn(this.path);
+  }
+
+  /** A path that nothing has used. */
+  newPath(kind: string): string {
+    return join(this.path, `${kind}-${++this.#folders}`);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    try {
+      await removeFolder(this.path);
+    } finally {
+      this.unlock();
+    }
+  }
+}
+
+export function removeFolder(path: string): Promise<void> {
+  return rm(path, { recursive: true, force: true });
+}
+
+function mountPointIn(workspace: string): string {
+  return join(workspace, 'mount');
+}
+
+async function sweep(path: string): Promise<void> {
+  let unlock: (() => void) | undefined;
+  try {
+    unlock = lockFolder(path);
+    if (!unlock) return;
+    unmountDevice(mountPointIn(path));
+    await removeFolder(path);
+  } catch (error) {
+    log.warn(`What a dead process left in ${path} could not be cleared: ${errorMessage(error)}`);
+  } finally {
+    unlock?.();
+  }
+}

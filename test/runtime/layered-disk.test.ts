@@ -1,0 +1,103 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import fc from 'fast-check';
+import { describe, expect, it } from 'vitest';
+import { Cleanup, PAGE_BYTES, TiB } from '../../core/index.js';
+import { type Content, SharedContent } from '../../runtime/fuse/content.js';
+import { Disk } from '../../runtime/fuse/disk.js';
+import { stackLayers } from '../../runtime/fuse/layer.js';
+import { LocalFile } from '../../runtime/fuse/local-file.js';
+import { PageSet } from '../../runtime/fuse/page-set.js';
+import { openCapturedPart } from '../../runtime/machine/capture-source.js';
+import { scratchDir, seededBytes } from '../support/scratch.js';
+
+const SIZE = 20 * PAGE_BYTES + 512;
+
+function slowContent(bytes: Buffer, onClose = () => {}): Content {
+  const read = async (offset: number, length: number) => Buffer.from(bytes.subarray(offset, offset + length));
+  return { size: bytes.length, read, close: onClose };
+}
+
+describe('a disk of layers', () => {
+  const offsets = fc.oneof(
+    fc.nat(SIZE - 1),
+    fc.nat(20).map((page) => page * PAGE_BYTES),
+  );
+  const write = fc.record({ offset: offsets, length: fc.integer({ min: 1, max: 3 * PAGE_BYTES }), fill: fc.nat(2) });
+  const steps = fc.array(fc.oneof({ arbitrary: write, weight: 4 }, fc.constantFrom('seal', 'capture')), {
+    maxLength: 25,
+  });
+
+  it('reads as a plain file does, and each capture keeps the bytes of its moment', async () => {
+    const folder = scratchDir();
+    let files = 0;
+    const newUpper = () => {
+      const path = join(folder, `upper-${files++}`);
+      writeFileSync(path, '');
+      return new LocalFile(path, 'r+');
+    };
+    const property = fc.asyncProperty(steps, async (actions) => {
+      const model = seededBytes('base', SIZE);
+      let closings = 0;
+      const captures: Array<[SharedContent, Buffer]> = [
+        [new SharedContent(slowContent(Buffer.from(model), () => closings++)), Buffer.from(model)],
+      ];
+      const disk = new Disk(captures[0][0], newUpper());
+      for (const action of actions) {
+        if (typeof action !== 'string') {
+          const bytes = Buffer.alloc(Math.min(action.length, SIZE - action.offset), action.fill);
+          bytes.copy(model, action.offset);
+          const written = disk.write(action.offset, bytes);
+          // The kernel's buffer is used again at once.
+          bytes.fill(0xee);
+          await written;
+          continue;
+        }
+        disk.seal(newUpper());
+        if (action === 'seal') continue;
+        const [parent, parentBytes] = captures.at(-1)!;
+        const layers = disk.sealedLayers();
+        const capture = new SharedContent(stackLayers(parent.hold(), layers));
+        captures.push([capture, Buffer.from(model)]);
+        disk.rebase(capture);
+
+        await using cleanup = new Cleanup();
+        const source = await openCapturedPart({ size: SIZE, inherits: true, layers }, cleanup);
+        const committed = Buffer.from(parentBytes);
+        for await (const { offset, length } of source === 'inherit' ? [] : source.ranges()) {
+          await source.read(committed.subarray(offset, offset + length), offset);
+        }
+        expect(committed.equals(model)).toBe(true);
+      }
+      expect((await disk.read(0, SIZE)).equals(model)).toBe(true);
+      for (const [capture, bytes] of captures)
+        expect((await capture.read(7, SIZE - 7)).equals(bytes.subarray(7))).toBe(true);
+      for (const [capture] of captures) capture.close();
+      expect(closings).toBe(0);
+      disk.close();
+      expect(closings).toBe(1);
+    });
+    await fc.assert(property, { seed: 4, numRuns: 150 });
+  });
+
+  it('closes a source that was swapped out only after its last read', async () => {
+    const bytes = seededBytes('swap', PAGE_BYTES);
+    let isClosed = false;
+    const shared = new SharedContent(slowContent(bytes, () => (isClosed = true)));
+    const reading = shared.read(0, 10);
+    shared.swap(slowContent(bytes));
+    expect(isClosed).toBe(false);
+    expect(await reading).toEqual(bytes.subarray(0, 10));
+    expect(isClosed).toBe(true);
+  });
+
+  it('keeps pages apart across 4 GiB and at the end of the largest disk', () => {
+    const ranges = [
+      { offset: 2 ** 32 - PAGE_BYTES, length: 2 * PAGE_BYTES },
+      { offset: 4 * TiB - PAGE_BYTES, length: PAGE_BYTES },
+    ];
+    const pages = new PageSet(ranges.toReversed());
+    expect(pages.ranges(4 * TiB)).toEqual(ranges);
+    expect(pages.has(0)).toBe(false);
+  });
+});
