@@ -1,7 +1,7 @@
 import { LOG_LEVELS } from '../log.js';
 import { parseSize } from '../units.js';
 import { hostList, mirrorList } from './registry-values.js';
-import { oneOf, onOrOff, path, repositoryLocation, text, type ValueParser } from './values.js';
+import { count, oneOf, onOrOff, path, repositoryLocation, text, type ValueParser } from './values.js';
 
 /**
  * One setting. Its key gives its other spellings: `cacheDir` is `--cache-dir`, `SNAPYARD_CACHE_DIR`,
@@ -58,6 +58,11 @@ export const SETTING_DEFINITIONS = {
   network: { parse: oneOf(['tap', 'user']), placeholder: 'KIND', description: 'tap (needs root) or user' },
   linkRange: { parse: text, placeholder: 'CIDR', description: 'addresses for the links to sandboxes' },
   allowPrivate: { parse: text, placeholder: 'CIDR,...', description: 'private ranges that guests may reach' },
+
+  nodeId: { parse: text, placeholder: 'ID', description: 'this node’s name among those that share the repository' },
+  maxSandboxes: { parse: count, placeholder: 'N', description: 'the most sandboxes that run at once on this node' },
+  maxMemory: { parse: parseSize, placeholder: 'SIZE', description: 'the most guest memory on this node' },
+  warmPool: { parse: count, placeholder: 'N', description: 'VMMs kept waiting for each size of sandbox' },
 
   server: { parse: text, placeholder: 'URL', description: 'the daemon or gateway to call' },
   apiKey: { parse: text, secret: true, description: 'the key for the HTTP API' },

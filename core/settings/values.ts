@@ -1,11 +1,14 @@
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { badInput } from '../errors.js';
+import { parseInteger } from '../units.js';
 
 /** Turns a setting's text into its value. Relative paths start at `baseDirectory`. */
 export type ValueParser<T> = (text: string, baseDirectory: string) => T;
 
 export const text: ValueParser<string> = (value) => value;
+
+export const count: ValueParser<number> = (value) => parseInteger(value);
 
 export const path: ValueParser<string> = (value, baseDirectory) =>
   value === '~' || value.startsWith('~/') ? join(homedir(), value.slice(1)) : resolve(baseDirectory, value);

@@ -56,6 +56,8 @@ export interface SandboxInfo extends SandboxPolicy {
   id: string;
   /** The state before a change shows until that change is done. */
   state: 'running' | 'paused' | 'lost';
+  /** Grows with every change, on whichever node. */
+  revision: number;
   /** The owner. It is null once a node has drained. */
   node: string | null;
   /** The template as its creator wrote it, and the id that this meant. */
@@ -98,7 +100,10 @@ export interface TimingEvent {
   /** Absent from a commit, which may serve several sandboxes. */
   sandboxId?: string;
   totalMs: number;
-  /** A start has `prepare`, `vmm` and `agent`. A capture has `stopped`, `vmm` and `serve`; `stopped` overlaps `vmm`. */
+  /**
+   * A start has `prepare`, `vmm` and `agent`. A capture has `stopped`, `vmm` and `serve`; `stopped` overlaps `vmm`.
+   * A commit has `store` and `publish`.
+   */
   phaseMs: Record<string, number>;
 }
 

@@ -1,0 +1,91 @@
+// Snapshots and forks: both take the sandbox as it is, and let it run on.
+import { badInput, present, toSnapyardError } from '../../core/index.js';
+import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
+import { commitSnapshot, type PartSources, tagSnapshot } from '../../repository/index.js';
+import type { ServedSnapshot } from '../machine/served-snapshot.js';
+import { dataOfChild, newSandboxId } from './new-sandbox.js';
+import { capture, start } from './operations.js';
+import { keepTrying } from './retry.js';
+import { Sandbox } from './sandbox.js';
+import { type ForkResult, MAX_FORK_COUNT, type SnapshotOptions } from './types.js';
+
+/** Returns when the snapshot is committed and named. The queue is free again as soon as it is captured. */
+export async function snapshot(sandbox: Sandbox, options: SnapshotOptions): Promise<SnapshotRecord> {
+  const { repository, committer, signal } = sandbox.node;
+  const { name, memory, labels } = options;
+  const { named } = await sandbox.enqueue(async () => {
+    sandbox.refuseIfLost();
+    if (!sandbox.machine)
+      return { named: namePause(sandbox, (await sandbox.checkpoint.serve(signal)).hold(), options) };
+    const taken = await capture(sandbox, { memory, labels });
+    sandbox.change();
+    const publish = async (record: SnapshotRecord): Promise<void> => {
+      // The commit has just written the sandbox's record, which a node that has lost it cannot do.
+      sandbox.ledger.throwIfRefused();
+      await throughOutages(sandbox, () => tagSnapshot(repository, record, [name], signal));
+    };
+    committer.start(taken, { publish });
+    return { named: committer.outcomeOf(taken.id).then(() => present(taken.record)) };
+  });
+  return named;
+}
+
+function throughOutages<T>({ id, node }: Sandbox, attempt: () => Promise<T>): Promise<T> {
+  return keepTrying(`A snapshot of ${id}`, node.signal, attempt, (fault) => {
+    throw fault;
+  });
+}
+
+/** A paused sandbox is a snapshot already. Other labels, or leaving out the memory, need only another record. */
+async function namePause(sandbox: Sandbox, held: ServedSnapshot, options: SnapshotOptions): Promise<SnapshotRecord> {
+  await using checkpoint = held;
+  const { repository, committer, signal } = sandbox.node;
+  await committer.outcomeOf(checkpoint.id);
+  await throughOutages(sandbox, () => sandbox.ledger.write());
+  const parent = present(checkpoint.record);
+  const { name, memory = true, labels } = options;
+  const kept = Object.keys(parent.parts).filter((part) => memory || (part !== 'memory' && part !== 'state'));
+  if (labels === undefined && kept.length === Object.keys(parent.parts).length) {
+    await throughOutages(sandbox, () => tagSnapshot(repository, parent, [name], signal));
+    return parent;
+  }
+  const parts: PartSources = Object.fromEntries(kept.map((part) => [part, 'inherit']));
+  const details = { ...detailsOf(parent), labels, machine: memory ? parent.machine : undefined };
+  const request = { ...details, parent, parts, names: [name] };
+  return (await throughOutages(sandbox, () => commitSnapshot(repository, request, { signal }))).record;
+}
+
+export function checkForkCount(count: number): void {
+  if (Number.isInteger(count) && count >= 1 && count <= MAX_FORK_COUNT) return;
+  throw badInput('bad-fork-count', `A fork cannot make ${count} children.`, `Ask for 1 to ${MAX_FORK_COUNT}.`);
+}
+
+/** One capture serves every child. They start, and fail, one by one. */
+export async function fork(parent: Sandbox, count: number, ttlMs: number, signal?: AbortSignal): Promise<ForkResult[]> {
+  const { node } = parent;
+  const sinceMs = performance.now();
+  const { starts } = await parent.enqueue(async () => {
+    parent.refuseIfLost();
+    node.capacity.checkRoom(parent.data.memoryBytes);
+    const taken = parent.machine ? await capture(parent, {}) : undefined;
+    if (taken) parent.change();
+    else if (parent.ledger.mayBeTaken) await parent.ledger.write();
+    const checkpoint = taken ?? (await parent.checkpoint.serve(parent.signal));
+
+    const starts = Promise.all(
+      Array.from({ length: count }, async (): Promise<ForkResult> => {
+        const child = new Sandbox(newSandboxId(), node, dataOfChild(parent.id, parent.data, ttlMs), { checkpoint });
+        try {
+          await child.enqueue(() => start(child, true, sinceMs, signal));
+          return { sandbox: child.info };
+        } catch (error) {
+          return { error: toSnapyardError(error) };
+        }
+      }),
+    );
+    // The children need the cores more than the commit does.
+    if (taken) node.committer.start(taken, { after: starts });
+    return { starts };
+  });
+  return starts;
+}

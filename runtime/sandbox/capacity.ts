@@ -1,0 +1,48 @@
+import { totalmem } from 'node:os';
+import { formatSize, type Settings, unavailable } from '../../core/index.js';
+import { nodeDraining } from './states.js';
+
+const DEFAULT_MAX_SANDBOXES = 1024;
+
+/** Counts running sandboxes, and their memory as if every guest used all of it. */
+export class Capacity {
+  readonly maxSandboxes: number;
+  readonly maxMemoryBytes: number;
+  sandboxes = 0;
+  memoryBytes = 0;
+  isDraining = false;
+
+  constructor(settings: Settings) {
+    this.maxSandboxes = settings.maxSandboxes ?? DEFAULT_MAX_SANDBOXES;
+    this.maxMemoryBytes = settings.maxMemory ?? Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  }
+
+  checkOpen(): void {
+    if (this.isDraining) throw nodeDraining();
+  }
+
+  checkRoom(memoryBytes: number): void {
+    this.checkOpen();
+    const hint = (flag: string): string => `Pause or remove a sandbox, or raise ${flag}.`;
+    if (this.sandboxes >= this.maxSandboxes) {
+      const message = `This node is full: it runs its limit of ${this.maxSandboxes} sandboxes.`;
+      throw unavailable('node-full', message, hint('--max-sandboxes'));
+    }
+    if (this.memoryBytes + memoryBytes > this.maxMemoryBytes) {
+      const [needed, free] = [memoryBytes, this.maxMemoryBytes - this.memoryBytes].map(formatSize);
+      const message = `This node is full: the sandbox needs ${needed} of memory, and ${free} is left.`;
+      throw unavailable('node-full', message, hint('--max-memory'));
+    }
+  }
+
+  /** Gives the function that frees the room again. */
+  reserve(memoryBytes: number): () => void {
+    this.checkRoom(memoryBytes);
+    this.sandboxes++;
+    this.memoryBytes += memoryBytes;
+    return () => {
+      this.sandboxes--;
+      this.memoryBytes -= memoryBytes;
+    };
+  }
+}

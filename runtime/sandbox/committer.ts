@@ -1,0 +1,104 @@
+import { errorMessage, log } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import type { Capture } from '../machine/capture.js';
+import { syncCaptureFolder } from '../machine/capture-folder.js';
+import { keepTrying } from './retry.js';
+import type { TimingEvent } from './types.js';
+
+/** Each commit keeps every core busy and holds packs in memory. */
+const CONCURRENT_COMMITS = 2;
+/** Most captures are committed by then, and syncing them would only have written their files out for nothing. */
+const SYNC_AFTER_MS = 2000;
+
+export interface CommitterEvents {
+  /** Resolves once every sandbox that depends on the capture has pinned its commit. */
+  onCommitted(capture: Capture): Promise<void>;
+  onTiming(event: TimingEvent): void;
+}
+
+export interface JobOptions {
+  /** Holds the commit back until this has resolved. */
+  after?: Promise<unknown>;
+  /** Runs after the commit, while its lease still keeps it from prune. */
+  publish?(record: SnapshotRecord): Promise<void>;
+}
+
+/** Commits captures in the background, through any outage. */
+export class Committer {
+  readonly #jobs = new Map<string, { outcome: Promise<void>; finished: Promise<void> }>();
+  readonly #waitingForTurn: Array<() => void> = [];
+  #active = 0;
+
+  constructor(
+    private readonly events: CommitterEvents,
+    private readonly signal: AbortSignal,
+  ) {}
+
+  get pending(): number {
+    return this.#jobs.size;
+  }
+
+  start(capture: Capture, options: JobOptions = {}): void {
+    if (this.#jobs.has(capture.id)) return;
+    let finished = Promise.resolve();
+    const outcome = new Promise<void>((resolve, reject) => {
+      finished = this.#run(capture.hold(), options, reject)
+        .finally(() => this.#jobs.delete(capture.id))
+        .then(resolve, reject);
+    });
+    outcome.catch(() => {});
+    this.#jobs.set(capture.id, { outcome, finished });
+  }
+
+  /** Waits out an outage. Any other failure rejects, although the commit is tried again. */
+  outcomeOf(captureId: string): Promise<void> {
+    return this.#jobs.get(captureId)?.outcome ?? Promise.resolve();
+  }
+
+  async idle(): Promise<void> {
+    while (this.#jobs.size > 0) await Promise.all([...this.#jobs.values()].map(({ finished }) => finished));
+  }
+
+  async #run(capture: Capture, { publish, after }: JobOptions, onFault: (error: unknown) => void): Promise<void> {
+    const startedMs = performance.now();
+    const syncTimer = setTimeout(() => void syncToDisk(capture), SYNC_AFTER_MS);
+    // When this job is the last holder, its sandboxes have all been removed.
+    const attempt = async (): Promise<SnapshotRecord | undefined> =>
+      capture.holders === 1 && !publish ? undefined : capture.commit({}, { signal: this.signal });
+    try {
+      await after;
+      const record = await keepTrying(`The commit of ${capture.id}`, this.signal, () => this.#inTurn(attempt), onFault);
+      if (!record) return;
+      const storedMs = performance.now();
+      await this.events.onCommitted(capture);
+      await publish?.(record).catch(onFault);
+      await capture.settle();
+      const phaseMs = { store: storedMs - startedMs, publish: performance.now() - storedMs };
+      this.events.onTiming({ operation: 'commit', totalMs: performance.now() - startedMs, phaseMs });
+    } finally {
+      clearTimeout(syncTimer);
+      // A node that stops keeps its hold, and so the folder, for its next start.
+      await (this.signal.aborted ? syncToDisk(capture) : capture[Symbol.asyncDispose]());
+    }
+  }
+
+  async #inTurn<T>(work: () => Promise<T>): Promise<T> {
+    if (this.#active === CONCURRENT_COMMITS) await new Promise<void>((resolve) => this.#waitingForTurn.push(resolve));
+    else this.#active++;
+    try {
+      return await work();
+    } finally {
+      const next = this.#waitingForTurn.shift();
+      if (next) next();
+      else this.#active--;
+    }
+  }
+}
+
+async function syncToDisk(capture: Capture): Promise<void> {
+  try {
+    await syncCaptureFolder(capture.folder);
+  } catch (error) {
+    if (!capture.record) log.warn(`The capture ${capture.id} would not outlive a power cut: ${errorMessage(error)}`);
+  }
+}

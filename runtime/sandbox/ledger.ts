@@ -1,0 +1,164 @@
+import { isDeepStrictEqual } from 'node:util';
+import { errorCode, errorMessage, log } from '../../core/index.js';
+import { type RecordName, recordName, type SandboxRecord } from '../../formats/index.js';
+import { changeSandboxRecord, type Repository, readSandboxRecord } from '../../repository/index.js';
+import { currentBootId } from '../machine/capture-folder.js';
+import type { NodeFolder } from './node-folder.js';
+import { keepTrying } from './retry.js';
+import { sandboxElsewhere, sandboxNotFound } from './states.js';
+import { decodeData, encodeData, type SandboxData } from './stored.js';
+
+/** A sandbox as this node knows it. */
+export interface Standing {
+  data: SandboxData;
+  pins: RecordName[];
+  /** The checkpoint, while it is not committed. */
+  captureId: string | undefined;
+  ending: 'remove' | 'release' | undefined;
+}
+
+export interface LedgerContext {
+  repository: Repository;
+  folder: NodeFolder;
+  signal: AbortSignal;
+}
+
+const keyOf = ({ id, nonce }: RecordName): string => `${id}/${nonce}`;
+
+/**
+ * Brings a sandbox's record up to its standing, by conditional writes that succeed only for its owner.
+ * Until the record has caught up, a local note holds the difference.
+ */
+export class Ledger {
+  /** Whether the record is known to name this node. */
+  isOwned: boolean;
+  /** Whether the record may say that the sandbox is at rest, which lets any node take it. */
+  mayBeTaken: boolean;
+  hasWritten = false;
+  #pins: Set<string>;
+  #writing: Promise<unknown> = Promise.resolve();
+  #nextWrite: Promise<void> | undefined;
+  #catchingUp: Promise<void> | undefined;
+  #changes = 0;
+  #changesWritten = 0;
+  readonly #closed = new AbortController();
+
+  /** `found` is the record that the standing came from. Another node's is claimed by the first write. */
+  constructor(
+    private readonly id: string,
+    private readonly context: LedgerContext,
+    private readonly found: SandboxRecord | undefined,
+    private readonly standing: () => Standing,
+    /** Called once, when the record has gone or is no longer this node's. */
+    private readonly onClosed: (reason: unknown) => void,
+  ) {
+    this.isOwned = found?.owner === context.folder.nodeId;
+    this.mayBeTaken = found !== undefined && decodeData(id, found).state !== 'running';
+    this.#pins = new Set(found?.pins.map(keyOf));
+  }
+
+  /** Keeps the standing through a crash of this process. */
+  note(): void {
+    if (this.#closed.signal.aborted) return;
+    const { data, captureId, ending } = this.standing();
+    this.#changes++;
+    try {
+      this.context.folder.writeNote(this.id, {
+        data,
+        captureId,
+        isRemoved: ending === 'remove',
+        bootId: currentBootId(),
+      });
+    } catch (error) {
+      // With no note a crash is reported as a loss, where an old one would roll the sandbox back in silence.
+      this.context.folder.removeNote(this.id);
+      log.warn(`Sandbox ${this.id} would not outlive a crash until it is committed: ${errorMessage(error)}`);
+    }
+  }
+
+  /** One attempt, which starts after this call. */
+  write(): Promise<void> {
+    this.#nextWrite ??= this.#writing.then(() => {
+      this.#nextWrite = undefined;
+      return this.#write();
+    });
+    this.#writing = this.#nextWrite.catch(() => {});
+    return this.#nextWrite;
+  }
+
+  /** Writes through any outage, until all that was noted is in the record or the sandbox is not this node's. */
+  async catchUp(): Promise<void> {
+    const { signal } = this.context;
+    const isBehind = (): boolean => this.#changesWritten < this.#changes && !this.#closed.signal.aborted;
+    const attempt = (): Promise<void> =>
+      this.write().catch((error: unknown) => (isBehind() ? Promise.reject(error) : undefined));
+    while (isBehind()) {
+      this.#catchingUp ??= keepTrying(`The record of sandbox ${this.id}`, signal, attempt).finally(() => {
+        this.#catchingUp = undefined;
+      });
+      await this.#catchingUp;
+    }
+  }
+
+  /** Notices that another node has taken the sandbox, or removed it. */
+  async verify(signal: AbortSignal): Promise<void> {
+    if (!this.isOwned) return;
+    const current = await readSandboxRecord(this.context.repository, this.id, signal);
+    if (current?.owner !== this.context.folder.nodeId) this.close(this.#refusal(current));
+  }
+
+  /** Throws if the sandbox has turned out to be another node's. */
+  throwIfRefused(): void {
+    if (!this.standing().ending) this.#closed.signal.throwIfAborted();
+  }
+
+  close(reason: unknown): void {
+    if (this.#closed.signal.aborted) return;
+    this.#closed.abort(reason);
+    this.context.folder.removeNote(this.id);
+    this.onClosed(reason);
+  }
+
+  async #write(): Promise<void> {
+    this.#closed.signal.throwIfAborted();
+    const { repository, folder, signal } = this.context;
+    const changes = this.#changes;
+    const { data, captureId, ending, ...standing } = this.standing();
+    const pins = [...new Map(standing.pins.map((pin) => [keyOf(pin), recordName(pin)])).values()];
+    // A pause is published only with its commit. Until then no other node may think the sandbox free.
+    const state = captureId === undefined ? data.state : 'running';
+    const owner = ending === 'release' ? null : folder.nodeId;
+    const next = ending === 'remove' ? null : { owner, pins, data: encodeData({ ...data, state }) };
+    const newPins = next ? pins.filter((pin) => !this.#pins.has(keyOf(pin))) : [];
+
+    this.mayBeTaken ||= state !== 'running';
+    this.hasWritten = true;
+    const change = (current: SandboxRecord | undefined): SandboxRecord | null | 'unchanged' => {
+      if (ending === 'remove' ? !current : ending === 'release' && current?.owner !== folder.nodeId) return 'unchanged';
+      if (this.#mayReplace(current)) return next;
+      throw this.#refusal(current);
+    };
+    try {
+      await changeSandboxRecord(repository, this.id, newPins, change, signal);
+    } catch (error) {
+      if (['sandbox-elsewhere', 'sandbox-not-found'].includes(errorCode(error) ?? '')) this.close(error);
+      throw error;
+    }
+
+    this.isOwned = true;
+    this.mayBeTaken = state !== 'running';
+    this.#pins = new Set(pins.map(keyOf));
+    this.#changesWritten = changes;
+    if (ending) this.close(ending === 'remove' ? sandboxNotFound(this.id) : sandboxElsewhere(this.id, null));
+    else if (changes === this.#changes && captureId === undefined) folder.removeNote(this.id);
+  }
+
+  #mayReplace(current: SandboxRecord | undefined): boolean {
+    if (current?.owner === this.context.folder.nodeId) return true;
+    return !this.isOwned && isDeepStrictEqual(current, this.found);
+  }
+
+  #refusal(current: SandboxRecord | undefined): Error {
+    return current ? sandboxElsewhere(this.id, current.owner) : sandboxNotFound(this.id);
+  }
+}

@@ -1,0 +1,241 @@
+import { Cleanup, parseReference, type Settings, type SnapyardError } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import { openRepository, type Repository, resolveSnapshot } from '../../repository/index.js';
+import type { VmmIdentity } from '../drivers/identity.js';
+import type { MountStats } from '../fuse/service.js';
+import { Host } from '../machine/host.js';
+import type { Machine } from '../machine/machine.js';
+import { untilAborted } from '../machine/waiting.js';
+import type { EgressRules } from '../network/guest-network.js';
+import { checkForkCount, fork, snapshot } from './branching.js';
+import { Capacity } from './capacity.js';
+import { Committer } from './committer.js';
+import { checkTtl, dataFromTemplate, newSandboxId, policyOf } from './new-sandbox.js';
+import { NodeFolder } from './node-folder.js';
+import { endTtl, pause, remove, resume, setNetwork, setTtl, start } from './operations.js';
+import { adopt, describeAnywhere, isVisible, watchOwnership, withSandbox } from './ownership.js';
+import { readAllRecords, recover } from './recovery.js';
+import { type NodeContext, Sandbox } from './sandbox.js';
+import { drain, stop } from './shutdown.js';
+import { describeSandbox } from './stored.js';
+import {
+  type CreateOptions,
+  DEFAULT_TTL_MS,
+  type ForkResult,
+  type MetricSample,
+  type NodeUsage,
+  type PauseOptions,
+  type ResumeOptions,
+  type SandboxInfo,
+  type SnapshotOptions,
+  type TimingEvent,
+} from './types.js';
+
+const DEFAULT_WARM_POOL = 2;
+const IDLE_SNAPSHOTS = 32;
+const DEFAULT_STOP_WAIT_MS = 30_000;
+
+export interface OrchestratorOptions {
+  onTiming?(event: TimingEvent): void;
+  logFormat?: 'text' | 'json';
+  /** How long a stop waits for commits. The next start finishes the rest. */
+  stopWaitMs?: number;
+}
+
+export interface Outcome {
+  sandbox: SandboxInfo;
+  /** False when it was in that state already. */
+  changed: boolean;
+}
+
+/**
+ * The sandboxes of one node. Calls on one sandbox run in turn. A call's `signal` ends the waiting, but what
+ * has begun goes on, except for the start of a new sandbox. Disposing of it pauses every sandbox.
+ */
+export class Orchestrator implements AsyncDisposable {
+  readonly id: string;
+  readonly repository: Repository;
+  /** Resolves if the mount is lost. Nothing can start after that, so the daemon should exit and be restarted. */
+  readonly failed: Promise<SnapyardError | undefined>;
+
+  private constructor(
+    private readonly node: NodeContext,
+    readonly identity: VmmIdentity,
+    private readonly cleanup: Cleanup,
+  ) {
+    this.id = node.folder.nodeId;
+    this.repository = node.repository;
+    this.failed = new Promise((resolve) => node.host.onMountEnded(() => resolve(node.host.mountFailure)));
+  }
+
+  static async open(
+    settings: Settings,
+    options: OrchestratorOptions = {},
+    signal?: AbortSignal,
+  ): Promise<Orchestrator> {
+    const { onTiming = () => {}, logFormat, stopWaitMs = DEFAULT_STOP_WAIT_MS } = options;
+    await using cleanup = new Cleanup();
+    const repository = cleanup.use(await openRepository(settings));
+    await Host.checkSupported(settings);
+    const folder = cleanup.use(await NodeFolder.open(settings));
+    const warmPool = settings.warmPool ?? DEFAULT_WARM_POOL;
+    const hostOptions = { capturesDir: folder.capturesDir, idleSnapshots: IDLE_SNAPSHOTS, warmPool, logFormat };
+    const host = cleanup.use(await Host.open(settings, repository, hostOptions));
+    const [{ identity }] = await Promise.all([host.driver(), host.mount.ready]);
+
+    const stopping = new AbortController();
+    cleanup.defer(() => stopping.abort());
+    const sandboxes = new Map<string, Sandbox>();
+    const onCommitted = async ({ id }: { id: string }): Promise<void> => {
+      const dependents = [...sandboxes.values()].filter((sandbox) => sandbox.dependsOn(id));
+      for (const sandbox of dependents) sandbox.change();
+      await Promise.all(dependents.map((sandbox) => sandbox.publish()));
+    };
+    const node: NodeContext = {
+      repository,
+      folder,
+      host,
+      sandboxes,
+      onTiming,
+      signal: stopping.signal,
+      capacity: new Capacity(settings),
+      committer: new Committer({ onCommitted, onTiming }, stopping.signal),
+      onTtlEnded: (sandbox) => void endTtl(sandbox),
+    };
+    await recover(node, signal);
+    void watchOwnership(node);
+    cleanup.defer(() => stop(node, stopWaitMs, stopping));
+    return new Orchestrator(node, identity, cleanup.move());
+  }
+
+  async create(options: CreateOptions, signal?: AbortSignal): Promise<SandboxInfo> {
+    const { node } = this;
+    const sinceMs = performance.now();
+    const policy = policyOf(options);
+    node.capacity.checkOpen();
+    const record = await resolveSnapshot(node.repository, parseReference(options.template), signal);
+    const data = dataFromTemplate(options, policy, record);
+    await using checkpoint = await node.host.shelf.serve(record);
+    const sandbox = new Sandbox(newSandboxId(), node, data, { checkpoint });
+    await sandbox.enqueue(() => start(sandbox, options.memory, sinceMs, signal));
+    return sandbox.info;
+  }
+
+  /** Any node's sandbox. */
+  get(id: string, signal?: AbortSignal): Promise<SandboxInfo> {
+    return describeAnywhere(this.node, id, signal);
+  }
+
+  /** This node's. One that another node has just taken may linger, with a lower `revision` than that node shows. */
+  list(): SandboxInfo[] {
+    return [...this.node.sandboxes.values()].filter(isVisible).map(({ info }) => info);
+  }
+
+  /** Every sandbox in the repository. It reads each record. */
+  async listAll(signal?: AbortSignal): Promise<SandboxInfo[]> {
+    return [...(await readAllRecords(this.repository, signal))].flatMap(([id, found]) => {
+      const own = found?.record.owner === this.id ? this.node.sandboxes.get(id) : undefined;
+      if (own) return isVisible(own) ? [own.info] : [];
+      return found ? [describeSandbox(id, found.record.owner, found.data)] : [];
+    });
+  }
+
+  async pause(id: string, { memory, wait }: PauseOptions = {}, signal?: AbortSignal): Promise<Outcome> {
+    return this.#call(id, signal, async (sandbox) => {
+      const changed = await sandbox.enqueue(() => pause(sandbox, memory));
+      if (wait) await this.node.committer.outcomeOf(sandbox.info.checkpoint.id);
+      if (wait && changed) sandbox.ledger.throwIfRefused();
+      return { changed, sandbox: sandbox.info };
+    });
+  }
+
+  /** It also takes over a committed pause of another node. */
+  async resume(id: string, options: ResumeOptions = {}, signal?: AbortSignal): Promise<Outcome> {
+    const ttlMs = options.ttlMs === undefined ? undefined : checkTtl(options.ttlMs);
+    return this.#queued(id, signal, async (sandbox) => {
+      return { changed: await resume(sandbox, { ...options, ttlMs }), sandbox: sandbox.info };
+    });
+  }
+
+  snapshot(id: string, options: SnapshotOptions, signal?: AbortSignal): Promise<SnapshotRecord> {
+    return this.#call(id, signal, (sandbox) => snapshot(sandbox, options));
+  }
+
+  async fork(id: string, options: { count?: number; ttlMs?: number }, signal?: AbortSignal): Promise<ForkResult[]> {
+    const { count = 1, ttlMs = DEFAULT_TTL_MS } = options;
+    checkForkCount(count);
+    const childTtlMs = checkTtl(ttlMs);
+    return this.#call(id, signal, (sandbox) => fork(sandbox, count, childTtlMs, signal));
+  }
+
+  remove(id: string, signal?: AbortSignal): Promise<void> {
+    return this.#call(id, signal, async (sandbox) => {
+      await sandbox.preempt(() => remove(sandbox));
+      await sandbox.idle();
+    });
+  }
+
+  /** The TTL ends this long from now, which may be sooner than before. */
+  async setTtl(id: string, ttlMs: number, signal?: AbortSignal): Promise<void> {
+    const checkedMs = checkTtl(ttlMs);
+    return this.#queued(id, signal, async (sandbox) => setTtl(sandbox, checkedMs));
+  }
+
+  setNetwork(id: string, rules: EgressRules, signal?: AbortSignal): Promise<void> {
+    return this.#queued(id, signal, (sandbox) => setNetwork(sandbox, rules));
+  }
+
+  metrics(id: string, range: { fromMs?: number; toMs?: number } = {}, signal?: AbortSignal): Promise<MetricSample[]> {
+    const { fromMs = 0, toMs = Infinity } = range;
+    return this.#call(id, signal, async ({ machine, metrics }) => {
+      if (machine) await metrics.watch(machine.agent);
+      return metrics.samples.filter(({ atMs }) => atMs >= fromMs && atMs <= toMs);
+    });
+  }
+
+  /** The running VM, for commands, files and ports. It wakes a sandbox that asked for that. Do not keep it. */
+  reach(id: string, signal?: AbortSignal): Promise<Machine> {
+    return this.#call(id, signal, async (sandbox) => {
+      if (sandbox.state === 'running' || sandbox.state === 'capturing') return sandbox.requireMachine();
+      return sandbox.enqueue(async () => {
+        if (sandbox.state === 'paused' && sandbox.data.autoResume) await resume(sandbox, {});
+        return sandbox.requireMachine();
+      });
+    });
+  }
+
+  /** Takes a sandbox from a node that is dead. One that was running there is lost or rolled back, as it chose. */
+  adopt(id: string, signal?: AbortSignal): Promise<SandboxInfo> {
+    return untilAborted(adopt(this.node, id), signal);
+  }
+
+  /** Refuses new sandboxes for good, and pauses, commits and releases all that it has. */
+  drain(signal?: AbortSignal): Promise<void> {
+    return untilAborted(drain(this.node), signal);
+  }
+
+  usage(): NodeUsage {
+    const { memoryBytes, maxMemoryBytes, maxSandboxes, isDraining } = this.node.capacity;
+    const counts = { running: 0, paused: 0, lost: 0 };
+    for (const { state } of this.list()) counts[state]++;
+    const pendingCommits = this.node.committer.pending;
+    return { ...counts, pendingCommits, memoryBytes, maxMemoryBytes, maxSandboxes, isDraining };
+  }
+
+  /** Bytes served to guests, and the cache's hits and bytes by source. */
+  readStats(): Promise<MountStats> {
+    return this.node.host.mount.call('stats');
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.cleanup[Symbol.asyncDispose]();
+  }
+
+  #call<T>(id: string, signal: AbortSignal | undefined, use: (sandbox: Sandbox) => Promise<T>): Promise<T> {
+    return untilAborted(withSandbox(this.node, id, use), signal);
+  }
+
+  #queued<T>(id: string, signal: AbortSignal | undefined, use: (sandbox: Sandbox) => Promise<T>): Promise<T> {
+    return this.#call(id, signal, (sandbox) => sandbox.enqueue(() => use(sandbox)));
+  }
+}

@@ -1,0 +1,103 @@
+// Finds a sandbox on this node or in the repository, and takes over those that are free.
+import { setTimeout as delay } from 'node:timers/promises';
+import { errorCode, forEachConcurrent } from '../../core/index.js';
+import { readSandboxRecord } from '../../repository/index.js';
+import { isSandboxId } from './new-sandbox.js';
+import type { FoundSandbox } from './recovery.js';
+import { type NodeContext, Sandbox } from './sandbox.js';
+import { sandboxElsewhere, sandboxNotFound } from './states.js';
+import { afterLoss, decodeData, describeSandbox } from './stored.js';
+import type { SandboxInfo } from './types.js';
+
+const MAX_TAKEOVER_ATTEMPTS = 3;
+const VERIFY_INTERVAL_MS = 10_000;
+const VERIFIED_PER_INTERVAL = 256;
+/** In an outage, what this node knows is better than no answer. */
+const VERIFY_TIMEOUT_MS = 2000;
+
+export function isVisible({ state, ending, ledger }: Sandbox): boolean {
+  return state !== 'starting' && ending !== 'remove' && ledger.isOwned;
+}
+
+function findLocal({ sandboxes }: NodeContext, id: string): Sandbox | undefined {
+  const sandbox = sandboxes.get(id);
+  if (!isSandboxId(id) || sandbox?.ending === 'remove' || sandbox?.state === 'starting') throw sandboxNotFound(id);
+  return sandbox;
+}
+
+async function findStored({ repository }: NodeContext, id: string, signal?: AbortSignal): Promise<FoundSandbox> {
+  const record = await readSandboxRecord(repository, id, signal);
+  if (record) return { record, data: decodeData(id, record) };
+  throw sandboxNotFound(id);
+}
+
+/** Another node may have taken a sandbox that was at rest here. */
+async function findCurrent(node: NodeContext, id: string): Promise<Sandbox | undefined> {
+  const ledger = findLocal(node, id)?.ledger;
+  if (ledger?.mayBeTaken) await ledger.verify(AbortSignal.timeout(VERIFY_TIMEOUT_MS)).catch(() => {});
+  return findLocal(node, id);
+}
+
+export async function describeAnywhere(node: NodeContext, id: string, signal?: AbortSignal): Promise<SandboxInfo> {
+  const local = await findCurrent(node, id);
+  if (local?.ledger.isOwned) return local.info;
+  const { record, data } = await findStored(node, id, signal);
+  return describeSandbox(id, record.owner, data);
+}
+
+/** Calls `use` with this node's sandbox, or with one at rest elsewhere, which becomes this node's if `use` writes. */
+export async function withSandbox<T>(node: NodeContext, id: string, use: (sandbox: Sandbox) => Promise<T>): Promise<T> {
+  for (let attempt = 1; ; attempt++) {
+    const sandbox = (await findCurrent(node, id)) ?? (await borrow(node, id));
+    sandbox.callers++;
+    try {
+      return await use(sandbox);
+    } catch (error) {
+      const mayBeFree = errorCode(error) === 'sandbox-elsewhere' && sandbox.ledger.mayBeTaken;
+      if (!mayBeFree || attempt === MAX_TAKEOVER_ATTEMPTS) throw error;
+    } finally {
+      const { ledger } = sandbox;
+      if (--sandbox.callers === 0 && !ledger.isOwned && !ledger.hasWritten) ledger.close(sandboxElsewhere(id, null));
+      else if (!ledger.isOwned && ledger.hasWritten) settleClaim(sandbox);
+    }
+  }
+}
+
+/** A claim whose write failed may have landed all the same, so it is pressed until it is won or lost. */
+function settleClaim(sandbox: Sandbox): void {
+  sandbox.change();
+  void sandbox.publish();
+}
+
+async function borrow(node: NodeContext, id: string): Promise<Sandbox> {
+  const { record, data } = await findStored(node, id, node.signal);
+  const local = findLocal(node, id);
+  if (local) return local;
+  if (data.state === 'running') throw sandboxElsewhere(id, record.owner);
+  node.capacity.checkOpen();
+  return new Sandbox(id, node, data, { found: record });
+}
+
+export async function adopt(node: NodeContext, id: string): Promise<SandboxInfo> {
+  node.capacity.checkOpen();
+  if (!(await findCurrent(node, id))) {
+    const { record, data } = await findStored(node, id, node.signal);
+    const loss = data.state === 'running' ? afterLoss(data, `Its node ${record.owner} was given up for dead.`) : {};
+    if (!findLocal(node, id)) new Sandbox(id, node, { ...data, ...loss }, { found: record });
+  }
+  return withSandbox(node, id, async (sandbox) => {
+    sandbox.change();
+    await sandbox.ledger.write();
+    return sandbox.info;
+  });
+}
+
+/** A node that was frozen or cut off stops the VMs that it has lost, even if it has nothing to write for them. */
+export async function watchOwnership({ sandboxes, signal }: NodeContext): Promise<void> {
+  let waiting: Sandbox[] = [];
+  while (await delay(VERIFY_INTERVAL_MS, true, { signal, ref: false }).catch(() => false)) {
+    if (waiting.length === 0) waiting = [...sandboxes.values()];
+    const batch = waiting.splice(0, VERIFIED_PER_INTERVAL);
+    await forEachConcurrent(batch, 8, ({ ledger }) => ledger.verify(signal)).catch(() => {});
+  }
+}

@@ -1,0 +1,109 @@
+// Finds a node's sandboxes again, whether it stopped in good order or was killed.
+import { readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { errorCode, errorMessage, forEachConcurrent, isKind, log, notFound } from '../../core/index.js';
+import type { SandboxRecord } from '../../formats/index.js';
+import { findRecord, listSandboxIds, loadRecord, type Repository, readSandboxRecord } from '../../repository/index.js';
+import { Capture } from '../machine/capture.js';
+import { currentBootId, readCaptureFolder } from '../machine/capture-folder.js';
+import type { ServedSnapshot } from '../machine/served-snapshot.js';
+import { removeFolder } from '../machine/workspace.js';
+import { type NodeContext, Sandbox } from './sandbox.js';
+import { afterLoss, decodeData, type Note, type SandboxData } from './stored.js';
+
+const CONCURRENT_READS = 32;
+
+export interface FoundSandbox {
+  record: SandboxRecord;
+  data: SandboxData;
+}
+
+/** Every sandbox record that can be read. The others are listed with no value. */
+export async function readAllRecords(
+  repository: Repository,
+  signal?: AbortSignal,
+): Promise<Map<string, FoundSandbox | undefined>> {
+  const all = new Map<string, FoundSandbox | undefined>();
+  await forEachConcurrent(listSandboxIds(repository, signal), CONCURRENT_READS, async (id) => {
+    try {
+      const record = await readSandboxRecord(repository, id, signal);
+      if (record) all.set(id, { record, data: decodeData(id, record) });
+    } catch (error) {
+      if (!isKind(error, 'damaged') && errorCode(error) !== 'newer-format') throw error;
+      log.warn(`Sandbox ${id} is left out: ${errorMessage(error)}`);
+      all.set(id, undefined);
+    }
+  });
+  return all;
+}
+
+export async function recover(node: NodeContext, signal: AbortSignal | undefined): Promise<void> {
+  const { folder, repository, host, committer } = node;
+  await repository.create(signal);
+  const [notes, records] = await Promise.all([folder.readNotes(), readAllRecords(repository, signal)]);
+  const isUnreadable = (id: string): boolean => records.has(id) && !records.get(id);
+  for (const [id, found] of records) {
+    if (found?.record.owner === folder.nodeId) await recoverSandbox(node, id, found, notes.get(id));
+  }
+
+  // Nothing is changed or deleted until all has been read, so a start that fails can be made again.
+  for (const id of notes.keys()) if (!node.sandboxes.has(id) && !isUnreadable(id)) folder.removeNote(id);
+  const pending = host.shelf.all.filter((snapshot) => snapshot instanceof Capture);
+  if (![...notes.keys()].some(isUnreadable)) {
+    const unwanted = (await readdir(folder.capturesDir)).filter((id) => !pending.some((capture) => capture.id === id));
+    await Promise.all(unwanted.map((id) => removeFolder(join(folder.capturesDir, id))));
+  }
+  for (const sandbox of node.sandboxes.values()) {
+    if (!notes.has(sandbox.id) && records.get(sandbox.id)?.data.state !== 'running') continue;
+    sandbox.change();
+    void sandbox.publish();
+  }
+  for (const capture of pending) committer.start(capture);
+}
+
+async function recoverSandbox(node: NodeContext, id: string, found: FoundSandbox, anyNote?: Note): Promise<void> {
+  const note = anyNote && anyNote.data.revision >= found.data.revision ? anyNote : undefined;
+  let data = note?.data ?? found.data;
+  let checkpoint: ServedSnapshot | undefined;
+  let lossReason = data.state === 'running' ? 'Its node stopped without pausing it.' : undefined;
+  const checkpointId = note && !note.isRemoved ? (note.captureId ?? note.data.committed.id) : undefined;
+  data = { ...data, committed: found.data.committed };
+  if (checkpointId !== undefined && checkpointId !== data.committed.id) {
+    try {
+      checkpoint = await serveAgain(node, checkpointId, found.record);
+    } catch (error) {
+      if (!isKind(error, 'damaged') && !isKind(error, 'not-found') && errorCode(error) !== 'ENOENT') throw error;
+      lossReason = `Its last capture is gone: ${errorMessage(error)}`;
+    }
+  }
+
+  if (lossReason !== undefined && !note?.isRemoved) {
+    data = { ...data, ...afterLoss(data, lossReason) };
+    log.warn(`Sandbox ${id} is ${data.state === 'lost' ? 'lost' : 'paused at its last checkpoint'}. ${lossReason}`);
+  } else if (note && note.bootId !== currentBootId() && found.data.state === 'running') {
+    const reason = 'Its host went down before this pause was committed. If it ran after the pause, that is undone.';
+    data = { ...data, loss: { atMs: Date.now(), reason } };
+  }
+  const sandbox = new Sandbox(id, node, data, { found: found.record, checkpoint });
+  if (note?.isRemoved) sandbox.ending = 'remove';
+  await checkpoint?.[Symbol.asyncDispose]();
+}
+
+/** Puts a checkpoint back on the mount, over those that it lies on. */
+async function serveAgain(node: NodeContext, id: string, record: SandboxRecord): Promise<ServedSnapshot> {
+  const { repository, host, folder, signal } = node;
+  const known = host.shelf.take(id);
+  if (known) return known;
+  const pin = record.pins.find((pinned) => pinned.id === id);
+  if (pin) return host.shelf.serve(await loadRecord(repository, pin, signal));
+
+  const captureFolder = join(folder.capturesDir, id);
+  const manifest = await readCaptureFolder(captureFolder);
+  if (manifest) {
+    await using parent = manifest.parentId === null ? undefined : await serveAgain(node, manifest.parentId, record);
+    return await host.shelf.serveCapture(captureFolder, manifest, parent);
+  }
+  const committed = await findRecord(repository, id, signal);
+  if (committed) return host.shelf.serve(committed);
+  throw notFound('capture-not-found', `Neither this node nor the repository has ${id}.`, 'Use the last commit.');
+}

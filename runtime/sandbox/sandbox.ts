@@ -1,0 +1,200 @@
+import { errorMessage, log, type SnapyardError } from '../../core/index.js';
+import type { SandboxRecord } from '../../formats/index.js';
+import type { Host } from '../machine/host.js';
+import type { Machine } from '../machine/machine.js';
+import type { ServedSnapshot } from '../machine/served-snapshot.js';
+import type { Capacity } from './capacity.js';
+import { Checkpoint } from './checkpoint.js';
+import type { Committer } from './committer.js';
+import { Ledger, type LedgerContext, type Standing } from './ledger.js';
+import { MetricHistory } from './metrics.js';
+import { checkTransition, nodeDraining, type State, sandboxLost, sandboxNotFound, sandboxPaused } from './states.js';
+import { afterLoss, describeSandbox, type SandboxData } from './stored.js';
+import type { SandboxInfo, TimingEvent } from './types.js';
+
+/** What the sandboxes of one node share. `signal` aborts when the node stops. */
+export interface NodeContext extends LedgerContext {
+  host: Host;
+  capacity: Capacity;
+  committer: Committer;
+  sandboxes: Map<string, Sandbox>;
+  onTiming(event: TimingEvent): void;
+  onTtlEnded(sandbox: Sandbox): void;
+}
+
+/** One sandbox's state, and the queue in which its operations run one at a time. They are in operations.ts. */
+export class Sandbox {
+  readonly ledger: Ledger;
+  readonly checkpoint: Checkpoint;
+  readonly metrics = new MetricHistory();
+  ending: Standing['ending'];
+  /** Calls that are under way. */
+  callers = 0;
+  #state: State;
+  #data: SandboxData;
+  #running: { machine: Machine; freeRoom(): void } | undefined;
+  #queue: Promise<unknown> = Promise.resolve();
+  #interruption = new AbortController();
+  readonly #cancellation = new AbortController();
+  #ttlTimer: NodeJS.Timeout | undefined;
+
+  /** Without `found`, its record in the repository, it is new. */
+  constructor(
+    readonly id: string,
+    readonly node: NodeContext,
+    data: SandboxData,
+    { found, checkpoint }: { found?: SandboxRecord; checkpoint?: ServedSnapshot },
+  ) {
+    this.#state = found ? data.state : 'starting';
+    this.#data = data;
+    this.checkpoint = new Checkpoint(node.host, data.committed, checkpoint);
+    this.ledger = new Ledger(
+      id,
+      node,
+      found,
+      () => this.#standing(),
+      (reason) => this.#leave(reason),
+    );
+    node.sandboxes.set(id, this);
+  }
+
+  get state(): State {
+    return this.#state;
+  }
+
+  get data(): SandboxData {
+    return { ...this.#data, committed: this.checkpoint.committed };
+  }
+
+  get info(): SandboxInfo {
+    return describeSandbox(this.id, this.node.folder.nodeId, this.data, this.checkpoint.captureId);
+  }
+
+  get machine(): Machine | undefined {
+    return this.#running?.machine;
+  }
+
+  /** Ends a start: when the sandbox is being removed, is no longer this node's, or the node stops. */
+  get signal(): AbortSignal {
+    return AbortSignal.any([this.#interruption.signal, this.#cancellation.signal]);
+  }
+
+  enqueue<T>(operation: () => Promise<T>): Promise<T> {
+    const result = this.#queue.then(async () => {
+      const { signal } = this.#interruption;
+      signal.throwIfAborted();
+      // What an interrupted operation fails with is only an effect.
+      return operation().catch((error: unknown) => Promise.reject(signal.reason ?? error));
+    });
+    this.#queue = result.catch(() => {});
+    return result;
+  }
+
+  /** Cuts short what is queued, so that a guest which hangs cannot keep `operation` from its turn. */
+  preempt(operation: () => Promise<void>): Promise<void> {
+    const interruption = this.#interruption;
+    interruption.abort(sandboxNotFound(this.id));
+    void this.machine?.[Symbol.asyncDispose]().catch(() => {});
+    const result = this.#queue.then(operation).catch((error: unknown) => {
+      if (this.node.sandboxes.has(this.id) && !this.ending) this.#interruption = new AbortController();
+      throw error;
+    });
+    this.#queue = result.catch(() => {});
+    return result;
+  }
+
+  cancelStart(): void {
+    this.#cancellation.abort(nodeDraining());
+  }
+
+  idle(): Promise<unknown> {
+    return this.#queue;
+  }
+
+  enter(state: State): void {
+    checkTransition(this.id, this.#state, state);
+    this.#state = state;
+  }
+
+  /** Changes the data, and notes it. The caller chooses how the record follows. */
+  change(fields: Partial<SandboxData> = {}): void {
+    this.#data = { ...this.#data, ...fields, revision: this.#data.revision + 1 };
+    this.ledger.note();
+    this.armTtl();
+  }
+
+  /** Lets the record follow in the background, and then takes a checkpoint at rest off the mount. */
+  publish(): Promise<void> {
+    const published = this.ledger.catchUp();
+    const rest = async (): Promise<void> => {
+      if (!this.#running && this.checkpoint.captureId === undefined) await this.checkpoint.moveTo(undefined);
+    };
+    published.then(() => this.enqueue(rest)).catch(() => {});
+    return published;
+  }
+
+  armTtl(delayMs = this.#data.endMs - Date.now()): void {
+    clearTimeout(this.#ttlTimer);
+    if (!this.#running || this.node.signal.aborted) return;
+    this.#ttlTimer = setTimeout(() => this.node.onTtlEnded(this), Math.max(0, delayMs)).unref();
+  }
+
+  /** The machine, or the reason why there is none. */
+  requireMachine(): Machine {
+    this.refuseIfLost();
+    if (this.#running) return this.#running.machine;
+    throw sandboxPaused(this.id);
+  }
+
+  refuseIfLost(): void {
+    if (this.#state === 'lost') throw sandboxLost(this.id, this.#data.loss?.reason, this.info.checkpoint.id);
+  }
+
+  attach(machine: Machine, freeRoom: () => void): void {
+    this.#running = { machine, freeRoom };
+    void machine.ended.then((cause) => cause && this.enqueue(() => this.#lose(machine, cause)).catch(() => {}));
+  }
+
+  async detach(): Promise<void> {
+    const running = this.#running;
+    this.#running = undefined;
+    clearTimeout(this.#ttlTimer);
+    this.metrics.stop();
+    await running?.machine[Symbol.asyncDispose]()
+      .catch((error: unknown) => log.warn(`Sandbox ${this.id} has left something behind: ${errorMessage(error)}`))
+      .finally(running.freeRoom);
+  }
+
+  async #lose(machine: Machine, cause: SnapyardError): Promise<void> {
+    if (this.machine !== machine) return;
+    log.warn(`Sandbox ${this.id} has lost its VM. ${cause.message}`);
+    await this.detach();
+    const fields = afterLoss(this.#data, cause.message);
+    this.enter(fields.state);
+    this.change(fields);
+    void this.publish();
+  }
+
+  /** Whether its record must change now that this snapshot is committed. */
+  dependsOn(snapshotId: string): boolean {
+    return this.#standing().pins.some(({ id }) => id === snapshotId);
+  }
+
+  #standing(): Standing {
+    const { data, ending } = this;
+    const pins = [data.committed, ...(this.machine?.dependencies ?? [])];
+    return { data, pins, ending, captureId: this.checkpoint.captureId };
+  }
+
+  #leave(reason: unknown): void {
+    if (this.machine && !this.ending) log.warn(`A VM is stopped. ${errorMessage(reason)}`);
+    this.node.sandboxes.delete(this.id);
+    this.#interruption.abort(reason);
+    void this.machine?.[Symbol.asyncDispose]().catch(() => {});
+    this.#queue = this.#queue.then(async () => {
+      await this.detach();
+      if (this.#state !== 'gone') this.enter('gone');
+      await this.checkpoint.moveTo(undefined).catch(() => {});
+    });
+  }
+}

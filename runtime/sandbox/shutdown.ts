@@ -1,0 +1,54 @@
+import { errorMessage, forEachConcurrent, log } from '../../core/index.js';
+import { untilAborted } from '../machine/waiting.js';
+import { pause } from './operations.js';
+import type { NodeContext, Sandbox } from './sandbox.js';
+
+const CONCURRENT_PAUSES = 4;
+
+/** Gives the failures. A sandbox whose pause fails runs on. */
+async function pauseAll({ capacity, sandboxes }: NodeContext): Promise<unknown[]> {
+  capacity.isDraining = true;
+  const failures: unknown[] = [];
+  await forEachConcurrent([...sandboxes.values()], CONCURRENT_PAUSES, async (sandbox) => {
+    try {
+      await sandbox.enqueue(async () => sandbox.machine && pause(sandbox));
+    } catch (error) {
+      if (sandbox.machine && !sandbox.ending) failures.push(error);
+    }
+  });
+  return failures;
+}
+
+async function publishAll({ committer, sandboxes }: NodeContext): Promise<void> {
+  await committer.idle();
+  await Promise.all([...sandboxes.values()].map(({ ledger }) => ledger.catchUp()));
+}
+
+export async function drain(node: NodeContext): Promise<void> {
+  const failures = await pauseAll(node);
+  await publishAll(node);
+  await forEachConcurrent([...node.sandboxes.values()], 16, release);
+  if (failures.length > 0) throw failures[0];
+}
+
+async function release(sandbox: Sandbox): Promise<void> {
+  if (sandbox.machine || !sandbox.ledger.isOwned) return;
+  sandbox.ending ??= 'release';
+  sandbox.change();
+  await sandbox.ledger.catchUp();
+  await sandbox.idle();
+}
+
+/** A pause is always waited for, since it is local. Commits are waited for only so long. */
+export async function stop(node: NodeContext, waitMs: number, stopping: AbortController): Promise<void> {
+  const sandboxes = (): Sandbox[] => [...node.sandboxes.values()];
+  // A start may be waiting out an outage, and has nothing to lose.
+  for (const sandbox of sandboxes()) sandbox.cancelStart();
+  for (const error of await pauseAll(node)) log.error(`A sandbox could not be paused: ${errorMessage(error)}`);
+  await untilAborted(publishAll(node), AbortSignal.timeout(waitMs)).catch(() => {
+    log.warn(`${node.committer.pending} commits are left for the next start.`);
+  });
+  stopping.abort();
+  await node.committer.idle();
+  await Promise.all(sandboxes().map((sandbox) => sandbox.idle().then(() => sandbox.detach())));
+}

@@ -1,0 +1,104 @@
+// What is stored of a sandbox: the data in its repository record, and the node's note of what is not there yet.
+import * as z from 'zod/mini';
+import { damaged, unavailable } from '../../core/index.js';
+import {
+  countField,
+  type DocumentFormat,
+  idField,
+  type RecordName,
+  recordNameField,
+  type SandboxRecord,
+} from '../../formats/index.js';
+import type { SandboxInfo } from './types.js';
+
+export const DATA_VERSION = 1;
+
+export interface SandboxData extends Omit<SandboxInfo, 'id' | 'node' | 'checkpoint'> {
+  version: typeof DATA_VERSION;
+  /** The last checkpoint that is committed. */
+  committed: RecordName;
+}
+
+export interface Note {
+  data: SandboxData;
+  /** The checkpoint, while it may be on this node only. */
+  captureId?: string;
+  isRemoved: boolean;
+  bootId: string;
+}
+
+/** Pairs, because a user may choose a key such as `__proto__`, which object decoders drop. */
+function pairsOf<Value>(value: z.ZodMiniType<Value>): z.ZodMiniType<Record<string, Value>, Array<[string, unknown]>> {
+  return z.codec(z.array(z.tuple([z.string(), value])), z.custom<Record<string, Value>>(), {
+    decode: (pairs) => Object.fromEntries(pairs),
+    encode: (record) => Object.entries(record),
+  });
+}
+
+const DATA = z.object({
+  version: z.literal(DATA_VERSION),
+  revision: countField,
+  state: z.enum(['running', 'paused', 'lost']),
+  committed: recordNameField,
+  template: z.string(),
+  templateId: idField,
+  forkedFrom: z.optional(z.string()),
+  cpus: countField,
+  memoryBytes: countField,
+  diskBytes: countField,
+  createdMs: countField,
+  startedMs: countField,
+  ttlMs: countField,
+  endMs: countField,
+  tokens: z.object({ access: z.string(), traffic: z.string() }),
+  loss: z.optional(z.object({ atMs: countField, reason: z.string() })),
+  onTimeout: z.enum(['pause', 'pause-disk', 'remove']),
+  onLoss: z.enum(['report', 'roll-back']),
+  autoResume: z.boolean(),
+  metadata: pairsOf(z.string()),
+  env: pairsOf(z.string()),
+  extras: pairsOf(z.union([z.string(), z.number(), z.boolean()])),
+  network: z.object({
+    internet: z.optional(z.boolean()),
+    allowOut: z.optional(z.readonly(z.array(z.string()))),
+    denyOut: z.optional(z.readonly(z.array(z.string()))),
+  }),
+});
+
+export const NOTE: DocumentFormat<Omit<Note, 'data'> & { data: unknown }> = {
+  noun: 'sandbox note',
+  magic: 'SYSN',
+  version: 1,
+  schema: z.object({ data: z.unknown(), captureId: z.optional(idField), isRemoved: z.boolean(), bootId: z.string() }),
+};
+
+export function encodeData(data: SandboxData): unknown {
+  return z.encode(DATA, data);
+}
+
+export function decodeData(id: string, { data }: Pick<SandboxRecord, 'data'>): SandboxData {
+  const parsed = DATA.safeParse(data);
+  if (parsed.success) return parsed.data;
+  const version = z.object({ version: countField }).safeParse(data).data?.version ?? DATA_VERSION;
+  if (version > DATA_VERSION) {
+    throw unavailable('newer-format', `Sandbox ${id} was written by a newer release.`, 'Upgrade snapyard.');
+  }
+  throw damaged('damaged-data', `The record of sandbox ${id} lacks the expected fields.`, 'Run snapyard check.');
+}
+
+export function describeSandbox(id: string, node: string | null, data: SandboxData, captureId?: string): SandboxInfo {
+  const { version: _version, committed, ...shown } = data;
+  const isPending = captureId !== undefined && captureId !== committed.id;
+  return {
+    id,
+    node,
+    ...shown,
+    checkpoint: { id: captureId ?? committed.id, state: isPending ? 'captured' : 'committed' },
+  };
+}
+
+/** What becomes of a sandbox whose VM is gone, as its creator chose. */
+export function afterLoss({ onLoss }: SandboxData, reason: string): Pick<SandboxData, 'state' | 'loss' | 'endMs'> {
+  const atMs = Date.now();
+  return { state: onLoss === 'roll-back' ? 'paused' : 'lost', loss: { atMs, reason }, endMs: atMs };
+}
