@@ -24,9 +24,14 @@ export function runningVm(process: VmmProcess, control: VmControl): Vm {
 
   async function pause(): Promise<void> {
     if (isPaused) return;
-    // A pause that fails may have stopped the devices, so it too needs a resume.
+    try {
+      await process.timed('pause', () => control.pause());
+    } catch (error) {
+      // Firecracker stops the devices even when it fails to stop the CPUs.
+      await control.resume().catch(() => {});
+      throw error;
+    }
     isPaused = true;
-    await process.timed('pause', () => control.pause());
   }
 
   async function resume(): Promise<void> {
@@ -38,7 +43,7 @@ export function runningVm(process: VmmProcess, control: VmControl): Vm {
   async function capture(options: CaptureOptions): Promise<CaptureResult> {
     const wasPaused = isPaused;
     try {
-      const steps = await control.prepareCapture(options);
+      const steps = await process.timed('capture', () => control.prepareCapture(options));
       const stoppedAtMs = performance.now();
       await pause();
       await process.timed('capture', () => steps.take());

@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorMessage, log, SnapyardError, unavailable } from '../../core/index.js';
+import { errorMessage, log, toSnapyardError, unavailable } from '../../core/index.js';
 import type { Phase, SpawnOptions, Vmm, VmmExit } from './driver.js';
 import { Lifeline } from './lifeline.js';
 
@@ -94,7 +94,8 @@ export class VmmProcess {
       this.phaseMs[phase] = performance.now() - startedMs;
       return result;
     } catch (error) {
-      if (error instanceof SnapyardError) throw error;
+      const known = toSnapyardError(error);
+      if (known.kind !== 'unexpected' && !this.#hasExited) throw known;
       const exit = await Promise.race([this.exited, delay(EXIT_AFTER_FAILURE_MS)]);
       const message = `${this.name} failed to ${phase}: ${errorMessage(error)}${exit ? ` (${exit.description})` : ''}`;
       throw unavailable('vmm-failed', message, 'Run snapyard doctor, or try again with --log-level debug.', error);

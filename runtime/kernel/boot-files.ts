@@ -20,7 +20,12 @@ interface Kernel {
 
 async function readKernel(path: string): Promise<Kernel> {
   const info = await ignoring(['ENOENT', 'ENOTDIR'], stat(path));
-  if (!info) throw notFound('kernel-not-found', `The kernel ${path} does not exist.`, 'Check --kernel.');
+  if (!info)
+    throw notFound(
+      'kernel-not-found',
+      `The kernel ${path} does not exist.`,
+      'Check --kernel, or remove the folder of a kept kernel to fetch it again.',
+    );
   if (!info.isFile()) throw badKernel(path, 'it is not a file');
   if (info.size > MAX_KERNEL_BYTES) throw badKernel(path, 'it is larger than 1 GiB');
   const image = await readFile(path);
@@ -61,7 +66,6 @@ export async function keepDistributionKernel(dataDir: string, work: WorkOptions 
     const kept = join(staging, 'kept');
     await writeWhole(join(kept, 'vmlinux'), elf);
     for (const { name, bytes } of modules) await writeWhole(join(kept, 'modules', `${name}.ko`), bytes);
-    if (!existsSync(path)) await rm(join(dirname(path), 'modules'), { recursive: true, force: true });
     await ignoring(['ENOTEMPTY', 'EEXIST'], rename(kept, dirname(path)));
     return path;
   } finally {

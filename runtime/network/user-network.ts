@@ -33,6 +33,7 @@ export function openUserNetwork(policy: EgressPolicy): UserNetwork {
       if (forward === undefined) throw new Error('No VM is on this network.');
       const hostPort = hostPorts.get(port) ?? forward(hostAddress, port);
       hostPorts.set(port, hostPort);
+      hostPort.catch(() => hostPorts.delete(port));
       return dial(new Socket(), hostAddress, await hostPort, signal);
     },
     setRules: async (rules) => {

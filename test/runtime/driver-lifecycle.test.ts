@@ -113,6 +113,7 @@ describe.runIf(hasPrograms(...VM_PROGRAMS))('the lifecycle', () => {
       guest.sh('echo c > /proc/sysrq-trigger').catch(() => {});
       expect(await guest.vm.exited).toEqual({ wasKilled: false, description: expect.stringContaining('Kernel panic') });
       await expect(guest.vm.pause()).rejects.toMatchObject({ code: 'vmm-failed' });
+      await expect(guest.capture()).rejects.toMatchObject({ code: 'vmm-failed' });
     });
 
     it.each([

@@ -1,11 +1,13 @@
 import { execFileSync } from 'node:child_process';
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { createHash } from 'node:crypto';
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { loadSettings, MiB } from '../../core/index.js';
 import { prepareBootFiles } from '../../runtime/kernel/boot-files.js';
+import { canFetchKernel } from '../../runtime/kernel/distribution.js';
 import { unpackKernel } from '../../runtime/kernel/image.js';
 import { buildInitrd } from '../../runtime/kernel/initrd.js';
 import { hasPrograms } from '../support/requirements.js';
@@ -97,6 +99,41 @@ describe.runIf(hasPrograms('xz', 'zstd', 'lz4', 'busybox'))('the guest kernel', 
   ])('is refused when it %s', async (_what, kernel, code, cause) => {
     const refusal = { kind: 'bad-input', code, message: expect.stringContaining(cause) };
     await expect(prepare(join(writeFiles({ kernel }), 'kernel'))).rejects.toMatchObject(refusal);
+  });
+
+  it.runIf(canFetchKernel())('is fetched once by Ubuntu’s package names, although apt has no lists yet', async () => {
+    const packages = {
+      'linux-image-virtual': `linux-image-${RELEASE}, linux-modules-extra-${RELEASE}`,
+      [`linux-image-${RELEASE}`]: `linux-modules-${RELEASE}`,
+      [`linux-modules-${RELEASE}`]: 'kmod',
+    };
+    const root = writeFiles({
+      [`linux-image-${RELEASE}/boot/vmlinuz-${RELEASE}`]: bzImage(elfKernel('virtio_mmio virtio_net ext4'), 'zstd'),
+      [`linux-modules-${RELEASE}/lib/modules/${RELEASE}/kernel/virtio_blk.ko`]: Buffer.from('block driver'),
+      'etc/sources.list.d/.keep': Buffer.alloc(0),
+    });
+    const index = Object.entries(packages).map(([name, depends]) => {
+      const control = `Package: ${name}\nVersion: 1\nArchitecture: all\nDepends: ${depends}\n`;
+      mkdirSync(join(root, name, 'DEBIAN'), { recursive: true });
+      writeFileSync(join(root, name, 'DEBIAN/control'), control);
+      execFileSync('dpkg', ['-b', name, `${name}.deb`], { cwd: root, stdio: 'pipe' });
+      const bytes = readFileSync(join(root, `${name}.deb`));
+      const digest = createHash('sha256').update(bytes).digest('hex');
+      return `${control}Filename: ./${name}.deb\nSize: ${bytes.length}\nSHA256: ${digest}\n`;
+    });
+    writeFileSync(join(root, 'Packages'), index.join('\n'));
+    writeFileSync(join(root, 'etc/sources.list'), `deb [trusted=yes] copy:${root} ./\n`);
+    const folders = `Dir::Etc "${root}/etc"; Dir::State::Lists "${scratchDir()}"; Dir::Cache "${scratchDir()}";`;
+    writeFileSync(join(root, 'apt.conf'), folders);
+    vi.stubEnv('APT_CONFIG', join(root, 'apt.conf'));
+    onTestFinished(() => void vi.unstubAllEnvs());
+
+    const settings = loadSettings({}, { SNAPYARD_HOME: scratchDir() });
+    const [first, rival] = await Promise.all([1, 2].map(() => prepareBootFiles(settings, { agent })));
+    expect(readFileSync(first?.initrd ?? '').includes('block driver')).toBe(true);
+    vi.stubEnv('PATH', '');
+    expect([rival, await prepareBootFiles(settings, { agent })]).toEqual([first, first]);
+    expect(readdirSync(join(settings.dataDir, 'kernels/v1'))).toEqual(['derived', 'distribution']);
   });
 
   it('is asked for by name where it cannot be fetched', async () => {

@@ -116,6 +116,13 @@ export class DirtyMemoryCopy {
 }
 
 function splitAt(ranges: readonly ByteRange[], bytes: number): [before: ByteRange[], after: ByteRange[]] {
-  const [before = [], ...after] = bytes === 0 ? [[], [...ranges]] : inBatches(ranges, bytes);
-  return [before, after.flat()];
+  const [before, after]: [ByteRange[], ByteRange[]] = [[], []];
+  let leftBytes = bytes;
+  for (const { offset, length } of ranges) {
+    const taken = Math.min(leftBytes, length);
+    if (taken > 0) before.push({ offset, length: taken });
+    if (taken < length) after.push({ offset: offset + taken, length: length - taken });
+    leftBytes -= taken;
+  }
+  return [before, after];
 }
