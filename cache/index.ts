@@ -3,6 +3,7 @@ export { cacheBytesInUse, cacheStats, clearCache, listCachedSnapshots } from './
 export type { CounterValues } from './counters.js';
 export * from './export-source.js';
 export * from './foreign-cache.js';
+export * from './hot-set/carry.js';
 export { describeHotSet, type HotSetDescription } from './hot-set/heads.js';
 export * from './hot-set/store.js';
 export * from './node-cache.js';

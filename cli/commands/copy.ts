@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { NodeCache, routeWithHotSets } from '../../cache/index.js';
 import {
   badInput,
   collect,
@@ -49,7 +50,10 @@ export function define(command: Command): void {
         'Check --to and --repo.',
       );
     }
-    const copied = await collect(copySnapshots({ source, target }, selection, invocation));
+    // Peers serve the source's nodes, so this cache has none.
+    await using targetCache = new NodeCache(settings, target);
+    const route = routeWithHotSets(source, targetCache, invocation.signal);
+    const copied = await collect(copySnapshots(route, selection, invocation));
     for (const { id, names } of copied) {
       if (names.length === 0) log.warn(`${id} has no name, so the next prune of the target may take it.`);
     }

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { readableHotSet } from '../../cache/index.js';
 import { formatSize, parseInteger, parseReference } from '../../core/index.js';
 import {
   DEFAULT_MAX_ANCESTORS,
@@ -22,11 +23,13 @@ export function define(command: Command): void {
     await using repository = await openRepository(settings);
     const record = await resolveSnapshot(repository, parseReference(ref), signal);
     const description = await describeSnapshot(repository, record, { maxAncestors, signal });
-    print(description, formatDescription(description));
+    const { hotSet } = description;
+    const pages = (hotSet && (await readableHotSet(repository, record, signal))?.pages) ?? null;
+    print({ ...description, hotSet: hotSet && { ...hotSet, pages } }, formatDescription(description, pages));
   });
 }
 
-function formatDescription(snapshot: SnapshotDescription): string {
+function formatDescription(snapshot: SnapshotDescription, hotPages: number | null): string {
   const { resources, hotSet, leases } = snapshot;
   const fields = (values: object = {}): string[] =>
     Object.entries(values)
@@ -44,7 +47,11 @@ function formatDescription(snapshot: SnapshotDescription): string {
       ...snapshot.ancestors.map(({ id, createdAt }) => `${id}  ${createdAt ?? '(not stored)'}`),
       ...(snapshot.hasMoreAncestors ? ['and more; raise --ancestors'] : []),
     ],
-    'Hot set': [hotSet ? `${formatSize(hotSet.storedBytes)} stored, recorded ${hotSet.recordedAt}` : 'none'],
+    'Hot set': [
+      hotSet
+        ? `${hotPages ?? 'unreadable'} pages, ${formatSize(hotSet.storedBytes)} stored, recorded ${hotSet.recordedAt}`
+        : 'none',
+    ],
     Leases:
       leases.length === 0
         ? ['none']

@@ -10,6 +10,8 @@ import { findRecord } from '../records.js';
 import type { Repository } from '../repository.js';
 import { storedSource } from './stored-source.js';
 
+const LEASE_WAIT_MS = 20_000;
+
 export interface Route {
   source: Repository;
   target: Repository;
@@ -53,7 +55,7 @@ async function reuseEarlierCopy(
   const copy = await findRecord(target, record.id, signal);
   if (!copy) return undefined;
   await using lease = new Lease(target, copy, 'copy');
-  if (!(await lease.isHeld)) return undefined;
+  if (!(await isHeldSoon(target, lease, signal))) return undefined;
   await carryHotSet?.(record, copy);
   const elsewhere: RefName[] = [];
   for (const name of names) if ((await readRef(target, name, signal))?.record.id !== record.id) elsewhere.push(name);
@@ -76,7 +78,8 @@ async function copyOverRelative(
   if (!inTarget) return undefined;
   const inSource = await findRecord(source, inTarget.id, signal);
   await using lease = inSource && new Lease(source, inSource, 'copy');
-  return commitCopy(route, record, names, { inTarget, inSource: (await lease?.isHeld) ? inSource : undefined }, work);
+  const isSafe = lease !== undefined && (await isHeldSoon(source, lease, signal));
+  return commitCopy(route, record, names, { inTarget, inSource: isSafe ? inSource : undefined }, work);
 }
 
 /** Where both repositories hold the relative, only what the snapshot changed is even looked at. */
@@ -109,4 +112,15 @@ async function commitCopy(
     work,
   );
   return { isNew: true, addedBytes };
+}
+
+/** A lease keeps trying through an outage, and a copy must not wait for ever. */
+async function isHeldSoon({ world }: Repository, lease: Lease, signal?: AbortSignal): Promise<boolean> {
+  const answered = new AbortController();
+  const waiting = world.sleep(LEASE_WAIT_MS, AbortSignal.any([answered.signal, ...(signal ? [signal] : [])]));
+  try {
+    return await Promise.race([lease.isHeld, waiting.then(() => false)]);
+  } finally {
+    answered.abort();
+  }
 }

@@ -2,6 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, it, vi } from 'vitest';
+import { describeHotSet, inheritHotSet, NodeCache, storeHotSet } from '../../cache/index.js';
 import { collect, KiB, MiB, PAGE_BYTES, parseReference, parseRefName } from '../../core/index.js';
 import {
   bytesSource,
@@ -111,6 +112,23 @@ describe('copy', () => {
     failing.mockRestore();
     expect((await copy(source, target, ['app']))[0]!.addedBytes).toBeLessThan(9 * MiB);
     expect((await diskOf(target, 'app')).equals(disk)).toBe(true);
+  });
+
+  it("keeps hot sets, and a child's still builds on its parent's", async () => {
+    const [source, target] = [folderRepository(), folderRepository()];
+    const disk = seededBytes(10, 2 * MiB);
+    const touches = [400, 3, 200].map((page) => ({ part: 'disk', page, count: 40 }));
+    await using cache = new NodeCache({ cacheDir: scratchDir(), cacheSize: 64 * MiB }, source);
+    const parent = await commitDisk(source, 'base', disk);
+    await storeHotSet(cache, parent, touches);
+    await inheritHotSet(cache, parent, await commitDisk(source, 'app', disk.fill(1, 0, 20 * KiB), { parent }));
+
+    const cli = commandLine(scratchDir(), { SNAPYARD_REPO: target.backend.location });
+    await cli.ok('copy', '--all', '--repo', source.backend.location, '--to', target.backend.location);
+    const hotSetOf = async (ref: string) => describeHotSet(target, await resolveSnapshot(target, parseReference(ref)));
+    expect(await hotSetOf('base')).toMatchObject({ touches, bases: [] });
+    expect(await hotSetOf('app')).toMatchObject({ touches, bases: [{ id: parent.id }] });
+    expect((await cli.json('inspect', 'app')).hotSet).toMatchObject({ pages: 120 });
   });
 
   it('stops at a damaged page', async () => {
