@@ -1,7 +1,16 @@
+export * from './dockerfile/arguments.js';
+export * from './dockerfile/expand.js';
+export * from './dockerfile/file-mode.js';
+export * from './dockerfile/instructions.js';
+export * from './dockerfile/patterns.js';
+export { mergeRuns } from './ext4/allocator.js';
 export { LOST_AND_FOUND, MAX_LINKS } from './ext4/constants.js';
+export { extentData } from './ext4/extents.js';
 export { checkDiskSize, type DiskSizing } from './ext4/geometry.js';
 export { unstorablePart } from './ext4/inode.js';
-export { type Directory, type Inode, type Leaf, newDirectory } from './ext4/tree.js';
+export { type Ext4Disk, readExt4 } from './ext4/reader.js';
+export { type Directory, type Inode, type Leaf, newDirectory, type RegularFile, sortedChildren } from './ext4/tree.js';
+export { type ReadDisk, UNCLEAN_DISK, UNSUPPORTED_DISK } from './ext4/volume.js';
 export { type DiskSink, Ext4Writer } from './ext4/writer.js';
 export * from './oci/config.js';
 export * from './oci/digests.js';

@@ -1,12 +1,11 @@
 import { createHash } from 'node:crypto';
-import { realpath, stat } from 'node:fs/promises';
-import { dirname } from 'node:path';
 import type { WorkOptions } from '../../core/index.js';
-import { type Entry, emptyOciConfig, hostPlatform, toByteString } from '../../formats/index.js';
+import { type Entry, emptyOciConfig, hostPlatform } from '../../formats/index.js';
 import { archiveEntries } from '../layers/archive-entries.js';
 import { digestEntries } from '../layers/digest-entries.js';
 import { fileChunks } from '../layers/file-chunks.js';
-import { type FolderOptions, folderEntries } from '../layers/folder-entries.js';
+import { treeEntries } from '../layers/file-tree.js';
+import { FolderTree } from '../layers/folder-tree.js';
 import type { ImageSource, SourceOptions } from './image-source.js';
 
 function rootSource(
@@ -40,14 +39,10 @@ export async function openRootTar(path: string, name: string, options: SourceOpt
 }
 
 export async function openRootFolder(path: string, name: string, options: SourceOptions): Promise<ImageSource> {
-  const top = toByteString(await realpath(path));
-  // The folder may hold the staging area, and with it the very disk that is being written.
-  const staging = await stat(dirname(options.stagingDir), { bigint: true });
-  const filter: FolderOptions['filter'] = (_path, { dev, ino }) =>
-    dev === staging.dev && ino === staging.ino ? 'skip' : 'keep';
+  const tree = new FolderTree(path, options.stagingDir);
   async function* rootEntries({ signal, onProgress }: WorkOptions): AsyncGenerator<Entry> {
     let done = 0;
-    for await (const entry of folderEntries(top, { filter, signal })) {
+    for await (const entry of treeEntries(tree, tree.root, signal)) {
       yield entry;
       if (entry.type === 'file') done += entry.size;
       onProgress?.({ phase: 'Reading the folder', done });

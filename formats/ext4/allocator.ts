@@ -14,6 +14,23 @@ export function mergeRuns(runs: readonly BlockRun[]): BlockRun[] {
   return merged;
 }
 
+/** What is left of `runs` outside `taken`. Both are merged and in order. */
+export function subtractRuns(runs: readonly BlockRun[], taken: readonly BlockRun[]): BlockRun[] {
+  const left: BlockRun[] = [];
+  let index = 0;
+  for (const run of runs) {
+    const end = run.start + run.count;
+    let { start } = run;
+    for (let next = taken[index]; next && next.start < end; next = taken[++index]) {
+      if (next.start > start) left.push({ start, count: next.start - start });
+      start = Math.max(start, next.start + next.count);
+      if (start > end) break;
+    }
+    if (start < end) left.push({ start, count: end - start });
+  }
+  return left;
+}
+
 /** Hands out contiguous blocks, lowest first, on a disk that has no end yet. */
 export class BlockAllocator {
   /** No block from here on is in use. */
@@ -21,6 +38,13 @@ export class BlockAllocator {
   /** Highest first, so that the lowest is cheap to drop. */
   #gaps: BlockRun[] = [];
   #passedOver: BlockRun[] = [];
+
+  /** `taken` is merged, in order, and lies past FIRST_DATA_BLOCK. */
+  constructor(taken: readonly BlockRun[] = []) {
+    const last = taken.at(-1);
+    if (last) this.end = last.start + last.count;
+    this.free(subtractRuns([{ start: FIRST_DATA_BLOCK, count: this.end - FIRST_DATA_BLOCK }], taken));
+  }
 
   /** Where `allocate` would put `count` blocks. */
   placeFor(count: number): number {

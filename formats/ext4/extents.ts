@@ -1,5 +1,8 @@
+import { MiB } from '../../core/index.js';
+import type { FileData } from '../tar/entry.js';
 import { BLOCK_BYTES, INODE_BODY } from './constants.js';
-import type { Extent } from './tree.js';
+import type { Extent, RegularFile } from './tree.js';
+import type { ReadDisk } from './volume.js';
 
 export const EXTENT_MAGIC = 0xf30a;
 export const EXTENT_RECORD_BYTES = 12;
@@ -48,4 +51,18 @@ export function encodeExtentTree(extents: readonly Extent[], store: StoreBlocks)
     level = parents;
   }
   return { root: encodeNode(INODE_BODY.length, depth, level), blockCount };
+}
+
+/** A file's bytes, read from where its extents lie. */
+export function extentData({ size, extents }: RegularFile, read: ReadDisk): FileData {
+  const pieces = extents.map(({ logical, start, count }) => {
+    const offset = logical * BLOCK_BYTES;
+    return { offset, length: Math.min(count * BLOCK_BYTES, size - offset), diskOffset: start * BLOCK_BYTES };
+  });
+  async function* content(): AsyncGenerator<Buffer> {
+    for (const { diskOffset, length } of pieces) {
+      for (let done = 0; done < length; done += MiB) yield await read(diskOffset + done, Math.min(MiB, length - done));
+    }
+  }
+  return { size, ranges: pieces.map(({ offset, length }) => ({ offset, length })), content };
 }

@@ -42,7 +42,13 @@ export function checkDiskSize(sizeBytes: number): void {
   throw badInput('disk-too-large', message, 'Choose a smaller --disk-size.');
 }
 
-export function chooseGeometry(sizing: DiskSizing, allocator: BlockAllocator, usedInodes: number): Geometry {
+/** A disk that is being changed has `formerBytes`, and never shrinks. */
+export function chooseGeometry(
+  sizing: DiskSizing,
+  allocator: BlockAllocator,
+  usedInodes: number,
+  formerBytes: number,
+): Geometry {
   const usedBytes = (allocator.end - allocator.gaps().reduce((sum, gap) => sum + gap.count, 0)) * BLOCK_BYTES;
   const fits = (sizeBytes: number, freeBytes: number): boolean => {
     checkDiskSize(sizeBytes);
@@ -60,9 +66,11 @@ export function chooseGeometry(sizing: DiskSizing, allocator: BlockAllocator, us
   };
 
   const { sizeBytes, freeBytes = Math.max(LEAST_DEFAULT_FREE_BYTES, usedBytes / 2) } = sizing;
-  if (sizeBytes === undefined) return geometryOf(leastSize(LEAST_DEFAULT_BYTES, GiB, freeBytes), usedInodes);
-  if (fits(sizeBytes, 0)) return geometryOf(sizeBytes, usedInodes);
-  const neededMiB = leastSize(Math.max(sizeBytes, usedBytes), MiB, 0) / MiB;
+  if (sizeBytes === undefined) {
+    return geometryOf(leastSize(Math.max(LEAST_DEFAULT_BYTES, formerBytes), GiB, freeBytes), usedInodes);
+  }
+  if (roundUp(sizeBytes, BLOCK_BYTES) >= formerBytes && fits(sizeBytes, 0)) return geometryOf(sizeBytes, usedInodes);
+  const neededMiB = leastSize(Math.max(sizeBytes, usedBytes, formerBytes), MiB, 0) / MiB;
   throw badInput(
     'disk-too-small',
     `The image needs a disk of at least ${neededMiB} MiB, and ${formatSize(sizeBytes)} was asked for.`,

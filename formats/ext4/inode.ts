@@ -25,7 +25,7 @@ export interface InodeContent {
 }
 
 /** What the entry has that no inode can hold, if anything. */
-export function unstorablePart(entry: Entry): string | undefined {
+export function unstorablePart(entry: Entry | Inode): string | undefined {
   const { uid, gid, xattrs } = entry.attributes;
   if (Math.min(uid, gid) < 0 || Math.max(uid, gid) > MAX_ID) return `an owner or group outside 0 to ${MAX_ID}`;
   if (entry.type === 'file' && entry.size > MAX_FILE_BYTES) return 'a size of 16 TiB or more';

@@ -16,7 +16,7 @@ export const FILE_SYSTEM_UUID = Buffer.from('736e617079614d72a4646578743400a1', 
 /** has_journal, ext_attr, dir_index, and sparse_super2 with no backups, which would cut through files. */
 const COMPATIBLE_FEATURES = 0x4 | 0x8 | 0x20 | 0x200;
 /** filetype, extent, and flex_bg, which lets bitmaps and inode tables lie after the data. */
-export const INCOMPATIBLE_FEATURES = 0x2 | 0x40 | 0x200;
+const INCOMPATIBLE_FEATURES = 0x2 | 0x40 | 0x200;
 /** sparse_super, large_file, huge_file, uninit_bg (unused groups stay holes), dir_nlink, extra_isize. */
 const READ_ONLY_FEATURES = 0x1 | 0x2 | 0x8 | 0x10 | 0x20 | 0x40;
 

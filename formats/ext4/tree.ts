@@ -16,11 +16,14 @@ export interface Directory {
   children: Map<ByteString, Inode>;
 }
 
+export interface RegularFile {
+  type: 'file';
+  size: number;
+  extents: Extent[];
+}
+
 /** Anything but a directory. It stands in the tree `links` times. */
-export type Leaf = { attributes: Attributes; links: number } & (
-  | { type: 'file'; size: number; extents: Extent[] }
-  | SpecialFile
-);
+export type Leaf = { attributes: Attributes; links: number } & (RegularFile | SpecialFile);
 
 export type Inode = Directory | Leaf;
 

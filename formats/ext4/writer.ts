@@ -1,6 +1,6 @@
-import { badInput } from '../../core/index.js';
+import { type ByteRange, badInput } from '../../core/index.js';
 import type { FileData } from '../tar/entry.js';
-import { BlockAllocator, mergeRuns } from './allocator.js';
+import { BlockAllocator, mergeRuns, subtractRuns } from './allocator.js';
 import {
   BLOCK_BYTES,
   blocksFor,
@@ -14,6 +14,7 @@ import { chooseGeometry, type DiskSizing } from './geometry.js';
 import { writeGroups } from './groups.js';
 import { extentContent, writeInode } from './inode.js';
 import { encodeInodeTable, inodeRecord } from './inode-table.js';
+import type { Ext4Disk } from './reader.js';
 import { encodeJournalSuperblock, encodeSuperblock } from './superblock.js';
 import { type BlockRun, type Directory, type Extent, type Inode, newDirectory } from './tree.js';
 
@@ -29,11 +30,43 @@ export interface DiskSink {
  * blocks. The caller builds the tree under `root`, and `finish` puts all metadata after the data.
  */
 export class Ext4Writer {
-  readonly root: Directory = newDirectory();
-  readonly #allocator = new BlockAllocator();
+  #root = newDirectory();
+  #allocator = new BlockAllocator();
+  #formerBytes = 0;
   #released: BlockRun[] = [];
 
   constructor(private readonly sink: DiskSink) {}
+
+  /**
+   * Takes over an existing file system, whose disk lies under `sink` and holds only zeros outside `dataRanges`.
+   * File data stays where it is. All else is erased, and `finish` writes the metadata anew.
+   */
+  static async over(sink: DiskSink, disk: Ext4Disk, dataRanges: readonly ByteRange[]): Promise<Ext4Writer> {
+    const writer = new Ext4Writer(sink);
+    const isMovable = (extent: Extent): boolean => extent.start < FIRST_DATA_BLOCK;
+    const kept = mergeRuns(disk.files.flatMap(({ extents }) => extents.filter((extent) => !isMovable(extent))));
+    writer.#root = disk.root;
+    writer.#allocator = new BlockAllocator(kept);
+    writer.#formerBytes = disk.sizeBytes;
+    const occupied = dataRanges.map(({ offset, length }) => ({
+      start: offset / BLOCK_BYTES,
+      count: blocksFor(length),
+    }));
+    for (const { start, count } of subtractRuns(mergeRuns(occupied), kept)) {
+      sink.discard(start * BLOCK_BYTES, count * BLOCK_BYTES);
+    }
+    // A guest may have put data where the descriptors of a larger disk would go.
+    for (const extent of disk.files.flatMap(({ extents }) => extents.filter(isMovable))) {
+      const bytes = await disk.read(extent.start * BLOCK_BYTES, extent.count * BLOCK_BYTES);
+      extent.start = writer.#allocator.allocate(extent.count);
+      sink.write(extent.start * BLOCK_BYTES, bytes);
+    }
+    return writer;
+  }
+
+  get root(): Directory {
+    return this.#root;
+  }
 
   async storeData({ ranges, content }: FileData): Promise<Extent[]> {
     const extents: Extent[] = [];
@@ -97,7 +130,7 @@ export class Ext4Writer {
       return block;
     };
     const inodes = encodeInodeTable(this.root, store);
-    const geometry = chooseGeometry(sizing, allocator, inodes.count);
+    const geometry = chooseGeometry(sizing, allocator, inodes.count, this.#formerBytes);
     const { blockCount, groupCount, inodesPerGroup, journalBlocks } = geometry;
 
     const journalRun = { logical: 0, start: allocator.allocate(geometry.metadataBlocks), count: journalBlocks };

@@ -1,5 +1,5 @@
 import type { ByteString } from '../tar/entry.js';
-import { aclToDisk } from './acl.js';
+import { aclFromDisk, aclToDisk } from './acl.js';
 import { BLOCK_BYTES, INODE_BYTES, INODE_EXTRA_BYTES, roundUp } from './constants.js';
 
 const XATTR_MAGIC = 0xea020000;
@@ -100,4 +100,26 @@ export function encodeXattrBlock(xattrs: readonly Xattr[]): Buffer {
   block.writeUInt32LE(1, 8); // Blocks
   block.writeUInt32LE(writeEntries(block, BLOCK_HEADER_BYTES, xattrs), 12);
   return block;
+}
+
+function readEntries(area: Buffer, firstEntry: number): Array<[ByteString, ByteString]> {
+  const xattrs: Array<[ByteString, ByteString]> = [];
+  for (let at = firstEntry; area.readUInt32LE(at) !== 0; at += entryBytes(area.readUInt8(at))) {
+    const namespace = NAMESPACES.find(({ index }) => index === area[at + 1]);
+    if (!namespace) continue;
+    const suffix = area.toString('latin1', at + ENTRY_HEADER_BYTES, at + ENTRY_HEADER_BYTES + area.readUInt8(at));
+    const value = area.subarray(area.readUInt16LE(at + 2)).subarray(0, area.readUInt32LE(at + 8));
+    xattrs.push([namespace.prefix + suffix, (namespace.isAcl ? aclFromDisk(value) : value).toString('latin1')]);
+  }
+  return xattrs;
+}
+
+/** `inline` is what follows an inode's extra fields. */
+export function decodeXattrs(inline: Buffer, block: Buffer | undefined): Map<ByteString, ByteString> | undefined {
+  const hasInline = inline.length >= 8 && inline.readUInt32LE(0) === XATTR_MAGIC;
+  const xattrs = [
+    ...(hasInline ? readEntries(inline.subarray(4), 0) : []),
+    ...(block ? readEntries(block, BLOCK_HEADER_BYTES) : []),
+  ];
+  return xattrs.length > 0 ? new Map(xattrs) : undefined;
 }

@@ -1,0 +1,111 @@
+import { errorCode, forEachConcurrent } from '../../core/index.js';
+import { type ByteString, quoteName } from '../tar/entry.js';
+import { mergeRuns } from './allocator.js';
+import { BLOCK_BYTES, LOST_AND_FOUND, MAX_LINKS, ROOT_INODE } from './constants.js';
+import { unstorablePart } from './inode.js';
+import { hasType, readAttributes, readExtents, readLeaf, type Spend } from './inode-reader.js';
+import type { BlockRun, Directory, Leaf, RegularFile } from './tree.js';
+import { type ReadDisk, unsupportedDisk, Volume } from './volume.js';
+
+const CONCURRENT_DIRECTORIES = 16;
+
+export interface Ext4Disk {
+  root: Directory;
+  /** Each once, however many links it has. */
+  files: RegularFile[];
+  sizeBytes: number;
+  read: ReadDisk;
+}
+
+/** Called with running totals. It throws to stop the reading. */
+export type CheckTotal = (total: 'entries' | 'pathDepth' | 'metadataBytes', amount: number) => void;
+
+interface FoundDirectory {
+  directory: Directory;
+  record: Buffer;
+}
+
+/** Reads the whole tree of a file system, and none of its file data. A guest wrote it, so nothing in it is trusted. */
+export async function readExt4(read: ReadDisk, sizeBytes: number, check: CheckTotal): Promise<Ext4Disk> {
+  try {
+    const { root, files } = await readTree(await Volume.open(read, sizeBytes), check);
+    const extents = files.flatMap((file) => file.extents);
+    const blocksIn = (runs: readonly BlockRun[]): number => runs.reduce((sum, run) => sum + run.count, 0);
+    if (blocksIn(mergeRuns(extents)) !== blocksIn(extents)) throw unsupportedDisk('files share blocks');
+    const lostAndFound = root.children.get(LOST_AND_FOUND);
+    if (lostAndFound?.type === 'directory' && lostAndFound.children.size === 0) root.children.delete(LOST_AND_FOUND);
+    return { root, files, sizeBytes, read };
+  } catch (error) {
+    const isOverrun = ['ERR_OUT_OF_RANGE', 'ERR_BUFFER_OUT_OF_BOUNDS'].includes(errorCode(error) ?? '');
+    throw isOverrun ? unsupportedDisk('a record reaches past its end') : error;
+  }
+}
+
+async function readTree(volume: Volume, check: CheckTotal): Promise<Pick<Ext4Disk, 'root' | 'files'>> {
+  let [entries, metadataBytes] = [0, 0];
+  const spend: Spend = (bytes) => {
+    metadataBytes += bytes;
+    check('metadataBytes', metadataBytes);
+  };
+  const directoryNumbers = new Set<number>();
+  const findDirectory = async (number: number, record: Buffer): Promise<FoundDirectory> => {
+    if (directoryNumbers.has(number) || !hasType(record, 'directory'))
+      throw unsupportedDisk('its directories are no tree');
+    directoryNumbers.add(number);
+    const attributes = await readAttributes(volume, record, spend);
+    return { record, directory: { type: 'directory', attributes, children: new Map() } };
+  };
+  const leaves = new Map<number, Promise<Leaf | undefined>>();
+  const files: RegularFile[] = [];
+  const findLeaf = async (number: number, record: Buffer): Promise<Leaf | undefined> => {
+    const reading = leaves.get(number) ?? readLeaf(volume, record, spend);
+    leaves.set(number, reading);
+    const leaf = await reading;
+    if (leaf && ++leaf.links > MAX_LINKS) throw unsupportedDisk('a file has too many links');
+    if (leaf?.type === 'file' && leaf.links === 1) files.push(leaf);
+    return leaf;
+  };
+
+  const top = await findDirectory(ROOT_INODE, await volume.inodeRecord(ROOT_INODE));
+  let level = [top];
+  for (let depth = 0; level.length > 0; depth++) {
+    check('pathDepth', depth);
+    const below: FoundDirectory[] = [];
+    await forEachConcurrent(level, CONCURRENT_DIRECTORIES, async ({ directory, record }) => {
+      for await (const [name, number] of readNames(volume, record, spend)) {
+        check('entries', ++entries);
+        const childRecord = await volume.inodeRecord(number);
+        const found = hasType(childRecord, 'directory') ? await findDirectory(number, childRecord) : undefined;
+        if (found) below.push(found);
+        const child = found?.directory ?? (await findLeaf(number, childRecord));
+        if (!child) continue;
+        const fault = directory.children.has(name) ? 'two entries' : unstorablePart(child);
+        if (fault) throw unsupportedDisk(`${quoteName(name)} has ${fault}`);
+        directory.children.set(name, child);
+      }
+    });
+    level = below;
+  }
+  const rootFault = unstorablePart(top.directory);
+  if (rootFault) throw unsupportedDisk(`its root has ${rootFault}`);
+  return { root: top.directory, files: files.sort((a, b) => (a.extents[0]?.start ?? 0) - (b.extents[0]?.start ?? 0)) };
+}
+
+/** A hash tree's index blocks look like empty entries, so every directory can be read as a plain one. */
+async function* readNames(volume: Volume, record: Buffer, spend: Spend): AsyncGenerator<[ByteString, number]> {
+  for (const { start, count } of await readExtents(volume, record, spend)) {
+    for (let number = start; number < start + count; number++) {
+      spend(256);
+      const block = await volume.block(number);
+      for (let at = 0; at < BLOCK_BYTES; at += block.readUInt16LE(at + 4)) {
+        const [inode, nameBytes] = [block.readUInt32LE(at), block.readUInt8(at + 6)];
+        if (block.readUInt16LE(at + 4) < 8 + nameBytes) throw unsupportedDisk('a directory is damaged');
+        const name = block.toString('latin1', at + 8, at + 8 + nameBytes);
+        if (inode === 0 || name === '.' || name === '..') continue;
+        if (!/^[^/\0]+$/.test(name)) throw unsupportedDisk('a name is empty, or holds a slash or a NUL');
+        spend(nameBytes);
+        yield [name, inode];
+      }
+    }
+  }
+}
