@@ -1,5 +1,6 @@
 import { badInput } from '../../core/index.js';
 import {
+  type Attributes,
   type ByteString,
   type Directory,
   type Entry,
@@ -49,6 +50,19 @@ export class TreeEditor {
     this.#upperNames = new Map();
     this.#opaque = new Set();
     this.writer.reclaim();
+  }
+
+  /** Makes a directory and its missing parents, as `mkdir -p` does. */
+  makeDirectory(names: readonly ByteString[], owner?: Pick<Attributes, 'uid' | 'gid'>): void {
+    const path = `/${names.join('/')}`;
+    resolvePath(this.writer.root, names, (step, depth) => {
+      if (step.inode) throw badEntry(path, `must be a directory, but ${quoteName(step.name)} is a file`);
+      const directory = this.#makeParent(step, depth, path);
+      Object.assign(directory.attributes, owner);
+      const fault = unstorablePart(directory);
+      if (fault) throw badEntry(path, `has ${fault}`);
+      return directory;
+    });
   }
 
   #count(total: 'entries' | 'unpackedBytes' | 'metadataBytes', amount: number): void {

@@ -1,6 +1,7 @@
+import { spawn } from 'node:child_process';
 import { PassThrough, type Readable, type Writable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
-import { badInput, errorCode, errorMessage, KiB, lazyPackage, MiB } from '../../core/index.js';
+import { errorCode, errorMessage, findProgram, KiB, lazyPackage, MiB, unavailable } from '../../core/index.js';
 import { ByteStream, damagedArchive, isTarHeader, TAR_BLOCK_BYTES } from '../../formats/index.js';
 
 const zstd = lazyPackage<typeof import('zstd-napi/binding.js')>('zstd-napi/binding.js');
@@ -31,9 +32,24 @@ export async function* decompress(stored: AsyncIterator<Buffer>): AsyncGenerator
   if (compression === undefined) yield* chunks();
   else if (compression === 'gzip') yield* gunzip(chunks());
   else if (compression === 'zstd') yield* unzstd(chunks());
-  else {
-    const hint = 'Decompress it first, or use gzip or zstd.';
-    throw badInput('unsupported-compression', `The archive is compressed with ${compression}.`, hint);
+  else yield* throughProgram(chunks(), compression);
+}
+
+/** No image tool writes these, but source archives come in them. */
+async function* throughProgram(chunks: AsyncIterable<Buffer>, name: 'xz' | 'bzip2'): AsyncGenerator<Buffer> {
+  const program = findProgram(name);
+  if (!program)
+    throw unavailable('program-missing', `The archive needs the program ${name}.`, 'Install it, or use gzip or zstd.');
+  const child = spawn(program, ['-dc'], { stdio: ['pipe', 'pipe', 'ignore'] });
+  const ended = new Promise((resolve) => child.on('close', resolve).on('error', resolve));
+  // It stops reading when it meets damage, which its status tells.
+  child.stdin.on('error', () => {});
+  try {
+    yield* through(chunks, child.stdin, child.stdout);
+    if ((await ended) !== 0) throw damagedArchive(`cut off or damaged: ${name} cannot decompress it`);
+  } finally {
+    child.kill();
+    child.stdout.destroy();
   }
 }
 

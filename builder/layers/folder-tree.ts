@@ -72,7 +72,7 @@ export class FolderTree implements FileTree {
     return {
       type: 'directory',
       attributes: attributesOf(location, stats),
-      get children() {
+      get children(): Map<ByteString, Inode> {
         children ??= list();
         return children;
       },

@@ -15,6 +15,12 @@ const TRANSPORTS: Array<[prefix: string, format: ImageFormat]> = [
 /** What can only be a path, so that a mistyped one is not sent to a registry. */
 const PATH_SHAPE = /^[./~]|\.(tar|tgz|gz|zst|oci)(:|$)/;
 
+export function looksLikePath(text: string): boolean {
+  return (
+    !text.startsWith('docker://') && (PATH_SHAPE.test(text) || TRANSPORTS.some(([prefix]) => text.startsWith(prefix)))
+  );
+}
+
 /** Paths and tags may both hold colons, so the longest path that exists wins. */
 function splitTag(text: string, baseDir: string | undefined): Pick<LocalImage, 'path' | 'tag'> | undefined {
   for (let end = text.length; end > 0; end = text.lastIndexOf(':', end - 1)) {
@@ -32,7 +38,7 @@ export function findLocalImage(text: string, baseDir?: string): LocalImage | und
   const rest = text.slice(prefix.length);
   const found = splitTag(rest, baseDir);
   if (found) return { ...found, format };
-  if (format === undefined && !PATH_SHAPE.test(rest)) return undefined;
+  if (!looksLikePath(text)) return undefined;
   throw notFound('source-not-found', `${rest} does not exist.`, 'Check the path.');
 }
 

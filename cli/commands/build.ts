@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import { buildTemplate } from '../../builder/index.js';
-import { formatReference, parseRefName, parseSize } from '../../core/index.js';
+import { type BuildLog, type BuildRequest, buildTemplate } from '../../builder/index.js';
+import { badInput, formatReference, parseDuration, parseInteger, parseRefName, parseSize } from '../../core/index.js';
 import { parsePlatform } from '../../formats/index.js';
 import { openRepository } from '../../repository/index.js';
 import { addExamples, repeated, setAction } from '../action.js';
@@ -8,38 +8,85 @@ import { parseLabels } from '../labels.js';
 
 interface Options {
   name: string;
+  file?: string;
+  buildArg?: string[];
+  target?: string;
   boot: boolean;
   cache: boolean;
   platform?: string;
   diskSize?: string;
+  cpus?: string;
+  memory?: string;
+  startCmd?: string;
+  readyCmd?: string;
+  readyTimeout?: string;
   label?: string[];
 }
 
 export function define(command: Command): void {
   command
-    .description('build a template from an image')
-    .argument('<SOURCE>', 'an OCI layout, a docker save archive, a root file system, or an image in a registry')
+    .description('build a template from an image or a Dockerfile')
+    .argument(
+      '<SOURCE>',
+      'an image in a registry, an OCI layout, a docker save archive or a root file system; with -f, the context',
+    )
     .requiredOption('--name <NAME[:TAG]>', 'the name to give the template')
+    .option('-f, --file <DOCKERFILE>', 'build this Dockerfile; - reads standard input')
+    .option('--build-arg <NAME[=VALUE]>', "an ARG's value, by default from the environment; may be repeated", repeated)
+    .option('--target <STAGE>', 'the stage of the Dockerfile to stop at')
     .option('--no-boot', 'stop at the disk')
     .option('--no-cache', 'use no result of an earlier build')
     .option('--platform <OS/ARCH>', "the image to take from an index; by default, this machine's")
     .option('--disk-size <SIZE>', 'the size of the disk; by default, the image and room to work')
+    .option('--cpus <COUNT>', "the guest's CPUs")
+    .option('--memory <SIZE>', "the guest's memory")
+    .option('--start-cmd <COMMAND>', 'a shell line to leave running in the template')
+    .option('--ready-cmd <COMMAND>', 'a shell line to repeat until it succeeds, before the snapshot')
+    .option('--ready-timeout <DURATION>', 'how long to wait for that; by default, 10m')
     .option('--label <KEY=VALUE>', 'a label for the template; may be repeated', repeated);
-  addExamples(command, 'snapyard build python.oci --name py');
+  addExamples(
+    command,
+    'snapyard build python.oci --name py',
+    'snapyard build -f Dockerfile . --name web --start-cmd "npm start" --ready-cmd "curl -f localhost:3000"',
+  );
 
   setAction(command, async (invocation, source: string, options: Options) => {
-    const name = parseRefName(options.name);
-    const request = {
-      name,
-      source,
-      platform: options.platform === undefined ? undefined : parsePlatform(options.platform),
-      diskBytes: options.diskSize === undefined ? undefined : parseSize(options.diskSize),
-      boot: options.boot,
-      noCache: !options.cache,
-      labels: parseLabels(options.label),
-    };
+    const request = requestOf(source, options);
+    const onLog = ({ kind, text }: BuildLog): void => invocation.note(kind === 'step' ? text : `  ${text}`);
     await using repository = await openRepository(invocation.settings);
-    const { id } = await buildTemplate(invocation.settings, repository, request, invocation);
-    invocation.print({ id, ...name }, `${formatReference(name)} is ${id}`);
+    const { id } = await buildTemplate(invocation.settings, repository, request, { ...invocation, onLog });
+    invocation.print({ id, ...request.name }, `${formatReference(request.name)} is ${id}`);
   });
+}
+
+function parsed<T>(text: string | undefined, parse: (text: string) => T): T | undefined {
+  return text === undefined ? undefined : parse(text);
+}
+
+function requestOf(source: string, options: Options): BuildRequest {
+  const { file, buildArg, target } = options;
+  if (file === undefined && (buildArg || target !== undefined)) {
+    throw badInput('bad-usage', '--build-arg and --target need a Dockerfile.', 'Name one with -f.');
+  }
+  const buildArgs = (buildArg ?? []).flatMap((entry) => {
+    const [name = '', value = process.env[name]] = entry.split(/=(.*)/s, 2);
+    return value === undefined ? [] : [[name, value]];
+  });
+  return {
+    name: parseRefName(options.name),
+    from:
+      file === undefined
+        ? { source }
+        : { dockerfile: file, contextDir: source, buildArgs: Object.fromEntries(buildArgs), target },
+    platform: parsed(options.platform, parsePlatform),
+    diskBytes: parsed(options.diskSize, parseSize),
+    boot: options.boot,
+    cpus: parsed(options.cpus, parseInteger),
+    memoryBytes: parsed(options.memory, parseSize),
+    startCommand: options.startCmd,
+    readyCommand: options.readyCmd,
+    readyTimeoutMs: parsed(options.readyTimeout, parseDuration),
+    noCache: !options.cache,
+    labels: parseLabels(options.label),
+  };
 }

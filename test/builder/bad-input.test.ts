@@ -28,7 +28,7 @@ describe('a bad archive', () => {
     ['in gzip, without its trailer', gzipSync(plain).subarray(0, -4), 'damaged-archive', 'cut off'],
     ['in gzip, with a flipped bit', flipped(gzipSync(plain), 9000), 'damaged-archive', 'damaged'],
     ['in zstd, cut off', compress(plain).subarray(0, -1), 'damaged-archive', 'cut off'],
-    ['in xz', Buffer.from('fd377a585a000004', 'hex'), 'unsupported-compression', 'xz'],
+    ['in xz, cut off', Buffer.from('fd377a585a000004', 'hex'), 'damaged-archive', 'xz'],
     ['that is text', Buffer.from('hello\n'), 'not-an-image', 'not a tar'],
     ['that is empty', Buffer.alloc(0), 'not-an-image', 'not a tar'],
     ['that is all zeros', Buffer.alloc(10_240), 'not-an-image', 'not a tar'],

@@ -1,0 +1,37 @@
+import { badInput, log } from '../../core/index.js';
+import { badDockerfile, type Instruction } from '../../formats/index.js';
+
+/** An instruction as the planner meets it. */
+export interface Line extends Instruction {
+  /** Such as `Dockerfile line 3`. */
+  place: string;
+  escapeCharacter: string;
+  /** Replaces the variables that are set at this line. */
+  expand(word: string): string;
+}
+
+export function cannotHonour(what: string, hint: string): Error {
+  return badInput('unsupported-instruction', `${what} is not supported.`, hint);
+}
+
+export function warnOfSkip({ place }: Pick<Line, 'place'>, what: string, reason: string): void {
+  log.warn(`${place}: ${what} is skipped: ${reason}.`);
+}
+
+/** Each flag's values, expanded. A flag that is not known is refused. */
+export function readFlags({ flags, keyword, expand }: Line, known: readonly string[]): Map<string, string[]> {
+  const values = new Map<string, string[]>();
+  for (const flag of flags) {
+    const [name = '', value] = flag.slice(2).split(/=(.*)/s, 2);
+    if (!known.includes(name)) {
+      throw cannotHonour(
+        `${keyword} --${name}`,
+        `${keyword} takes ${known.map((each) => `--${each}`).join(', ') || 'no flags'}.`,
+      );
+    }
+    if (value === undefined && name !== 'link')
+      throw badDockerfile(`--${name} has no value.`, `Write --${name}=VALUE.`);
+    values.set(name, [...(values.get(name) ?? []), expand(value ?? '')]);
+  }
+  return values;
+}

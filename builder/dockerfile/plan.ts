@@ -1,0 +1,215 @@
+import { log, present } from '../../core/index.js';
+import {
+  atPlace,
+  badDockerfile,
+  expandWord,
+  formatPlatform,
+  hostPlatform,
+  type Platform,
+  parseDockerfile,
+  parsePlatform,
+  type Variables,
+} from '../../formats/index.js';
+import type { Bases } from '../bases.js';
+import type { BuildContext } from '../build-context.js';
+import { variablesOf } from '../image-settings.js';
+import type { Action, Base, CopyOrigin, Stage } from '../recipe.js';
+import { type StageSettings, settingsAfter } from '../steps/stage-settings.js';
+import { copyAction } from './copy-instruction.js';
+import { findBase } from './find-base.js';
+import { type Line, readFlags, warnOfSkip } from './flags.js';
+import {
+  checkKeyword,
+  type DockerfileContent,
+  type PlacedInstruction,
+  readDockerfile,
+  type Section,
+  SKIPPED_KEYWORDS,
+} from './read-dockerfile.js';
+import { isProxyArgument, runAction } from './run-instruction.js';
+import { declaredArguments, type Scope, settingAction } from './setting-instructions.js';
+
+const MAX_LABEL_LENGTH = 80;
+
+export interface DockerfileRequest {
+  /** A path, or `-` for standard input. */
+  dockerfile: string;
+  contextDir: string;
+  buildArgs?: Record<string, string> | undefined;
+  /** The stage to stop at. By default, the last. */
+  target?: string | undefined;
+}
+
+type PlanRequest = DockerfileRequest & { platform: Platform | undefined };
+
+interface PlannedStage extends Stage {
+  settings: StageSettings;
+  /** Its ONBUILD instructions. */
+  onBuild: string[];
+}
+
+/** Turns a Dockerfile into the stages that its target needs. It reads the bases' settings, and none of their layers. */
+export async function planDockerfile(request: PlanRequest, context: BuildContext, bases: Bases): Promise<Stage[]> {
+  const content = await readDockerfile(request.dockerfile, request.contextDir);
+  const { sections } = content;
+  const target =
+    request.target === undefined
+      ? sections.at(-1)
+      : sections.find(({ name }) => name === request.target?.toLowerCase());
+  if (!target) {
+    const names = sections.flatMap(({ name }) => name ?? []).join(', ');
+    throw badDockerfile(
+      `There is no stage named ${request.target}.`,
+      names ? `Choose one of: ${names}.` : 'Name one with FROM ... AS.',
+    );
+  }
+  const declared = [content.preamble, ...sections.map(({ instructions }) => instructions)]
+    .flat()
+    .filter(({ keyword }) => keyword === 'ARG');
+  const names = new Set(declared.flatMap(({ text }) => text.split(/\s+/).map((word) => word.split('=')[0])));
+  for (const name of Object.keys(request.buildArgs ?? {})) {
+    if (!names.has(name) && !isProxyArgument(name)) log.warn(`No ARG declares the build argument ${name}.`);
+  }
+  return new Planner(request, content, context, bases).plan(target);
+}
+
+function platformArguments(prefix: string, platform: Platform): Array<[string, string]> {
+  const values = {
+    PLATFORM: formatPlatform(platform),
+    OS: platform.os,
+    ARCH: platform.architecture,
+    VARIANT: platform.variant ?? '',
+  };
+  return Object.entries(values).map(([name, value]) => [prefix + name, value]);
+}
+
+function labelOf({ place, keyword, flags, text }: PlacedInstruction): string {
+  // An ADD's URL may hold a password, and labels go to logs.
+  const written = [keyword, ...flags, text]
+    .join(' ')
+    .replace(/\s+/g, ' ')
+    .replace(/:\/\/[^/\s@]*@/g, '://');
+  return `${place}: ${written.length > MAX_LABEL_LENGTH ? `${written.slice(0, MAX_LABEL_LENGTH)}...` : written}`;
+}
+
+async function atLine<T>(
+  instruction: PlacedInstruction,
+  variables: Variables,
+  read: (line: Line) => T | Promise<T>,
+): Promise<T> {
+  try {
+    return await read({ ...instruction, expand: (word) => expandWord(word, variables, instruction.escapeCharacter) });
+  } catch (error) {
+    throw atPlace(instruction.place, error);
+  }
+}
+
+class Planner {
+  /** Each after those that it needs. */
+  readonly #stages: PlannedStage[] = [];
+  readonly #indexes = new Map<Section, number | 'under way'>();
+  readonly #buildArgs: Variables;
+  readonly #globalArgs: Map<string, string>;
+
+  constructor(
+    private readonly request: PlanRequest,
+    private readonly content: DockerfileContent,
+    private readonly context: BuildContext,
+    private readonly bases: Bases,
+  ) {
+    this.#buildArgs = new Map(Object.entries(request.buildArgs ?? {}));
+    this.#globalArgs = new Map([
+      ...platformArguments('BUILD', hostPlatform()),
+      ...platformArguments('TARGET', request.platform ?? hostPlatform()),
+    ]);
+  }
+
+  async plan(target: Section): Promise<Stage[]> {
+    const scope = { buildArgs: this.#buildArgs, globalArgs: this.#globalArgs };
+    for (const instruction of this.content.preamble) {
+      for (const [name, value] of await atLine(instruction, this.#globalArgs, (line) =>
+        declaredArguments(line, scope),
+      )) {
+        if (value !== undefined) this.#globalArgs.set(name, value);
+      }
+    }
+    await this.#planSection(target);
+    return this.#stages.map(({ label, base, steps }) => ({ label, base, steps }));
+  }
+
+  async #planSection(section: Section): Promise<number> {
+    const known = this.#indexes.get(section);
+    if (known === 'under way') throw badDockerfile('The stages depend on one another in a circle.');
+    if (known !== undefined) return known;
+    this.#indexes.set(section, 'under way');
+
+    const { stage, triggers } = await atLine(section.from, this.#globalArgs, async (line) => {
+      const written = readFlags(line, ['platform']).get('platform')?.at(-1);
+      const earlier = this.content.sections.slice(0, this.content.sections.indexOf(section));
+      const base = await this.#findBase(
+        line.expand(section.base),
+        earlier,
+        written ? parsePlatform(written) : this.request.platform,
+      );
+      const { settings, onBuild } = await this.#describe(base);
+      const started: PlannedStage = { label: labelOf(line), base, steps: [], settings, onBuild: [] };
+      return { stage: started, triggers: onBuild.flatMap((text) => triggersOf(text, line)) };
+    });
+    let hasCommand = false;
+    for (const instruction of [...triggers, ...section.instructions]) {
+      const { settings } = stage;
+      const scope = { settings, hasCommand, buildArgs: this.#buildArgs, globalArgs: this.#globalArgs };
+      await atLine(instruction, variablesOf(settings.image, settings.buildEnv), async (line) => {
+        if (line.keyword === 'ONBUILD') stage.onBuild.push(line.text);
+        const reason = SKIPPED_KEYWORDS.get(line.keyword);
+        if (reason) return warnOfSkip(line, line.keyword, reason);
+        const action = await this.#actionOf(line, scope);
+        stage.steps.push({ ...action, label: labelOf(line) });
+        stage.settings = settingsAfter(settings, action);
+      });
+      hasCommand ||= instruction.keyword === 'CMD';
+    }
+    this.#indexes.set(section, this.#stages.length);
+    return this.#stages.push(stage) - 1;
+  }
+
+  async #actionOf(line: Line, scope: Scope): Promise<Action> {
+    if (line.keyword === 'RUN') return runAction(line, this.#buildArgs);
+    if (line.keyword !== 'COPY' && line.keyword !== 'ADD') return settingAction(line, scope);
+    const { image, buildEnv } = scope.settings;
+    return copyAction(line, variablesOf(image, buildEnv), (from) => this.#findOrigin(from, line));
+  }
+
+  async #findOrigin(from: string | undefined, { place }: Line): Promise<CopyOrigin> {
+    const { sections, ignore } = this.content;
+    if (from === undefined) return { kind: 'folder', path: this.request.contextDir, ignore };
+    if (/^\d+$/.test(from)) {
+      const section = sections[Number(from)];
+      if (!section) throw badDockerfile(`There is no stage ${from}.`, 'Stages count from 0.');
+      return { kind: 'stage', index: await this.#planSection(section) };
+    }
+    const base = await this.#findBase(from, sections, this.request.platform);
+    if (base.kind === 'stage') return base;
+    const stage = { label: `${place}: --from=${from}`, base, steps: [], ...(await this.#describe(base)) };
+    return { kind: 'stage', index: this.#stages.push(stage) - 1 };
+  }
+
+  async #findBase(text: string, sections: readonly Section[], platform: Platform | undefined): Promise<Base> {
+    if (text === '') throw badDockerfile('The name of the image is empty.', 'Declare its ARG before the first FROM.');
+    const section = sections.find(({ name }) => name === text.toLowerCase());
+    if (section) return { kind: 'stage', index: await this.#planSection(section) };
+    return findBase(text, { contextDir: this.request.contextDir, platform }, this.context);
+  }
+
+  async #describe(base: Base): Promise<Pick<PlannedStage, 'settings' | 'onBuild'>> {
+    if (base.kind === 'stage') return present(this.#stages[base.index]);
+    const { image, labels, onBuild } = await this.bases.open(base);
+    return { settings: { image, labels, buildEnv: new Map() }, onBuild };
+  }
+}
+
+function triggersOf(text: string, { place }: Line): PlacedInstruction[] {
+  const { instructions, escapeCharacter } = parseDockerfile(Buffer.from(text), 'ONBUILD');
+  for (const instruction of instructions) checkKeyword(instruction);
+  return instructions.map((instruction) => ({ ...instruction, escapeCharacter, place: `${place} (ONBUILD)` }));
+}

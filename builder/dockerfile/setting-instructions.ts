@@ -1,0 +1,90 @@
+import { badDockerfile, parseExecForm, parsePairs, splitWords, type Variables } from '../../formats/index.js';
+import { shellOf } from '../image-settings.js';
+import type { Action } from '../recipe.js';
+import type { StageSettings } from '../steps/stage-settings.js';
+import { type Line, readFlags } from './flags.js';
+
+export interface Scope {
+  settings: StageSettings;
+  buildArgs: Variables;
+  /** Those declared before the first FROM. */
+  globalArgs: Variables;
+  /** Whether this stage has had a CMD. */
+  hasCommand: boolean;
+}
+
+/** Each name that an ARG declares, with its value, if it gets one. */
+export function declaredArguments(
+  line: Line,
+  scope: Pick<Scope, 'buildArgs' | 'globalArgs'>,
+): Array<[string, string | undefined]> {
+  return splitWords(line.text, line.escapeCharacter).map((word) => {
+    const [name = '', written] = word.split(/=(.*)/s, 2);
+    if (name === '') throw badDockerfile('ARG has no name before "=".');
+    return [
+      name,
+      scope.buildArgs.get(name) ?? (written === undefined ? scope.globalArgs.get(name) : line.expand(written)),
+    ];
+  });
+}
+
+const pairsOf = ({ text, escapeCharacter, expand }: Line): Array<[string, string]> =>
+  parsePairs(text, escapeCharacter).map(([key, value]) => [expand(key), expand(value)]);
+
+const programOf = ({ text }: Line, { settings }: Scope): string[] =>
+  parseExecForm(text) ?? [...shellOf(settings.image), text];
+
+function portsOf({ text, expand }: Line): string[] {
+  return text
+    .split(/\s+/)
+    .flatMap((word) => expand(word).split(/\s+/))
+    .filter(Boolean)
+    .flatMap((port) => {
+      const [, first, last = first, protocol = 'tcp'] =
+        /^(?:.*:)?(\d+)(?:-(\d+))?(?:\/(tcp|udp|sctp))?$/.exec(port.toLowerCase()) ?? [];
+      const [low, high] = [Number(first), Number(last)];
+      if (!(low <= high && high <= 0xffff))
+        throw badDockerfile(`${port} is not a port.`, 'Write one like 8080 or 53/udp.');
+      return Array.from({ length: high - low + 1 }, (_unused, index) => `${low + index}/${protocol}`);
+    });
+}
+
+const ACTIONS: Record<string, (line: Line, scope: Scope) => Action> = {
+  ENV: (line) => ({ kind: 'env', variables: pairsOf(line) }),
+  ARG(line, scope): Action {
+    // What ENV has set wins over an ARG of the same name.
+    const isShadowed = (name: string): boolean =>
+      scope.settings.image.env.some((entry) => entry.startsWith(`${name}=`));
+    const variables = declaredArguments(line, scope).flatMap(
+      ([name, value]): Array<[string, string]> => (value === undefined || isShadowed(name) ? [] : [[name, value]]),
+    );
+    return { kind: 'env', variables, buildOnly: true };
+  },
+  LABEL: (line) => ({ kind: 'settings', labels: Object.fromEntries(pairsOf(line)) }),
+  WORKDIR: ({ text, expand }) => ({ kind: 'workdir', path: expand(text) }),
+  USER: ({ text, expand }) => ({ kind: 'user', user: expand(text) }),
+  EXPOSE: (line, { settings }) => ({
+    kind: 'settings',
+    image: { exposedPorts: [...new Set([...(settings.image.exposedPorts ?? []), ...portsOf(line)])] },
+  }),
+  CMD: (line, scope) => ({ kind: 'settings', image: { cmd: programOf(line, scope) } }),
+  // The base's CMD was meant for the base's entry point.
+  ENTRYPOINT: (line, scope) => ({
+    kind: 'settings',
+    image: { entrypoint: programOf(line, scope), ...(!scope.hasCommand && { cmd: undefined }) },
+  }),
+  SHELL({ text }): Action {
+    const shell = parseExecForm(text);
+    if (!shell?.length) throw badDockerfile('SHELL takes a JSON array.', 'Write one like ["/bin/bash", "-c"].');
+    return { kind: 'settings', image: { shell } };
+  },
+};
+
+export const SETTING_KEYWORDS: readonly string[] = Object.keys(ACTIONS);
+
+export function settingAction(line: Line, scope: Scope): Action {
+  readFlags(line, []);
+  const action = ACTIONS[line.keyword];
+  if (!action) throw badDockerfile(`${line.keyword} cannot stand here.`);
+  return action(line, scope);
+}

@@ -1,0 +1,94 @@
+import { badInput, Cleanup, type RefName } from '../../core/index.js';
+import type { ImageSettings, SnapshotRecord } from '../../formats/index.js';
+import { type Command, CommandNotStarted, Host, type Machine, type MachineSize } from '../../runtime/index.js';
+import type { BuildContext } from '../build-context.js';
+import { OutputLines } from './output-lines.js';
+
+/** In /dev, which is not on the disk. */
+export const SCRIPT_PATH = '/dev/.snapyard-script';
+const KILLED_STATUS = 137;
+
+export interface Job {
+  disk: SnapshotRecord;
+  image: ImageSettings;
+  internet: boolean;
+  /** Without one, the disk is only mounted and closed cleanly. */
+  command?: Command & { script?: string | undefined };
+  onLine?(line: string): void;
+}
+
+/** The VM that runs a build's commands. Steps that follow one another share one boot, but no process. */
+export class StepMachine implements AsyncDisposable {
+  readonly #cleanup = new Cleanup();
+  #host: Host | undefined;
+  #idle: { machine: Machine; diskId: string; internet: boolean } | undefined;
+
+  constructor(
+    private readonly context: BuildContext,
+    private readonly size: MachineSize,
+  ) {}
+
+  /** Commits the disk that the job leaves, under `name`. */
+  async run(job: Job, name: RefName): Promise<SnapshotRecord> {
+    const machine = await this.#machineFor(job);
+    return machine.explainingDeath(async () => {
+      if (job.command) await this.#execute(machine, job.command, job);
+      await using capture = await machine.capture({ memory: false, isLast: true });
+      const record = await capture.commit({ names: [name], origin: 'build' }, this.context.work);
+      this.#idle = { machine, diskId: record.id, internet: job.internet };
+      return record;
+    });
+  }
+
+  /** It may be used again afterwards. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#host = undefined;
+    this.#idle = undefined;
+    await this.#cleanup[Symbol.asyncDispose]();
+  }
+
+  async #machineFor({ disk, image, internet }: Job): Promise<Machine> {
+    const { settings, repository, work } = this.context;
+    const idle = this.#idle;
+    this.#idle = undefined;
+    if (idle?.diskId === disk.id && idle.internet === internet) {
+      await idle.machine.agent.reopen();
+      return idle.machine;
+    }
+    await idle?.machine[Symbol.asyncDispose]();
+    this.#host ??= this.#cleanup.use(await Host.open(settings, repository));
+    const options = {
+      ...this.size,
+      disk: { snapshot: disk },
+      image,
+      network: { internet },
+      hostname: 'build',
+      newKernel: true,
+    };
+    return this.#host.boot(options, work);
+  }
+
+  async #execute({ agent }: Machine, command: NonNullable<Job['command']>, { onLine }: Job): Promise<void> {
+    {
+      await using files = await agent.files();
+      if (command.cwd) await files.mkdir(command.cwd, { parents: true });
+      if (command.script !== undefined) await files.write(SCRIPT_PATH, Buffer.from(command.script));
+    }
+    const lines = new OutputLines((line) => onLine?.(line));
+    let status: number;
+    try {
+      ({ status } = await (await agent.spawn(command, this.context.work.signal)).wait((output) => lines.write(output)));
+    } catch (error) {
+      throw error instanceof CommandNotStarted ? badInput('step-failed', error.message, error.hint) : error;
+    } finally {
+      lines[Symbol.dispose]();
+    }
+    if (status === 0) return;
+    const said = lines.last === '' ? '.' : `, after: ${lines.last.slice(0, 300)}`;
+    const hint =
+      status === KILLED_STATUS
+        ? 'It may have run out of memory: give a larger --memory.'
+        : 'Fix it and build again. The steps before it are cached.';
+    throw badInput('step-failed', `The command exited with ${status}${said}`, hint);
+  }
+}
