@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import { configureLog, loadSettings, type Settings, type WorkOptions } from '../core/index.js';
+import { printable } from './output.js';
 import { ProgressBar } from './progress-bar.js';
 
 /** What a command's body is given. Pass it on wherever WorkOptions are taken. */
@@ -7,6 +8,8 @@ export interface Invocation extends Required<WorkOptions> {
   settings: Settings;
   /** Prints the result: `value` with --json, and otherwise `text`, if there is any. */
   print(value: unknown, text?: string): void;
+  /** Writes a line about the work to stderr, above the progress bar. */
+  note(text: string): void;
   isJson: boolean;
 }
 
@@ -34,6 +37,10 @@ export function setAction<Arguments extends unknown[]>(
       isJson,
       signal: interruption.signal,
       onProgress: (progress) => bar.show(progress),
+      note: (text) => {
+        bar.clear();
+        process.stderr.write(`${printable(text.replaceAll('\t', '    '))}\n`);
+      },
       print: (value, text) => {
         bar.clear();
         const output = isJson ? JSON.stringify(value, null, 2) : text;
