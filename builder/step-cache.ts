@@ -1,6 +1,6 @@
 import { blake3Hex, Cleanup, type RefName, type WorkOptions } from '../core/index.js';
 import type { SnapshotRecord } from '../formats/index.js';
-import { Lease, type Repository, readRef, tagSnapshot } from '../repository/index.js';
+import { BUILD_CACHE_PREFIX, Lease, type Repository, readRef, tagSnapshot } from '../repository/index.js';
 
 /** Raise it when the same inputs come to give another result. Older entries then age out. */
 const CACHE_VERSION = 1;
@@ -29,7 +29,7 @@ export class StepCache implements AsyncDisposable {
 
   async obtain({ kind, inputs, force, make, onHit }: CachedStep): Promise<SnapshotRecord> {
     const tag = blake3Hex(Buffer.from(JSON.stringify([CACHE_VERSION, inputs])));
-    const name = { name: `build-cache/${kind}`, tag };
+    const name = { name: BUILD_CACHE_PREFIX + kind, tag };
     const found = force || this.options.noCache ? undefined : await this.#find(name);
     if (found) onHit?.();
     return this.hold(found ?? (await make(name)));

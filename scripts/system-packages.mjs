@@ -16,6 +16,7 @@ const TEST = {
   iptables: 'iptables',
   busybox: 'busybox-static',
   umoci: 'umoci',
+  buildah: 'buildah',
   skopeo: 'skopeo',
   'docker-registry': 'docker-registry',
   openssl: 'openssl',

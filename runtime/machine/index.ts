@@ -1,5 +1,6 @@
 export { type BootOptions, chooseSize, type DiskSource } from './boot.js';
 export type { Capture } from './capture.js';
+export { checkPlatform } from './facts.js';
 export { Host } from './host.js';
 export type { Machine } from './machine.js';
 export { commitBootedTemplate, type TemplateRequest } from './template.js';
