@@ -67,7 +67,7 @@ export class Fetcher {
     const { digest, mask } = want;
     const find = (): Frame | undefined => this.local.frame(digest, mask, reading.counters);
     return this.#findOrFetch({ kind: 'frame', digest, mask }, reading, find, async () => {
-      onFetch?.();
+      if (!this.requests.isPending(digest)) onFetch?.();
       try {
         if (await this.requests.request(pack, want, 'miss', reading)) {
           const frame = find();

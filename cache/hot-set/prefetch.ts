@@ -13,6 +13,8 @@ export class HotSetPrefetch {
   readonly done: Promise<void>;
   readonly #reading: Reading;
   #bases: HotSetStream[] | undefined;
+  #packReadsQueued: Promise<unknown> | undefined;
+  readonly #arrivals: Array<Promise<unknown>> = [];
   #isDone = false;
 
   constructor(
@@ -43,6 +45,7 @@ export class HotSetPrefetch {
   async #awaitItem(name: ItemName): Promise<void> {
     const { local, requests } = this.fetcher;
     await this.own.awaitEntry(name);
+    if (name.kind === 'frame') await this.#queuePackReads();
     for (const base of this.#openBases()) {
       if (local.has(name) || requests.isPending(name.digest)) return;
       await base.awaitEntry(name);
@@ -57,8 +60,8 @@ export class HotSetPrefetch {
   async #run(): Promise<void> {
     await this.own.opened.wait();
     const streams = [this.own, ...this.#openBases()];
-    const packReads = (this.own.head?.packReads ?? []).map((read) => this.#readPack(read));
-    await Promise.allSettled([...packReads, ...streams.map(({ done }) => done)]);
+    await this.#queuePackReads();
+    await Promise.allSettled([...this.#arrivals.splice(0), ...streams.map(({ done }) => done)]);
     if (!this.own.head || streams.every(({ head, failure }) => head && !failure)) return;
     // The touches are known, so what a lost or damaged object held can come from the packs.
     const { frames } = await findNeeds(this.fetcher.mapSource(this.#reading), this.record, await this.touches());
@@ -66,13 +69,19 @@ export class HotSetPrefetch {
     await Promise.all(missing.map((frame) => this.fetcher.prefetch(frame.pack, frame, 'ahead', this.#reading)));
   }
 
-  async #readPack({ pack, frames }: PackRead): Promise<void> {
+  /** Resolves when the requests are queued, so that a miss can join them. */
+  #queuePackReads(): Promise<unknown> | undefined {
+    const { head } = this.own;
+    this.#packReadsQueued ??= head && Promise.allSettled(head.packReads.map((read) => this.#queuePackRead(read)));
+    return this.#packReadsQueued;
+  }
+
+  async #queuePackRead({ pack, frames }: PackRead): Promise<void> {
     const table = await this.fetcher.table(pack, this.#reading);
-    const arrivals = frames.map(async ({ index, mask }) => {
+    for (const { index, mask } of frames) {
       const digest = table.frames[index]?.digest;
-      if (digest === undefined || this.fetcher.local.disk.has({ kind: 'frame', digest, mask }, 'reuse')) return;
-      await this.fetcher.prefetch(pack, { index, digest, mask }, 'ahead', this.#reading);
-    });
-    await Promise.all(arrivals);
+      if (digest === undefined || this.fetcher.local.disk.has({ kind: 'frame', digest, mask }, 'reuse')) continue;
+      this.#arrivals.push(this.fetcher.requests.request(pack, { index, digest, mask }, 'ahead', this.#reading));
+    }
   }
 }
