@@ -146,6 +146,11 @@ export class Agent implements AsyncDisposable {
     await this.pool.call({ name: 'reopen', fields: [options.bare ?? false], action: 'make the disk writable' });
   }
 
+  /** Aborts when `close` is called. */
+  get closed(): AbortSignal {
+    return this.pool.closed;
+  }
+
   /** Ends every connection, tunnels included. What waits on one fails with `agent-disconnected`; processes live on. */
   close(): void {
     this.pool.close();

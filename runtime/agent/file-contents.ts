@@ -72,8 +72,8 @@ export class FileContents {
     }
   }
 
-  /** The file's bytes. `onOpen` gets its status before the first of them. */
-  async *read(path: GuestPath, onOpen?: (status: FileStatus) => void): AsyncGenerator<Buffer, void> {
+  /** The file's bytes. `onOpen` gets its status first, and may give an offset to start from. */
+  async *read(path: GuestPath, onOpen?: (status: FileStatus) => number): AsyncGenerator<Buffer, void> {
     const handle = this.#takeHandle();
     const readMore = (wanted: number): { wanted: number; reply: Promise<FieldReader> } => ({
       wanted,
@@ -84,7 +84,11 @@ export class FileContents {
       const reads = [readMore(FIRST_READ_BYTES)];
       const status = readStatus(await opened);
       if (status.type === 'directory') throw new GuestError('EISDIR', 'it is a directory', 'call', `read "${path}"`);
-      onOpen?.(status);
+      const offset = onOpen?.(status) ?? 0;
+      if (offset > 0) {
+        await this.call('seek', [handle, BigInt(offset)], 'read', path);
+        reads[0] = readMore(CHUNK_BYTES);
+      }
       for (let read = reads.shift(); read; read = reads.shift()) {
         const chunk = (await read.reply).rest();
         if (chunk.length > read.wanted) throw brokenProtocol('a read gave more than was asked for');

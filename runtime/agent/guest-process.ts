@@ -30,15 +30,19 @@ export class ProcessControl {
     readonly pid: number,
   ) {}
 
-  async #call(name: RequestName, fields: Field[], action: string, timeoutMs?: number): Promise<void> {
-    await this.pool.call({ name, fields: [this.pid, ...fields], action: `${action} process ${this.pid}`, timeoutMs });
+  async #call(name: RequestName, fields: Field[], action: string): Promise<void> {
+    await this.pool.call({ name, fields: [this.pid, ...fields], action: `${action} process ${this.pid}` });
   }
 
   /** Writes to the pipe or terminal, as fast as the process reads. Wait for one write before making the next. */
-  async write(data: Buffer): Promise<void> {
+  async write(data: Buffer, signal?: AbortSignal): Promise<void> {
     let at = 0;
     do {
-      await this.#call('input', [{ bytes: data.subarray(at, at + INPUT_CHUNK_BYTES) }], 'write to', Infinity);
+      const fields = [this.pid, { bytes: data.subarray(at, at + INPUT_CHUNK_BYTES) }];
+      await this.pool.call(
+        { name: 'input', fields, action: `write to process ${this.pid}`, timeoutMs: Infinity },
+        signal,
+      );
       at += INPUT_CHUNK_BYTES;
     } while (at < data.length);
   }

@@ -13,7 +13,8 @@ export class ConnectionPool {
   readonly #open = new Set<Connection>();
   readonly #idle: Connection[] = [];
   readonly #dialing = new Set<AbortController>();
-  #isClosed = false;
+  readonly #closing = new AbortController();
+  readonly closed: AbortSignal = this.#closing.signal;
 
   constructor(private readonly dial: Dial) {}
 
@@ -21,7 +22,7 @@ export class ConnectionPool {
     for (let idle = this.#idle.pop(); idle; idle = this.#idle.pop()) {
       if (idle.isIdle) return idle;
     }
-    if (this.#isClosed) throw disconnected();
+    if (this.closed.aborted) throw disconnected();
     const dialing = new AbortController();
     this.#dialing.add(dialing);
     try {
@@ -37,7 +38,7 @@ export class ConnectionPool {
     const connection = new Connection(socket);
     this.#open.add(connection);
     socket.once('close', () => this.#open.delete(connection));
-    if (this.#isClosed || socket.destroyed) connection.close();
+    if (this.closed.aborted || socket.destroyed) connection.close();
     return connection;
   }
 
@@ -46,11 +47,13 @@ export class ConnectionPool {
     else connection.close();
   }
 
-  async call(request: Request): Promise<FieldReader> {
+  async call(request: Request, signal?: AbortSignal): Promise<FieldReader> {
     const connection = await this.take();
+    const forgetSignal = connection.closeOnAbort(signal);
     try {
       return await connection.call(request);
     } finally {
+      forgetSignal();
       this.release(connection);
     }
   }
@@ -69,7 +72,7 @@ export class ConnectionPool {
   }
 
   close(reason?: unknown): void {
-    this.#isClosed = true;
+    this.#closing.abort();
     for (const dialing of this.#dialing) dialing.abort();
     for (const connection of this.#open) connection.close(reason);
   }

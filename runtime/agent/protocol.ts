@@ -50,6 +50,7 @@ export const REQUESTS = {
   setXattr: 82,
   removeXattr: 83,
   watch: 84,
+  seek: 85,
 } as const;
 
 export type RequestName = keyof typeof REQUESTS;

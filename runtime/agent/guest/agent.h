@@ -44,7 +44,7 @@ handler spawn, attach, list_processes, write_input, close_input, send_signal, re
 _Noreturn void reap_forever(void);
 
 // contents.c, tree.c and attributes.c
-handler open_handle, read_handle, read_directory, write_handle, close_handle;
+handler open_handle, read_handle, read_directory, write_handle, seek_handle, close_handle;
 handler make_directory, rename_path, remove_path, make_symlink, make_link, make_node, real_path;
 handler stat_path, stat_file_system, set_mode, set_owner, set_times, get_xattrs, set_xattr, remove_xattr;
 int make_parents(const char *path);

@@ -91,6 +91,11 @@ int write_handle(struct connection *c) {
   return write_all(fd, bytes, length) ? 0 : errno;
 }
 
+int seek_handle(struct connection *c) {
+  int fd = take_handle(c);
+  return outcome(lseek(fd, take_u64(c), SEEK_SET));
+}
+
 int close_handle(struct connection *c) {
   uint32_t slot = take_u32(c);
   if (slot >= MAX_HANDLES) return EPROTO;

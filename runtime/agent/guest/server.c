@@ -48,6 +48,7 @@ static handler *const HANDLERS[REQUEST_TYPE_COUNT] = {
     [REQUEST_SET_XATTR] = set_xattr,
     [REQUEST_REMOVE_XATTR] = remove_xattr,
     [REQUEST_WATCH] = watch,
+    [REQUEST_SEEK] = seek_handle,
 };
 
 static int listener;

@@ -1,0 +1,95 @@
+// How `sandbox cp` carries a file or a tree. Entries nest and have no paths, so none can lead out of the copy.
+import { z } from 'zod';
+import { badInput, type SnapyardError } from '../../core/index.js';
+import { type Envelope, encodeEnvelope, FLAGS } from './envelopes.js';
+import { badRequest, parseMessage } from './messages.js';
+
+/** A path of 4096 bytes is no deeper. */
+const MAX_DEPTH = 2048;
+
+/** Names and targets are bytes, carried as one character each, since they need not be UTF-8. */
+const Bytes = z.string().regex(/^[^\0\u0100-\uffff]*$/);
+export const EntryName = Bytes.max(255).regex(/^(?!\.{1,2}$)[^/]+$/);
+
+const Entry = z.object({
+  /** `other` stands for a device, FIFO or socket, which is not copied. */
+  type: z.enum(['file', 'directory', 'symlink', 'other']),
+  /** The root's is not used: the receiver's destination decides. */
+  name: EntryName,
+  /** 0 for the root. An entry lies in the latest directory of one level less. */
+  depth: z.int().min(0).max(MAX_DEPTH),
+  /** Permissions only. Setuid and setgid bits do not cross the sandbox's wall. */
+  mode: z.int().transform((mode) => mode & 0o777),
+  modifiedMs: z.int().min(0).max(8e15),
+  target: Bytes.max(4095).optional(),
+});
+
+export type TreeEntry = z.output<typeof Entry>;
+
+/** A file's `content` must be read to its end before the next item is asked for. */
+export interface TreeItem extends TreeEntry {
+  content?: AsyncIterable<Buffer> | Iterable<Buffer>;
+}
+
+export function joinName(directory: Buffer, name: string): Buffer {
+  return Buffer.concat([directory, Buffer.from(`/${name}`, 'latin1')]);
+}
+
+/** A message for each entry; after a file's, its bytes and then an empty envelope of bytes. The caller adds the end. */
+export async function* encodeTree(items: AsyncIterable<TreeItem>): AsyncGenerator<Buffer> {
+  for await (const { content = [], ...entry } of items) {
+    yield encodeEnvelope(FLAGS.message, entry);
+    for await (const chunk of content) if (chunk.length > 0) yield encodeEnvelope(FLAGS.bytes, chunk);
+    if (entry.type === 'file') yield encodeEnvelope(FLAGS.bytes, Buffer.alloc(0));
+  }
+}
+
+/** Checks that the entries form one tree. `envelopes` must throw unless it came to a good end. */
+export async function* decodeTree(envelopes: AsyncGenerator<Envelope, void>): AsyncGenerator<TreeItem> {
+  async function* readContent(): AsyncGenerator<Buffer> {
+    for (;;) {
+      const { value } = await envelopes.next();
+      if (value?.flag !== FLAGS.bytes) throw badRequest('A file in the copy is cut off.');
+      if (value.body.length === 0) return;
+      yield value.body;
+    }
+  }
+  let allowed = { least: 0, most: 0 };
+  for await (const { flag, body } of envelopes) {
+    if (flag !== FLAGS.message) throw badRequest('The copy holds bytes that belong to no file.');
+    const entry = parseMessage(Entry, body);
+    if (entry.depth < allowed.least || entry.depth > allowed.most) throw badRequest('The copy is not one tree.');
+    allowed = { least: 1, most: entry.type === 'directory' ? entry.depth + 1 : entry.depth };
+    yield entry.type === 'file' ? { ...entry, content: readContent() } : entry;
+  }
+  if (allowed.least === 0) throw badRequest('The copy is empty.');
+}
+
+/** The name that a source takes inside a directory. Undefined for `dir/.` and the like, which mean what it holds. */
+export function nameOfSource(path: string): string | undefined {
+  const last = path.replace(/\/+$/, '').split('/').at(-1) ?? '';
+  return ['', '.', '..'].includes(last) || /^~\/*$/.test(path) ? undefined : Buffer.from(last).toString('latin1');
+}
+
+export function cannotCopy(message: string): SnapyardError {
+  return badInput('bad-destination', message, 'Choose another destination.');
+}
+
+/** Where the root of a copy goes, by the rules of `docker cp`. */
+export function placeRoot(
+  root: TreeEntry,
+  sourceName: string | undefined,
+  destination: { path: string; holds: 'directory' | 'other' | 'nothing'; endsInSlash: boolean },
+): Buffer {
+  const path = Buffer.from(destination.path);
+  if (destination.holds === 'directory') {
+    if (sourceName !== undefined) return joinName(path, sourceName);
+    // The dot makes a destination that is a link to a directory count as that directory.
+    if (root.type === 'directory') return joinName(path, '.');
+    throw cannotCopy('The source is not a directory.');
+  }
+  if (root.type === 'directory' ? destination.holds === 'other' : destination.endsInSlash) {
+    throw cannotCopy(`${destination.path} is not a directory.`);
+  }
+  return path;
+}

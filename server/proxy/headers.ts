@@ -1,0 +1,44 @@
+import type { IncomingMessage } from 'node:http';
+import { SANDBOX_ID_HEADER, SANDBOX_PORT_HEADER } from '../sandbox-route.js';
+
+export const TRAFFIC_TOKEN_HEADER = 'e2b-traffic-access-token';
+
+const HOP_BY_HOP = [
+  'connection',
+  'keep-alive',
+  'proxy-authenticate',
+  'proxy-authorization',
+  'proxy-connection',
+  'te',
+  'trailer',
+  'transfer-encoding',
+  'upgrade',
+];
+const FOR_THE_PROXY = [SANDBOX_ID_HEADER, SANDBOX_PORT_HEADER, TRAFFIC_TOKEN_HEADER, 'expect'];
+const SET_BY_THE_PROXY = ['host', 'x-forwarded-for', 'x-forwarded-host', 'x-forwarded-proto'];
+
+/** A message's headers as a flat list of names and values, without those that concern only one connection. */
+export function endToEndHeaders(message: IncomingMessage, alsoLeftOut: readonly string[] = []): string[] {
+  const named = (message.headers.connection ?? '').split(',').map((name) => name.trim().toLowerCase());
+  // Dropping the length would let a body pass for the next message.
+  const leftOut = new Set([...HOP_BY_HOP, ...alsoLeftOut, ...named.filter((name) => name !== 'content-length')]);
+  const { rawHeaders } = message;
+  return rawHeaders.filter((_, index) => !leftOut.has(rawHeaders[index - (index % 2)]?.toLowerCase() ?? ''));
+}
+
+export function upgradeHeaders(message: IncomingMessage): string[] {
+  return ['Connection', 'Upgrade', 'Upgrade', message.headers.upgrade ?? ''];
+}
+
+export function headersForGuest(request: IncomingMessage, maskedHost: string | undefined): string[] {
+  const { host = 'localhost', 'x-forwarded-for': earlierHops, 'transfer-encoding': transferEncoding } = request.headers;
+  const protocol = 'encrypted' in request.socket ? 'https' : 'http';
+  return [
+    ['Host', maskedHost ?? host],
+    endToEndHeaders(request, [...FOR_THE_PROXY, ...SET_BY_THE_PROXY]),
+    ['X-Forwarded-For', [earlierHops, request.socket.remoteAddress].filter(Boolean).join(', ')],
+    ['X-Forwarded-Host', String(request.headers['x-forwarded-host'] ?? host)],
+    ['X-Forwarded-Proto', String(request.headers['x-forwarded-proto'] ?? protocol)],
+    transferEncoding === undefined ? [] : ['Transfer-Encoding', transferEncoding],
+  ].flat();
+}
