@@ -4,7 +4,7 @@ import { zstdCompress, zstdDecompressInto } from './zstd.js';
 
 export const FRAME_PAGES = 16;
 export const FRAME_BYTES = FRAME_PAGES * PAGE_BYTES;
-const FRAME_HEADER_BYTES = 4;
+export const FRAME_HEADER_BYTES = 4;
 export const MAX_STORED_FRAME_BYTES = FRAME_HEADER_BYTES + FRAME_BYTES;
 
 const CODEC_RAW = 0;

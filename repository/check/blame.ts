@@ -1,0 +1,90 @@
+import { forEachConcurrent, formatReference } from '../../core/index.js';
+import { framePieces, type SegmentRef } from '../../formats/index.js';
+import { packKey, parseRefKey, parseSandboxKey, recordKey, segmentKey } from '../keys.js';
+import { fetchSegment } from '../pages/maps.js';
+import { segmentsOf } from '../prune/marks.js';
+import { CONCURRENT_READS } from '../prune/roots.js';
+import type { Repository } from '../repository.js';
+import { readSandboxRecord } from '../sandbox-records.js';
+import { exists } from '../verified-read.js';
+import { Findings } from './findings.js';
+import { namesOf, readSubject, type Subject } from './snapshots.js';
+
+export interface DamagedObject {
+  key: string;
+  problem: string;
+  /** The ids of the snapshots that it affects. */
+  snapshots: string[];
+  names: string[];
+  sandboxes: string[];
+}
+
+export interface Blame {
+  objects: DamagedObject[];
+  subjects: Subject[];
+}
+
+/** Works out whom each finding affects, and drops those that were only a prune at work. */
+export async function assignBlame(
+  repository: Repository,
+  subjects: Iterable<Subject>,
+  findings: Findings,
+  signal?: AbortSignal,
+): Promise<Blame> {
+  const affected = new Map<string, Subject[]>([...findings.keys()].map((key) => [key, []]));
+  const bySegment = new Map<string, Promise<string[]>>();
+  await forEachConcurrent(findings.size > 0 ? subjects : [], CONCURRENT_READS, async (subject) => {
+    const record = await readSubject(repository, subject, new Findings(), signal);
+    const keys = new Set(findings.has(recordKey(subject)) ? [recordKey(subject)] : []);
+    for (const segment of record ? segmentsOf(record) : []) {
+      if (!bySegment.has(segment.id)) bySegment.set(segment.id, lossesUnder(repository, segment, findings, signal));
+      for (const key of (await bySegment.get(segment.id)) ?? []) keys.add(key);
+    }
+    if (keys.size === 0 || !(await stillStands(repository, subject, signal))) return;
+    for (const key of keys) affected.get(key)?.push(subject);
+  });
+
+  const objects = [...findings.values()]
+    .filter(({ key, isAbsence }) => !isAbsence || affected.get(key)?.length)
+    .map(({ key, problem }) => describe(key, problem, affected.get(key) ?? []));
+  return { objects: objects.sort((a, b) => (a.key < b.key ? -1 : 1)), subjects: [...new Set([...affected.values()].flat())] };
+}
+
+function describe(key: string, problem: string, subjects: readonly Subject[]): DamagedObject {
+  const [ownName, ownSandbox] = [parseRefKey(key), parseSandboxKey(key)];
+  return {
+    key,
+    problem,
+    snapshots: distinct(subjects.map(({ id }) => id)),
+    names: distinct(ownName ? [formatReference(ownName)] : subjects.flatMap(namesOf)),
+    sandboxes: distinct(ownSandbox ? [ownSandbox] : subjects.flatMap(({ sandboxes }) => sandboxes)),
+  };
+}
+
+export function distinct(texts: readonly string[]): string[] {
+  return [...new Set(texts)].sort();
+}
+
+/** The keys of the findings that cost this segment a page. */
+async function lossesUnder(repository: Repository, ref: SegmentRef, findings: Findings, signal?: AbortSignal): Promise<string[]> {
+  const key = segmentKey(ref.id);
+  if (findings.has(key)) return [key];
+  const segment = await new Findings().attempt(key, () => fetchSegment(repository, ref, signal));
+  if (!segment?.packs.some(({ id }) => findings.has(packKey(id)))) return [];
+  const keys = new Set<string>();
+  for (const { pack, frame, mask } of framePieces(segment.runs)) {
+    const finding = findings.get(packKey(pack.id));
+    if (finding && (!finding.lostMasks || (finding.lostMasks.get(frame) ?? 0) & mask)) keys.add(finding.key);
+  }
+  return [...keys];
+}
+
+/** Prune deletes a record before its data, and only once nothing points at it. */
+async function stillStands(repository: Repository, subject: Subject, signal?: AbortSignal): Promise<boolean> {
+  if (await exists(repository.backend, recordKey(subject), signal)) return true;
+  if (await readSubject(repository, subject, new Findings(), signal)) return true;
+  for (const id of subject.sandboxes) {
+    if ((await readSandboxRecord(repository, id, signal))?.pins.some(({ nonce }) => nonce === subject.nonce)) return true;
+  }
+  return false;
+}

@@ -1,0 +1,52 @@
+import { DIGEST_BYTES, forEachConcurrent, isKind } from '../../core/index.js';
+import { decodeFrame, FRAME_PAGES, framePages, type PackRef } from '../../formats/index.js';
+import { PREFIXES, parseObjectId } from '../keys.js';
+import type { Repository } from '../repository.js';
+
+/** Copies of stored things on this node, by digest. Repair verifies whatever it is given. */
+export interface LocalCopies {
+  frame(digest: string, mask: number): Buffer | undefined;
+  segment(digest: string): Buffer | undefined;
+  table(packDigest: string): Buffer | undefined;
+}
+
+/** Finds pages in another repository by their hash, as hex. Its layout is its own, so every hash list is read. */
+export async function findPages(donor: Repository, wanted: ReadonlySet<string>, signal?: AbortSignal): Promise<Map<string, Buffer>> {
+  const found = new Map<string, Buffer>();
+  if (wanted.size === 0) return found;
+  await forEachConcurrent(donor.backend.list(PREFIXES.packs, { signal }), 8, async ({ key }) => {
+    const id = parseObjectId(key);
+    if (id === undefined || found.size === wanted.size) return;
+    try {
+      const pack = await donor.packs.identify(id, signal);
+      if (pack) await takePages(donor, pack, wanted, found, signal);
+    } catch (error) {
+      if (!isKind(error, 'damaged')) throw error;
+    }
+  });
+  return found;
+}
+
+async function takePages(donor: Repository, pack: PackRef, wanted: ReadonlySet<string>, found: Map<string, Buffer>, signal?: AbortSignal): Promise<void> {
+  const hashes = await donor.packs.freshHashes(pack, signal);
+  for (let index = 0; index < pack.frameCount; index++) {
+    const slots = new Map<number, string>();
+    for (let slot = 0; slot < FRAME_PAGES; slot++) {
+      const at = (index * FRAME_PAGES + slot) * DIGEST_BYTES;
+      const hash = hashes.toString('hex', at, at + DIGEST_BYTES);
+      if (wanted.has(hash) && !found.has(hash)) slots.set(slot, hash);
+    }
+    if (slots.size === 0) continue;
+    await donor.packs.readFrames(
+      pack,
+      [index],
+      (fetched) => {
+        for (const { stored, digest } of fetched) {
+          const frame = decodeFrame(stored, digest);
+          for (const [slot, hash] of slots) found.set(hash, framePages(frame, slot));
+        }
+      },
+      signal,
+    );
+  }
+}

@@ -1,0 +1,105 @@
+import { blake3Hex } from '../../core/index.js';
+import { decodeDocument, RECORD, REF, type SnapshotRecord } from '../../formats/index.js';
+import { readCell, writeCell } from '../cells.js';
+import { CONFIG_KEY, markerKey, PREFIXES, parseSnapshotKey, ROUND_KEY, recordKey, refKey, sealKey, segmentKey } from '../keys.js';
+import { getRecord } from '../records.js';
+import { segmentsOf } from '../prune/marks.js';
+import type { Repository } from '../repository.js';
+import { type CheckOptions, type CheckReport, type Examination, examine } from './check.js';
+import { Findings } from './findings.js';
+import { type MendSources, mendPack } from './mend-pack.js';
+import { rebuildIndex } from './rebuild-index.js';
+import { readSubject, type Subject } from './snapshots.js';
+import { checkHotSet } from './upkeep-objects.js';
+
+export interface RepairOptions extends CheckOptions, MendSources {
+  /** Writes a snapshot's damaged hot set again, if it can. One that is still damaged afterwards is deleted. */
+  rebuildHotSet?(record: SnapshotRecord): Promise<void>;
+}
+
+export interface RepairReport extends CheckReport {
+  /** The keys of the objects that were damaged and no longer are. The rest of the report is what remains. */
+  repaired: string[];
+  addedIndexEntries: number;
+}
+
+/** Checks, mends what it can, and checks again. It never removes a name or a snapshot. */
+export async function repair(repository: Repository, options: RepairOptions = {}): Promise<RepairReport> {
+  const { signal } = options;
+  const seen = new Set<string>();
+  let examination = await examine(repository, options);
+  // Mending a record or a segment can bring to light damage that lay behind it.
+  while (examination.report.objects.some(({ key }) => !seen.has(key))) {
+    const unseen = examination.report.objects.map(({ key }) => key).filter((key) => !seen.has(key));
+    // The round comes first, since mending a pack needs it.
+    for (const key of unseen.sort((a, b) => Number(b === ROUND_KEY) - Number(a === ROUND_KEY))) {
+      seen.add(key);
+      await mend(repository, key, examination, options);
+    }
+    examination = await examine(repository, options);
+  }
+  const remaining = new Set(examination.report.objects.map(({ key }) => key));
+  return {
+    ...examination.report,
+    repaired: [...seen].filter((key) => !remaining.has(key)).sort(),
+    addedIndexEntries: await rebuildIndex(repository, examination.census.marks, signal),
+  };
+}
+
+async function mend(repository: Repository, key: string, { findings, census, blame }: Examination, options: RepairOptions): Promise<void> {
+  const { backend } = repository;
+  const { signal } = options;
+  const pack = findings.get(key)?.pack;
+  const subject = census.subjects.get(key);
+  if (key === CONFIG_KEY) await backend.put(key, repository.newConfig(), { signal });
+  else if (key === ROUND_KEY) await resetRound(repository, signal);
+  else if (key.startsWith(PREFIXES.index)) await backend.delete([key], { signal });
+  else if (key.startsWith(PREFIXES.outcomes)) {
+    await backend.delete([markerKey(key.slice(PREFIXES.outcomes.length))], { signal });
+    await backend.delete([key], { signal });
+  } else if (key.endsWith('.hot')) await mendHotSet(repository, key, options);
+  else if (subject) await restoreRecord(repository, subject, signal);
+  else if (key.startsWith(PREFIXES.maps)) await restoreSegment(repository, key, blame.subjects, options);
+  else if (pack) await mendPack(repository, pack, census.marks.packs.get(pack.id)?.masks, options);
+}
+
+/** No collector can go on from a round that cannot be read, and what it has deleted so far had no root. */
+async function resetRound(repository: Repository, signal?: AbortSignal): Promise<void> {
+  const { backend } = repository;
+  const cell = await new Findings().attempt(ROUND_KEY, () => backend.getCell(ROUND_KEY, { signal }));
+  if (!cell) await backend.delete([ROUND_KEY], { signal });
+  await writeCell(repository, ROUND_KEY, { value: null, version: cell?.version }, signal);
+}
+
+async function mendHotSet(repository: Repository, key: string, { rebuildHotSet, signal }: RepairOptions): Promise<void> {
+  const name = parseSnapshotKey(key);
+  const findings = new Findings();
+  await new Findings().attempt(key, async () => {
+    const stored = name && (await getRecord(repository, name, signal));
+    if (stored) await rebuildHotSet?.(stored.record);
+  });
+  await checkHotSet(repository, key, findings, signal);
+  if (findings.size > 0) await repository.backend.delete([key], { signal });
+}
+
+/** Every ref carries a copy of its record. */
+async function restoreRecord(repository: Repository, subject: Subject, signal?: AbortSignal): Promise<void> {
+  for (const name of subject.names) {
+    const { value } = await readCell(repository, refKey(name), signal);
+    const bytes = value && decodeDocument(REF, value).record;
+    if (!bytes || decodeDocument(RECORD, bytes).nonce !== subject.nonce) continue;
+    await repository.backend.put(recordKey(subject), bytes, { signal });
+    return repository.backend.put(sealKey(subject), Buffer.alloc(0), { signal });
+  }
+}
+
+async function restoreSegment(repository: Repository, key: string, subjects: readonly Subject[], { local, signal }: RepairOptions): Promise<void> {
+  for (const subject of subjects) {
+    const record = await readSubject(repository, subject, new Findings(), signal);
+    const segment = record && segmentsOf(record).find(({ id }) => segmentKey(id) === key);
+    if (!segment) continue;
+    const copy = local?.segment(segment.digest);
+    if (copy && blake3Hex(copy) === segment.digest) await repository.backend.put(key, copy, { signal });
+    return;
+  }
+}

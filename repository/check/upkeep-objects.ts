@@ -1,0 +1,48 @@
+// What no snapshot is made of: the state of commits and prunes, and derived data.
+import { crc32 } from 'node:zlib';
+import { forEachConcurrent } from '../../core/index.js';
+import { decodeHotSetHead, hotSetHeadBytes, INDEX_ENTRY, malformed, OUTCOME, SENTENCE } from '../../formats/index.js';
+import { readRound } from '../handshake/round.js';
+import { PREFIXES, ROUND_KEY, sentenceKey } from '../keys.js';
+import { CONCURRENT_READS } from '../prune/roots.js';
+import type { Repository } from '../repository.js';
+import { getDocument, getVerified } from '../verified-read.js';
+import type { Findings } from './findings.js';
+
+export async function checkHandshake(repository: Repository, findings: Findings, signal?: AbortSignal): Promise<void> {
+  const { backend } = repository;
+  await findings.attempt(ROUND_KEY, async () => {
+    const { round, version } = await readRound(repository, signal);
+    if (!round || (await getDocument(backend, sentenceKey(round.condemned.id), SENTENCE, signal))) return;
+    if ((await readRound(repository, signal)).version === version) throw malformed('prune round', 'has lost its list');
+  });
+  await forEachConcurrent(backend.list(PREFIXES.outcomes, { signal }), CONCURRENT_READS, ({ key }) =>
+    findings.attempt(key, () => getDocument(backend, key, OUTCOME, signal)),
+  );
+}
+
+export async function checkDerived(
+  repository: Repository,
+  hotSetKeys: readonly string[],
+  isRead: () => boolean,
+  findings: Findings,
+  signal?: AbortSignal,
+): Promise<void> {
+  const { backend } = repository;
+  await forEachConcurrent(hotSetKeys.filter(isRead), 4, (key) => checkHotSet(repository, key, findings, signal));
+  await forEachConcurrent(backend.list(PREFIXES.index, { signal }), CONCURRENT_READS, async ({ key }) => {
+    if (isRead()) await findings.attempt(key, () => getDocument(backend, key, INDEX_ENTRY, signal));
+  });
+}
+
+export async function checkHotSet({ backend }: Repository, key: string, findings: Findings, signal?: AbortSignal): Promise<void> {
+  await findings.attempt(key, () => getVerified(backend, key, verifyHotSet, { signal }));
+}
+
+function verifyHotSet(bytes: Buffer): void {
+  let at = hotSetHeadBytes(bytes);
+  for (const { length, checksum } of decodeHotSetHead(bytes).entries) {
+    if (crc32(bytes.subarray(at, at + length)) !== checksum) throw malformed('hot set', 'has an entry that fails its checksum');
+    at += length;
+  }
+}

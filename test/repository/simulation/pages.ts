@@ -1,0 +1,42 @@
+import { PAGE_BYTES } from '../../../core/index.js';
+import { decodeFrame, framePages, framePieces, type SnapshotRecord } from '../../../formats/index.js';
+import { fetchSegment, type PartSource, type Repository } from '../../../repository/index.js';
+import { seededBytes } from '../../support/scratch.js';
+
+/** A disk, as the number of each page's content. 0 is a page of zeros. */
+export type Disk = number[];
+
+/** So few that writers keep meeting pages which are stored already, or were. */
+export const PAGE_KINDS = 14;
+const PAGES = Array.from({ length: PAGE_KINDS + 1 }, (_, kind) =>
+  kind ? seededBytes(kind, PAGE_BYTES) : Buffer.alloc(PAGE_BYTES),
+);
+
+export function diskSource(disk: Disk, changedPages?: number[]): PartSource {
+  const pages = changedPages ?? [...disk.keys()];
+  return {
+    size: disk.length * PAGE_BYTES,
+    isDiff: changedPages !== undefined,
+    ranges: () => pages.map((page) => ({ offset: page * PAGE_BYTES, length: PAGE_BYTES })),
+    read: async (target, offset) => void PAGES[disk[offset / PAGE_BYTES]].copy(target),
+  };
+}
+
+export async function readDisk(repository: Repository, record: SnapshotRecord): Promise<Disk> {
+  const disk = new Array(record.parts.disk.size / PAGE_BYTES).fill(0);
+  for (const segment of record.parts.disk.segments) {
+    const pieces = [...framePieces((await fetchSegment(repository, segment)).runs)];
+    for (const { pack, frame } of new Map(pieces.map((piece) => [`${piece.pack.id}/${piece.frame}`, piece])).values()) {
+      await repository.packs.readFrames(pack, [frame], ([{ stored, digest }]) => {
+        const decoded = decodeFrame(stored, digest);
+        for (const { page, slot, count } of pieces.filter(
+          (piece) => piece.pack.id === pack.id && piece.frame === frame,
+        )) {
+          for (let at = 0; at < count; at++)
+            disk[page + at] = PAGES.findIndex((kind) => kind.equals(framePages(decoded, slot + at)));
+        }
+      });
+    }
+  }
+  return disk;
+}
