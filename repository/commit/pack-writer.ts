@@ -134,7 +134,7 @@ export class PackWriter {
       if (isLast) return void this.#unindexed.push({ ref: pack.ref, keys });
       // Indexed at once, so that a commit which is interrupted and run again does not send it again. Nobody
       // may find a pack that a collector has deleted and a repeated request has put back.
-      await this.marker.checkUndecided();
+      await this.marker.checkStanding();
       await indexPack(this.repository, pack.ref, keys, this.signal);
     });
   }

@@ -32,9 +32,10 @@ export class Marker implements AsyncDisposable {
     this.#heartbeats = this.#beat();
   }
 
-  /** Throws unless the commit is still undecided, in which case no collector has touched what it stored. */
-  async checkUndecided(): Promise<void> {
-    if (await exists(this.repository.backend, outcomeKey(this.#id), this.signal)) this.#giveUp();
+  /** Throws if a collector has called the commit off. If not, none has touched what it stored or relies on. */
+  async checkStanding(): Promise<void> {
+    const outcome = await getDocument(this.repository.backend, outcomeKey(this.#id), OUTCOME, this.signal);
+    if (outcome?.kind === 'abort') this.#giveUp();
     await this.#checkPresent();
   }
 

@@ -1,4 +1,4 @@
-import { errorCode } from '../../core/index.js';
+import { errorCode, isKind } from '../../core/index.js';
 import type { RecordName } from '../../formats/index.js';
 import { recordKey } from '../keys.js';
 import { getRecord, type StoredRecord, snapshotGone } from '../records.js';
@@ -33,8 +33,14 @@ export async function withHandshake<T>(
       await marker.put();
       const round = await RoundView.read(repository, signal);
       condemned = await firstCondemned(round, sourceNames, signal);
-      if (!condemned)
-        return await write({ marker, round, sources: await readSources(repository, sourceNames, signal) });
+      if (!condemned) {
+        const sources = await readSources(repository, sourceNames, signal);
+        return await write({ marker, round, sources }).catch(async (error: unknown) => {
+          // What a writer relies on may be pruned once it has been called off, and that is no damage.
+          if (isKind(error, 'damaged')) await marker.checkStanding();
+          throw error;
+        });
+      }
     } catch (error) {
       if (errorCode(error) !== OVERTAKEN || ++overtaken === MAX_OVERTAKEN_ATTEMPTS) throw error;
     }

@@ -51,6 +51,13 @@ export const write: Act = async (process, ledger) => {
   ledger.reach('a commit is acknowledged');
 };
 
+/** Leaves two tags, and a pack that a child still needs a part of. */
+export const makeHistory: Act = async (process, ledger) => {
+  const { repository } = process;
+  const { record } = await commitSnapshot(repository, { ...planCommit(process, ledger), names: [NAMES[0]] });
+  await commitSnapshot(repository, { ...planCommit(process, ledger, record), names: NAMES.slice(0, 2) });
+};
+
 export const tag: Act = async (process, ledger) => {
   const { dice } = process.environment;
   if (dice.chance(0.5)) await removeName(process.repository, dice.pick(NAMES));
@@ -102,5 +109,5 @@ export const read: Act = async (process, ledger) => {
 };
 
 export const collect: Act = async ({ repository, environment: { dice } }) => {
-  await prune(repository, { graceMs: dice.chance(0.85) ? 0 : 1500, keepLast: dice.chance(0.3) ? 1 : undefined });
+  await prune(repository, { graceMs: dice.chance(0.85) ? 0 : 1500, keepLast: dice.chance(0.4) ? 1 : undefined });
 };

@@ -87,7 +87,7 @@ export class SimulatedProcess implements Backend {
   #pauseMs({ verb, key }: Request) {
     const { dice, scheduler } = this.environment;
     const isHeld = this.weather.heldSteps.test(`${this.role} ${verb} ${key}`);
-    if (!dice.chance(isHeld ? 0.4 : this.weather.stall)) return dice.below(8);
+    if (!dice.chance(isHeld ? 0.5 : this.weather.stall)) return dice.below(8);
     const stallMs = dice.below(dice.pick([400, 3000, 8000]));
     // Sometimes only the request is slow, and sometimes the whole process stops, heartbeats and all.
     if (dice.chance(0.7)) this.#frozenUntilMs = Math.max(this.#frozenUntilMs, scheduler.nowMs + stallMs);

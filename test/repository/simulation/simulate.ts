@@ -1,7 +1,7 @@
 // A seeded run of the real repository code: writers, taggers, a sandbox, readers and two collectors.
 import { configureLog, errorMessage, isKind, toSnapyardError } from '../../../core/index.js';
 import { changeSandboxRecord, listRefs, prune, removeName } from '../../../repository/index.js';
-import { type Act, collect, type Ledger, NAMES, read, runSandbox, SANDBOX_ID, tag, write } from './actors.js';
+import { type Act, collect, type Ledger, makeHistory, NAMES, read, runSandbox, SANDBOX_ID, tag, write } from './actors.js';
 import { findBrokenPromise, mayBreakPromise } from './audit.js';
 import { caseOf } from './cases.js';
 import { readDisk } from './pages.js';
@@ -29,6 +29,8 @@ const STEPS_TO_HOLD = [
   'collector delete (packs|maps|snapshots)/',
   'collector stage',
   'collector completeStaged',
+  'collector (completeStaged|delete packs/)',
+  'reader (put leases/|getCell round)',
   'collector replaceCell round',
   'collector replaceCell refs',
   'collector list (refs|snapshots|commits)',
@@ -59,6 +61,7 @@ export async function simulate(seed: number, tamper?: Environment['tamper']): Pr
   const startedMs = scheduler.nowMs;
   const trace: string[] = [];
   const reached = new Set<string>();
+  const packSizes = new Map<string, number>();
   let failure: string | undefined;
   const ledger: Ledger = {
     disks: new Map(),
@@ -70,6 +73,13 @@ export async function simulate(seed: number, tamper?: Environment['tamper']): Pr
   const observe: Environment['observe'] = (process, request, result) => {
     const step = `${scheduler.nowMs - startedMs} ${process.role} ${request.verb} ${request.key}`;
     if (!failure) trace.push(step);
+    if (request.key.startsWith('packs/') && !/^(get|stage|abortStaged)$/.test(request.verb)) {
+      const size = store.objects.get(request.key)?.bytes.length ?? 0;
+      // A writer could reuse such a page while another stalled collector is about to take it again.
+      const isBack = process.role === 'collector' && size > (packSizes.get(request.key) ?? size);
+      if (isBack) ledger.fail(`Pages that were pruned have come back, at ${step}.`);
+      packSizes.set(request.key, size);
+    }
     const event = caseOf(process, request, result);
     if (event) reached.add(event);
     const broken = mayBreakPromise(request, result) && findBrokenPromise(store);
@@ -89,6 +99,7 @@ export async function simulate(seed: number, tamper?: Environment['tamper']): Pr
     }
   };
   try {
+    if (dice.chance(0.6)) await scheduler.run(makeHistory(new SimulatedProcess('writer', environment, CALM), ledger));
     await scheduler.run(Promise.all(CAST.map(play)));
     if (!failure) await scheduler.run(windDown(new SimulatedProcess('operator', environment, CALM), ledger));
   } catch (error) {
