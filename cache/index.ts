@@ -11,5 +11,6 @@ export * from './part-reader.js';
 export * from './part-stream.js';
 export * from './peer-source.js';
 export * from './pull.js';
+export * from './repair-copies.js';
 export type { SnapshotPart } from './snapshot-part.js';
 export type { ReaderOptions, SnapshotReader } from './snapshot-reader.js';

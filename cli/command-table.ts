@@ -23,6 +23,7 @@ export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
   rm: () => import('./commands/rm.js'),
   pin: () => import('./commands/pin.js'),
   unpin: () => import('./commands/pin.js'),
+  check: () => import('./commands/check.js'),
   prune: () => import('./commands/prune.js'),
   doctor: () => import('./commands/doctor.js'),
 };

@@ -1,6 +1,9 @@
 export * from './backends/backend.js';
 export * from './backends/open.js';
 export * from './backends/posix/posix-backend.js';
+export { type CheckOptions, type CheckReport, check } from './check/check.js';
+export type { LocalCopies } from './check/donor.js';
+export * from './check/repair.js';
 export * from './commit/commit.js';
 export * from './commit/part-source.js';
 export { MAX_PART_BYTES, type PartSources } from './commit/store-parts.js';

@@ -3,7 +3,7 @@ import { badInput, damaged, KiB, newNonce, realWorld, type Settings, type World 
 import { CONFIG, encodeDocument, HOLDER } from '../formats/index.js';
 import type { Backend } from './backends/backend.js';
 import { openBackend } from './backends/open.js';
-import { CONFIG_KEY, PREFIXES, RESERVE_KEY } from './keys.js';
+import { CONFIG_KEY, PREFIXES, parseSnapshotKey, RESERVE_KEY } from './keys.js';
 import { PackReader } from './pages/pack-reader.js';
 import { getDocument } from './verified-read.js';
 
@@ -50,7 +50,7 @@ export class Repository implements AsyncDisposable {
       // Another first writer may have just made it.
       if (await this.#hasConfig(signal)) return true;
       const { location } = this.backend;
-      if (/^(packs|maps)\/..\/[0-9a-f]{32}$/.test(key) || (key.startsWith(PREFIXES.refs) && key.endsWith('.cell'))) {
+      if (await this.#holdsSnapshots(signal)) {
         throw damaged('missing-config', `${location} has lost its config object.`, 'Run snapyard check --repair.');
       }
       throw badInput(
@@ -83,6 +83,12 @@ export class Repository implements AsyncDisposable {
 
   [Symbol.asyncDispose](): PromiseLike<void> {
     return this.backend[Symbol.asyncDispose]();
+  }
+
+  async #holdsSnapshots(signal?: AbortSignal): Promise<boolean> {
+    for await (const { key } of this.backend.list(PREFIXES.snapshots, { signal }))
+      return parseSnapshotKey(key) !== undefined;
+    return false;
   }
 
   async #hasConfig(signal?: AbortSignal): Promise<boolean> {

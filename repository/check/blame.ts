@@ -47,7 +47,10 @@ export async function assignBlame(
   const objects = [...findings.values()]
     .filter(({ key, isAbsence }) => !isAbsence || affected.get(key)?.length)
     .map(({ key, problem }) => describe(key, problem, affected.get(key) ?? []));
-  return { objects: objects.sort((a, b) => (a.key < b.key ? -1 : 1)), subjects: [...new Set([...affected.values()].flat())] };
+  return {
+    objects: objects.sort((a, b) => (a.key < b.key ? -1 : 1)),
+    subjects: [...new Set([...affected.values()].flat())],
+  };
 }
 
 function describe(key: string, problem: string, subjects: readonly Subject[]): DamagedObject {
@@ -66,7 +69,12 @@ export function distinct(texts: readonly string[]): string[] {
 }
 
 /** The keys of the findings that cost this segment a page. */
-async function lossesUnder(repository: Repository, ref: SegmentRef, findings: Findings, signal?: AbortSignal): Promise<string[]> {
+async function lossesUnder(
+  repository: Repository,
+  ref: SegmentRef,
+  findings: Findings,
+  signal?: AbortSignal,
+): Promise<string[]> {
   const key = segmentKey(ref.id);
   if (findings.has(key)) return [key];
   const segment = await new Findings().attempt(key, () => fetchSegment(repository, ref, signal));
@@ -84,7 +92,8 @@ async function stillStands(repository: Repository, subject: Subject, signal?: Ab
   if (await exists(repository.backend, recordKey(subject), signal)) return true;
   if (await readSubject(repository, subject, new Findings(), signal)) return true;
   for (const id of subject.sandboxes) {
-    if ((await readSandboxRecord(repository, id, signal))?.pins.some(({ nonce }) => nonce === subject.nonce)) return true;
+    if ((await readSandboxRecord(repository, id, signal))?.pins.some(({ nonce }) => nonce === subject.nonce))
+      return true;
   }
   return false;
 }

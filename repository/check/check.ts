@@ -40,7 +40,13 @@ export async function examine(repository: Repository, options: CheckOptions): Pr
   const census = await checkSnapshots(repository, findings, signal);
   const totals = await checkPacks(repository, census.marks, readShare, findings, options);
   if (readShare > 0) {
-    await checkDerived(repository, census.hotSetKeys, () => randomFraction(repository.world) < readShare, findings, signal);
+    await checkDerived(
+      repository,
+      census.hotSetKeys,
+      () => randomFraction(repository.world) < readShare,
+      findings,
+      signal,
+    );
   }
   const blame = await assignBlame(repository, census.subjects.values(), findings, signal);
   const { objects } = blame;

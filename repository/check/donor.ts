@@ -11,7 +11,11 @@ export interface LocalCopies {
 }
 
 /** Finds pages in another repository by their hash, as hex. Its layout is its own, so every hash list is read. */
-export async function findPages(donor: Repository, wanted: ReadonlySet<string>, signal?: AbortSignal): Promise<Map<string, Buffer>> {
+export async function findPages(
+  donor: Repository,
+  wanted: ReadonlySet<string>,
+  signal?: AbortSignal,
+): Promise<Map<string, Buffer>> {
   const found = new Map<string, Buffer>();
   if (wanted.size === 0) return found;
   await forEachConcurrent(donor.backend.list(PREFIXES.packs, { signal }), 8, async ({ key }) => {
@@ -27,7 +31,13 @@ export async function findPages(donor: Repository, wanted: ReadonlySet<string>, 
   return found;
 }
 
-async function takePages(donor: Repository, pack: PackRef, wanted: ReadonlySet<string>, found: Map<string, Buffer>, signal?: AbortSignal): Promise<void> {
+async function takePages(
+  donor: Repository,
+  pack: PackRef,
+  wanted: ReadonlySet<string>,
+  found: Map<string, Buffer>,
+  signal?: AbortSignal,
+): Promise<void> {
   const hashes = await donor.packs.freshHashes(pack, signal);
   for (let index = 0; index < pack.frameCount; index++) {
     const slots = new Map<number, string>();

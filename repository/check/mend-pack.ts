@@ -38,21 +38,37 @@ export interface MendSources {
  * Rewrites a pack with the frames that can be found elsewhere. The others keep their bytes, for a later
  * repair, and are flagged so that no commit reuses them. It holds a round, as a compaction does.
  */
-export async function mendPack(repository: Repository, pack: PackRef, needed: Uint16Array | undefined, sources: MendSources): Promise<void> {
+export async function mendPack(
+  repository: Repository,
+  pack: PackRef,
+  needed: Uint16Array | undefined,
+  sources: MendSources,
+): Promise<void> {
   const { signal } = sources;
   const keepAll = { deletions: [], compactions: [{ pack, keep: Buffer.alloc(pack.frameCount * 2, 0xff) }] };
   for (let attempt = 0; attempt < ROUND_ATTEMPTS; attempt++) {
-    const { setId, version } = await pronounce(repository, 'verdict', keepAll, await finishRound(repository, emptyTally(), { signal }), signal);
+    const { setId, version } = await pronounce(
+      repository,
+      'verdict',
+      keepAll,
+      await finishRound(repository, emptyTally(), { signal }),
+      signal,
+    );
     if (version === undefined) continue;
     const content = await salvage(repository, pack, sources);
-    const isDone = !content || (await replacePack(repository, pack, await rebuild(content, needed, sources), setId, signal));
+    const isDone =
+      !content || (await replacePack(repository, pack, await rebuild(content, needed, sources), setId, signal));
     await finishRound(repository, emptyTally(), { signal });
     if (isDone) return;
   }
 }
 
 /** What is left of a pack. When its table is lost, this node may have a copy of that. */
-async function salvage(repository: Repository, pack: PackRef, { local, signal }: MendSources): Promise<PackContent | undefined> {
+async function salvage(
+  repository: Repository,
+  pack: PackRef,
+  { local, signal }: MendSources,
+): Promise<PackContent | undefined> {
   const key = packKey(pack.id);
   const content = await new Findings().attempt(key, () => readPackContent(repository, pack, signal));
   const tableCopy = local?.table(pack.digest);
@@ -61,23 +77,33 @@ async function salvage(repository: Repository, pack: PackRef, { local, signal }:
   return table && verifyContent(table, (await repository.backend.get(key, { signal })) ?? NO_BYTES);
 }
 
-async function rebuild(content: PackContent, needed: Uint16Array | undefined, { local, donor, signal }: MendSources): Promise<Buffer> {
+async function rebuild(
+  content: PackContent,
+  needed: Uint16Array | undefined,
+  { local, donor, signal }: MendSources,
+): Promise<Buffer> {
   const hashList = content.hashList ?? Buffer.alloc(content.frames.length * FRAME_PAGES * DIGEST_BYTES);
-  const listed = (index: number): Buffer => hashList.subarray(index * FRAME_PAGES * DIGEST_BYTES, (index + 1) * FRAME_PAGES * DIGEST_BYTES);
+  const listed = (index: number): Buffer =>
+    hashList.subarray(index * FRAME_PAGES * DIGEST_BYTES, (index + 1) * FRAME_PAGES * DIGEST_BYTES);
   const frames = content.table.frames.map(({ digest, presentMask }, index): PackedFrame => {
     const { stored, hashes } = present(content.frames[index]);
     const neededMask = needed?.[index] ?? 0;
     if (hashes && hasSlots(presentMask, neededMask)) return { digest, stored, hashes };
     const copy = verified(local?.frame(digest, neededMask || presentMask), digest, neededMask);
     if (copy) return copy;
-    return hashes || presentMask === 0 ? { digest, stored, hashes: hashes ?? NO_BYTES } : { digest, stored, hashes: listed(index), damagedMask: presentMask };
+    return hashes || presentMask === 0
+      ? { digest, stored, hashes: hashes ?? NO_BYTES }
+      : { digest, stored, hashes: listed(index), damagedMask: presentMask };
   });
 
-  const wanted = frames.flatMap(({ hashes, damagedMask = 0 }) => slotsOf(damagedMask).map((slot) => hashAt(hashes, slot).toString('hex')));
+  const wanted = frames.flatMap(({ hashes, damagedMask = 0 }) =>
+    slotsOf(damagedMask).map((slot) => hashAt(hashes, slot).toString('hex')),
+  );
   const pages = donor ? await findPages(donor, new Set(wanted), signal) : new Map<string, Buffer>();
   return encodePack(
     frames.map((frame, index) => {
-      const whole = frame.damagedMask === undefined ? undefined : reassemble(frame, present(content.table.frames[index]), pages);
+      const whole =
+        frame.damagedMask === undefined ? undefined : reassemble(frame, present(content.table.frames[index]), pages);
       return whole ? { digest: frame.digest, hashes: whole.hashes, stored: encodeFrame(whole) } : frame;
     }),
   );
@@ -86,14 +112,20 @@ async function rebuild(content: PackContent, needed: Uint16Array | undefined, { 
 function verified(stored: Buffer | undefined, digest: string, neededMask: number): PackedFrame | undefined {
   try {
     const frame = stored && decodeFrame(stored, digest);
-    return stored && frame && hasSlots(frame.presentMask, neededMask) ? { digest, stored, hashes: frame.hashes } : undefined;
+    return stored && frame && hasSlots(frame.presentMask, neededMask)
+      ? { digest, stored, hashes: frame.hashes }
+      : undefined;
   } catch {
     return undefined;
   }
 }
 
 /** The list has the hashes of present pages, and the damaged bytes may still have the others. The digest decides. */
-function reassemble(damaged: PackedFrame, { presentMask, digest }: FrameEntry, found: ReadonlyMap<string, Buffer>): Frame | undefined {
+function reassemble(
+  damaged: PackedFrame,
+  { presentMask, digest }: FrameEntry,
+  found: ReadonlyMap<string, Buffer>,
+): Frame | undefined {
   const pages = slotsOf(presentMask).map((slot) => found.get(hashAt(damaged.hashes, slot).toString('hex')));
   if (!pages.every((page) => page !== undefined)) return undefined;
   const absentHashes = damaged.stored.subarray(FRAME_HEADER_BYTES);

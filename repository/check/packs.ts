@@ -1,6 +1,22 @@
 import { crc32 } from 'node:zlib';
-import { asBuffer, blake3Hex, collect, forEachConcurrent, present, randomFraction, type WorkOptions } from '../../core/index.js';
-import { decodeHashList, FRAME_PAGES, hashAt, malformed, type PackRef, type PackTable, slotsOf } from '../../formats/index.js';
+import {
+  asBuffer,
+  blake3Hex,
+  collect,
+  forEachConcurrent,
+  present,
+  randomFraction,
+  type WorkOptions,
+} from '../../core/index.js';
+import {
+  decodeHashList,
+  FRAME_PAGES,
+  hashAt,
+  malformed,
+  type PackRef,
+  type PackTable,
+  slotsOf,
+} from '../../formats/index.js';
 import { PREFIXES, packKey, parseObjectId } from '../keys.js';
 import { groupIntoRequests } from '../pages/pack-reader.js';
 import { runPageJob } from '../pages/workers.js';
@@ -23,7 +39,11 @@ export interface PackContent {
   problem: string | undefined;
 }
 
-export async function readPackContent(repository: Repository, pack: PackRef, signal?: AbortSignal): Promise<PackContent> {
+export async function readPackContent(
+  repository: Repository,
+  pack: PackRef,
+  signal?: AbortSignal,
+): Promise<PackContent> {
   const { backend } = repository;
   const key = packKey(pack.id);
   let last: PackContent | undefined;
@@ -55,7 +75,12 @@ export async function verifyContent(table: PackTable, bytes: Buffer): Promise<Pa
       const { digest, presentMask } = present(table.frames[index]);
       return { stored: new Uint8Array(present(frames[index]).stored), digest, mask: presentMask };
     });
-    const { hashes } = await runPageJob('verify', { frames: batch }, batch.length * FRAME_PAGES, batch.map(({ stored }) => stored.buffer));
+    const { hashes } = await runPageJob(
+      'verify',
+      { frames: batch },
+      batch.length * FRAME_PAGES,
+      batch.map(({ stored }) => stored.buffer),
+    );
     for (const [at, index] of indexes.entries()) {
       const verified = hashes[at];
       present(frames[index]).hashes = verified ? asBuffer(verified) : undefined;
@@ -80,7 +105,10 @@ function readHashList(table: PackTable, bytes: Buffer, frames: PackContent['fram
   const listed = decodeHashList(table, list);
   const agrees = frames.every(
     ({ hashes }, index) =>
-      !hashes || slotsOf(present(table.frames[index]).presentMask).every((slot) => hashAt(hashes, slot).equals(hashAt(listed, index * FRAME_PAGES + slot))),
+      !hashes ||
+      slotsOf(present(table.frames[index]).presentMask).every((slot) =>
+        hashAt(hashes, slot).equals(hashAt(listed, index * FRAME_PAGES + slot)),
+      ),
   );
   return agrees ? listed : undefined;
 }
@@ -99,7 +127,9 @@ export async function checkPacks(
     if (id !== undefined) sizes.set(id, size);
   }
   // Even a small share of a small repository reads something.
-  const shuffled = [...sizes.keys()].map((id) => ({ id, rank: randomFraction(repository.world) })).sort((a, b) => a.rank - b.rank);
+  const shuffled = [...sizes.keys()]
+    .map((id) => ({ id, rank: randomFraction(repository.world) }))
+    .sort((a, b) => a.rank - b.rank);
   const toRead = new Set(shuffled.slice(0, Math.ceil(sizes.size * readShare)).map(({ id }) => id));
 
   await forEachConcurrent(marks.packs.values(), CONCURRENT_TABLES, async ({ ref, masks }) => {
@@ -108,7 +138,13 @@ export async function checkPacks(
     if (table.size !== sizes.get(ref.id)) toRead.add(ref.id);
     const lostMasks = lostPages(table, masks);
     if (lostMasks.size === 0) return;
-    findings.add({ key: packKey(ref.id), problem: 'the pack has lost pages that are in use', isAbsence: true, lostMasks, pack: ref });
+    findings.add({
+      key: packKey(ref.id),
+      problem: 'the pack has lost pages that are in use',
+      isAbsence: true,
+      lostMasks,
+      pack: ref,
+    });
   });
 
   let done = 0;
@@ -130,14 +166,21 @@ function lostPages({ frames }: PackTable, needed: Uint16Array): Map<number, numb
   return lost;
 }
 
-async function readPack(repository: Repository, id: string, known: PackRef | undefined, findings: Findings, signal?: AbortSignal): Promise<void> {
+async function readPack(
+  repository: Repository,
+  id: string,
+  known: PackRef | undefined,
+  findings: Findings,
+  signal?: AbortSignal,
+): Promise<void> {
   const key = packKey(id);
   const pack = known ?? (await findings.attempt(key, () => repository.packs.identify(id, signal)));
   const content = pack && (await findings.attempt(key, () => readPackContent(repository, pack, signal), pack));
   if (!content?.problem) return;
   const lostMasks = findings.get(key)?.lostMasks ?? new Map<number, number>();
   for (const [index, { presentMask }] of content.table.frames.entries()) {
-    if (presentMask !== 0 && !content.frames[index]?.hashes) lostMasks.set(index, presentMask | (lostMasks.get(index) ?? 0));
+    if (presentMask !== 0 && !content.frames[index]?.hashes)
+      lostMasks.set(index, presentMask | (lostMasks.get(index) ?? 0));
   }
   findings.add({ key, problem: `the pack ${content.problem}`, isAbsence: false, lostMasks, pack });
 }

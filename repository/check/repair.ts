@@ -1,11 +1,22 @@
 import { blake3Hex } from '../../core/index.js';
 import { decodeDocument, RECORD, REF, type SnapshotRecord } from '../../formats/index.js';
 import { readCell, writeCell } from '../cells.js';
-import { CONFIG_KEY, markerKey, PREFIXES, parseSnapshotKey, ROUND_KEY, recordKey, refKey, sealKey, segmentKey } from '../keys.js';
-import { getRecord } from '../records.js';
+import {
+  CONFIG_KEY,
+  markerKey,
+  PREFIXES,
+  parseSnapshotKey,
+  ROUND_KEY,
+  recordKey,
+  refKey,
+  sealKey,
+  segmentKey,
+} from '../keys.js';
 import { segmentsOf } from '../prune/marks.js';
+import { getRecord } from '../records.js';
 import type { Repository } from '../repository.js';
 import { type CheckOptions, type CheckReport, type Examination, examine } from './check.js';
+import { copyAgain } from './copy-again.js';
 import { Findings } from './findings.js';
 import { type MendSources, mendPack } from './mend-pack.js';
 import { rebuildIndex } from './rebuild-index.js';
@@ -31,11 +42,14 @@ export async function repair(repository: Repository, options: RepairOptions = {}
   // Mending a record or a segment can bring to light damage that lay behind it.
   while (examination.report.objects.some(({ key }) => !seen.has(key))) {
     const unseen = examination.report.objects.map(({ key }) => key).filter((key) => !seen.has(key));
-    // The round comes first, since mending a pack needs it.
-    for (const key of unseen.sort((a, b) => Number(b === ROUND_KEY) - Number(a === ROUND_KEY))) {
+    for (const key of unseen.sort((a, b) => mendingOrder(a) - mendingOrder(b))) {
       seen.add(key);
       await mend(repository, key, examination, options);
     }
+    examination = await examine(repository, options);
+  }
+  if (options.donor && examination.blame.subjects.length > 0) {
+    for (const subject of examination.blame.subjects) await copyAgain(repository, options.donor, subject, options);
     examination = await examine(repository, options);
   }
   const remaining = new Set(examination.report.objects.map(({ key }) => key));
@@ -46,7 +60,17 @@ export async function repair(repository: Repository, options: RepairOptions = {}
   };
 }
 
-async function mend(repository: Repository, key: string, { findings, census, blame }: Examination, options: RepairOptions): Promise<void> {
+/** Mending a pack needs the round, and rebuilding a hot set needs everything else. */
+function mendingOrder(key: string): number {
+  return key === ROUND_KEY ? 0 : key.endsWith('.hot') ? 2 : 1;
+}
+
+async function mend(
+  repository: Repository,
+  key: string,
+  { findings, census, blame }: Examination,
+  options: RepairOptions,
+): Promise<void> {
   const { backend } = repository;
   const { signal } = options;
   const pack = findings.get(key)?.pack;
@@ -71,7 +95,11 @@ async function resetRound(repository: Repository, signal?: AbortSignal): Promise
   await writeCell(repository, ROUND_KEY, { value: null, version: cell?.version }, signal);
 }
 
-async function mendHotSet(repository: Repository, key: string, { rebuildHotSet, signal }: RepairOptions): Promise<void> {
+async function mendHotSet(
+  repository: Repository,
+  key: string,
+  { rebuildHotSet, signal }: RepairOptions,
+): Promise<void> {
   const name = parseSnapshotKey(key);
   const findings = new Findings();
   await new Findings().attempt(key, async () => {
@@ -93,7 +121,12 @@ async function restoreRecord(repository: Repository, subject: Subject, signal?: 
   }
 }
 
-async function restoreSegment(repository: Repository, key: string, subjects: readonly Subject[], { local, signal }: RepairOptions): Promise<void> {
+async function restoreSegment(
+  repository: Repository,
+  key: string,
+  subjects: readonly Subject[],
+  { local, signal }: RepairOptions,
+): Promise<void> {
   for (const subject of subjects) {
     const record = await readSubject(repository, subject, new Findings(), signal);
     const segment = record && segmentsOf(record).find(({ id }) => segmentKey(id) === key);

@@ -23,7 +23,11 @@ export interface Census {
 }
 
 /** Reads every ref, sandbox record, committed record and segment. */
-export async function checkSnapshots(repository: Repository, findings: Findings, signal?: AbortSignal): Promise<Census> {
+export async function checkSnapshots(
+  repository: Repository,
+  findings: Findings,
+  signal?: AbortSignal,
+): Promise<Census> {
   const { backend } = repository;
   const census: Census = { subjects: new Map(), marks: new Marks(repository, signal), hotSetKeys: [] };
   const subjectFor = (name: RecordName): Subject => {

@@ -35,14 +35,20 @@ export async function checkDerived(
   });
 }
 
-export async function checkHotSet({ backend }: Repository, key: string, findings: Findings, signal?: AbortSignal): Promise<void> {
+export async function checkHotSet(
+  { backend }: Repository,
+  key: string,
+  findings: Findings,
+  signal?: AbortSignal,
+): Promise<void> {
   await findings.attempt(key, () => getVerified(backend, key, verifyHotSet, { signal }));
 }
 
 function verifyHotSet(bytes: Buffer): void {
   let at = hotSetHeadBytes(bytes);
   for (const { length, checksum } of decodeHotSetHead(bytes).entries) {
-    if (crc32(bytes.subarray(at, at + length)) !== checksum) throw malformed('hot set', 'has an entry that fails its checksum');
+    if (crc32(bytes.subarray(at, at + length)) !== checksum)
+      throw malformed('hot set', 'has an entry that fails its checksum');
     at += length;
   }
 }

@@ -83,7 +83,7 @@ async function copyOverRelative(
 }
 
 /** Where both repositories hold the relative, only what the snapshot changed is even looked at. */
-async function commitCopy(
+export async function commitCopy(
   { source, target, carryHotSet }: Route,
   record: SnapshotRecord,
   names: readonly RefName[],

@@ -4,6 +4,7 @@ import { changeCell, writeCell } from '../cells.js';
 import type { Marker } from '../handshake/marker.js';
 import { withHandshake } from '../handshake/writer.js';
 import { refKey } from '../keys.js';
+import { withRoom } from '../prune/room.js';
 import type { Repository } from '../repository.js';
 import { decodeRef, listRefs, nameNotFound, type Ref, readRef } from './refs.js';
 
@@ -72,7 +73,7 @@ export async function removeReferences(
   for (const reference of references) removals.push(...(await planRemoval(repository, reference, signal)));
   const removed: RefName[] = [];
   for (const remove of removals) {
-    const name = await remove();
+    const name = await withRoom(repository, remove, signal);
     if (name) removed.push({ name: name.name, tag: name.tag });
   }
   return removed;

@@ -16,6 +16,8 @@ export async function compactPack(
   setId: string,
   signal?: AbortSignal,
 ): Promise<number> {
+  // Repair keeps every page of the pack that it names, and does the replacing itself.
+  if (keep.every((byte) => byte === 0xff)) return 0;
   const table = await repository.packs.freshTable(pack, signal);
   const masks = table.frames.map(({ presentMask }, index) => presentMask & keep.readUInt16LE(index * 2));
   if (table.frames.every(({ presentMask }, index) => presentMask === masks[index])) return 0;

@@ -9,7 +9,7 @@ function isDiskFull(error: unknown): boolean {
 }
 
 /**
- * Prune has to write a little before it may delete. On a full disk it makes room from what is only
+ * Removing a name and pruning both write a little before anything is freed. On a full disk this makes room from what is only
  * there to be given up: the reserve file, and then more and more of the index.
  */
 export async function withRoom<T>(repository: Repository, work: () => Promise<T>, signal?: AbortSignal): Promise<T> {

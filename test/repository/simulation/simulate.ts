@@ -1,7 +1,18 @@
 // A seeded run of the real repository code: writers, taggers, a sandbox, readers and two collectors.
 import { configureLog, errorMessage, isKind, toSnapyardError } from '../../../core/index.js';
 import { changeSandboxRecord, listRefs, prune, removeName } from '../../../repository/index.js';
-import { type Act, collect, type Ledger, makeHistory, NAMES, read, runSandbox, SANDBOX_ID, tag, write } from './actors.js';
+import {
+  type Act,
+  collect,
+  type Ledger,
+  makeHistory,
+  NAMES,
+  read,
+  runSandbox,
+  SANDBOX_ID,
+  tag,
+  write,
+} from './actors.js';
 import { findBrokenPromise, mayBreakPromise } from './audit.js';
 import { caseOf } from './cases.js';
 import { readDisk } from './pages.js';

@@ -1,0 +1,72 @@
+import { existsSync, readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { GiB } from '../../core/index.js';
+import { commandLine } from '../support/cli.js';
+import { pagesOf } from '../support/histories.js';
+import { scratchDir } from '../support/scratch.js';
+import { filesUnder, flipBit } from '../support/stored-files.js';
+
+function homeWithDisk() {
+  const home = scratchDir();
+  const disk = join(home, 'a disk, "quoted"');
+  writeFileSync(disk, pagesOf([1, 0, 2]).subarray(0, -7));
+  return { home, disk, out: join(home, 'out'), ...commandLine(home) };
+}
+
+test('imports, names, exports and removes a snapshot', async () => {
+  const { disk, out, json, ok, run } = homeWithDisk();
+  const { id, ...rest } = await json('import', '--name', 'team/app:V1', '--disk-file', disk, '--state-file', disk);
+  expect(rest).toMatchObject({ name: 'team/app', tag: 'V1' });
+  await ok('tag', id, 'other');
+  expect(await json('ls')).toMatchObject([
+    { id, name: 'other', tag: 'latest' },
+    { id, name: 'team/app', tag: 'V1' },
+  ]);
+  await ok('export', 'other', '--state-file', out);
+  expect(readFileSync(out).equals(readFileSync(disk))).toBe(true);
+  expect((await run('rm', 'other', 'absent')).status).toBe(3);
+  expect((await json('rm', id)).removed).toHaveLength(2);
+  expect(await json('ls')).toEqual([]);
+});
+
+test('exports holes as holes', async () => {
+  const { disk, out, ok } = homeWithDisk();
+  truncateSync(disk, 40 * GiB);
+  await ok('import', '--name', 'a', '--disk-file', disk);
+  await ok('export', 'a', '--disk-file', out);
+  expect(statSync(out).size).toBe(40 * GiB);
+  expect(statSync(out).blocks).toBeLessThan(100);
+});
+
+test('a damaged pack gives exit 5, names the pack, and leaves no output file', async () => {
+  const { home, disk, out, json, run } = homeWithDisk();
+  const { id } = await json('import', '--name', 'a', '--disk-file', disk);
+  const pack = filesUnder(join(home, 'repository')).find((path) => path.startsWith('packs/'))!;
+  flipBit(join(home, 'repository', pack), -100);
+  expect(await run('export', 'a', '--disk-file', out)).toMatchObject({
+    status: 5,
+    stderr: expect.stringContaining(pack),
+  });
+  expect(readdirSync(home).filter((name) => name.includes('out'))).toEqual([]);
+  const checked = await run('check', '--read-data', '--json');
+  expect([checked.status, JSON.parse(checked.stdout).damaged]).toEqual([5, [id]]);
+});
+
+test.each([
+  [['import', '--name', 'Bad Name', '--disk-file', '/dev/null'], 2, 'not a valid name'],
+  [['import', '--name', 'a', '--disk-file', '/no/such/file'], 3, 'There is no file'],
+  [['import', '--name', 'a', '--disk-file', '/'], 2, 'not a regular file'],
+  [['import', '--disk-file', 'x'], 2, '--name'],
+  [['export', 'absent', '--disk-file', 'x'], 3, 'There is no absent:latest'],
+  [['prune', '--grace', 'soon'], 2, 'not a duration'],
+  [['check', '--read-data', '200%'], 2, 'not a percentage'],
+  [['ls', '--repo', 'ftp://host'], 2, 'not a kind of repository'],
+  [['frobnicate'], 2, 'unknown command'],
+])('%j gives a cause and a next step, and stores nothing', async (args, status, cause) => {
+  const { home, run } = homeWithDisk();
+  const result = await run(...args);
+  expect(result).toMatchObject({ status, stdout: '', stderr: expect.stringMatching(/^error: .+\n.+\n$/) });
+  expect(result.stderr).toContain(cause);
+  expect(existsSync(join(home, 'repository'))).toBe(false);
+});
