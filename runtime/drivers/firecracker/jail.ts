@@ -18,7 +18,7 @@ let mounter: Worker | undefined;
 
 async function mountInJail(mounts: JailMounts): Promise<void> {
   if (mounter === undefined) {
-    mounter = new Worker(entryPoint('jail-mounts.worker'), { execArgv: [] });
+    mounter = new Worker(entryPoint('jail-mounts.worker'), { execArgv: [], trackUnmanagedFds: false });
     mounter.unref();
   }
   const { port1: replies, port2: replyPort } = new MessageChannel();
