@@ -8,6 +8,7 @@ import {
   overlaybdLayersOf,
   type Platform,
 } from '../../formats/index.js';
+import type { ForeignDisk } from '../../runtime/index.js';
 import { imageSettingsOf } from '../image-settings.js';
 import type { BlobId } from '../registry/blob-reads.js';
 import { formatImageName, parseImageName } from '../registry/image-name.js';
@@ -54,7 +55,7 @@ export async function resolveForeignDisk(
   name: string,
   settings: Settings,
   signal?: AbortSignal,
-): Promise<{ foreign: { opener: string; argument: string }; image: ImageSettings }> {
+): Promise<{ foreign: ForeignDisk; image: ImageSettings }> {
   await using puller = new RegistryPuller(parseImageName(name), { settings });
   const { pinnedName, config } = await resolveWith(puller, { settings, signal });
   const foreign = { opener: entryPoint('overlaybd-disk.process'), argument: pinnedName };

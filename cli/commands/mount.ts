@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import type { Command } from 'commander';
-import { formatSize, PAGE_BYTES, parseReference } from '../../core/index.js';
+import { badInput, Cleanup, formatSize, isRegistryAddress, PAGE_BYTES, parseReference } from '../../core/index.js';
 import { openRepository, resolveSnapshot } from '../../repository/index.js';
-import { mountSnapshot } from '../../runtime/index.js';
+import { type MountSource, mountSnapshot } from '../../runtime/index.js';
 import { addExamples, setAction } from '../action.js';
 
 interface Options {
@@ -13,19 +13,27 @@ interface Options {
 export function define(command: Command): void {
   command
     .description("show a snapshot's parts as read-only files, until interrupted")
-    .argument('<REF>', 'a name, name:tag or snapshot id')
+    .argument('<REF>', 'a name, name:tag or snapshot id, or docker://IMAGE for an overlaybd image')
     .argument('<DIR>', 'an empty folder')
     .option('--record', 'on exit, store what was read as the hot set')
     .option('--allow-other', 'let other users read the files');
   addExamples(command, 'snapyard mount app:v2 /mnt/app');
 
   setAction(command, async ({ settings, signal, print }, ref: string, directory: string, options: Options) => {
-    await using repository = await openRepository(settings);
-    const source = { repository, record: await resolveSnapshot(repository, parseReference(ref), signal) };
+    await using cleanup = new Cleanup();
+    let source: MountSource;
+    if (isRegistryAddress(ref)) {
+      if (options.record) throw badInput('bad-usage', 'An image in a registry has no hot set.', 'Leave out --record.');
+      source = await (await import('../../builder/index.js')).resolveForeignDisk(ref, settings, signal);
+    } else {
+      const repository = cleanup.use(await openRepository(settings));
+      source = { repository, record: await resolveSnapshot(repository, parseReference(ref), signal) };
+    }
     const request = { directory, recordsTouches: options.record, allowsOthers: options.allowOther };
     await using mounted = await mountSnapshot(settings, source, request);
     const { files } = mounted;
-    print({ id: source.record.id, directory: mounted.directory, files }, `${mounted.directory}: ${files.join(', ')}`);
+    const id = 'record' in source ? source.record.id : null;
+    print({ id, directory: mounted.directory, files }, `${mounted.directory}: ${files.join(', ')}`);
 
     if (!signal.aborted) await Promise.race([once(signal, 'abort'), mounted.unmounted()]);
     if (!options.record) return;

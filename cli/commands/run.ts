@@ -3,6 +3,7 @@ import {
   badInput,
   formatSize,
   isKind,
+  isRegistryAddress,
   parseInteger,
   parseReference,
   parseSize,
@@ -10,10 +11,13 @@ import {
 } from '../../core/index.js';
 import type { ImageSettings, SnapshotRecord } from '../../formats/index.js';
 import { openRepository, resolveSnapshot } from '../../repository/index.js';
-import { CommandNotStarted, Host, type Machine } from '../../runtime/index.js';
+import { CommandNotStarted, type ForeignDisk, Host, type Machine } from '../../runtime/index.js';
 import { addExamples, type Invocation, repeated, setAction } from '../action.js';
 import { attachStreams, parseVariables, terminalSize } from '../local-terminal.js';
 import { printable } from '../output.js';
+
+/** A snapshot, or an overlaybd image in its registry. */
+type Origin = SnapshotRecord | { foreign: ForeignDisk; image: ImageSettings };
 
 interface Options {
   interactive?: boolean;
@@ -31,7 +35,7 @@ interface Options {
 export function define(command: Command): void {
   command
     .description('restore a snapshot, run one command in it, and discard the VM')
-    .argument('<REF>', 'a name, name:tag or snapshot id')
+    .argument('<REF>', 'a name, name:tag or snapshot id, or docker://IMAGE for an overlaybd image')
     .argument('[CMD...]', "the command, after --; by default the image's own")
     .option('-i, --interactive', 'send input from a terminal too; piped input is always sent')
     .option('-t, --tty', 'give the command a terminal')
@@ -47,13 +51,15 @@ export function define(command: Command): void {
 
   setAction(command, async (invocation, ref: string, words: string[], options: Options) => {
     const { settings, signal } = invocation;
-    const reference = parseReference(ref);
+    const reference = isRegistryAddress(ref) ? undefined : parseReference(ref);
     const env = { ...(options.tty && { TERM: process.env.TERM ?? 'xterm' }), ...parseVariables(options.env) };
     await using repository = await openRepository(settings);
     await using host = await Host.open(settings, repository);
-    const record = await resolveSnapshot(repository, reference, signal);
-    const argv = words.length > 0 ? words : ownCommand(record.image);
-    await using machine = await start(host, record, options, invocation);
+    const origin: Origin = reference
+      ? await resolveSnapshot(repository, reference, signal)
+      : await (await import('../../builder/index.js')).resolveForeignDisk(ref, settings, signal);
+    const argv = words.length > 0 ? words : ownCommand(origin.image);
+    await using machine = await start(host, origin, options, invocation);
     // Clears the progress bar.
     invocation.print(undefined);
 
@@ -80,7 +86,7 @@ export function define(command: Command): void {
     // The guest turns a failed disk read into its own I/O error, which would hide the cause.
     const failure = process.exitCode === 0 ? undefined : await host.failureSince(0);
     if (failure) throw failure;
-    if (options.stats) await printStats(host, isRestore(record, options), startedMs, outputMs, invocation);
+    if (options.stats) await printStats(host, isRestore(origin, options), startedMs, outputMs, invocation);
   });
 }
 
@@ -90,18 +96,20 @@ function ownCommand(image: ImageSettings | undefined): string[] {
   throw badInput('no-command', 'No command was given, and the image has none.', 'Name one after --.');
 }
 
-function isRestore(record: SnapshotRecord, options: Options): boolean {
-  return 'memory' in record.parts && !options.boot;
+function isRestore(origin: Origin, options: Options): boolean {
+  return 'parts' in origin && 'memory' in origin.parts && !options.boot;
 }
 
-async function start(host: Host, record: SnapshotRecord, options: Options, work: Invocation): Promise<Machine> {
+async function start(host: Host, origin: Origin, options: Options, work: Invocation): Promise<Machine> {
   const { cpus, memory: memoryBytes, internet } = options;
   const common = { network: { internet }, hostname: 'snapyard' };
-  if (!isRestore(record, options)) return host.boot({ ...common, disk: { snapshot: record }, cpus, memoryBytes }, work);
+  const boot = { ...common, cpus, memoryBytes };
+  if ('foreign' in origin) return host.boot({ ...boot, disk: origin, image: origin.image }, work);
+  if (!isRestore(origin, options)) return host.boot({ ...boot, disk: { snapshot: origin } }, work);
   if (cpus !== undefined || memoryBytes !== undefined) {
     throw badInput('bad-usage', 'A restored VM has the CPUs and memory of its snapshot.', 'Add --boot to change them.');
   }
-  return host.restore(record, common, work).catch((error: unknown) => {
+  return host.restore(origin, common, work).catch((error: unknown) => {
     if (!isKind(error, 'unavailable') || error.code !== 'incompatible-snapshot') throw error;
     throw unavailable(error.code, error.message, `${error.hint} For a boot, add --boot.`);
   });
@@ -117,12 +125,14 @@ async function printStats(
 ): Promise<void> {
   const exitMs = performance.now();
   const { servedBytes, cache } = await host.mount.call('stats');
-  const fetchedBytes = (cache?.storeBytes ?? 0) + (cache?.peerBytes ?? 0);
+  // What an overlaybd image fetches from its registry is not counted.
+  const fetchedBytes = cache && cache.storeBytes + cache.peerBytes;
+  const fetched = cache ? `, for which ${formatSize(fetchedBytes ?? 0)} was fetched in ${cache.requests} requests` : '';
   const start = wasRestored ? 'restore' : 'boot';
   const ms = (value: number): string => `${Math.round(value)} ms`;
   const text = [
     `${start}: ready after ${ms(readyMs)}${outputMs ? `, first output after ${ms(outputMs)}` : ''}, done after ${ms(exitMs)}`,
-    `read: ${formatSize(servedBytes)}, for which ${formatSize(fetchedBytes)} was fetched in ${cache?.requests ?? 0} requests`,
+    `read: ${formatSize(servedBytes)}${fetched}`,
   ].join('\n');
   const figures = { start, readyMs, outputMs, exitMs, readBytes: servedBytes, fetchedBytes, requests: cache?.requests };
   process.stderr.write(`${isJson ? JSON.stringify(figures) : text}\n`);
