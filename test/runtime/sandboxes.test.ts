@@ -1,0 +1,249 @@
+import { readdirSync } from 'node:fs';
+import { setTimeout as delay } from 'node:timers/promises';
+import { afterAll, afterEach, beforeAll, describe, expect, it, vi } from 'vitest';
+import { collect, MiB, parseRefName, type Settings } from '../../core/index.js';
+import { listSandboxIds } from '../../repository/index.js';
+import { type CreateOptions, Orchestrator, type TimingEvent } from '../../runtime/index.js';
+import { commandLine } from '../support/cli.js';
+import { hasPrograms, hasRoot } from '../support/requirements.js';
+import { VM_PROGRAMS } from './guest-bench.js';
+import { enterOwnHost } from './own-host.js';
+import { buildTestTemplate, childrenOf, isAlive, mountsUnder, sh, testHomes } from './test-template.js';
+
+const LIFECYCLES = Number(process.env.TEST_LIFECYCLES ?? 5);
+const START_SLEEPER = 'sleep 1000 >/dev/null 2>&1 & echo $! >/sleeper';
+const SLEEPER_LIVES = 'kill -0 $(cat /sleeper) 2>/dev/null && echo alive || echo gone';
+
+describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
+  let homes: Awaited<ReturnType<typeof testHomes>>;
+  let settings: Settings;
+  let node: Orchestrator;
+  const timings: TimingEvent[] = [];
+  const open = (chosen: Settings) => Orchestrator.open(chosen, { onTiming: (event) => timings.push(event) });
+  const create = async (options: Partial<CreateOptions> = {}, on = node) =>
+    (await on.create({ template: 'base', ...options })).id;
+  const inside = (id: string, script: string, on = node) => sh(on.reach(id), script);
+  const stateOf = async (id: string) => (await node.get(id)).state;
+  const cli = () => commandLine(settings.dataDir, homes.variables);
+  const failure = (code: string) => expect.objectContaining({ code });
+
+  beforeAll(async () => {
+    enterOwnHost();
+    homes = await testHomes();
+    settings = homes.newSettings({ warmPool: 1, maxSandboxes: 17 });
+    await buildTestTemplate(settings);
+    node = await open(settings);
+  });
+
+  afterEach(async () => {
+    for (const { id } of await node.listAll()) await node.remove(id);
+    await vi.waitFor(() => expect(node.usage()).toMatchObject({ pendingCommits: 0, memoryBytes: 0 }), 30_000);
+  });
+
+  afterAll(async () => {
+    await node?.[Symbol.asyncDispose]();
+    expect(mountsUnder(homes.folder)).toEqual([]);
+    homes.remove();
+  });
+
+  it('keeps a process and an unsynced file through a pause, a restart and a resume', async () => {
+    const metadata = JSON.parse('{"__proto__": "kept", "team": "a"}');
+    const [paused, running] = await Promise.all([create({ metadata, env: { COLOUR: 'red' } }), create()]);
+    for (const id of [paused, running]) await inside(id, `${START_SLEEPER}; echo ${id} >/note`);
+    const { vmmPid } = await node.reach(paused);
+    expect((await node.pause(paused)).sandbox).toMatchObject({ state: 'paused', checkpoint: { state: 'captured' } });
+    expect(isAlive(vmmPid)).toBe(false);
+    await expect(node.reach(paused)).rejects.toEqual(failure('sandbox-paused'));
+    expect(await node.pause(paused, { wait: true })).toMatchObject({
+      changed: false,
+      sandbox: { checkpoint: { state: 'committed' } },
+    });
+    await expect(open(settings)).rejects.toEqual(failure('node-in-use'));
+
+    await node[Symbol.asyncDispose]();
+    node = await open(settings);
+    expect(node.list().map(({ state, loss }) => [state, loss])).toEqual(Array(2).fill(['paused', undefined]));
+    expect(Object.entries((await node.get(paused)).metadata)).toEqual(Object.entries(metadata));
+    for (const id of [paused, running]) {
+      expect((await node.resume(id)).changed).toBe(true);
+      const beforeMs = Date.now();
+      const [seconds, ...rest] = (await inside(id, `date +%s; cat /note; ${SLEEPER_LIVES}`)).split('\n');
+      expect(rest).toEqual([id, 'alive']);
+      expect(Number(seconds)).toBeGreaterThanOrEqual(Math.floor(beforeMs / 1000) - 1);
+    }
+    expect(await inside(paused, 'echo $COLOUR')).toBe('red');
+    expect(new Set(timings.map(({ operation }) => operation))).toEqual(
+      new Set(['create', 'capture', 'commit', 'resume']),
+    );
+  });
+
+  it("forks 16 children that see the parent's state, none of each other's, and their own randomness", async () => {
+    const parent = await create({ metadata: { run: '1' } });
+    await inside(parent, `${START_SLEEPER}; echo parent >/note`);
+    await expect(node.fork(parent, { count: 17 })).rejects.toEqual(failure('bad-fork-count'));
+    const children = (await node.fork(parent, { count: 16 })).map(
+      (result) => result.sandbox ?? expect.fail(result.error.message),
+    );
+    expect(children[0]).toMatchObject({ forkedFrom: parent, metadata: { run: '1' }, memoryBytes: 192 * MiB });
+    expect(new Set(children.map(({ tokens }) => tokens.access)).size).toBe(16);
+    await expect(create()).rejects.toEqual(failure('node-full'));
+
+    const draw = ({ id }) => inside(id, 'head -c 16 /dev/urandom | md5sum; hostname >>/note; sync');
+    expect(new Set(await Promise.all(children.map(draw))).size).toBe(16);
+    const look = ({ id }) => inside(id, `echo 3 >/proc/sys/vm/drop_caches; cat /note; ${SLEEPER_LIVES}`);
+    expect(await Promise.all(children.map(look))).toEqual(children.map(({ id }) => `parent\n${id}\nalive`));
+    expect(await look({ id: parent })).toBe('parent\nalive');
+  });
+
+  it('pauses or removes at the end of the TTL, and wakes on request one that asked for it', async () => {
+    const [pausing, removing] = await Promise.all([
+      create({ autoResume: true }),
+      create({ onTimeout: 'remove', ttlMs: 300 }),
+    ]);
+    await inside(pausing, START_SLEEPER);
+    const { endMs } = (await node.resume(pausing, { ttlMs: 1 })).sandbox;
+    expect(endMs).toBeGreaterThan(Date.now() + 100_000);
+    await node.setTtl(pausing, 1000);
+    await vi.waitFor(async () => expect(await stateOf(pausing)).toBe('paused'), 20_000);
+    await expect(node.get(removing)).rejects.toEqual(failure('sandbox-not-found'));
+    await node.resume(pausing, { ttlMs: 60_000 });
+    await node.pause(pausing);
+    expect(await inside(pausing, SLEEPER_LIVES)).toBe('alive');
+    expect((await node.metrics(pausing))[0]).toMatchObject({ cpuCount: 1, memoryTotal: expect.any(Number) });
+    await expect(node.setTtl(pausing, -1)).rejects.toEqual(failure('bad-ttl'));
+  });
+
+  it('takes snapshots that build on each other, with or without memory, and survives a prune', async () => {
+    const id = await create();
+    const write = (name: string) =>
+      inside(id, `dd if=/dev/urandom of=/${name} bs=64k count=16 2>/dev/null; md5sum /${name}`);
+    const sums = [await write('one')];
+    await inside(id, START_SLEEPER);
+    const first = await node.snapshot(id, { name: parseRefName('first'), labels: { step: '1' } });
+    sums.push(await write('two'));
+    const diskOnly = await node.snapshot(id, { name: parseRefName('files'), memory: false });
+    sums.push(await write('three'));
+    const second = await node.snapshot(id, { name: parseRefName('second') });
+    expect([first.labels, second.labels, second.parent]).toEqual([{ step: '1' }, undefined, first.id]);
+    expect(Object.keys(diskOnly.parts).sort()).toEqual(['disk', 'initrd', 'kernel']);
+    const booting = create({ template: 'files' });
+    const paused = await create({ template: 'second' });
+    await node.pause(paused, { wait: true });
+    const named = await node.snapshot(paused, { name: parseRefName('at-rest') });
+    expect(named.id).toBe((await node.get(paused)).checkpoint.id);
+    const booted = await booting;
+
+    const template = await cli().json('inspect', 'base');
+    await cli().ok('rm', 'base', 'first', 'second', 'files', 'at-rest');
+    await cli().ok('prune', '--grace', '0s');
+    await node.resume(paused);
+    const check = `echo 3 >/proc/sys/vm/drop_caches; md5sum /one /two /three 2>/dev/null; ${SLEEPER_LIVES}`;
+    for (const each of [id, paused]) expect(await inside(each, check)).toBe([...sums, 'alive'].join('\n'));
+    expect(await inside(booted, 'md5sum /one /two; ls /three 2>/dev/null; pidof sleep; true')).toBe(
+      sums.slice(0, 2).join('\n'),
+    );
+    await cli().ok('tag', template.id, 'base');
+  });
+
+  it('reports a sandbox whose VM dies as lost, or rolls it back, as it chose', async () => {
+    const [reported, rolled] = await Promise.all([create(), create({ onLoss: 'roll-back' })]);
+    await inside(rolled, 'echo saved >/note');
+    await node.snapshot(rolled, { name: parseRefName('saved') });
+    await inside(rolled, 'echo later >/note');
+    for (const id of [reported, rolled]) process.kill((await node.reach(id)).vmmPid, 'SIGKILL');
+    await vi.waitFor(() => expect(node.usage()).toMatchObject({ running: 0, paused: 1, lost: 1 }), 10_000);
+    await expect(node.resume(reported)).rejects.toEqual(failure('sandbox-lost'));
+    expect((await node.resume(rolled)).sandbox.loss?.reason).toContain('The VM has ended');
+    expect(await inside(rolled, 'cat /note')).toBe('saved');
+  });
+
+  it('ends racing calls in a valid state', async () => {
+    const id = await create();
+    await inside(id, 'echo kept >/note');
+    const [paused, [child]] = await Promise.all([node.pause(id), node.fork(id, {}), node.pause(id)]);
+    expect([paused.changed, await stateOf(id)]).toEqual([true, 'paused']);
+    expect(await inside(child.sandbox.id, 'cat /note')).toBe('kept');
+
+    const resumes = await Promise.all([node.resume(id), node.resume(id)]);
+    expect(resumes.map(({ changed }) => changed).sort()).toEqual([false, true]);
+    await node.pause(id, { wait: true });
+    const calls = [
+      node.resume(id),
+      delay(30).then(() => node.remove(id)),
+      node.pause(child.sandbox.id),
+      node.remove(child.sandbox.id),
+    ];
+    for (const outcome of await Promise.allSettled(calls)) {
+      if (outcome.status === 'rejected') expect(outcome.reason).toEqual(failure('sandbox-not-found'));
+    }
+    expect([node.list(), await collect(listSandboxIds(node.repository))]).toEqual([[], []]);
+  });
+
+  it('lets exactly one node take a committed pause, and drains to another', async () => {
+    await using other = await open(homes.newSettings({ warmPool: 0 }));
+    const id = await create();
+    await inside(id, START_SLEEPER);
+    await expect(other.resume(id)).rejects.toEqual(failure('sandbox-elsewhere'));
+    await node.pause(id, { wait: true });
+    const outcomes = await Promise.allSettled([node.resume(id), other.resume(id)]);
+    expect(outcomes.map(({ status }) => status).sort()).toEqual(['fulfilled', 'rejected']);
+    expect(outcomes.find(({ status }) => status === 'rejected').reason).toEqual(failure('sandbox-elsewhere'));
+    expect(node.usage().running + other.usage().running).toBe(1);
+
+    if (outcomes[0].status === 'fulfilled') await node.pause(id, { wait: true });
+    await other.resume(id);
+    expect(await node.get(id)).toMatchObject({ node: other.id, state: 'running' });
+    await other.drain();
+    expect([other.list(), (await node.get(id)).node]).toEqual([[], null]);
+    await expect(create({}, other)).rejects.toEqual(failure('node-draining'));
+    await node.resume(id);
+    expect(await inside(id, SLEEPER_LIVES)).toBe('alive');
+  });
+
+  it('lets no node commit for a sandbox that was taken from it', async () => {
+    await using frozen = await open(homes.newSettings({ warmPool: 0, logLevel: 'silent' }));
+    const id = await create({ onLoss: 'roll-back' }, frozen);
+    await inside(id, 'echo stale >/note', frozen);
+    const adopted = await node.adopt(id);
+    expect(adopted).toMatchObject({
+      state: 'paused',
+      node: node.id,
+      loss: { reason: expect.stringContaining(frozen.id) },
+    });
+    await expect(frozen.snapshot(id, { name: parseRefName('stale') })).rejects.toEqual(failure('sandbox-elsewhere'));
+    await vi.waitFor(() => expect(frozen.usage()).toMatchObject({ running: 0, memoryBytes: 0 }), 10_000);
+    expect((await cli().run('inspect', 'stale')).status).toBe(3);
+    expect((await node.get(id)).checkpoint).toEqual(adopted.checkpoint);
+  });
+
+  it('leaks no process, mount, descriptor or file', { timeout: 60_000 + LIFECYCLES * 10_000 }, async () => {
+    const holdings = () => ({
+      processes: childrenOf(process.pid).length,
+      // A namespace is held by a descriptor or a process, and has no name.
+      descriptors: readdirSync('/proc/self/fd').length,
+      mounts: mountsUnder(homes.folder).length,
+      files: readdirSync(settings.stateDir, { recursive: true, encoding: 'utf8' }).filter(
+        (path) => !path.includes('/mount/'),
+      ).length,
+    });
+    const cycle = async () => {
+      const id = await create();
+      await node.pause(id);
+      await node.resume(id);
+      await inside(id, 'echo x >/note');
+      await node.remove(id);
+    };
+    const settled = async () => {
+      await vi.waitFor(() => expect(node.usage().pendingCommits).toBe(0), 30_000);
+      await delay(1500);
+      return holdings();
+    };
+    await cycle();
+    const before = await settled();
+    for (let count = 0; count < LIFECYCLES; count++) await cycle();
+    await settled();
+    await vi.waitFor(() => {
+      for (const [kind, count] of Object.entries(holdings())) expect(count, kind).toBeLessThanOrEqual(before[kind]);
+    }, 10_000);
+  });
+});
