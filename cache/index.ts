@@ -14,3 +14,4 @@ export * from './pull.js';
 export * from './repair-copies.js';
 export type { SnapshotPart } from './snapshot-part.js';
 export type { ReaderOptions, SnapshotReader } from './snapshot-reader.js';
+export { abortable } from './waiting.js';

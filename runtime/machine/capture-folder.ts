@@ -1,5 +1,5 @@
 // A capture's local form: its sparse files, and a manifest that says what they lie over.
-import { linkSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { existsSync, linkSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { open, readdir, readFile, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import * as z from 'zod/mini';
@@ -106,5 +106,8 @@ export async function readCaptureFolder(folder: string): Promise<CaptureManifest
     const message = `The host went down before the capture ${manifest.id} had reached its disk.`;
     throw damaged('capture-not-synced', message, 'Go back to the last commit.');
   }
-  return withPaths(manifest, (path) => resolve(folder, path));
+  return withPaths(manifest, (path) => {
+    if (existsSync(resolve(folder, path))) return resolve(folder, path);
+    throw damaged('capture-incomplete', `The capture ${manifest.id} has lost ${path}.`, 'Go back to the last commit.');
+  });
 }

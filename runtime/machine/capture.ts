@@ -1,11 +1,11 @@
-import { type ByteRange, MiB, type WorkOptions } from '../../core/index.js';
+import { abortable } from '../../cache/index.js';
+import { type ByteRange, errorCode, MiB, type WorkOptions } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { Lease } from '../../repository/index.js';
 import { PageSet } from '../fuse/page-set.js';
 import type { CaptureManifest } from './capture-folder.js';
 import type { CaptureStore, CommitOptions } from './capture-store.js';
 import { type Placement, ServedSnapshot } from './served-snapshot.js';
-import { untilAborted } from './waiting.js';
 import { removeFolder } from './workspace.js';
 
 /** A guest that dirtied more than this was streaming data, and its next start will not touch it all. */
@@ -61,6 +61,7 @@ export class Capture extends ServedSnapshot {
   }
 
   protected override async findHotMemory(): Promise<ByteRange[]> {
+    if (this.record) return super.findHotMemory();
     const { memory } = this.manifest.parts;
     if (!memory) return [];
     const inherited = memory.inherits ? await this.#parent?.hotMemory() : [];
@@ -75,11 +76,14 @@ export class Capture extends ServedSnapshot {
     const beforePublish = async (record: SnapshotRecord): Promise<void> => {
       const lease = new Lease(this.store.repository, record, 'capture');
       const protection = Promise.all([this.keepLease(lease), lease.isHeld]);
-      await Promise.all([untilAborted(protection, work.signal), options.beforePublish?.(record)]);
+      await Promise.all([abortable(protection, work.signal), options.beforePublish?.(record)]);
     };
     const { record, addedBytes } = await this.store.commit(this.manifest, parent, { ...options, beforePublish }, work);
 
-    await this.placement.mount.call('serveSnapshot', this.placement.prefix, record);
+    await this.placement.mount.call('serveSnapshot', this.placement.prefix, record).catch((error: unknown) => {
+      // With no mount nothing reads the local files, and the commit stands.
+      if (errorCode(error) !== 'mount-ended') throw error;
+    });
     this.record = record;
     this.addedBytes = addedBytes;
     await this.#releaseParent();

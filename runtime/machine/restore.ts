@@ -7,7 +7,6 @@ import type { Host } from './host.js';
 import { Launch, type StartOptions } from './launch.js';
 import type { Machine } from './machine.js';
 import { ServedSnapshot } from './served-snapshot.js';
-import { useWhenOpen } from './waiting.js';
 
 /** The guest's clock is right and its randomness is its own before this returns. */
 export async function restoreMachine(
@@ -18,12 +17,11 @@ export async function restoreMachine(
 ): Promise<Machine> {
   await using launch = new Launch(host);
   const { identity, size } = restoreNeeds(source instanceof ServedSnapshot ? source.details : source);
-  const serving = useWhenOpen(launch, host.serve(source));
+  const serving = host.serve(source);
+  const served = serving.catch(() => undefined);
+  launch.defer(async () => (await served)?.[Symbol.asyncDispose]());
   // The hot set arrives while the VMM is spawned and the guest starts.
-  serving.then(
-    (snapshot) => snapshot.warm(),
-    () => {},
-  );
+  void served.then((snapshot) => snapshot?.warm());
   const driver = await host.driver(identity);
   checkCompatible(identity, driver.identity);
 

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
-import { errorCode, errorMessage, log } from '../../core/index.js';
+import { errorCode, errorMessage, log, unavailable } from '../../core/index.js';
 import { type RecordName, recordName, type SandboxRecord } from '../../formats/index.js';
-import { changeSandboxRecord, type Repository, readSandboxRecord } from '../../repository/index.js';
+import { changeSandboxRecord, Repository, readSandboxRecord } from '../../repository/index.js';
 import { currentBootId } from '../machine/capture-folder.js';
 import type { NodeFolder } from './node-folder.js';
 import { keepTrying } from './retry.js';
@@ -57,9 +57,17 @@ export class Ledger {
     this.#pins = new Set(found?.pins.map(keyOf));
   }
 
+  get owner(): string | null {
+    return this.isOwned || !this.found ? this.context.folder.nodeId : this.found.owner;
+  }
+
+  get isClosed(): boolean {
+    return this.#closed.signal.aborted;
+  }
+
   /** Keeps the standing through a crash of this process. */
   note(): void {
-    if (this.#closed.signal.aborted) return;
+    if (this.isClosed) return;
     const { data, captureId, ending } = this.standing();
     this.#changes++;
     try {
@@ -89,7 +97,7 @@ export class Ledger {
   /** Writes through any outage, until all that was noted is in the record or the sandbox is not this node's. */
   async catchUp(): Promise<void> {
     const { signal } = this.context;
-    const isBehind = (): boolean => this.#changesWritten < this.#changes && !this.#closed.signal.aborted;
+    const isBehind = (): boolean => this.#changesWritten < this.#changes && !this.isClosed;
     const attempt = (): Promise<void> =>
       this.write().catch((error: unknown) => (isBehind() ? Promise.reject(error) : undefined));
     while (isBehind()) {
@@ -104,7 +112,7 @@ export class Ledger {
   async verify(signal: AbortSignal): Promise<void> {
     if (!this.isOwned) return;
     const current = await readSandboxRecord(this.context.repository, this.id, signal);
-    if (current?.owner !== this.context.folder.nodeId) this.close(this.#refusal(current));
+    if (current?.owner !== this.context.folder.nodeId) await this.#giveUp(this.#refusal(current));
   }
 
   /** Throws if the sandbox has turned out to be another node's. */
@@ -113,7 +121,7 @@ export class Ledger {
   }
 
   close(reason: unknown): void {
-    if (this.#closed.signal.aborted) return;
+    if (this.isClosed) return;
     this.#closed.abort(reason);
     this.context.folder.removeNote(this.id);
     this.onClosed(reason);
@@ -141,7 +149,7 @@ export class Ledger {
     try {
       await changeSandboxRecord(repository, this.id, newPins, change, signal);
     } catch (error) {
-      if (['sandbox-elsewhere', 'sandbox-not-found'].includes(errorCode(error) ?? '')) this.close(error);
+      if (['sandbox-elsewhere', 'sandbox-not-found'].includes(errorCode(error) ?? '')) await this.#giveUp(error);
       throw error;
     }
 
@@ -151,6 +159,15 @@ export class Ledger {
     this.#changesWritten = changes;
     if (ending) this.close(ending === 'remove' ? sandboxNotFound(this.id) : sandboxElsewhere(this.id, null));
     else if (changes === this.#changes && captureId === undefined) folder.removeNote(this.id);
+  }
+
+  /** A shared folder that is not mounted looks empty, and that must not be taken for a removal. */
+  async #giveUp(refusal: unknown): Promise<void> {
+    const { repository, signal } = this.context;
+    if (errorCode(refusal) === 'sandbox-not-found' && !(await new Repository(repository.backend).exists(signal))) {
+      throw unavailable('store-away', `${repository.backend.location} has vanished.`, 'Mount it again.');
+    }
+    this.close(refusal);
   }
 
   #mayReplace(current: SandboxRecord | undefined): boolean {

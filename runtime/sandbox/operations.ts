@@ -1,6 +1,6 @@
 // What can be done to a sandbox. Each function runs in its queue.
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorMessage, isKind, log } from '../../core/index.js';
+import { errorMessage, log } from '../../core/index.js';
 import { checkCompatible } from '../drivers/identity.js';
 import type { Capture } from '../machine/capture.js';
 import { restoreNeeds } from '../machine/facts.js';
@@ -134,7 +134,7 @@ export async function pause(sandbox: Sandbox, memory = true): Promise<boolean> {
 
 export function setTtl(sandbox: Sandbox, ttlMs: number): void {
   sandbox.requireMachine();
-  sandbox.change({ ttlMs, endMs: Date.now() + ttlMs });
+  sandbox.change({ endMs: Date.now() + ttlMs });
   void sandbox.publish();
 }
 
@@ -160,7 +160,7 @@ export async function remove(sandbox: Sandbox): Promise<void> {
       : Promise.race([ledger.write(), delay(REMOVAL_WAIT_MS, undefined, { ref: false })]));
   } catch (error) {
     if (!isShared) return;
-    if (!isKind(error, 'conflict')) {
+    if (!ledger.isClosed) {
       sandbox.ending = undefined;
       sandbox.change();
       void sandbox.publish();

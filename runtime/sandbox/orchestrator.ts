@@ -1,3 +1,4 @@
+import { abortable } from '../../cache/index.js';
 import { Cleanup, parseReference, type Settings, type SnapyardError } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { openRepository, type Repository, resolveSnapshot } from '../../repository/index.js';
@@ -5,7 +6,6 @@ import type { VmmIdentity } from '../drivers/identity.js';
 import type { MountStats } from '../fuse/service.js';
 import { Host } from '../machine/host.js';
 import type { Machine } from '../machine/machine.js';
-import { untilAborted } from '../machine/waiting.js';
 import type { EgressRules } from '../network/guest-network.js';
 import { checkForkCount, fork, snapshot } from './branching.js';
 import { Capacity } from './capacity.js';
@@ -198,7 +198,9 @@ export class Orchestrator implements AsyncDisposable {
     return this.#call(id, signal, async (sandbox) => {
       if (sandbox.state === 'running' || sandbox.state === 'capturing') return sandbox.requireMachine();
       return sandbox.enqueue(async () => {
-        if (sandbox.state === 'paused' && sandbox.data.autoResume) await resume(sandbox, {});
+        // A short TTL would pause it again before the request that woke it was served.
+        const ttlMs = Math.max(sandbox.data.ttlMs, DEFAULT_TTL_MS);
+        if (sandbox.state === 'paused' && sandbox.data.autoResume) await resume(sandbox, { ttlMs });
         return sandbox.requireMachine();
       });
     });
@@ -206,12 +208,12 @@ export class Orchestrator implements AsyncDisposable {
 
   /** Takes a sandbox from a node that is dead. One that was running there is lost or rolled back, as it chose. */
   adopt(id: string, signal?: AbortSignal): Promise<SandboxInfo> {
-    return untilAborted(adopt(this.node, id), signal);
+    return abortable(adopt(this.node, id), signal);
   }
 
   /** Refuses new sandboxes for good, and pauses, commits and releases all that it has. */
   drain(signal?: AbortSignal): Promise<void> {
-    return untilAborted(drain(this.node), signal);
+    return abortable(drain(this.node), signal);
   }
 
   usage(): NodeUsage {
@@ -232,7 +234,7 @@ export class Orchestrator implements AsyncDisposable {
   }
 
   #call<T>(id: string, signal: AbortSignal | undefined, use: (sandbox: Sandbox) => Promise<T>): Promise<T> {
-    return untilAborted(withSandbox(this.node, id, use), signal);
+    return abortable(withSandbox(this.node, id, use), signal);
   }
 
   #queued<T>(id: string, signal: AbortSignal | undefined, use: (sandbox: Sandbox) => Promise<T>): Promise<T> {

@@ -1,7 +1,7 @@
 // Finds a node's sandboxes again, whether it stopped in good order or was killed.
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { errorCode, errorMessage, forEachConcurrent, isKind, log, notFound } from '../../core/index.js';
+import { Cleanup, errorCode, errorMessage, forEachConcurrent, isKind, log, notFound } from '../../core/index.js';
 import type { SandboxRecord } from '../../formats/index.js';
 import { findRecord, listSandboxIds, loadRecord, type Repository, readSandboxRecord } from '../../repository/index.js';
 import { Capture } from '../machine/capture.js';
@@ -42,9 +42,12 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
   await repository.create(signal);
   const [notes, records] = await Promise.all([folder.readNotes(), readAllRecords(repository, signal)]);
   const isUnreadable = (id: string): boolean => records.has(id) && !records.get(id);
+  // Letting go of a capture deletes it, so after a failure these holds are kept.
+  const holds = new Cleanup();
   for (const [id, found] of records) {
-    if (found?.record.owner === folder.nodeId) await recoverSandbox(node, id, found, notes.get(id));
+    if (found?.record.owner === folder.nodeId) await recoverSandbox(node, holds, id, found, notes.get(id));
   }
+  await holds[Symbol.asyncDispose]();
 
   // Nothing is changed or deleted until all has been read, so a start that fails can be made again.
   for (const id of notes.keys()) if (!node.sandboxes.has(id) && !isUnreadable(id)) folder.removeNote(id);
@@ -61,7 +64,13 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
   for (const capture of pending) committer.start(capture);
 }
 
-async function recoverSandbox(node: NodeContext, id: string, found: FoundSandbox, anyNote?: Note): Promise<void> {
+async function recoverSandbox(
+  node: NodeContext,
+  holds: Cleanup,
+  id: string,
+  found: FoundSandbox,
+  anyNote?: Note,
+): Promise<void> {
   const note = anyNote && anyNote.data.revision >= found.data.revision ? anyNote : undefined;
   let data = note?.data ?? found.data;
   let checkpoint: ServedSnapshot | undefined;
@@ -70,9 +79,9 @@ async function recoverSandbox(node: NodeContext, id: string, found: FoundSandbox
   data = { ...data, committed: found.data.committed };
   if (checkpointId !== undefined && checkpointId !== data.committed.id) {
     try {
-      checkpoint = await serveAgain(node, checkpointId, found.record);
+      checkpoint = holds.use(await serveAgain(node, holds, checkpointId, found.record));
     } catch (error) {
-      if (!isKind(error, 'damaged') && !isKind(error, 'not-found') && errorCode(error) !== 'ENOENT') throw error;
+      if (!isKind(error, 'damaged') && !isKind(error, 'not-found')) throw error;
       lossReason = `Its last capture is gone: ${errorMessage(error)}`;
     }
   }
@@ -86,11 +95,15 @@ async function recoverSandbox(node: NodeContext, id: string, found: FoundSandbox
   }
   const sandbox = new Sandbox(id, node, data, { found: found.record, checkpoint });
   if (note?.isRemoved) sandbox.ending = 'remove';
-  await checkpoint?.[Symbol.asyncDispose]();
 }
 
 /** Puts a checkpoint back on the mount, over those that it lies on. */
-async function serveAgain(node: NodeContext, id: string, record: SandboxRecord): Promise<ServedSnapshot> {
+async function serveAgain(
+  node: NodeContext,
+  holds: Cleanup,
+  id: string,
+  record: SandboxRecord,
+): Promise<ServedSnapshot> {
   const { repository, host, folder, signal } = node;
   const known = host.shelf.take(id);
   if (known) return known;
@@ -100,8 +113,9 @@ async function serveAgain(node: NodeContext, id: string, record: SandboxRecord):
   const captureFolder = join(folder.capturesDir, id);
   const manifest = await readCaptureFolder(captureFolder);
   if (manifest) {
-    await using parent = manifest.parentId === null ? undefined : await serveAgain(node, manifest.parentId, record);
-    return await host.shelf.serveCapture(captureFolder, manifest, parent);
+    const { parentId } = manifest;
+    const parent = parentId === null ? undefined : holds.use(await serveAgain(node, holds, parentId, record));
+    return host.shelf.serveCapture(captureFolder, manifest, parent);
   }
   const committed = await findRecord(repository, id, signal);
   if (committed) return host.shelf.serve(committed);

@@ -67,7 +67,7 @@ export class Sandbox {
   }
 
   get info(): SandboxInfo {
-    return describeSandbox(this.id, this.node.folder.nodeId, this.data, this.checkpoint.captureId);
+    return describeSandbox(this.id, this.ledger.owner, this.data, this.checkpoint.captureId);
   }
 
   get machine(): Machine | undefined {

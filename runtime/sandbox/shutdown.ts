@@ -1,5 +1,5 @@
+import { abortable } from '../../cache/index.js';
 import { errorMessage, forEachConcurrent, log } from '../../core/index.js';
-import { untilAborted } from '../machine/waiting.js';
 import { pause } from './operations.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 
@@ -45,7 +45,7 @@ export async function stop(node: NodeContext, waitMs: number, stopping: AbortCon
   // A start may be waiting out an outage, and has nothing to lose.
   for (const sandbox of sandboxes()) sandbox.cancelStart();
   for (const error of await pauseAll(node)) log.error(`A sandbox could not be paused: ${errorMessage(error)}`);
-  await untilAborted(publishAll(node), AbortSignal.timeout(waitMs)).catch(() => {
+  await abortable(publishAll(node), AbortSignal.timeout(waitMs)).catch(() => {
     log.warn(`${node.committer.pending} commits are left for the next start.`);
   });
   stopping.abort();

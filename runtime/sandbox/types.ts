@@ -38,7 +38,7 @@ export interface PauseOptions {
 }
 
 export interface ResumeOptions {
-  /** Defaults to the sandbox's last TTL. On a running sandbox it only ever moves the end later. */
+  /** Defaults to the TTL of its last start. On a running sandbox it only ever moves the end later. */
   ttlMs?: number;
   /** False ignores the saved memory and boots. */
   memory?: boolean;

@@ -1,4 +1,4 @@
-import { readdirSync } from 'node:fs';
+import { readdirSync, renameSync } from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, it, vi } from 'vitest';
 import { collect, MiB, parseRefName, type Settings } from '../../core/index.js';
@@ -106,8 +106,6 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     await node.setTtl(pausing, 1000);
     await vi.waitFor(async () => expect(await stateOf(pausing)).toBe('paused'), 20_000);
     await expect(node.get(removing)).rejects.toEqual(failure('sandbox-not-found'));
-    await node.resume(pausing, { ttlMs: 60_000 });
-    await node.pause(pausing);
     expect(await inside(pausing, SLEEPER_LIVES)).toBe('alive');
     expect((await node.metrics(pausing))[0]).toMatchObject({ cpuCount: 1, memoryTotal: expect.any(Number) });
     await expect(node.setTtl(pausing, -1)).rejects.toEqual(failure('bad-ttl'));
@@ -214,6 +212,14 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     await vi.waitFor(() => expect(frozen.usage()).toMatchObject({ running: 0, memoryBytes: 0 }), 10_000);
     expect((await cli().run('inspect', 'stale')).status).toBe(3);
     expect((await node.get(id)).checkpoint).toEqual(adopted.checkpoint);
+  });
+
+  it('does not take a repository folder that has vanished for the removal of its sandboxes', async () => {
+    const id = await create();
+    await node.pause(id, { wait: true });
+    renameSync(settings.repo, `${settings.repo}.away`);
+    const state = await stateOf(id).finally(() => renameSync(`${settings.repo}.away`, settings.repo));
+    expect([state, node.list().length]).toEqual(['paused', 1]);
   });
 
   it('leaks no process, mount, descriptor or file', { timeout: 60_000 + LIFECYCLES * 10_000 }, async () => {
