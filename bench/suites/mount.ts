@@ -1,0 +1,79 @@
+// What the mount costs: mapped and direct reads on the host, and random I/O in a guest, each beside a local file.
+import { mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { openRepository } from '../../repository/index.js';
+import { type Agent, Host, mountSnapshot } from '../../runtime/index.js';
+import { buildPythonTemplate, exportLocally, prespawnBare, runInGuest } from '../guests.js';
+import { type BenchContext, percentile, runTimed } from '../measure.js';
+
+const ROUNDS = 5;
+
+/** Prints the milliseconds to touch every page of a private mapping, once the file is in the page cache. */
+const MAPPED_READS = `
+import mmap, sys, time
+with open(sys.argv[1], 'rb', buffering=0) as file:
+    while file.read(1 << 20): pass
+    start = time.perf_counter()
+    for _ in range(5):
+        with mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ) as memory: memory[::4096]
+    print((time.perf_counter() - start) * 1000 / 5)`;
+
+/** Prints the direct 4 KiB reads or writes a second, at random places in a file's first 64 MiB. */
+const RANDOM_IO = `
+import mmap, os, random, sys, time
+path, kind = sys.argv[1:]
+fd = os.open(path, os.O_DIRECT | (os.O_RDONLY if kind == 'reads' else os.O_RDWR))
+page, call = mmap.mmap(-1, 4096), os.preadv if kind == 'reads' else os.pwritev
+offsets = [random.randrange(16384) * 4096 for _ in range(1000)]
+start = time.perf_counter()
+for offset in offsets: call(fd, [page], offset)
+print(len(offsets) / (time.perf_counter() - start))`;
+
+/** Medians of two measures that take turns, so that both meet the same noise. */
+async function inTurns<T>(ours: T, peer: T, sample: (subject: T) => Promise<string>): Promise<[number, number]> {
+  const [mine, theirs]: [number[], number[]] = [[], []];
+  for (let round = 0; round < ROUNDS; round++) {
+    mine.push(Number(await sample(ours)));
+    theirs.push(Number(await sample(peer)));
+  }
+  return [percentile(mine, 0.5), percentile(theirs, 0.5)];
+}
+
+export async function run(context: BenchContext): Promise<void> {
+  const { report, scratchDir } = context;
+  const template = await buildPythonTemplate(context);
+  const { settings, record } = template;
+  const local = await exportLocally(template, record);
+  await using repository = await openRepository(settings);
+  {
+    const directory = join(scratchDir, 'mount');
+    mkdirSync(directory);
+    await using _mounted = await mountSnapshot(settings, { repository, record }, { directory });
+    const python = async (...args: string[]): Promise<string> => (await runTimed('python3', ['-c', ...args])).stdout;
+    // Recent kernels cache a file in large folios unless it was written a page at a time. They never do so on FUSE.
+    const paged = join(scratchDir, 'paged');
+    await runTimed('dd', [`if=${local.memory}`, `of=${paged}`, 'bs=4096']);
+    const peers = { 'a local file': local.memory, 'a local file cached in 4 KiB pages': paged };
+    for (const [name, file] of Object.entries(peers)) {
+      const [ours, value] = await inTurns(join(directory, 'memory'), file, (path) => python(MAPPED_READS, path));
+      const peer = { name, value };
+      report({ measure: 'Mapped reads of a warm memory file', unit: 'ms', ours, peer, target: { atMost: 1.1 } });
+    }
+    const perSecond = Number(await python(RANDOM_IO, join(directory, 'disk'), 'reads'));
+    report({ measure: 'A 4 KiB read that misses the page cache', unit: 'µs', ours: 1e6 / perSecond });
+  }
+
+  await using host = await Host.open(settings, repository);
+  await using machine = await host.restore(record);
+  await using bare = await prespawnBare(template);
+  const agents: [Agent, Agent] = [machine.agent, await bare.restore(local)];
+  for (const agent of agents)
+    await runInGuest(agent, 'dd', 'if=/dev/zero', 'of=/data', 'bs=1M', 'count=64', 'conv=fsync');
+  for (const kind of ['reads', 'writes']) {
+    const [ours, value] = await inTurns(...agents, (agent) =>
+      runInGuest(agent, 'python3', '-c', RANDOM_IO, '/data', kind),
+    );
+    const peer = { name: 'the same VMM on a raw local file', value };
+    report({ measure: `Random 4 KiB ${kind} in a guest`, unit: '/s', ours, peer, target: { atLeast: 0.8 } });
+  }
+}
