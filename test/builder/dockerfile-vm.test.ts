@@ -1,0 +1,134 @@
+import { execFileSync } from 'node:child_process';
+import { join } from 'node:path';
+import { gzipSync } from 'node:zlib';
+import { describe, expect, it } from 'vitest';
+import { commandLine } from '../support/cli.js';
+import { canMountDisks, folderTree, type Tree, withoutFields } from '../support/disk-tree.js';
+import { dir, file, symlink, tar } from '../support/images.js';
+import { testKernel } from '../support/kernel.js';
+import { hasPrograms } from '../support/requirements.js';
+import { scratchDir } from '../support/scratch.js';
+import { builderOf, writeFiles } from './build-recipe.js';
+import { debianPackage, writeDpkgImage } from './dpkg-image.js';
+
+const TIMEOUT_MS = 280_000;
+
+const DOCKERFILES = {
+  'installs and upgrades packages': `FROM oci:base
+COPY debs/ /tmp/debs/
+RUN /usr/bin/dpkg --log=/dev/null -i /tmp/debs/lib_1.deb /tmp/debs/app.deb
+RUN /usr/bin/dpkg --log=/dev/null -i /tmp/debs/lib_2.deb && rm -r /tmp/debs
+RUN ["sh", "-c", "greeter > /greeting; libgreet >> /greeting"]`,
+
+  'copies from a stage that installed a package': `FROM oci:base AS tools
+COPY debs/lib_1.deb /
+RUN /usr/bin/dpkg --log=/dev/null -i /lib_1.deb && mkdir -p /out/sub && libgreet > /out/sub/made && chown 7:8 /out/sub/made \\
+ && ln /out/sub/made /out/linked && ln -s sub/made /out/pointer && chmod 4711 /out/linked
+FROM scratch AS middle
+COPY --from=tools /out /payload
+FROM middle
+COPY --from=tools --chown=5:6 /usr/bin/libgreet /var/lib/libgreet /kept/`,
+
+  'runs as users, with variables and a shell': `ARG WHO=app
+FROM oci:base
+ARG WHO
+ARG GREETING="hello there"
+ENV TARGET=/srv/$WHO
+RUN mkdir -p $TARGET && chown $WHO $TARGET && echo "$GREETING" > /srv/greeting && mkfifo /srv/pipe
+WORKDIR $TARGET
+USER $WHO
+RUN id -u > id && id -g >> id && echo $HOME > home && pwd > where
+USER 1234:50
+SHELL ["/bin/env", "VIA=shell", "/bin/sh", "-c"]
+RUN echo $VIA $(id -u) > /tmp/numbers
+USER root
+RUN rm /bin/mkfifo /etc/group && mv /srv/greeting /srv/moved && mkdir /etc/group`,
+
+  'copies by pattern, past .dockerignore': `FROM oci:base
+WORKDIR /app
+COPY src/ ./
+COPY --chown=app:staff --chmod=640 src/*.txt notes.md conf/
+COPY notes.md /bin/
+COPY notes.md /app/a.txt`,
+
+  'adds archives': `FROM scratch
+ADD bundle.tgz /opt/
+ADD notes.md /opt/bundle/
+COPY bundle.tgz /opt/packed.tgz`,
+};
+
+async function setUp() {
+  const files = {
+    '.dockerignore': '**/*.log\n!src/keep.log\n',
+    'notes.md': 'notes',
+    'src/a.txt': 'a',
+    'src/b.txt': 'b',
+    'src/keep.log': 'kept',
+    'src/deep/c.txt': 'c',
+    'src/deep/noise.log': 'ignored',
+    'bundle.tgz': gzipSync(
+      tar([dir('bundle', { mode: 0o750 }), file('bundle/f', 'f', { uid: 3 }), symlink('bundle/l', 'f')]),
+    ),
+    'debs/lib_1.deb': debianPackage('libgreet', '1'),
+    'debs/lib_2.deb': debianPackage('libgreet', '2'),
+    'debs/app.deb': debianPackage('greeter', '1', 'libgreet'),
+  };
+  const kernel = await testKernel();
+  const builder = builderOf(files, { kernel });
+  writeDpkgImage(join(builder.contextDir, 'base'));
+  return { ...builder, kernel };
+}
+
+/** It runs in namespaces of its own, so it has no network and leaves no mount. */
+function buildahTree(dockerfile: string, contextDir: string): Tree {
+  const work = writeFiles(scratchDir(), { Dockerfile: dockerfile });
+  const script = `b() { buildah --root "$0/root" --runroot "$0/run" --storage-driver vfs "$@"; }
+    b build --quiet --format docker --isolation chroot -f "$0/Dockerfile" -t built "$1" >&2
+    b mount "$(b from --pull-never built)"`;
+  const options = { cwd: contextDir, encoding: 'utf8', stdio: 'pipe', timeout: 120_000 } as const;
+  return folderTree(execFileSync('unshare', ['-mn', 'sh', '-ec', script, work, contextDir], options).trim());
+}
+
+const canRun = canMountDisks() && hasPrograms('qemu-system-x86_64', 'buildah', 'busybox', 'dpkg-deb');
+
+describe.runIf(canRun)('a Dockerfile', { timeout: TIMEOUT_MS }, () => {
+  it.each(Object.entries(DOCKERFILES))('that %s gives the tree that buildah makes', async (_name, dockerfile) => {
+    const { buildTree, contextDir } = await setUp();
+    const expected = withoutFields(buildahTree(dockerfile, contextDir), 'mtimeNs');
+    expect(withoutFields(await buildTree(dockerfile), 'mtimeNs')).toEqual(expected);
+  });
+
+  it('shows a failed step, keeps the steps before it, and goes on to a template with its service running', async () => {
+    const { home, kernel, contextDir, buildTree } = await setUp();
+    const { run, ok, json } = commandLine(home, { SNAPYARD_KERNEL: kernel });
+    const lines = ['FROM oci:base', 'RUN <<EOF', '#!/bin/sh -e', 'echo scripted > /first', 'sleep 999 &', 'EOF'];
+    lines.push('RUN cat <<EOF > /second && ! busybox pidof sleep && busybox ip route > /routes', '$PATH', 'EOF');
+    const build = (lastLine: string, ...flags: string[]) => {
+      writeFiles(contextDir, { Dockerfile: [...lines, lastLine].join('\n') });
+      return run('build', '-f', join(contextDir, 'Dockerfile'), contextDir, '--name', 'app', '--json', ...flags);
+    };
+
+    const failed = await build('RUN printf "\\033[31mWHAT %s WRONG\\n" WENT >&2; exit 7');
+    expect(failed).toMatchObject({ status: 2, stdout: '' });
+    expect(failed.stderr).toMatch(/^error: Dockerfile line 10: RUN .*exited with 7, after: WHAT WENT WRONG$/m);
+    expect(failed.stderr).toContain('\n  WHAT WENT WRONG\n');
+    expect(await json('ls')).toEqual([]);
+
+    const service = ['--start-cmd', 'sleep 1; echo $$ > /pid; exec sleep 9999', '--ready-cmd', 'test -s /pid'];
+    const flags = [...service, '--cpus', '2', '--memory', '256M'];
+    const built = await build('ENV FIXED=yes', ...flags);
+    expect(built.stderr.match(/^ {2}cached$/gm), built.stderr).toHaveLength(3);
+    expect((await json('inspect', 'app')).resources).toEqual({ cpus: 2, memoryBytes: 2 ** 28 });
+    const check = 'kill -0 $(cat /pid) && cat /first /second && echo $FIXED && head -c 7 /routes';
+    expect((await ok('run', 'app', '--', 'sh', '-c', check)).stdout).toBe('scripted\n/usr/bin\nyes\ndefault');
+    expect((await build('ENV FIXED=yes', ...flags)).stdout).toBe(built.stdout);
+
+    // The template's disk was captured while mounted.
+    const child = await buildTree('FROM app\nCOPY notes.md /');
+    expect(child).toMatchObject({
+      first: { text: 'scripted\n' },
+      pid: { type: 'file' },
+      'notes.md': { text: 'notes' },
+    });
+  });
+});
