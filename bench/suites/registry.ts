@@ -1,6 +1,6 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { KiB, MiB } from '../../core/index.js';
+import { MiB } from '../../core/index.js';
 import { skopeo, startDockerRegistry } from '../../test/support/docker-registry.js';
 import { startFront } from '../../test/support/registry-front.js';
 import { type BenchContext, percentile, runSnapyard, runTimed } from '../measure.js';
@@ -54,11 +54,11 @@ export async function run({ corpusDir, scratchDir, report }: BenchContext): Prom
     ...read,
   ]);
   if (!/[^\0]/.test(stdout)) throw new Error('The page that was read holds no data, so it measures nothing.');
+  const imageBytes = manifest.layers.reduce((sum, { size }) => sum + size, 0);
   report({
     measure: 'Fetched to read 4 KiB of numpy as a remote overlaybd image, with an empty cache',
-    unit: 'KiB',
-    ours: front.forwardedBytes / KiB,
-    peer: { name: 'the whole image', value: manifest.layers.reduce((sum, { size }) => sum + size, 0) / KiB },
-    target: { atMost: 0.02 },
+    unit: '% of the image',
+    ours: (100 * front.forwardedBytes) / imageBytes,
+    target: { atMost: 2 },
   });
 }

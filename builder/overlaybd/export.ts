@@ -23,7 +23,7 @@ const LAYER_MEDIA_TYPE = 'application/vnd.oci.image.layer.v1.tar';
 /** Registries cap the size of a blob, some at 10 GB. */
 const DEFAULT_LAYER_BYTES = 8 * GiB;
 
-export interface OverlaybdExportOptions extends RegistryOptions, WorkOptions {
+export interface OverlaybdExportOptions extends RegistryOptions, Pick<WorkOptions, 'onProgress'> {
   settings: Settings;
   /** The amount of data after which another layer begins. */
   layerBytes?: number;

@@ -6,7 +6,6 @@ import {
   type OciConfig,
   OverlaybdStack,
   overlaybdLayersOf,
-  type Platform,
 } from '../../formats/index.js';
 import type { ForeignDisk } from '../../runtime/index.js';
 import { imageSettingsOf } from '../image-settings.js';
@@ -21,9 +20,6 @@ const LAYERS_OPENED_AT_ONCE = 8;
 
 export interface LazyDiskOptions extends RegistryOptions {
   settings: Settings;
-  platform?: Platform | undefined;
-  /** Aborts the opening, and every later read. */
-  signal?: AbortSignal | undefined;
 }
 
 export interface OverlaybdDisk extends PartReader, AsyncDisposable {
@@ -38,8 +34,8 @@ interface OverlaybdImage {
   layers: BlobId[];
 }
 
-async function resolveWith(puller: RegistryPuller, { platform, signal }: LazyDiskOptions): Promise<OverlaybdImage> {
-  const { digest, manifest, config } = await resolveRemoteImage(puller, platform ?? hostPlatform(), signal);
+async function resolveOverlaybdImage(puller: RegistryPuller): Promise<OverlaybdImage> {
+  const { digest, manifest, config } = await resolveRemoteImage(puller, hostPlatform());
   const layers = overlaybdLayersOf(manifest);
   if (layers) return { pinnedName: formatImageName({ ...puller.name, digest }), config, layers };
   const name = formatImageName(puller.name);
@@ -56,26 +52,22 @@ export async function resolveForeignDisk(
   settings: Settings,
   signal?: AbortSignal,
 ): Promise<{ foreign: ForeignDisk; image: ImageSettings }> {
-  await using puller = new RegistryPuller(parseImageName(name), { settings });
-  const { pinnedName, config } = await resolveWith(puller, { settings, signal });
+  await using puller = new RegistryPuller(parseImageName(name), { settings, signal });
+  const { pinnedName, config } = await resolveOverlaybdImage(puller);
   const foreign = { opener: entryPoint('overlaybd-disk.process'), argument: pinnedName };
   return { foreign, image: imageSettingsOf(config, pinnedName) };
 }
 
 /** The disk of an overlaybd image, fetched from its registry as it is read. */
 export async function openOverlaybdDisk(name: string, options: LazyDiskOptions): Promise<OverlaybdDisk> {
-  const { settings, signal } = options;
+  const { settings } = options;
   await using opening = new Cleanup();
   const cleanup = opening.use(new Cleanup());
   const store = openForeignCache(settings);
   cleanup.defer(() => store[Symbol.dispose]());
   const puller = cleanup.use(new RegistryPuller(parseImageName(name), options));
-  // Readers share requests, so an abort ends them all by closing the client.
-  const abort = (): void => void puller[Symbol.asyncDispose]();
-  signal?.addEventListener('abort', abort);
-  cleanup.defer(() => signal?.removeEventListener('abort', abort));
 
-  const { layers } = await resolveWith(puller, options);
+  const { layers } = await resolveOverlaybdImage(puller);
   const context = {
     puller,
     store,

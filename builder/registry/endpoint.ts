@@ -3,6 +3,9 @@ import { connectionFailure, isNotTls } from './failures.js';
 import type { Reply } from './reply.js';
 import type { HttpRequest } from './transport.js';
 
+/** With credentials that have worked. A token that another request got may have expired in its turn. */
+const MAX_RENEWALS = 5;
+
 /** A server that may hold an image: its own registry, or a mirror. */
 export interface EndpointAddress {
   /** The name that its credentials are kept under. */
@@ -21,6 +24,7 @@ export class Endpoint {
   readonly host: string;
   readonly #authorizer: Authorizer;
   readonly #base: URL;
+  #wasAdmitted = false;
 
   constructor(
     private readonly address: EndpointAddress,
@@ -38,13 +42,16 @@ export class Endpoint {
   /** Gives the reply, whatever its status. */
   async send(request: EndpointRequest): Promise<Reply> {
     try {
-      const used = this.#authorizer.current;
-      const reply = await this.#sendInEitherScheme(request);
-      // A challenge from a host that we were redirected to is not the registry's, and gets no answer.
-      if (reply.status !== 401 || !this.isOwn(reply.url)) return reply;
-      reply.discard();
-      await this.#authorizer.renew(used, reply);
-      return await this.#sendInEitherScheme(request);
+      for (let renewals = 0; ; renewals++) {
+        const used = this.#authorizer.current;
+        const reply = await this.#sendInEitherScheme(request);
+        this.#wasAdmitted ||= reply.isOk;
+        const mayRenew = renewals < (this.#wasAdmitted ? MAX_RENEWALS : 1);
+        // A challenge from a host that we were redirected to is not the registry's, and gets no answer.
+        if (reply.status !== 401 || !this.isOwn(reply.url) || !mayRenew) return reply;
+        reply.discard();
+        await this.#authorizer.renew(used, reply);
+      }
     } catch (error) {
       request.signal.throwIfAborted();
       throw connectionFailure(error, this.#base.host);

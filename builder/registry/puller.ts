@@ -26,8 +26,8 @@ export class RegistryPuller implements AsyncDisposable {
     this.#servers = addresses.map((address) => new BlobReads(this.#session.endpoint(address, 'pull')));
   }
 
-  async manifest(tagOrDigest: string, abort?: AbortSignal): Promise<Buffer> {
-    const signal = this.#session.signalWith(abort);
+  async manifest(tagOrDigest: string): Promise<Buffer> {
+    const signal = this.#session.signalWith();
     const { index, manifest, dockerIndex, dockerManifest } = OCI_MEDIA_TYPES;
     const headers = { accept: [index, manifest, dockerIndex, dockerManifest].join(', ') };
     const fetchFrom = async ({ endpoint }: BlobReads): Promise<Buffer> => {
@@ -50,9 +50,9 @@ export class RegistryPuller implements AsyncDisposable {
   }
 
   /** Throws `range-ignored` when the server can only send whole blobs. */
-  async readRange(blob: BlobId, offset: number, length: number, signal?: AbortSignal): Promise<Buffer> {
+  async readRange(blob: BlobId, offset: number, length: number): Promise<Buffer> {
     const range: BlobRange = { blob, start: offset, end: offset + length, ifRangeIgnored: 'throw' };
-    return Buffer.concat(await collect(this.#resuming(range, signal)));
+    return Buffer.concat(await collect(this.#resuming(range)));
   }
 
   #resuming(range: BlobRange, abort?: AbortSignal): AsyncIterable<Buffer> {

@@ -11,17 +11,12 @@ export interface RegistrySourceOptions extends RegistryOptions {
   platform?: Platform | undefined;
   /** Holds layers that arrive before their turn. */
   stagingDir: string;
-  signal?: AbortSignal | undefined;
 }
 
 export async function openRegistrySource(text: string, options: RegistrySourceOptions): Promise<ImageSource> {
   await using cleanup = new Cleanup();
   const puller = cleanup.use(new RegistryPuller(parseImageName(text), options));
-  const { digest, manifest, config } = await resolveRemoteImage(
-    puller,
-    options.platform ?? hostPlatform(),
-    options.signal,
-  );
+  const { digest, manifest, config } = await resolveRemoteImage(puller, options.platform ?? hostPlatform());
   const downloads = cleanup.use(new LayerDownloads(puller, manifest.layers, options.stagingDir));
   const owned = cleanup.move();
   return {

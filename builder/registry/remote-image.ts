@@ -20,14 +20,10 @@ export interface RemoteImage {
 }
 
 /** Fetches and verifies an image's manifest and config, and no layer. */
-export async function resolveRemoteImage(
-  puller: RegistryPuller,
-  platform: Platform,
-  signal?: AbortSignal,
-): Promise<RemoteImage> {
+export async function resolveRemoteImage(puller: RegistryPuller, platform: Platform): Promise<RemoteImage> {
   const { name } = puller;
   const label = formatImageName(name);
-  const first = await puller.manifest(name.digest ?? name.tag ?? 'latest', signal);
+  const first = await puller.manifest(name.digest ?? name.tag ?? 'latest');
   const start: Descriptor = {
     mediaType: '',
     digest: name.digest ?? ociDigest(first),
@@ -35,11 +31,10 @@ export async function resolveRemoteImage(
     annotations: {},
   };
   const readManifest = async (wanted: Descriptor): Promise<Buffer> =>
-    wanted === start ? first : puller.manifest(wanted.digest, signal);
+    wanted === start ? first : puller.manifest(wanted.digest);
   const { digest, manifest } = await resolveManifest(start, platform, readManifest, label);
 
   const what = `The config of ${label}`;
-  const readBlob = async (wanted: Descriptor): Promise<Buffer> =>
-    Buffer.concat(await collect(puller.download(wanted, signal)));
+  const readBlob = async (wanted: Descriptor): Promise<Buffer> => Buffer.concat(await collect(puller.download(wanted)));
   return { digest, manifest, config: parseOciConfig(await readDocument(manifest.config, readBlob, what), what) };
 }

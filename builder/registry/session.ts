@@ -19,6 +19,8 @@ export interface RegistryOptions {
   /** How long a server may stay silent before the request is sent again. */
   stallMs?: number;
   world?: World;
+  /** Aborts all work on the image, including a login that several requests wait for. */
+  signal?: AbortSignal | undefined;
 }
 
 /** The connections, credentials and pacing for the work on one image. Disposing of it aborts that work. */
@@ -27,6 +29,7 @@ export class RegistrySession implements AsyncDisposable {
   readonly #transport: Transport;
   readonly #environment: NodeJS.ProcessEnv;
   readonly #closing = new AbortController();
+  readonly #signal: AbortSignal;
 
   constructor(
     private readonly name: ImageName,
@@ -36,13 +39,14 @@ export class RegistrySession implements AsyncDisposable {
     this.world = options.world ?? realWorld;
     this.#environment = environment;
     this.#transport = new Transport({ environment, caFile: settings.registryCa, stallMs });
+    this.#signal = AbortSignal.any([this.#closing.signal, ...(options.signal ? [options.signal] : [])]);
     // Every request that is under way listens to it.
-    setMaxListeners(0, this.#closing.signal);
+    setMaxListeners(0, this.#signal);
   }
 
   endpoint(address: EndpointAddress, actions: 'pull' | 'pull,push'): Endpoint {
     const path = address.base.pathname.slice('/v2/'.length, -1);
-    const { signal } = this.#closing;
+    const signal = this.#signal;
     const given = address.host === this.name.host ? this.options.credentials : undefined;
     return new Endpoint(address, {
       transport: this.#transport,
@@ -53,8 +57,8 @@ export class RegistrySession implements AsyncDisposable {
   }
 
   /** Aborts with `signal`, and when the session ends. */
-  signalWith(signal: AbortSignal | undefined): AbortSignal {
-    return signal ? AbortSignal.any([signal, this.#closing.signal]) : this.#closing.signal;
+  signalWith(signal?: AbortSignal): AbortSignal {
+    return signal ? AbortSignal.any([signal, this.#signal]) : this.#signal;
   }
 
   backoff(signal: AbortSignal, maxTries = DEFAULT_TRIES): Backoff {

@@ -311,6 +311,24 @@ describe.runIf(hasPrograms('docker-registry', 'skopeo', 'openssl'))('the registr
       expect(storage.requests.filter(({ headers }) => headers.authorization)).toEqual([]);
     });
 
+    it('pulls in parallel with tokens that expire after one use', async () => {
+      const { state, server } = await hostedRegistry();
+      const { handle } = server;
+      server.handle = (exchange) => {
+        handle(exchange);
+        if (exchange.response.statusCode !== 401) state.token++;
+      };
+      expect(await pull(server.image)).toEqual(DIGESTS);
+    });
+
+    it('stops when it is interrupted while it waits for a token', async () => {
+      const { tokens, server } = await hostedRegistry();
+      const interruption = new AbortController();
+      tokens.handle = () => interruption.abort();
+      const pulled = pull(server.image, { signal: interruption.signal, stallMs: 600_000 });
+      await expect(pulled).rejects.toMatchObject({ name: 'AbortError' });
+    });
+
     it('exchanges an identity token', async () => {
       const { state, server } = await hostedRegistry();
       const environment = dockerConfig({ auths: { [server.host]: { identitytoken: 'refresh-me' } } });
