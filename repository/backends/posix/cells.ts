@@ -1,5 +1,6 @@
 // A cell is a directory with `value.<version>` files and one empty `head.<version>` that names the current one.
 // Only one contender can rename a given head, so a replacement needs no lock.
+import type { Stats } from 'node:fs';
 import { mkdir, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { damaged, errorCode, ignoring, newNonce } from '../../../core/index.js';
@@ -38,7 +39,7 @@ export function readCell(directory: string): Promise<CellValue | undefined> {
   return useCurrentValue(directory, async (path, version) => ({ bytes: await readFile(path), version }));
 }
 
-export function statCell(directory: string): Promise<{ size: number; mtimeMs: number } | undefined> {
+export function statCell(directory: string): Promise<Stats | undefined> {
   return useCurrentValue(directory, (path) => stat(path));
 }
 

@@ -1,7 +1,7 @@
 import type { Dirent } from 'node:fs';
-import { opendir, stat } from 'node:fs/promises';
+import { opendir, readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { ignoring, isKind, mapConcurrent } from '../../../core/index.js';
+import { badInput, ignoring, isKind, mapConcurrent } from '../../../core/index.js';
 import type { ListedObject } from '../backend.js';
 import { statCell } from './cells.js';
 
@@ -10,24 +10,47 @@ export const STAGING_DIRECTORY = '.staging';
 /** What the backend itself, or the system, keeps in a folder. */
 const NOT_OBJECTS = /^(\.staging|lost\+found|\.DS_Store|\.nfs[0-9a-f]+)$/;
 const BATCH_ENTRIES = 256;
-const CONCURRENT_STATS = 16;
+const CONCURRENT_CALLS = 8;
 
 export function isCellKey(key: string): boolean {
   return key.endsWith('.cell');
 }
 
 export async function* listFolder(root: string, prefix: string, signal?: AbortSignal): AsyncGenerator<ListedObject> {
-  const directoryKey = prefix.slice(0, prefix.lastIndexOf('/') + 1);
-  for await (const entries of entryBatches(join(root, directoryKey))) {
+  const folderKey = prefix.slice(0, prefix.lastIndexOf('/') + 1);
+  for await (const entries of entryBatches(join(root, folderKey))) {
     signal?.throwIfAborted();
-    const wanted = entries.filter(({ name }) => (directoryKey + name).startsWith(prefix) && !NOT_OBJECTS.test(name));
-    const isFolder = (entry: Dirent): boolean => entry.isDirectory() && !isCellKey(entry.name);
-    const keys = wanted.filter((entry) => !isFolder(entry)).map(({ name }) => directoryKey + name);
-    for (const object of await mapConcurrent(keys, CONCURRENT_STATS, (key) => describe(root, key))) {
-      if (object) yield object;
+    const { keys, folders } = sortOut(
+      folderKey,
+      entries.filter(({ name }) => (folderKey + name).startsWith(prefix)),
+    );
+    yield* await describeAll(root, keys);
+    // The top may be anybody's folder, of any size, and the caller may want only its first entry.
+    if (folderKey === '') for (const folder of folders.splice(0)) yield* listFolder(root, folder, signal);
+    while (folders.length > 0) {
+      yield* (
+        await Promise.all(folders.splice(0, CONCURRENT_CALLS).map((folder) => walk(root, folder, signal)))
+      ).flat();
     }
-    for (const { name } of wanted.filter(isFolder)) yield* listFolder(root, `${directoryKey}${name}/`, signal);
   }
+}
+
+async function walk(root: string, folderKey: string, signal?: AbortSignal): Promise<ListedObject[]> {
+  signal?.throwIfAborted();
+  const entries = await ignoring(['ENOENT', 'ESTALE'], readdir(join(root, folderKey), { withFileTypes: true }));
+  const { keys, folders } = sortOut(folderKey, entries ?? []);
+  const below = await mapConcurrent(folders, CONCURRENT_CALLS, (folder) => walk(root, folder, signal));
+  return [await describeAll(root, keys), ...below].flat();
+}
+
+function sortOut(folderKey: string, entries: readonly Dirent[]): { keys: string[]; folders: string[] } {
+  const sorted = { keys: [] as string[], folders: [] as string[] };
+  for (const entry of entries) {
+    if (NOT_OBJECTS.test(entry.name)) continue;
+    if (entry.isDirectory() && !isCellKey(entry.name)) sorted.folders.push(`${folderKey}${entry.name}/`);
+    else sorted.keys.push(folderKey + entry.name);
+  }
+  return sorted;
 }
 
 async function* entryBatches(path: string): AsyncGenerator<Dirent[]> {
@@ -41,10 +64,23 @@ async function* entryBatches(path: string): AsyncGenerator<Dirent[]> {
   yield batch;
 }
 
+async function describeAll(root: string, keys: readonly string[]): Promise<ListedObject[]> {
+  const objects = await mapConcurrent(keys, CONCURRENT_CALLS, (key) => describe(root, key));
+  return objects.filter((object) => object !== undefined);
+}
+
 async function describe(root: string, key: string): Promise<ListedObject | undefined> {
   try {
     const path = join(root, key);
     const stats = await (isCellKey(key) ? statCell(path) : ignoring(['ENOENT', 'ESTALE'], stat(path)));
+    // Passing over what lies behind a link would make prune take live data for dead.
+    if (stats?.isDirectory()) {
+      throw badInput(
+        'linked-folder',
+        `${path} is a link to a folder.`,
+        'Put the folder itself there, or bind-mount it.',
+      );
+    }
     return stats && { key, size: stats.size, modifiedMs: stats.mtimeMs };
   } catch (error) {
     // A broken cell is still listed, so that whoever reads it learns of the damage.
