@@ -2,6 +2,7 @@
 const DEMO = {
   cc: 'build-essential',
   python3: 'python3',
+  busybox: 'busybox-static',
   'qemu-system-x86_64': 'qemu-system-x86',
   fusermount3: 'fuse3',
   ip: 'iproute2',
@@ -14,7 +15,6 @@ const TEST = {
   lz4: 'lz4',
   xz: 'xz-utils',
   iptables: 'iptables',
-  busybox: 'busybox-static',
   umoci: 'umoci',
   buildah: 'buildah',
   skopeo: 'skopeo',
