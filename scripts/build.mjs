@@ -2,35 +2,36 @@
 import { execFileSync } from 'node:child_process';
 import { chmodSync, existsSync, readdirSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { fileURLToPath } from 'node:url';
-import { build } from 'esbuild';
+import { fileURLToPath, pathToFileURL } from 'node:url';
+import { build } from 'rolldown';
 import { FOLDERS } from './folders.mjs';
+
+/** The compiler's helpers, and what every start loads: the parts in use load several times faster than the whole. */
+const BUNDLED_PACKAGES = /^(zod\/mini|msgpackr\/pack|commander|lru-cache)$|^@oxc-project\/runtime/;
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const dist = join(root, 'dist');
 
-const sideEntries = FOLDERS.filter((folder) => existsSync(join(root, folder)))
-  .flatMap((folder) => readdirSync(join(root, folder), { recursive: true }).map((file) => join(folder, file)))
-  .filter((file) => /\.(worker|process)\.ts$/.test(file))
-  .map((file) => ({ in: file, out: basename(file, '.ts') }));
+const sideEntries = FOLDERS.flatMap((folder) =>
+  readdirSync(join(root, folder), { recursive: true })
+    .filter((file) => /\.(worker|process)\.ts$/.test(file))
+    .map((file) => [basename(file, '.ts'), join(root, folder, file)]),
+);
 
 for (const name of existsSync(dist) ? readdirSync(dist) : []) {
-  if (/\.js(\.map)?$/.test(name)) rmSync(join(dist, name));
+  if (name.endsWith('.js')) rmSync(join(dist, name));
 }
 await build({
-  absWorkingDir: root,
-  entryPoints: [{ in: 'cli/main.ts', out: 'snapyard' }, { in: 'index.ts', out: 'index' }, ...sideEntries],
-  outdir: dist,
-  bundle: true,
-  splitting: true,
-  format: 'esm',
+  cwd: root,
+  input: { snapyard: 'cli/main.ts', index: 'index.ts', ...Object.fromEntries(sideEntries) },
   platform: 'node',
-  target: 'node20',
-  packages: 'external',
-  logLevel: 'warning',
+  external: (id) => /^[@a-z]/.test(id) && !id.endsWith('.ts') && !BUNDLED_PACKAGES.test(id),
+  // Node 20 has no `await using`.
+  transform: { target: 'node20' },
+  output: { dir: dist, format: 'esm' },
 });
 chmodSync(join(dist, 'snapyard.js'), 0o755);
-if (process.platform === 'linux') await import(join(dist, 'compile-agent.process.js'));
+if (process.platform === 'linux') await import(pathToFileURL(join(dist, 'compile-agent.process.js')).href);
 
 if (!process.argv.includes('--no-types')) {
   const flags = ['--declaration', '--emitDeclarationOnly', '--noCheck', '--outDir', join(dist, 'types')];
