@@ -16,6 +16,7 @@ const TEST = {
   xz: 'xz-utils',
   iptables: 'iptables',
   umoci: 'umoci',
+  unshare: 'util-linux',
   buildah: 'buildah',
   skopeo: 'skopeo',
   'docker-registry': 'docker-registry',
@@ -27,6 +28,7 @@ const BENCH = {
   ...TEST,
   '/usr/bin/time': 'time',
   casync: 'casync',
+  curl: 'curl',
   restic: 'restic',
   'qemu-img': 'qemu-utils',
 };

@@ -34,6 +34,9 @@ function inBackground<T>(request: Promise<T>): Promise<T> {
 export class FileContents {
   readonly #freeHandles = Array.from({ length: MAX_HANDLES - 1 }, (_, index) => SHARED_HANDLE + 1 + index);
 
+  /** A reader does not wait for its handle to be closed, but the connection is not idle before. */
+  protected lastClose: Promise<unknown> = Promise.resolve();
+
   constructor(protected readonly connection: Connection) {}
 
   protected get hasOpenHandles(): boolean {
@@ -52,7 +55,9 @@ export class FileContents {
 
   #close(handle: number, path: GuestPath): Promise<unknown> {
     if (handle !== SHARED_HANDLE) this.#freeHandles.push(handle);
-    return inBackground(this.call('close', [handle], 'close', path));
+    const closed = this.call('close', [handle], 'close', path);
+    this.lastClose = closed.catch(() => {});
+    return closed;
   }
 
   /** The directory's entries in no order, without following links among them. */

@@ -131,9 +131,9 @@ export class GuestFiles extends FileContents implements AsyncDisposable {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    if (!this.release) return;
-    if (this.hasOpenHandles) this.connection.close();
-    this.release();
+    if (this.release && this.hasOpenHandles) this.connection.close();
+    await this.lastClose;
+    this.release?.();
     this.release = undefined;
   }
 }

@@ -2,7 +2,7 @@ import { type ClientRequest, request as httpRequest, type IncomingMessage, type 
 import { request as httpsRequest } from 'node:https';
 import { text } from 'node:stream/consumers';
 import { z } from 'zod';
-import { type ErrorKind, errorMessage, SnapyardError, unavailable } from '../../core/index.js';
+import { type ErrorKind, errorMessage, notFound, SnapyardError, unavailable } from '../../core/index.js';
 import { type Envelope, FLAGS, readEnvelopes, STREAM_CONTENT_TYPE } from '../envd/envelopes.js';
 import { ACCESS_TOKEN_HEADER, EXIT_STATUS_TRAILER } from '../envd/header-names.js';
 import { parseMessage } from '../envd/messages.js';
@@ -39,10 +39,7 @@ class EnvdError extends SnapyardError {
   ) {
     // The text may quote the guest, and is bound for a terminal.
     const printable = message.replace(/\p{Cc}/gu, '?');
-    const isMissing = code === 502 && message.includes('was not found');
-    if (isMissing)
-      super('not-found', 'sandbox-not-running', 'The sandbox is not running.', 'Resume it, or check its id.');
-    else super(KINDS[code] ?? 'unavailable', String(code), printable, 'Check it against what the sandbox has.');
+    super(KINDS[code] ?? 'unavailable', String(code), printable, 'Check it against what the sandbox has.');
   }
 
   override get exitCode(): number {
@@ -103,6 +100,9 @@ export async function responseOf(request: ClientRequest): Promise<IncomingMessag
   const reported = await text(response)
     .then((body) => Failure.parse(JSON.parse(body)))
     .catch(() => failure);
+  if (reported.code === 502 && reported.message.includes('was not found')) {
+    throw notFound('sandbox-not-running', 'The sandbox is not running.', 'Resume it, or check its id.');
+  }
   throw new EnvdError(reported);
 }
 

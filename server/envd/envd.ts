@@ -45,7 +45,8 @@ export class Envd {
     } catch (error) {
       if (!request.socket.destroyed) sendFailure(error, request, response);
     }
-    request.resume();
+    // Discards what is left of a refused body, so that the connection can carry the next request.
+    request.removeAllListeners('readable').resume();
   }
 
   #signerOf(request: IncomingMessage): string {

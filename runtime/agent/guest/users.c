@@ -83,8 +83,8 @@ static bool read_groups(const char *wanted, struct user *user) {
     }
     if (is_known && group.id == user->gid) {
       if (!*user->group_name) snprintf(user->group_name, sizeof user->group_name, "%s", group.fields[NAME]);
-    } else if (!*wanted && *user->name && user->group_count < MAX_GROUPS && is_member(group.fields[MEMBERS], user->name)) {
-      user->groups[user->group_count++] = group.id;
+    } else if (!*wanted && *user->name && is_member(group.fields[MEMBERS], user->name)) {
+      if (user->group_count < MAX_GROUPS) user->groups[user->group_count++] = group.id;
     }
   }
   close_table(&group);

@@ -34,6 +34,8 @@ static void report(struct watcher *w, uint32_t mask, const char *directory, cons
   end_frame(w->connection);
 }
 
+static void report_loss(struct watcher *w) { report(w, IN_Q_OVERFLOW, "", ""); }
+
 static struct watched *find(struct watcher *w, int descriptor) {
   struct watched *directory = w->directories;
   while (directory && directory->descriptor != descriptor) directory = directory->next;
@@ -87,14 +89,14 @@ static void remove_tree(struct watcher *w, const char *parent, const char *name)
 }
 
 static void handle(struct watcher *w, const struct inotify_event *event) {
-  if (event->mask & IN_Q_OVERFLOW) report(w, IN_Q_OVERFLOW, "", "");
+  if (event->mask & IN_Q_OVERFLOW) report_loss(w);
   struct watched *directory = find(w, event->wd);
   if (!directory || event->len == 0) return;
   report(w, event->mask, directory->path, event->name);
   if (!w->is_recursive || !(event->mask & IN_ISDIR)) return;
   if (event->mask & (IN_DELETE | IN_MOVED_FROM)) remove_tree(w, directory->path, event->name);
-  if (event->mask & (IN_CREATE | IN_MOVED_TO) && add_tree(w, directory->path, event->name, event->mask & IN_CREATE) != 0)
-    report(w, IN_Q_OVERFLOW, "", "");
+  else if (!(event->mask & (IN_CREATE | IN_MOVED_TO))) return;
+  else if (add_tree(w, directory->path, event->name, event->mask & IN_CREATE) != 0) report_loss(w);
 }
 
 static void report_until_hang_up(struct watcher *w) {
