@@ -31,6 +31,7 @@ const BENCH = {
   curl: 'curl',
   restic: 'restic',
   'qemu-img': 'qemu-utils',
+  nbdkit: 'nbdkit',
 };
 
 export const SYSTEM_PACKAGES = { demo: DEMO, test: TEST, bench: BENCH };
