@@ -88,7 +88,8 @@ export interface CacheStats {
 export async function cacheStats(settings: Settings): Promise<CacheStats> {
   using disk = new DiskCache(settings);
   const kinds = new Map<number, { count: number; bytes: number }>();
-  for (const { kind, length } of disk.survey()) {
+  for (const { key, length } of disk.survey()) {
+    const kind = key[3];
     const { count, bytes } = kinds.get(kind) ?? { count: 0, bytes: 0 };
     kinds.set(kind, { count: count + 1, bytes: bytes + length });
   }

@@ -19,7 +19,7 @@ export function exportSource({ fetcher }: NodeCache): NonNullable<ExportOptions[
       });
       const missing = (): typeof wants => wants.filter((want) => !found.some(({ index }) => index === want.index));
       if (peers && found.length < wants.length) {
-        found.push(...(await peers.frames(pack, missing(), signal ?? fetcher.signal)));
+        found.push(...(await peers.frames(pack, missing(), { isUrgent: false, signal: signal ?? fetcher.signal })));
       }
       try {
         if (found.length > 0) {

@@ -109,7 +109,8 @@ export class FrameRequests {
     const lane = urgency === 'miss' ? 'misses' : 'prefetches';
     this.#running[lane]++;
     try {
-      if (urgency === 'miss' || taken.some(({ requester }) => !requester.signal.aborted)) await this.#fetch(open);
+      if (urgency === 'miss' || taken.some(({ requester }) => !requester.signal.aborted))
+        await this.#fetch(open, urgency);
       for (const pending of open.values()) pending.resolve(undefined);
     } catch (error) {
       for (const pending of open.values()) pending.reject(error);
@@ -121,11 +122,14 @@ export class FrameRequests {
   }
 
   /** Removes from `open` each frame that arrives, so that one damaged frame does not fail its neighbours. */
-  async #fetch(open: Map<number, Pending>): Promise<void> {
+  async #fetch(open: Map<number, Pending>, urgency: Urgency): Promise<void> {
     const { pack, requester } = present(open.values().next().value);
     const { counters } = requester;
     if (this.peers) {
-      const frames = await this.peers.frames(pack, [...open.values()], this.signal);
+      const frames = await this.peers.frames(pack, [...open.values()], {
+        isUrgent: urgency !== 'fill',
+        signal: this.signal,
+      });
       counters.add('peerBytes', totalBytes(frames));
       this.#deliver(open, frames);
       if (open.size === 0) return;

@@ -97,7 +97,11 @@ export class LocalData {
 
   /** Takes bytes that need not be verified yet. With `isExpected`, a reader is about to ask for them. */
   add(items: readonly Item[], lane: LaneName, isExpected: boolean): void {
-    this.disk.put(items, lane);
+    // Another process may have been quicker, such as this node's own daemon when it is the peer.
+    this.disk.put(
+      items.filter((item) => !this.disk.get(item, 'pass')),
+      lane,
+    );
     // A copy, since a slice would keep its whole reply alive.
     if (isExpected) for (const item of items) this.#arrived.set(keyOf(item), Buffer.from(item.bytes));
   }

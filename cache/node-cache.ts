@@ -5,7 +5,7 @@ import { noteSnapshot } from './catalogue.js';
 import { Counters } from './counters.js';
 import { DiskCache } from './disk/disk-cache.js';
 import { Fetcher } from './fetcher.js';
-import { HotSetStream } from './hot-set/stream.js';
+import { HotSetStream, type StreamPurpose } from './hot-set/stream.js';
 import { LocalData } from './local-data.js';
 import type { PeerSource } from './peer-source.js';
 import { type ReaderOptions, SnapshotReader } from './snapshot-reader.js';
@@ -41,11 +41,11 @@ export class NodeCache implements AsyncDisposable {
   }
 
   /** Readers that start together share one stream, as do children with their bases. */
-  streamHotSet(name: RecordName, counters: Counters, trustsKeptHead = true): HotSetStream {
+  streamHotSet(name: RecordName, counters: Counters, purpose: StreamPurpose = 'start'): HotSetStream {
     const key = hotSetKey(name);
     const running = this.#streams.get(key);
     if (running) return running;
-    const stream = new HotSetStream(this.fetcher, name, counters, trustsKeptHead);
+    const stream = new HotSetStream(this.fetcher, name, counters, purpose);
     this.#streams.set(key, stream);
     void stream.done.then(() => this.#streams.delete(key));
     return stream;

@@ -8,10 +8,22 @@ export interface FrameWant {
   mask: number;
 }
 
-/** Where the cache asks before it asks the store. Its calls end soon and fail only when `signal` aborts. */
+export interface PeerCall {
+  /** A guest is waiting, so a silent peer is given up sooner. */
+  isUrgent: boolean;
+  signal: AbortSignal;
+}
+
+export interface PeerStream {
+  /** They are trusted no more than the store's, and may fail at any point. */
+  chunks: AsyncIterable<Buffer>;
+  /** Reports that the bytes were wrong. */
+  blame(): void;
+}
+
+/** Where the cache asks before it asks the store. Its calls end soon, and fail only when their signal aborts. */
 export interface PeerSource extends AsyncDisposable {
   /** Those of the frames that peers gave, each verified against its digest and holding its wanted pages. */
-  frames(pack: PackRef, wants: readonly FrameWant[], signal: AbortSignal): Promise<FetchedFrame[]>;
-  /** A hot set's bytes, which are trusted no more than the store's. The stream may fail. */
-  hotSet(name: RecordName, signal: AbortSignal): Promise<AsyncIterable<Buffer> | undefined>;
+  frames(pack: PackRef, wants: readonly FrameWant[], call: PeerCall): Promise<FetchedFrame[]>;
+  hotSet(name: RecordName, call: PeerCall): Promise<PeerStream | undefined>;
 }

@@ -16,6 +16,8 @@ export interface PullOptions extends WorkOptions {
 
 export interface Pulled {
   fetchedBytes: number;
+  /** The part of that which came from peers. */
+  peerBytes: number;
   cachedBytes: number;
   /** False when it does not all fit. */
   complete: boolean;
@@ -65,7 +67,7 @@ export async function pullSnapshot(
 
   // The hot set comes last, when only its head is still missing.
   if (!isHotOnly) await abortable(fill(wholeSnapshot(record)), signal);
-  const hotSet = new HotSetPrefetch(fetcher, record, reading, (each) => cache.streamHotSet(each, counters, false));
+  const hotSet = new HotSetPrefetch(fetcher, record, reading, (each) => cache.streamHotSet(each, counters, 'pull'));
   await abortable(hotSet.done, signal);
   const { head, failure } = hotSet.own;
   if (isHotOnly && failure && !head) throw toSnapyardError(failure);
@@ -78,5 +80,5 @@ export async function pullSnapshot(
     throw unavailable('cache-unwritable', message, 'Free some space there, or choose another --cache-dir.');
   }
   const { storeBytes, peerBytes } = counters.values;
-  return { fetchedBytes: storeBytes + peerBytes, ...coverage, hasHotSet: head !== undefined };
+  return { fetchedBytes: storeBytes + peerBytes, peerBytes, ...coverage, hasHotSet: head !== undefined };
 }

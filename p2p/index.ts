@@ -1,1 +1,1 @@
-export * from './open-cache.js';
+export * from './switch.js';

@@ -29,6 +29,8 @@ export const LEAST_RESERVE_BYTES = 256 * KiB;
 /** A backend, and what every operation on it needs. The operations are functions that take it. */
 export class Repository implements AsyncDisposable {
   readonly packs: PackReader;
+  /** Sees each pack that a commit has stored. */
+  onPackStored: ((bytes: Buffer) => void) | undefined;
   #isKnownToExist = false;
 
   constructor(

@@ -1,11 +1,11 @@
-import { existsSync } from 'node:fs';
+import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { crc32 } from 'node:zlib';
 import { errorCode, errorMessage, GiB, KiB, log, MiB, PAGE_BYTES, type Settings } from '../../core/index.js';
 import { hasSlots } from '../../formats/index.js';
 import { Extents } from './extents.js';
 import { HashIndex, type IndexKey, type Slot } from './hash-index.js';
-import type { LaneName } from './lane.js';
+import { LANES, type LaneName } from './lane.js';
 
 /** The name carries the version of everything in the folder. */
 const FOLDER_NAME = 'data-v1';
@@ -34,6 +34,10 @@ export interface Item extends ItemName {
 
 /** `reuse` protects the item from scans, and `pass` does not. */
 export type Access = 'reuse' | 'pass';
+
+export interface SurveyedItem extends Pick<Slot, 'key' | 'mask' | 'length'> {
+  read(): Buffer | undefined;
+}
 
 interface Files {
   index: HashIndex;
@@ -129,13 +133,19 @@ export class DiskCache implements Disposable {
   }
 
   /** Everything that is held. It reads the whole index, and may throw. */
-  *survey(kind?: number): Generator<{ kind: number; length: number; read(): Buffer | undefined }> {
+  *survey(kind?: number): Generator<SurveyedItem> {
     if (!existsSync(this.folder)) return;
     const files = this.#openFiles(true);
     for (const slot of files.index.slots()) {
       if ((kind ?? slot.key[3]) !== slot.key[3] || !files.extents.exists(slot.extent)) continue;
-      yield { kind: slot.key[3], length: slot.length, read: () => readItem(files, slot) };
+      yield { key: slot.key, mask: slot.mask, length: slot.length, read: () => readItem(files, slot) };
     }
+  }
+
+  /** Differs after any process has written to the cache or cleared it. */
+  changeMark(): string {
+    const ends = Object.keys(LANES).map((lane) => join(this.folder, `${lane}-end`));
+    return ends.map((folder) => existsSync(folder) && readdirSync(folder)).join();
   }
 
   /** Safe while other processes use the cache. It may throw. */

@@ -66,6 +66,11 @@ export function keepHead(disk: DiskCache, name: RecordName, bytes: Buffer): void
   if (!disk.get(itemName(name))?.equals(bytes)) disk.put([{ ...itemName(name), bytes }], 'hot');
 }
 
-function itemName({ id, nonce }: RecordName): ItemName {
-  return { kind: 'hot-set', digest: blake3Hex(Buffer.from(id + nonce)) };
+/** A hot set can be replaced, so it is known by its record and not by its content. */
+export function hotSetDigest({ id, nonce }: RecordName): string {
+  return blake3Hex(Buffer.from(id + nonce));
+}
+
+function itemName(name: RecordName): ItemName {
+  return { kind: 'hot-set', digest: hotSetDigest(name) };
 }

@@ -1,6 +1,7 @@
 import { crc32 } from 'node:zlib';
 import { errorCode, errorMessage, isKind, log, MiB } from '../../core/index.js';
 import {
+  claimedMask,
   decodeFrame,
   decodeHotSetHead,
   HOT_SET_PREFIX_BYTES,
@@ -11,11 +12,11 @@ import {
   type RecordName,
 } from '../../formats/index.js';
 import { hotSetKey } from '../../repository/index.js';
+import { ByteQueue } from '../byte-queue.js';
 import type { Counters } from '../counters.js';
 import type { Item, ItemName } from '../disk/disk-cache.js';
 import type { Fetcher } from '../fetcher.js';
 import { Gate } from '../waiting.js';
-import { ByteQueue } from './byte-queue.js';
 import { keepHead, keptHead } from './heads.js';
 
 const STORE_ATTEMPTS = 4;
@@ -24,6 +25,9 @@ const PATIENCE_MS = 100;
 /** It waits on for an entry that is this close, for as long as the stream moves. */
 const NEAR_BYTES = 2 * MiB;
 const STALLED_MS = 1000;
+
+/** A start trusts the head that this node has kept, and a pull looks for a newer one. */
+export type StreamPurpose = 'start' | 'pull';
 
 interface Expected {
   entry: HotEntry;
@@ -51,9 +55,9 @@ export class HotSetStream {
     private readonly fetcher: Fetcher,
     private readonly name: RecordName,
     private readonly counters: Counters,
-    trustsKeptHead: boolean,
+    purpose: StreamPurpose,
   ) {
-    this.done = this.#run(trustsKeptHead)
+    this.done = this.#run(purpose)
       .catch((error: unknown) => {
         this.failure = error;
         log.debug('A hot set could not be read.', { id: name.id, reason: errorMessage(error) });
@@ -76,15 +80,16 @@ export class HotSetStream {
     }
   }
 
-  async #run(trustsKeptHead: boolean): Promise<void> {
+  async #run(purpose: StreamPurpose): Promise<void> {
     const { local, peers, repository, signal } = this.fetcher;
-    this.head = trustsKeptHead ? keptHead(local.disk, this.name) : undefined;
+    this.head = purpose === 'start' ? keptHead(local.disk, this.name) : undefined;
     if (this.head?.entries.every((entry) => local.disk.has(entry, 'reuse'))) return;
 
-    const fromPeer = await peers?.hotSet(this.name, signal);
+    const fromPeer = await peers?.hotSet(this.name, { isUrgent: purpose === 'start', signal });
     try {
-      if (fromPeer) return await this.#read(fromPeer, 'peerBytes');
+      if (fromPeer) return await this.#read(fromPeer.chunks, 'peerBytes');
     } catch (error) {
+      if (isKind(error, 'damaged')) fromPeer?.blame();
       log.debug("A peer's hot set could not be read.", { reason: errorMessage(error) });
     }
     for (let attempt = 1; ; attempt++) {
@@ -125,6 +130,7 @@ export class HotSetStream {
       const bytes = queue.take(entry.length);
       this.#position += entry.length;
       if (!this.#expected.has(entry.kind + entry.digest) || crc32(bytes) !== entry.checksum) continue;
+      if (entry.kind === 'frame' && claimedMask(bytes) !== entry.mask) continue;
       // What a peer made up would be found when it is read, but must not be passed on to other peers before that.
       if (source === 'peerBytes' && entry.kind === 'frame') decodeFrame(bytes, entry.digest);
       batch.push({ kind: entry.kind, digest: entry.digest, mask: entry.mask, checksum: entry.checksum, bytes });

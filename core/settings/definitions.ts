@@ -64,6 +64,17 @@ export const SETTING_DEFINITIONS = {
   maxMemory: { parse: parseSize, placeholder: 'SIZE', description: 'the most guest memory on this node' },
   warmPool: { parse: count, placeholder: 'N', description: 'VMMs kept waiting for each size of sandbox' },
 
+  p2p: { parse: onOrOff, description: 'fetch from other nodes before the store; serve also offers what it has' },
+  p2pSecret: { parse: text, secret: true, description: 'the secret that all nodes of the cluster share' },
+  p2pPeers: {
+    parse: hostList,
+    placeholder: 'LIST',
+    description: 'peers as HOST:PORT,..., instead of those in the repository',
+  },
+  p2pListen: { parse: text, placeholder: 'HOST:PORT', description: 'where serve listens for peers' },
+  p2pAdvertise: { parse: text, placeholder: 'HOST[:PORT]', description: 'where peers reach this node' },
+  p2pUploadRate: { parse: parseSize, placeholder: 'SIZE', description: 'the most that is sent to peers in a second' },
+
   server: { parse: text, placeholder: 'URL', description: 'the daemon or gateway to call' },
   apiKey: { parse: text, secret: true, description: 'the key for the HTTP API' },
 

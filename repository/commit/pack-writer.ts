@@ -130,6 +130,7 @@ export class PackWriter {
       const bytes = encodePack(pack.frames.splice(0));
       await this.repository.backend.put(packKey(pack.ref.id), bytes, { signal: this.signal });
       this.storedBytes += bytes.length;
+      this.repository.onPackStored?.(bytes);
       const keys = sampleKeys(pack.hashes.subarray(0, pack.ref.frameCount * FRAME_PAGES * DIGEST_BYTES));
       if (isLast) return void this.#unindexed.push({ ref: pack.ref, keys });
       // Indexed at once, so that a commit which is interrupted and run again does not send it again. Nobody

@@ -1,5 +1,5 @@
-import { present } from '../../core/index.js';
-import { malformed } from '../../formats/index.js';
+import { present } from '../core/index.js';
+import { malformed } from '../formats/index.js';
 
 /** Cuts a stream into pieces of chosen lengths. */
 export class ByteQueue implements AsyncDisposable {
@@ -22,7 +22,7 @@ export class ByteQueue implements AsyncDisposable {
   async fill(length: number): Promise<void> {
     while (this.#length < length) {
       const step = await this.#source.next();
-      if (step.done) throw malformed('hot set', 'is cut short');
+      if (step.done) throw malformed('stream', 'is cut short');
       this.#chunks.push(step.value);
       this.#length += step.value.length;
       this.onBytes(step.value.length);

@@ -1,0 +1,77 @@
+import { once } from 'node:events';
+import { Agent, type IncomingMessage, request } from 'node:http';
+import { ByteQueue } from '../cache/index.js';
+import { errorCode, unavailable } from '../core/index.js';
+import { malformed } from '../formats/index.js';
+import type { ClusterKey } from './cluster-key.js';
+import { FETCH_PATH, FETCH_REQUEST, type FetchRequest, readPiece, sealDocument } from './protocol.js';
+
+/** Shorter than the server's own limit, so that it is this side that closes an idle connection. */
+const KEEP_ALIVE_MS = 4000;
+
+export interface Limits {
+  /** For any byte, heartbeats included. */
+  silenceMs: number;
+  totalMs: number;
+  maxBytes: number;
+}
+
+export function isTooSlow(error: unknown): boolean {
+  return errorCode(error) === 'peer-too-slow';
+}
+
+/** Kept-alive connections to peers. */
+export class PeerClient {
+  readonly #agent = new Agent({ keepAlive: true, timeout: KEEP_ALIVE_MS });
+
+  constructor(private readonly key: ClusterKey) {}
+
+  /** The pieces of the reply. It throws `damaged` at bytes that no holder of the secret can have sent. */
+  async *ask(address: string, question: FetchRequest, limits: Limits, signal: AbortSignal): AsyncGenerator<Buffer> {
+    signal.throwIfAborted();
+    const sent = request(`http://${address}${FETCH_PATH}`, { method: 'POST', agent: this.#agent });
+    let reply: IncomingMessage | undefined;
+    const stop = (reason: Error): void => void (reply ?? sent).destroy(reason);
+    const abort = (): void => stop(new Error('aborted'));
+    const giveUp = (): void => stop(unavailable('peer-too-slow', `The peer ${address} is too slow.`, 'Check it.'));
+    let signs = 0;
+    const onSign = (): void => {
+      signs++;
+      silence.refresh();
+    };
+    // Timers run before I/O. If this process was busy, the answer may be waiting to be read.
+    const silence = setTimeout(() => {
+      const before = signs;
+      setImmediate(() => setImmediate(() => signs === before && giveUp()));
+    }, limits.silenceMs);
+    const deadline = setTimeout(giveUp, limits.totalMs);
+    signal.addEventListener('abort', abort);
+    try {
+      sent.on('error', () => {}).once('finish', onSign);
+      [reply] = await once(sent.end(sealDocument(this.key, FETCH_REQUEST, question)), 'response');
+      if (reply?.statusCode !== 200) throw new Error(`The peer ${address} answered ${reply?.statusCode}.`);
+      reply.on('error', () => {});
+      await using queue = new ByteQueue(reply.iterator({ destroyOnReturn: false }), onSign);
+      onSign();
+      for (let bytes = 0; ; ) {
+        const piece = await readPiece(this.key, queue);
+        if (piece.length === 0) break;
+        bytes += piece.length;
+        if (bytes > limits.maxBytes) throw malformed('reply', 'is too long');
+        yield piece;
+        onSign();
+      }
+    } finally {
+      signs++;
+      clearTimeout(silence);
+      clearTimeout(deadline);
+      signal.removeEventListener('abort', abort);
+      if (reply?.complete) reply.resume();
+      else sent.destroy();
+    }
+  }
+
+  close(): void {
+    this.#agent.destroy();
+  }
+}
