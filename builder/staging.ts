@@ -1,10 +1,7 @@
-import { closeSync, fstatSync, openSync } from 'node:fs';
 import { mkdir, mkdtemp, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { errorCode, errorMessage, log, type Settings, systemCall } from '../core/index.js';
-
-const flock = systemCall<[fd: number, operation: number]>('int flock(int, int)');
-const EXCLUSIVE_WITHOUT_WAITING = 2 | 4;
+import { errorMessage, log, type Settings } from '../core/index.js';
+import { lockFolder } from '../runtime/index.js';
 
 /** A folder for one build's downloads and disks. Disposing removes it. */
 export interface Staging extends AsyncDisposable {
@@ -13,20 +10,8 @@ export interface Staging extends AsyncDisposable {
 
 /** The kernel drops the lock when its holder dies, which is how a folder is known to be abandoned. */
 function claim(dir: string): Staging | undefined {
-  let fd: number | undefined;
-  try {
-    fd = openSync(dir, 'r');
-    flock(fd, EXCLUSIVE_WITHOUT_WAITING);
-    if (fstatSync(fd).nlink > 0) return removedOnDispose(dir, fd);
-  } catch (error) {
-    if (!['ENOENT', 'EAGAIN'].includes(errorCode(error) ?? '')) throw error;
-  }
-  if (fd !== undefined) closeSync(fd);
-  return undefined;
-}
-
-function removedOnDispose(dir: string, fd: number): Staging {
-  return { dir, [Symbol.asyncDispose]: () => rm(dir, { recursive: true, force: true }).finally(() => closeSync(fd)) };
+  const unlock = lockFolder(dir);
+  return unlock && { dir, [Symbol.asyncDispose]: () => rm(dir, { recursive: true, force: true }).finally(unlock) };
 }
 
 /** Makes a staging folder, after sweeping away those of builds that died. */

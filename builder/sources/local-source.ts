@@ -13,6 +13,7 @@ import {
 } from '../../formats/index.js';
 import { compressionOf, decompress } from '../layers/decompress.js';
 import { fileChunks } from '../layers/file-chunks.js';
+import { checkLimit, LIMITS } from '../limits.js';
 import { openDockerArchive } from './docker-archive.js';
 import { decompressToFile, type FindFile, filesOfFolder, filesOfTar, readDocumentFile } from './image-files.js';
 import type { ImageSource, SourceOptions } from './image-source.js';
@@ -30,6 +31,8 @@ export interface LocalImage {
 
 /** No image archive has these at its top, and nearly every root file system starts with one. */
 const ROOT_NAMES = new Set('bin boot dev etc home lib lib64 opt proc root run sbin srv sys tmp usr var'.split(' '));
+
+const MAX_ENTRIES_SNIFFED = 1000;
 
 function notAnImage(name: string, fault: string): Error {
   const hint = 'Give an OCI layout, a docker save archive, or a root file system as a tar or a folder.';
@@ -97,8 +100,12 @@ async function mayHoldImage(path: string, name: string, { signal }: SourceOption
     const input = new ByteStream(plain);
     if (!isTarHeader(await input.peek(TAR_BLOCK_BYTES)))
       throw notAnImage(name, 'is not a tar archive, or is an empty one');
+    let [count, unpackedBytes] = [0, 0];
     for await (const entry of readTar(input)) {
       signal?.throwIfAborted();
+      if (++count > MAX_ENTRIES_SNIFFED) return false;
+      if (entry.type === 'file') unpackedBytes += entry.ranges.reduce((sum, range) => sum + range.length, 0);
+      checkLimit(LIMITS, 'unpackedBytes', unpackedBytes);
       const [top = '', ...below] = pathComponents(entry.path);
       if (ROOT_NAMES.has(top) || below.length > 2) return false;
       if (/^(blobs|oci-layout|manifest\.json)$|[0-9a-f]{64}/.test(top)) return true;

@@ -140,6 +140,9 @@ function readHereDocuments(text: string, cursor: Cursor): HereDocument[] {
       if (line === name) return [{ marker, name, expands: name === quotedName, content }];
       content += `${line}\n`;
     }
-    throw badDockerfile(`The here-document ${name} does not end.`, `Close it with a line that holds only ${name}.`);
+    throw badDockerfile(
+      `The here-document ${name} does not end.`,
+      `Close it with a line that holds only ${name}, with no space around it.`,
+    );
   });
 }

@@ -1,5 +1,6 @@
+import * as z from 'zod/mini';
 import { OCI_DIGEST_SHAPE } from './digests.js';
-import { parseJsonDocument, zod } from './json-document.js';
+import { parseJsonDocument } from './json-document.js';
 import { hostPlatform, type Platform } from './platform.js';
 
 /** An image's configuration document, as far as a build needs it. Empty means unset. */
@@ -25,15 +26,14 @@ export function emptyOciConfig(platform: Platform): OciConfig {
 }
 
 export function parseOciConfig(bytes: Buffer, what: string): OciConfig {
-  const z = zod();
-  const text = z.string().nullish();
-  const texts = z.array(z.string()).nullish();
+  const text = z.nullish(z.string());
+  const texts = z.nullish(z.array(z.string()));
   const schema = z.object({
     os: text,
     architecture: text,
     variant: text,
-    config: z
-      .object({
+    config: z.nullish(
+      z.object({
         Env: texts,
         User: text,
         WorkingDir: text,
@@ -41,11 +41,13 @@ export function parseOciConfig(bytes: Buffer, what: string): OciConfig {
         Cmd: texts,
         Shell: texts,
         OnBuild: texts,
-        Labels: z.record(z.string(), z.string()).nullish(),
-        ExposedPorts: z.record(z.string(), z.unknown()).nullish(),
-      })
-      .nullish(),
-    rootfs: z.object({ diff_ids: z.array(z.string().regex(OCI_DIGEST_SHAPE, 'not a digest')).nullish() }).nullish(),
+        Labels: z.nullish(z.record(z.string(), z.string())),
+        ExposedPorts: z.nullish(z.record(z.string(), z.unknown())),
+      }),
+    ),
+    rootfs: z.nullish(
+      z.object({ diff_ids: z.nullish(z.array(z.string().check(z.regex(OCI_DIGEST_SHAPE, 'not a digest')))) }),
+    ),
   });
   const { os, architecture, variant, config, rootfs } = parseJsonDocument(bytes, schema, what);
   return {

@@ -1,7 +1,5 @@
-import type { ZodType } from 'zod';
-import { badInput, errorMessage, formatSize, lazyPackage, MiB } from '../../core/index.js';
-
-export const zod = lazyPackage<typeof import('zod')>('zod');
+import type * as z from 'zod/mini';
+import { badInput, errorMessage, formatSize, MiB } from '../../core/index.js';
 
 /** The most that a manifest, an index or a config may take. Registries stop at 4 MiB. */
 export const MAX_DOCUMENT_BYTES = 16 * MiB;
@@ -13,7 +11,7 @@ export function checkDocumentSize(sizeBytes: number, what: string): void {
   throw badInput('document-too-large', `${what} is over the limit of ${formatSize(MAX_DOCUMENT_BYTES)}.`, HINT);
 }
 
-export function parseJsonDocument<T>(bytes: Buffer, schema: ZodType<T>, what: string): T {
+export function parseJsonDocument<T>(bytes: Buffer, schema: z.ZodMiniType<T>, what: string): T {
   checkDocumentSize(bytes.length, what);
   let value: unknown;
   try {

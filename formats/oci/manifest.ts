@@ -1,7 +1,7 @@
-import type { ZodType } from 'zod';
+import * as z from 'zod/mini';
 import { badInput } from '../../core/index.js';
 import { DigestCheck, OCI_DIGEST_SHAPE } from './digests.js';
-import { checkDocumentSize, parseJsonDocument, zod } from './json-document.js';
+import { checkDocumentSize, parseJsonDocument } from './json-document.js';
 import { choosePlatform, type Platform } from './platform.js';
 
 export interface Descriptor {
@@ -36,35 +36,32 @@ export const OCI_MEDIA_TYPES = {
 
 const MAX_INDEX_DEPTH = 8;
 
-function annotationsSchema(): ZodType<Record<string, string>> {
-  const z = zod();
-  return z
-    .record(z.string(), z.string())
-    .nullish()
-    .transform((annotations) => annotations ?? {});
+function annotationsSchema(): z.ZodMiniType<Record<string, string>> {
+  return z.pipe(
+    z.nullish(z.record(z.string(), z.string())),
+    z.transform((annotations) => annotations ?? {}),
+  );
 }
 
-function descriptorSchema(): ZodType<Descriptor> {
-  const z = zod();
+function descriptorSchema(): z.ZodMiniType<Descriptor> {
   return z.object({
-    mediaType: z.string().default(''),
-    digest: z.string().regex(OCI_DIGEST_SHAPE, 'not a sha256 or sha512 digest'),
-    size: z.int().nonnegative(),
+    mediaType: z._default(z.string(), ''),
+    digest: z.string().check(z.regex(OCI_DIGEST_SHAPE, 'not a sha256 or sha512 digest')),
+    size: z.int().check(z.nonnegative()),
     annotations: annotationsSchema(),
-    platform: z.object({ os: z.string(), architecture: z.string(), variant: z.string().optional() }).optional(),
+    platform: z.optional(z.object({ os: z.string(), architecture: z.string(), variant: z.optional(z.string()) })),
   });
 }
 
 /** Reads an OCI or Docker manifest or index. They are told apart by content, since `mediaType` is optional. */
 export function parseManifest(bytes: Buffer, what: string): ImageIndex | ImageManifest {
-  const z = zod();
   const descriptor = descriptorSchema();
   const schema = z.object({
     schemaVersion: z.literal(2, 'only schema version 2 is supported'),
-    artifactType: z.string().optional(),
-    manifests: z.array(descriptor).nullish(),
-    config: descriptor.optional(),
-    layers: z.array(descriptor).nullish(),
+    artifactType: z.optional(z.string()),
+    manifests: z.nullish(z.array(descriptor)),
+    config: z.optional(descriptor),
+    layers: z.nullish(z.array(descriptor)),
     annotations: annotationsSchema(),
   });
   const { artifactType, manifests, config, layers, annotations } = parseJsonDocument(bytes, schema, what);
@@ -115,8 +112,7 @@ export interface DockerArchiveEntry {
 
 /** Reads the `manifest.json` of a `docker save` archive. */
 export function parseDockerArchiveManifest(bytes: Buffer, what: string): DockerArchiveEntry[] {
-  const z = zod();
-  const names = z.array(z.string()).nullish();
+  const names = z.nullish(z.array(z.string()));
   const entries = parseJsonDocument(
     bytes,
     z.array(z.object({ Config: z.string(), Layers: names, RepoTags: names })),

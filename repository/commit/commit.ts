@@ -16,6 +16,8 @@ import { checkParts, type PartSources, storeParts } from './store-parts.js';
 
 export interface CommitRequest extends SnapshotDetails {
   parts: PartSources;
+  /** In place of the default, where time matters more than size. */
+  zstdLevel?: number;
   /** What diffs and inherited parts build on, and what other parts are compared with. No detail is inherited. */
   parent?: SnapshotRecord;
   /** For a snapshot that has its identity already: a capture, or a copy. */
@@ -56,7 +58,10 @@ export async function commitSnapshot(
 
   return withHandshake(repository, parent ? [parent] : [], signal, async (handshake) => {
     const { marker } = handshake;
-    const stored = await storeParts(repository, handshake, request.parts, parent, work);
+    const stored = await storeParts(repository, handshake, request.parts, parent, {
+      ...work,
+      zstdLevel: request.zstdLevel,
+    });
     const record: SnapshotRecord = {
       id,
       nonce: newNonce(world),

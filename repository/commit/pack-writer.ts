@@ -36,6 +36,7 @@ export class PackWriter {
     private readonly repository: Repository,
     private readonly marker: Marker,
     private readonly signal: AbortSignal | undefined,
+    private readonly zstdLevel?: number,
   ) {}
 
   /** `flush` must be awaited before the next `add` whenever this is true. */
@@ -109,11 +110,14 @@ export class PackWriter {
     }));
     const memories = batch.map(({ memory }) => memory);
     await this.#compressions.start(() => {
-      const compression = runPageJob('compress', { frames }, frames.length * FRAME_PAGES, memories).then(
-        ({ stored }) => {
-          for (const [index, frame] of packed.entries()) frame.stored = asBuffer(present(stored[index]));
-        },
-      );
+      const compression = runPageJob(
+        'compress',
+        { frames, zstdLevel: this.zstdLevel },
+        frames.length * FRAME_PAGES,
+        memories,
+      ).then(({ stored }) => {
+        for (const [index, frame] of packed.entries()) frame.stored = asBuffer(present(stored[index]));
+      });
       pack.compressions.push(compression);
       return compression;
     });

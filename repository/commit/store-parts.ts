@@ -50,9 +50,9 @@ export async function storeParts(
   { marker, round }: Handshake,
   sources: PartSources,
   parent: SnapshotRecord | undefined,
-  { signal, onProgress }: WorkOptions,
+  { signal, onProgress, zstdLevel }: WorkOptions & { zstdLevel?: number },
 ): Promise<StoredParts> {
-  const writer = new PackWriter(repository, marker, signal);
+  const writer = new PackWriter(repository, marker, signal, zstdLevel);
   const placer = new PagePlacer(new KnownPages(repository, round, signal), writer);
   const maps = new Map<string, MapWriter>();
   try {

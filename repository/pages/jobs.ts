@@ -40,10 +40,12 @@ export const PAGE_JOBS = {
     return { pages, hashes };
   },
 
-  compress({ frames }: { frames: Array<{ pages: Uint8Array; hashes: Uint8Array }> }): { stored: Uint8Array[] } {
+  compress({ frames, zstdLevel }: { frames: Array<{ pages: Uint8Array; hashes: Uint8Array }>; zstdLevel?: number }): {
+    stored: Uint8Array[];
+  } {
     const stored = frames.map(({ pages, hashes }) => {
       const presentMask = slotMask(0, pages.length / PAGE_BYTES);
-      return encodeFrame({ presentMask, hashes: asBuffer(hashes), pages: asBuffer(pages) });
+      return encodeFrame({ presentMask, hashes: asBuffer(hashes), pages: asBuffer(pages) }, zstdLevel);
     });
     return { stored };
   },

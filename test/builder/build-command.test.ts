@@ -60,6 +60,7 @@ describe.runIf(canMountDisks())('build --no-boot', () => {
       [[savedAs('cut.tar', plain.subarray(0, 514))], 2, 'cut off'],
       [[layout, '--platform', 'linux/s390x'], 2, 'no image for linux/s390x'],
       [[layout, '--name', 'Upper'], 2, 'not a valid name'],
+      [[layout, '--name', 'build-cache/run'], 2, 'step cache'],
       [[layout, '--disk-size', '1M'], 2, 'at least 6 MiB'],
       [[`${layout}/absent.tar`], 3, 'does not exist'],
     ];
