@@ -13,7 +13,7 @@ export * from './references.js';
 export * from './settings/definitions.js';
 export { findHome } from './settings/home.js';
 export * from './settings/load.js';
-export { repositoryLocation } from './settings/values.js';
+export { type ListenAddress, repositoryLocation } from './settings/values.js';
 export * from './sparse.js';
 export * from './syscalls.js';
 export * from './units.js';

@@ -1,7 +1,17 @@
 import { LOG_LEVELS } from '../log.js';
-import { parseSize } from '../units.js';
+import { parseDuration, parseSize } from '../units.js';
 import { hostList, mirrorList } from './registry-values.js';
-import { count, oneOf, onOrOff, path, repositoryLocation, text, type ValueParser } from './values.js';
+import {
+  count,
+  listenAddress,
+  oneOf,
+  onOrOff,
+  path,
+  positiveCount,
+  repositoryLocation,
+  text,
+  type ValueParser,
+} from './values.js';
 
 /**
  * One setting. Its key gives its other spellings: `cacheDir` is `--cache-dir`, `SNAPYARD_CACHE_DIR`,
@@ -75,6 +85,20 @@ export const SETTING_DEFINITIONS = {
   p2pAdvertise: { parse: text, placeholder: 'HOST[:PORT]', description: 'where peers reach this node' },
   p2pUploadRate: { parse: parseSize, placeholder: 'SIZE', description: 'the most that is sent to peers in a second' },
 
+  listen: { parse: listenAddress, placeholder: 'HOST:PORT', description: 'where a server listens' },
+  tlsCert: { parse: path, placeholder: 'FILE', description: 'serve HTTPS with this certificate chain, as PEM' },
+  tlsKey: { parse: path, placeholder: 'FILE', description: 'the private key of that certificate, as PEM' },
+  domain: { parse: text, placeholder: 'DOMAIN', description: 'guest ports are at PORT-ID.DOMAIN' },
+  rateLimit: { parse: count, placeholder: 'N', description: 'API requests a second for each key; 0 for no limit' },
+  maxBuilds: { parse: positiveCount, placeholder: 'N', description: 'the most builds that a daemon runs at once' },
+  maxUploadSize: { parse: parseSize, placeholder: 'SIZE', description: 'the largest upload for a build' },
+  pruneInterval: { parse: parseDuration, placeholder: 'DURATION', description: 'have the daemon prune this often' },
+  pruneKeepLast: { parse: positiveCount, placeholder: 'N', description: '--keep-last, for those prunes' },
+  pruneOlderThan: { parse: parseDuration, placeholder: 'DURATION', description: '--older-than, for those prunes' },
+  pruneMatch: { parse: text, placeholder: 'GLOB', description: '--match, for those prunes' },
+  pruneGrace: { parse: parseDuration, placeholder: 'DURATION', description: '--grace, for those prunes' },
+
+  serverCa: { parse: path, placeholder: 'FILE', description: 'the certificates to trust for --server, as PEM' },
   server: { parse: text, placeholder: 'URL', description: 'the daemon or gateway to call' },
   apiKey: { parse: text, secret: true, description: 'the key for the HTTP API' },
 

@@ -10,6 +10,20 @@ export const text: ValueParser<string> = (value) => value;
 
 export const count: ValueParser<number> = (value) => parseInteger(value);
 
+export const positiveCount: ValueParser<number> = (value) => parseInteger(value, 1);
+
+export interface ListenAddress {
+  host: string;
+  port: number;
+}
+
+/** `HOST:PORT`, with an IPv6 address in brackets. A port alone is on loopback, and port 0 is any that is free. */
+export const listenAddress: ValueParser<ListenAddress> = (value) => {
+  const [, ipv6, name, port] = /^(?:(?:\[([\w:.%]+)\]|([\w.-]*)):)?(\d{1,5})$/.exec(value) ?? [];
+  if (Number(port) <= 0xffff) return { host: ipv6 ?? (name || '127.0.0.1'), port: Number(port) };
+  throw badInput('bad-address', `${JSON.stringify(value)} is not an address.`, 'Write HOST:PORT, like 127.0.0.1:8000.');
+};
+
 export const path: ValueParser<string> = (value, baseDirectory) =>
   value === '~' || value.startsWith('~/') ? join(homedir(), value.slice(1)) : resolve(baseDirectory, value);
 

@@ -1,0 +1,17 @@
+import type { NodeCache } from '../../cache/index.js';
+import type { Settings } from '../../core/index.js';
+import type { Orchestrator } from '../../runtime/index.js';
+import type { Jobs } from '../jobs/jobs.js';
+import type { Builds } from '../templates/builds.js';
+import type { Uploads } from '../templates/uploads.js';
+
+/** What the daemon's handlers work with. */
+export interface Daemon {
+  settings: Settings;
+  node: Orchestrator;
+  /** For reads of parts. Guests read through the mount's own. */
+  cache: NodeCache;
+  jobs: Jobs;
+  builds: Builds;
+  uploads: Uploads;
+}

@@ -1,0 +1,54 @@
+import { errorFromData, parseDuration, parseReference } from '../../core/index.js';
+import { resolveSnapshot } from '../../repository/index.js';
+import type { Api } from '../http/api.js';
+import { failureOf } from '../http/failures.js';
+import type { Job } from '../jobs/jobs.js';
+import { type JobView, JOB_ROUTES as ROUTES } from '../routes/job-routes.js';
+import type { Daemon } from './daemon.js';
+
+function viewOf({ id, kind, state, createdMs, endedMs, progress, result, failure }: Job): JobView {
+  return {
+    id,
+    kind,
+    state,
+    createdAt: new Date(createdMs).toISOString(),
+    endedAt: endedMs === undefined ? undefined : new Date(endedMs).toISOString(),
+    progress,
+    result: result && { ...result },
+    error: failure && failureOf(errorFromData(failure)),
+  };
+}
+
+export function addJobRoutes(api: Api, { node, jobs }: Daemon): void {
+  api.openapi(ROUTES.pull, async (c) => {
+    const { ref, hot } = c.req.valid('json');
+    const reference = parseReference(ref);
+    await resolveSnapshot(node.repository, reference, c.req.raw.signal);
+    return c.json(viewOf(jobs.start({ kind: 'pull', reference, isHotOnly: hot })), 202);
+  });
+
+  api.openapi(ROUTES.prune, (c) => {
+    const { grace, olderThan, buildCacheAge, ...rest } = c.req.valid('json');
+    const [graceMs, olderThanMs, buildCacheMs] = [grace, olderThan, buildCacheAge].map((text) =>
+      text === undefined ? undefined : parseDuration(text),
+    );
+    return c.json(viewOf(jobs.start({ kind: 'prune', policy: { ...rest, graceMs, olderThanMs, buildCacheMs } })), 202);
+  });
+
+  api.openapi(ROUTES.check, (c) =>
+    c.json(viewOf(jobs.start({ kind: 'check', readShare: c.req.valid('json').readShare })), 202),
+  );
+
+  api.openapi(ROUTES.list, (c) => {
+    const views = jobs.list().map((job) => viewOf({ ...job, result: undefined }));
+    return c.json(views, 200);
+  });
+
+  api.openapi(ROUTES.get, (c) => c.json(viewOf(jobs.get(c.req.valid('param').jobID)), 200));
+
+  api.openapi(ROUTES.cancel, async (c) => {
+    const job = jobs.get(c.req.valid('param').jobID);
+    await jobs.cancel(job);
+    return c.json(viewOf(job), 200);
+  });
+}

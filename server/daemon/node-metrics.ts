@@ -1,0 +1,118 @@
+import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
+import type { CounterValues } from '../../cache/index.js';
+import type { TimingEvent } from '../../runtime/index.js';
+import { SECONDS_BUCKETS } from '../http/http-metrics.js';
+import type { Job } from '../jobs/jobs.js';
+import type { Daemon } from './daemon.js';
+
+type Reading = Record<string, number> | number;
+
+/** The node's figures for Prometheus. */
+export class NodeMetrics {
+  readonly #phases: Histogram;
+  readonly #jobs: Histogram;
+  readonly #prunedBytes: Counter;
+  readonly #prunedAt: Gauge;
+
+  constructor(private readonly registry: Registry) {
+    const registers = [registry];
+    this.#phases = new Histogram({
+      name: 'snapyard_operation_seconds',
+      help: 'Time of creates, resumes, captures and commits, by phase. The phase "total" is the whole.',
+      labelNames: ['operation', 'phase'],
+      buckets: SECONDS_BUCKETS,
+      registers,
+    });
+    this.#jobs = new Histogram({
+      name: 'snapyard_job_seconds',
+      help: 'Time of builds, pulls, prunes and checks, by how they ended.',
+      labelNames: ['kind', 'state'],
+      buckets: [1, 5, 15, 60, 300, 900, 3600],
+      registers,
+    });
+    this.#prunedBytes = new Counter({
+      name: 'snapyard_prune_reclaimed_bytes_total',
+      help: 'Bytes that prunes on this node have reclaimed.',
+      registers,
+    });
+    this.#prunedAt = new Gauge({
+      name: 'snapyard_prune_last_success_timestamp_seconds',
+      help: 'When a prune last finished on this node.',
+      registers,
+    });
+  }
+
+  observeTiming({ operation, totalMs, phaseMs }: TimingEvent): void {
+    for (const [phase, ms] of Object.entries({ ...phaseMs, total: totalMs })) {
+      this.#phases.observe({ operation, phase }, ms / 1000);
+    }
+  }
+
+  observeJob({ kind, state, createdMs, result }: Job): void {
+    this.#jobs.observe({ kind, state }, (Date.now() - createdMs) / 1000);
+    if (!result || !('reclaimedBytes' in result) || result.dryRun) return;
+    this.#prunedBytes.inc(result.reclaimedBytes);
+    this.#prunedAt.setToCurrentTime();
+  }
+
+  /** Adds the figures that are read when they are asked for. */
+  watch({ node, cache, jobs }: Daemon): void {
+    const counted = async (counter: keyof CounterValues): Promise<number> =>
+      ((await node.readStats()).cache?.[counter] ?? 0) + cache.counters.values[counter];
+
+    this.#sampled(Gauge, 'sandboxes', 'Sandboxes on this node.', 'state', () => {
+      const { running, paused, lost } = node.usage();
+      return { running, paused, lost };
+    });
+    this.#sampled(Gauge, 'guest_memory_bytes', 'Guest memory that is promised, and its limit.', 'kind', () => {
+      const { memoryBytes, maxMemoryBytes } = node.usage();
+      return { promised: memoryBytes, limit: maxMemoryBytes };
+    });
+    this.#sampled(
+      Gauge,
+      'pending_commits',
+      'Captures not yet in the repository.',
+      '',
+      () => node.usage().pendingCommits,
+    );
+    this.#sampled(Gauge, 'jobs', 'Jobs that have not ended.', 'state', () => {
+      const count = (wanted: string): number => jobs.list().filter(({ state }) => state === wanted).length;
+      return { waiting: count('waiting'), running: count('running') };
+    });
+    this.#sampled(Counter, 'cache_reads_total', 'Reads, by whether this node had it all.', 'result', async () => ({
+      hit: await counted('hits'),
+      miss: await counted('misses'),
+    }));
+    this.#sampled(Counter, 'read_bytes_total', 'Stored bytes that were read, by source.', 'source', async () => ({
+      cache: await counted('cacheBytes'),
+      store: await counted('storeBytes'),
+      peer: await counted('peerBytes'),
+    }));
+    this.#sampled(Counter, 'store_reads_total', 'Requests that reads sent to the store.', '', () =>
+      counted('requests'),
+    );
+  }
+
+  #sampled(
+    Metric: typeof Gauge | typeof Counter,
+    name: string,
+    help: string,
+    label: string,
+    read: () => Reading | Promise<Reading>,
+  ): void {
+    const metric: Counter | Gauge = new Metric({
+      name: `snapyard_${name}`,
+      help,
+      labelNames: label ? [label] : [],
+      registers: [this.registry],
+      async collect() {
+        // The mount is gone at the very end of a stop. The last figures then stand.
+        const reading = await Promise.resolve(read()).catch(() => undefined);
+        if (reading === undefined) return;
+        metric.reset();
+        if (typeof reading === 'number') metric.inc(reading);
+        else for (const [value, amount] of Object.entries(reading)) metric.inc({ [label]: value }, amount);
+      },
+    });
+  }
+}

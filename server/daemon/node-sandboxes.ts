@@ -1,0 +1,29 @@
+import { isKind } from '../../core/index.js';
+import type { Orchestrator } from '../../runtime/index.js';
+import type { RunningSandbox, SandboxAccess, SandboxSource } from '../sandbox-source.js';
+import { accessOf } from './sandbox-views.js';
+
+/** A sandbox that is gone, paused, lost or on another node is not there for traffic. */
+function orAbsent(error: unknown): undefined {
+  if (isKind(error, 'not-found') || isKind(error, 'conflict')) return undefined;
+  throw error;
+}
+
+/** This node's sandboxes, as envd and the proxy see them. */
+export function sandboxSourceOf(node: Orchestrator): SandboxSource {
+  return {
+    async find(id): Promise<SandboxAccess | undefined> {
+      const info = await node.get(id).catch(orAbsent);
+      return info && { ...accessOf(info), isRunning: info.state === 'running' && info.node === node.id };
+    },
+    async reach(id, signal): Promise<RunningSandbox | undefined> {
+      const machine = await node.reach(id, signal).catch(orAbsent);
+      if (!machine) return undefined;
+      const { agent, env, image, network } = machine;
+      // QEMU's user networking accepts a connection before it knows whether the guest does.
+      const connect = network.kind === 'tap' ? machine.connect.bind(machine) : undefined;
+      return { agent, connect, defaults: { env, user: image?.user, cwd: image?.workingDir } };
+    },
+    accessTokens: () => node.list().map(({ id, tokens }) => ({ id, token: tokens.access })),
+  };
+}

@@ -1,0 +1,87 @@
+import { once } from 'node:events';
+import { Cleanup, configureLog, log, type Settings, type SnapyardError, unavailable } from '../../core/index.js';
+import { openNodeCache } from '../../p2p/index.js';
+import { Orchestrator } from '../../runtime/index.js';
+import { announceDaemon } from '../client/daemon-address.js';
+import { type Api, createApi } from '../http/api.js';
+import { HttpMetrics } from '../http/http-metrics.js';
+import { Listener } from '../http/listener.js';
+import { Jobs } from '../jobs/jobs.js';
+import { prunePolicyOf, schedulePrune } from '../jobs/prune-schedule.js';
+import { ensureLocalKey } from '../keys/key-files.js';
+import { KeyRing } from '../keys/key-ring.js';
+import { SandboxTraffic } from '../sandbox-traffic.js';
+import { Builds } from '../templates/builds.js';
+import { Uploads } from '../templates/uploads.js';
+import type { Daemon } from './daemon.js';
+import { addJobRoutes } from './job-handlers.js';
+import { NodeMetrics } from './node-metrics.js';
+import { sandboxSourceOf } from './node-sandboxes.js';
+import { addRepositoryRoutes } from './repository-handlers.js';
+import { addSandboxRoutes } from './sandbox-handlers.js';
+import { addSnapshotRoutes } from './snapshot-handlers.js';
+import { addTemplateRoutes } from './template-handlers.js';
+
+const DEFAULT_ADDRESS = { host: '127.0.0.1', port: 8000 };
+/** How long a stop lets API calls finish before it pauses the sandboxes. */
+const SETTLE_MS = 5000;
+
+export interface ServeOptions {
+  /** Aborting it is a graceful stop, which pauses every sandbox. */
+  signal: AbortSignal;
+  onReady?(daemon: { url: string; nodeId: string }): void;
+}
+
+function notReady(state: 'starting' | 'draining' | 'stopping'): SnapyardError {
+  return unavailable(`node-${state}`, `The daemon is ${state}.`, 'Try again shortly, or use another node.');
+}
+
+/** Runs the node daemon until it is stopped. It listens first, so that it is seen alive during a long recovery. */
+export async function serve(settings: Settings, { signal, onReady }: ServeOptions): Promise<void> {
+  configureLog({ level: settings.logLevel ?? 'info', format: 'json' });
+  const prunePolicy = prunePolicyOf(settings);
+  const metrics = new HttpMetrics();
+  const nodeMetrics = new NodeMetrics(metrics.registry);
+  const keys = new KeyRing(settings);
+  let closedFor: SnapyardError | undefined = notReady('starting');
+  const newApi = (isDraining: () => boolean): Api =>
+    createApi({
+      keys,
+      metrics,
+      rateLimit: settings.rateLimit,
+      whyClosed: () => closedFor,
+      whyNotReady: () => closedFor ?? (isDraining() ? notReady('draining') : undefined),
+    });
+
+  await using cleanup = new Cleanup();
+  const address = settings.listen ?? DEFAULT_ADDRESS;
+  const listener = cleanup.use(await Listener.open({ ...settings, address, metrics, api: newApi(() => false) }));
+  const onTiming = nodeMetrics.observeTiming.bind(nodeMetrics);
+  const node = cleanup.use(await Orchestrator.open(settings, { onTiming, logFormat: 'json' }, signal));
+  // Only now is this known to be the home's one daemon.
+  await ensureLocalKey(settings);
+  const cache = cleanup.use(await openNodeCache(settings, node.repository));
+  const jobs = cleanup.use(new Jobs(settings, (job) => nodeMetrics.observeJob(job)));
+  const uploads = await Uploads.open(settings);
+  const daemon: Daemon = { settings, node, cache, jobs, uploads, builds: new Builds(jobs) };
+  nodeMetrics.watch(daemon);
+  cleanup.defer(schedulePrune(jobs, settings.pruneInterval, prunePolicy));
+
+  const api = newApi(() => node.usage().isDraining);
+  for (const add of [addSandboxRoutes, addSnapshotRoutes, addTemplateRoutes, addRepositoryRoutes, addJobRoutes]) {
+    add(api, daemon);
+  }
+  listener.traffic.push(new SandboxTraffic(sandboxSourceOf(node)));
+  cleanup.use(await announceDaemon(settings, listener.url));
+  listener.api = api;
+  closedFor = undefined;
+  log.info(`Listening on ${listener.url}`, { url: listener.url, nodeId: node.id, repository: settings.repo });
+  onReady?.({ url: listener.url, nodeId: node.id });
+
+  const stopped = signal.aborted ? undefined : once(signal, 'abort').then(() => undefined);
+  const failure = await Promise.race([stopped, node.failed]);
+  closedFor = notReady('stopping');
+  log.info('Stopping');
+  await listener.settle(SETTLE_MS);
+  if (failure) throw failure;
+}

@@ -1,0 +1,44 @@
+import { randomBytes } from 'node:crypto';
+import type { RefName } from '../../core/index.js';
+import { findRefs, type RefSummary } from '../../repository/index.js';
+import type { Api } from '../http/api.js';
+import { e2bName, nameOfTemplate, writableName } from '../routes/names.js';
+import { pageOfRefs } from '../routes/paging.js';
+import { SANDBOX_ROUTES as ROUTES } from '../routes/sandbox-routes.js';
+import type { Snapshot } from '../routes/sandbox-schemas.js';
+import type { Daemon } from './daemon.js';
+
+/** Holds the id of the sandbox that a snapshot was taken of. */
+const SANDBOX_LABEL = 'snapyard.sandbox';
+
+function snapshotOf(name: RefName, id: string): Snapshot {
+  return { snapshotID: e2bName(name), names: [e2bName(name)], buildID: id };
+}
+
+export function addSnapshotRoutes(api: Api, { node }: Daemon): void {
+  api.openapi(ROUTES.snapshot, async (c) => {
+    const { sandboxID } = c.req.valid('param');
+    const { memory, exactTag, ...request } = c.req.valid('json');
+    const name = (exactTag ? writableName : nameOfTemplate)(
+      request.name || `snapshot-${randomBytes(8).toString('hex')}`,
+    );
+    const labels = { ...request.labels, [SANDBOX_LABEL]: sandboxID };
+    const { id } = await node.snapshot(sandboxID, { name, memory, labels }, c.req.raw.signal);
+    return c.json(snapshotOf(name, id), 201);
+  });
+
+  api.openapi(ROUTES.snapshots, async (c) => {
+    const { sandboxID, name, ...paging } = c.req.valid('query');
+    const wanted = name ? nameOfTemplate(name) : undefined;
+    const pattern = wanted && (name?.includes(':') ? `${wanted.name}:${wanted.tag}` : wanted.name);
+    const labels = [{ key: SANDBOX_LABEL, value: sandboxID || undefined }];
+    const find = (after?: RefName): AsyncIterable<RefSummary> =>
+      findRefs(node.repository, { pattern, labels, after }, { signal: c.req.raw.signal });
+    const { items, headers } = await pageOfRefs(paging, find);
+    return c.json(
+      items.map((ref) => snapshotOf(ref, ref.id)),
+      200,
+      headers,
+    );
+  });
+}

@@ -1,0 +1,119 @@
+import { collect, errorCode, isSnapshotId, MiB, notFound, type RefName, type SnapyardError } from '../../core/index.js';
+import {
+  findRefs,
+  listRefNames,
+  removeName,
+  removeReferences,
+  resolveSnapshot,
+  tagSnapshot,
+} from '../../repository/index.js';
+import { chooseSize } from '../../runtime/index.js';
+import type { Api } from '../http/api.js';
+import { originOf } from '../http/public-address.js';
+import { e2bTag, nameOfTemplate } from '../routes/names.js';
+import { TEMPLATE_ROUTES as ROUTES } from '../routes/template-routes.js';
+import { planRecipe } from '../templates/recipe.js';
+import type { Daemon } from './daemon.js';
+
+function templateNotFound(name: string): SnapyardError {
+  return notFound('name-not-found', `There is no template ${JSON.stringify(name)}.`, 'Run snapyard ls to see them.');
+}
+
+/** A tag may also be written whole, as name:tag. */
+function namesOf(name: string, tags: readonly string[]): RefName[] {
+  const names = tags.map((tag) => nameOfTemplate(tag.toLowerCase().startsWith(`${name}:`) ? tag : `${name}:${tag}`));
+  return [...new Map(names.map((each) => [each.tag, each])).values()];
+}
+
+function bytesOf(mebibytes: number | undefined): number | undefined {
+  return mebibytes === undefined ? undefined : mebibytes * MiB;
+}
+
+export function addTemplateRoutes(api: Api, { node: { repository }, builds, uploads }: Daemon): void {
+  api.openapi(ROUTES.addTags, async (c) => {
+    const { target, tags } = c.req.valid('json');
+    const names = namesOf(nameOfTemplate(target).name, tags);
+    const record = await resolveSnapshot(repository, builds.referenceOf(target), c.req.raw.signal);
+    await tagSnapshot(repository, record, names, c.req.raw.signal);
+    return c.json({ buildID: record.id, tags: names.map(({ tag }) => e2bTag(tag)) }, 201);
+  });
+
+  api.openapi(ROUTES.removeTags, async (c) => {
+    const { name, tags } = c.req.valid('json');
+    await removeReferences(repository, namesOf(nameOfTemplate(name).name, tags), c.req.raw.signal);
+    return c.body(null, 204);
+  });
+
+  /** The refs that a text means: one for name:tag, and for a bare name all of its tags. */
+  async function refsOf(template: string, signal: AbortSignal): Promise<RefName[]> {
+    const { name, tag } = nameOfTemplate(template);
+    const all = await collect(listRefNames(repository, { name }, signal));
+    const meant = template.includes(':') ? all.filter((ref) => ref.tag === tag) : all;
+    if (meant.length === 0) throw templateNotFound(template);
+    return meant;
+  }
+
+  api.openapi(ROUTES.find, async (c) => {
+    const { name } = c.req.valid('param');
+    await refsOf(name, c.req.raw.signal).catch((error: unknown) => {
+      throw errorCode(error) === 'bad-name' ? templateNotFound(name) : error;
+    });
+    return c.json({ templateID: nameOfTemplate(name).name, public: false }, 200);
+  });
+
+  api.openapi(ROUTES.register, (c) => {
+    const { alias = '', name: written = alias, tags = [], cpuCount: cpus, ...sizes } = c.req.valid('json');
+    const own = nameOfTemplate(written);
+    const names = namesOf(own.name, written.includes(':') || tags.length === 0 ? [own.tag, ...tags] : tags);
+    const [name = own, ...moreNames] = names;
+    const size = chooseSize({ cpus, memoryBytes: bytesOf(sizes.memoryMB) });
+    const buildID = builds.register({ name, moreNames, ...size, freeDiskBytes: bytesOf(sizes.minFreeDiskMb) });
+    const shown = { names: [own.name], aliases: [own.name], tags: names.map(({ tag }) => e2bTag(tag)) };
+    return c.json({ templateID: own.name, buildID, public: false, ...shown }, 202);
+  });
+
+  api.openapi(ROUTES.uploadLink, async (c) => {
+    const { templateID, hash } = c.req.valid('param');
+    const owner = c.var.caller.name;
+    const path = `/templates/${encodeURIComponent(templateID)}/files/${hash}`;
+    const url = `${originOf(c.req)}${path}?grant=${uploads.grant(owner, hash)}`;
+    return c.json({ present: (await uploads.find(owner, hash)) !== undefined, url }, 201);
+  });
+
+  api.openapi(ROUTES.upload, async (c) => {
+    await uploads.receive(c.req.valid('query').grant, c.env.incoming);
+    return c.body(null, 204);
+  });
+
+  api.openapi(ROUTES.start, async (c) => {
+    const { templateID, buildID } = c.req.valid('param');
+    const plan = await planRecipe(c.req.valid('json'), {
+      referenceOf: (template) => builds.referenceOf(template),
+      findUpload: (hash) => uploads.find(c.var.caller.name, hash),
+    });
+    builds.start(templateID, buildID, plan);
+    return c.json({}, 202);
+  });
+
+  api.openapi(ROUTES.status, (c) => {
+    const { templateID, buildID } = c.req.valid('param');
+    const { logsOffset, limit } = c.req.valid('query');
+    return c.json(builds.status(templateID, buildID, logsOffset, limit), 200);
+  });
+
+  api.openapi(ROUTES.tags, async (c) => {
+    const { name } = nameOfTemplate(c.req.valid('param').templateID);
+    const refs = await collect(findRefs(repository, { pattern: name }, { signal: c.req.raw.signal }));
+    if (refs.length === 0) throw templateNotFound(name);
+    const tags = refs.map(({ tag, id, taggedAt }) => ({ tag: e2bTag(tag), buildID: id, createdAt: taggedAt }));
+    return c.json(tags, 200);
+  });
+
+  api.openapi(ROUTES.remove, async (c) => {
+    const { templateID } = c.req.valid('param');
+    const { signal } = c.req.raw;
+    if (isSnapshotId(templateID)) await removeReferences(repository, [{ id: templateID }], signal);
+    else for (const name of await refsOf(templateID, signal)) await removeName(repository, name, undefined, signal);
+    return c.body(null, 204);
+  });
+}

@@ -1,0 +1,32 @@
+import type { IncomingMessage } from 'node:http';
+import { formatSize, MiB } from '../../core/index.js';
+import { bodyOf } from '../plain-http.js';
+import { HttpError } from './failures.js';
+
+export const MAX_JSON_BYTES = MiB;
+
+/** Refuses a body as soon as it is known to be too long. */
+export async function* boundedBody(request: IncomingMessage, maxBytes: number, hint: string): AsyncGenerator<Buffer> {
+  const check = (bytes: number): void => {
+    if (bytes > maxBytes) throw new HttpError(413, 'body-too-large', `The body is over ${formatSize(maxBytes)}.`, hint);
+  };
+  check(Number(request.headers['content-length'] ?? 0));
+  let received = 0;
+  for await (const chunk of bodyOf(request)) {
+    received += chunk.length;
+    check(received);
+    yield chunk;
+  }
+}
+
+/** The same request with a JSON body, whatever its content type said, and with `{}` for none. No field is then passed over. */
+export async function withJsonBody(request: Request, incoming: IncomingMessage): Promise<Request> {
+  const chunks: Buffer[] = [];
+  for await (const chunk of boundedBody(incoming, MAX_JSON_BYTES, 'Put large values in files.')) chunks.push(chunk);
+  const { url, method, signal } = request;
+  const headers = new Headers(request.headers);
+  headers.set('content-type', 'application/json');
+  headers.delete('content-length');
+  headers.delete('transfer-encoding');
+  return new Request(url, { method, headers, signal, body: Buffer.concat(chunks).toString() || '{}' });
+}

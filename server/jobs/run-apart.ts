@@ -1,0 +1,37 @@
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { entryPoint, errorToData, unavailable } from '../../core/index.js';
+import type { Assignment, Report } from './work.js';
+
+/** Runs a job's process to its end. The last report is always a result or a failure. */
+export async function runApart(
+  assignment: Assignment,
+  signal: AbortSignal,
+  onReport: (report: Report) => void,
+): Promise<void> {
+  let hasOutcome = false;
+  let cause: unknown;
+  try {
+    // In a group of its own, so that a Ctrl-C reaches it only through the daemon.
+    const child = fork(entryPoint('job.process'), {
+      execArgv: [],
+      detached: true,
+      serialization: 'advanced',
+      stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
+    });
+    const closed = once(child, 'close');
+    signal.addEventListener('abort', () => child.kill(), { once: true });
+    child.on('message', (report: Report) => {
+      hasOutcome ||= 'result' in report || 'failure' in report;
+      onReport(report);
+    });
+    child.send?.(assignment, () => {});
+    const [status, killedBy] = await closed;
+    cause = killedBy ?? `status ${status}`;
+  } catch (error) {
+    cause = error;
+  }
+  if (hasOutcome) return;
+  const died = unavailable('job-died', `The job's process ended (${cause}).`, "See the server's log, and try again.");
+  onReport({ failure: errorToData(died) });
+}

@@ -1,0 +1,26 @@
+// What the daemon and a job's process say to each other.
+import type { BuildLog, BuildRequest } from '../../builder/index.js';
+import type { Pulled } from '../../cache/index.js';
+import type { ErrorData, Progress, Reference, RefName, Settings } from '../../core/index.js';
+import type { CheckReport, PruneOptions, PruneReport, Usage } from '../../repository/index.js';
+
+export type PrunePolicy = Omit<PruneOptions, 'signal' | 'onProgress'>;
+
+export type Work =
+  | { kind: 'build'; request: BuildRequest; moreNames: RefName[] }
+  | { kind: 'pull'; reference: Reference; isHotOnly: boolean | undefined }
+  | { kind: 'prune'; policy: PrunePolicy }
+  | { kind: 'check'; readShare: number | undefined }
+  | { kind: 'usage'; pattern: string | undefined; isByName: boolean | undefined };
+
+export type WorkResult = { id: string } | (Pulled & { id: string }) | PruneReport | CheckReport | Usage;
+
+export interface Assignment {
+  settings: Settings;
+  work: Work;
+}
+
+/** `step` is the step of a build that failed. */
+export type WorkFailure = ErrorData & { step?: number };
+
+export type Report = { progress: Progress } | { log: BuildLog } | { result: WorkResult } | { failure: WorkFailure };

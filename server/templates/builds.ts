@@ -1,0 +1,96 @@
+import { randomUUID } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
+import type { BuildLog, BuildRequest } from '../../builder/index.js';
+import { conflict, notFound, type Reference, type RefName } from '../../core/index.js';
+import type { Job, Jobs } from '../jobs/jobs.js';
+import { referenceOfTemplate } from '../routes/names.js';
+import type { BuildStatus } from '../routes/template-routes.js';
+import { BuildLogBook } from './build-log.js';
+import type { Plan } from './recipe.js';
+
+const REMEMBERED_BUILDS = 256;
+
+const STATUS_OF_STATE: Record<Job['state'], BuildStatus['status']> = {
+  waiting: 'waiting',
+  running: 'building',
+  done: 'ready',
+  failed: 'error',
+  cancelled: 'error',
+};
+
+type Order = Pick<BuildRequest, 'name' | 'cpus' | 'memoryBytes' | 'freeDiskBytes'> & { moreNames: RefName[] };
+
+interface Build {
+  order: Order;
+  log: BuildLogBook;
+  job?: Job;
+  addedSteps: number;
+}
+
+/** Builds as E2B has them: announced, then given their steps, then polled. A build's id is also its job's. */
+export class Builds {
+  readonly #idle = new LRUCache<string, Build>({ max: REMEMBERED_BUILDS });
+  readonly #active = new Map<string, Build>();
+
+  constructor(private readonly jobs: Jobs) {}
+
+  register(order: Order): string {
+    const id = randomUUID();
+    this.#idle.set(id, { order, log: new BuildLogBook(), addedSteps: 0 });
+    return id;
+  }
+
+  start(templateId: string, id: string, { addedSteps, ...plan }: Plan): void {
+    const build = this.#get(templateId, id);
+    if (build.job) throw conflict('build-started', `The build ${id} has been started already.`, 'Ask for its status.');
+    const { moreNames, ...order } = build.order;
+    const onLog = ({ kind, text, step }: BuildLog): void => {
+      if (kind === 'output') build.log.addOutput(text, stepName(build, step));
+      else build.log.add(text, stepName(build, step));
+    };
+    build.addedSteps = addedSteps;
+    build.job = this.jobs.start({ kind: 'build', request: { ...order, ...plan }, moreNames }, { id, onLog });
+    if (build.job.state === 'waiting') build.log.add('Waiting for other builds');
+    this.#active.set(id, build);
+    void build.job.ended.then(() => {
+      this.#active.delete(id);
+      this.#idle.set(id, build);
+    });
+  }
+
+  status(templateID: string, buildID: string, offset: number, limit: number): BuildStatus {
+    const build = this.#get(templateID, buildID);
+    const { state = 'waiting', failure } = build.job ?? {};
+    const logEntries = build.log.entries.slice(offset, offset + limit);
+    const reason = failure
+      ? { message: `${failure.message} ${failure.hint}`, step: stepName(build, failure.step) }
+      : { message: 'The build was cancelled.' };
+    const status = STATUS_OF_STATE[state];
+    const outcome = status === 'error' ? { reason } : { snapshotID: snapshotIdOf(build) };
+    return { templateID, buildID, status, logs: logEntries.map(({ message }) => message), logEntries, ...outcome };
+  }
+
+  /** As `referenceOfTemplate`, and it also knows the ids of recent builds. */
+  referenceOf(template: string): Reference {
+    const reference = referenceOfTemplate(template);
+    return 'id' in reference ? { id: snapshotIdOf(this.#idle.get(reference.id)) ?? reference.id } : reference;
+  }
+
+  #get(templateId: string, id: string): Build {
+    const build = this.#active.get(id) ?? this.#idle.get(id);
+    if (build?.order.name.name === templateId) return build;
+    const hint = `A daemon knows its last ${REMEMBERED_BUILDS} builds, until it stops.`;
+    throw notFound('build-not-found', `There is no build ${JSON.stringify(id)} of that template.`, hint);
+  }
+}
+
+function snapshotIdOf(build: Build | undefined): string | undefined {
+  const result = build?.job?.result;
+  return result && 'id' in result ? result.id : undefined;
+}
+
+/** The SDKs point their error at the caller's line for this step. */
+function stepName({ addedSteps }: Build, step: number | undefined): string {
+  if (step === undefined) return 'finalize';
+  return step > addedSteps ? String(step - addedSteps) : 'base';
+}
