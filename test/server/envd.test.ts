@@ -1,3 +1,4 @@
+import { request } from 'node:http';
 import { Sandbox } from 'e2b';
 import { afterAll, beforeAll, describe, expect, it, vi } from 'vitest';
 import { collect, MiB } from '../../core/index.js';
@@ -224,6 +225,32 @@ describe.runIf(canContainAgent())('envd', () => {
     });
     expect((await fetch(`${front.url}/health`)).status).toBe(418);
   });
+
+  it('tells the SDK that the sandbox ended under a running command', async () => {
+    const agent = await connectAgent(guest.dial);
+    front.sandboxes.set('ending', { isRunning: true, running: { agent, defaults: {} } });
+    const command = await sdkFor('ending').commands.run('sleep 99', { background: true });
+    front.sandboxes.delete('ending');
+    agent.close();
+    await expect(command.wait()).rejects.toMatchObject({ name: 'TimeoutError' });
+    await guest.agent.process(command.pid).kill();
+  });
+
+  it.each(['multipart/form-data; boundary=b', 'application/octet-stream'])(
+    "closes the guest's file when a client gives up on %s",
+    async (type) => {
+      const isOpen = async () => (await guest.sh('ls -l /proc/1/fd', 'root')).includes('/tmp/abandoned');
+      const headers = { ...front.headers, 'content-type': type };
+      const upload = request(`${front.url}/files?path=/tmp/abandoned`, { method: 'POST', headers }).on(
+        'error',
+        () => {},
+      );
+      upload.write(`--b\r\nContent-Disposition: form-data; name="file"\r\n\r\n${'x'.repeat(1000)}`);
+      await eventually(async () => expect(await isOpen()).toBe(true));
+      upload.destroy();
+      await eventually(async () => expect(await isOpen()).toBe(false));
+    },
+  );
 
   it('answers malformed requests with a 4xx', async () => {
     const multipart = 'multipart/form-data; boundary=b';
