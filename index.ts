@@ -1,1 +1,2 @@
 export { SnapyardError } from './core/index.js';
+export * from './library/index.js';

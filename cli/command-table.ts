@@ -29,4 +29,5 @@ export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
   sandbox: () => import('./commands/sandbox.js'),
   key: () => import('./commands/key.js'),
   doctor: () => import('./commands/doctor.js'),
+  completion: () => import('./commands/completion.js'),
 };

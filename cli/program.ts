@@ -19,13 +19,20 @@ export async function buildProgram(names: readonly string[] = Object.keys(COMMAN
     .version(JSON.parse(readFileSync(packagePath('package.json'), 'utf8')).version)
     .option('--json', 'print the result as one JSON value')
     .option('--config <FILE>', 'the TOML settings file')
-    .configureHelp({ showGlobalOptions: true })
+    .addHelpText('afterAll', ({ command }) =>
+      command.parent ? '\nFor --json, --repo and the other settings, see snapyard --help.' : '',
+    )
     .configureOutput({ outputError: () => {} })
     .exitOverride();
   const definitions: Record<string, SettingDefinition<unknown>> = SETTING_DEFINITIONS;
   for (const [key, { secret, placeholder, description }] of Object.entries(definitions)) {
     const { flag } = settingSpellings(key);
-    if (!secret) program.addOption(new Option(placeholder ? `${flag} <${placeholder}>` : flag, description));
+    if (!secret)
+      program.addOption(
+        new Option(placeholder ? `${flag} <${placeholder}>` : flag, description).helpGroup(
+          'Settings, for every command:',
+        ),
+      );
   }
   for (const name of names) (await COMMANDS[name]?.())?.define(program.command(name));
   return program;

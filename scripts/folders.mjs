@@ -1,2 +1,13 @@
 /** The source folders, lowest first. A folder imports only from those before it. */
-export const FOLDERS = ['core', 'formats', 'repository', 'cache', 'p2p', 'runtime', 'builder', 'server', 'cli'];
+export const FOLDERS = [
+  'core',
+  'formats',
+  'repository',
+  'cache',
+  'p2p',
+  'runtime',
+  'builder',
+  'server',
+  'library',
+  'cli',
+];

@@ -1,0 +1,2 @@
+export { openSnapyard } from './open.js';
+export type * from './types.js';

@@ -1,0 +1,143 @@
+// The public types. They stand apart from the internal ones, so that those can change while these are kept.
+
+/** Each overrides the environment and the settings file, as the flag of the same name does. */
+export interface SnapyardOptions {
+  /** As SNAPYARD_HOME. */
+  home?: string;
+  config?: string;
+  /** A folder, or `s3://bucket/prefix`. */
+  repo?: string;
+  cacheDir?: string;
+  /** Bytes, or a size like `20G`. */
+  cacheSize?: number | string;
+  s3Endpoint?: string;
+  s3Region?: string;
+  vmm?: 'firecracker' | 'qemu';
+  kernel?: string;
+}
+
+export interface CallOptions {
+  signal?: AbortSignal;
+  /** `done` and `total` count bytes unless `unit` says otherwise. */
+  onProgress?: (progress: { phase: string; done: number; total?: number; unit?: string }) => void;
+}
+
+export interface NamedSnapshot {
+  id: string;
+  name: string;
+  tag: string;
+}
+
+export interface ListedSnapshot extends NamedSnapshot {
+  createdAt: string;
+  labels: Record<string, string>;
+  pinned: boolean;
+}
+
+export interface SnapshotInfo {
+  id: string;
+  parent: string | null;
+  createdAt: string;
+  labels: Record<string, string>;
+  parts: Record<string, { size: number }>;
+}
+
+export interface BuildOptions extends CallOptions {
+  /** `NAME[:TAG]`. */
+  name: string;
+  /** With it, the source is the Dockerfile's context. */
+  dockerfile?: string;
+  buildArgs?: Record<string, string>;
+  /** False stops at the disk. */
+  boot?: boolean;
+  /** Such as `linux/amd64`. */
+  platform?: string;
+  diskBytes?: number;
+  cpus?: number;
+  memoryBytes?: number;
+  startCommand?: string;
+  readyCommand?: string;
+  labels?: Record<string, string>;
+}
+
+export interface PartFiles {
+  diskFile?: string;
+  memoryFile?: string;
+  stateFile?: string;
+}
+
+export interface ImportOptions extends PartFiles, CallOptions {
+  name: string;
+  parent?: string;
+  /** The memory file is a Firecracker diff over the parent's. */
+  diff?: boolean;
+  labels?: Record<string, string>;
+}
+
+export interface ReadOptions {
+  offset?: number;
+  length?: number;
+  signal?: AbortSignal;
+}
+
+export interface Mounted extends AsyncDisposable {
+  directory: string;
+  unmount(): Promise<void>;
+}
+
+export interface RunOptions extends CallOptions {
+  env?: Record<string, string>;
+  user?: string;
+  cwd?: string;
+  /** False cuts the guest off from the outside. */
+  internet?: boolean;
+}
+
+export interface RunResult {
+  status: number;
+  stdout: string;
+  stderr: string;
+}
+
+export interface CheckOptions extends CallOptions {
+  readData?: boolean;
+}
+
+export interface CheckResult {
+  /** The ids of the snapshots that damage affects. */
+  damaged: string[];
+  /** Empty when all is well. */
+  objects: Array<{ key: string; problem: string }>;
+}
+
+export interface PruneOptions extends CallOptions {
+  dryRun?: boolean;
+  graceMs?: number;
+  keepLast?: number;
+  olderThanMs?: number;
+  match?: string;
+}
+
+export interface PruneResult {
+  reclaimedBytes: number;
+  droppedNames: NamedSnapshot[];
+}
+
+/** The commands of the same names. A `ref` is `name`, `name:tag` or an id. Failures are SnapyardErrors. */
+export interface Snapyard extends AsyncDisposable {
+  build(source: string, options: BuildOptions): Promise<NamedSnapshot>;
+  import(options: ImportOptions): Promise<NamedSnapshot>;
+  export(ref: string, options: PartFiles & CallOptions): Promise<void>;
+  /** The bytes of a part, fetched as they are consumed. */
+  cat(ref: string, part: string, options?: ReadOptions): AsyncIterable<Uint8Array>;
+  mount(ref: string, directory: string): Promise<Mounted>;
+  /** Restores a snapshot, or boots one that has no memory, runs one command, and discards the VM. */
+  run(ref: string, argv: readonly string[], options?: RunOptions): Promise<RunResult>;
+  ls(pattern?: string): Promise<ListedSnapshot[]>;
+  inspect(ref: string): Promise<SnapshotInfo>;
+  tag(ref: string, name: string): Promise<NamedSnapshot>;
+  rm(...refs: string[]): Promise<void>;
+  check(options?: CheckOptions): Promise<CheckResult>;
+  prune(options?: PruneOptions): Promise<PruneResult>;
+  close(): Promise<void>;
+}
