@@ -10,9 +10,6 @@ import type { Base } from './recipe.js';
 import type { ImageSource } from './sources/image-source.js';
 import { openSource } from './sources/open-source.js';
 
-/** Compression is most of a build's work. This level takes a third of the default's time, and stores 5% more. */
-const IMAGE_ZSTD_LEVEL = 4;
-
 export type OuterBase = Exclude<Base, { kind: 'stage' }>;
 
 /** A base whose settings are known. Its layers are not touched until its disk is asked for. */
@@ -87,7 +84,7 @@ export class Bases implements AsyncDisposable {
     await writeImageDisk(source, path, { ...work, sizeBytes: sizing.sizeBytes });
     await using disk = await openFileSource(path);
     await rm(path);
-    const request = { parts: { disk }, names: [name], origin: 'build', zstdLevel: IMAGE_ZSTD_LEVEL };
+    const request = { parts: { disk }, names: [name], origin: 'build' };
     return (await commitSnapshot(repository, request, work)).record;
   }
 }

@@ -44,6 +44,7 @@ export async function importFiles(
     parent,
     names: [request.name],
     origin: 'import',
+    compression: 'small',
     labels: request.labels,
     image: parent?.image,
     resources: parent?.resources,

@@ -1,6 +1,6 @@
 import { hostname } from 'node:os';
 import { badInput, damaged, KiB, newNonce, realWorld, type Settings, type World } from '../core/index.js';
-import { CONFIG, encodeDocument, HOLDER } from '../formats/index.js';
+import { CONFIG, type Compression, encodeDocument, HOLDER } from '../formats/index.js';
 import type { Backend } from './backends/backend.js';
 import { openBackend } from './backends/open.js';
 import { CONFIG_KEY, PREFIXES, parseSnapshotKey, RESERVE_KEY } from './keys.js';
@@ -37,6 +37,7 @@ export class Repository implements AsyncDisposable {
     readonly backend: Backend,
     readonly world: World = realWorld,
     readonly timing: Timing = DEFAULT_TIMING,
+    readonly compression?: Compression,
   ) {
     this.packs = new PackReader(backend);
   }
@@ -101,5 +102,5 @@ export class Repository implements AsyncDisposable {
 
 /** Makes no request yet. */
 export async function openRepository(settings: Settings): Promise<Repository> {
-  return new Repository(await openBackend(settings));
+  return new Repository(await openBackend(settings), realWorld, DEFAULT_TIMING, settings.compression);
 }

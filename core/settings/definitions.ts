@@ -49,6 +49,11 @@ export const SETTING_DEFINITIONS = {
     placeholder: 'STYLE',
     description: 'where the bucket goes in a request: path or virtual (the host name)',
   },
+  compression: {
+    parse: oneOf(['fast', 'small']),
+    placeholder: 'KIND',
+    description: 'fast or small; by default, small for import and copy only',
+  },
   singleWriter: { parse: onOrOff, description: 'write to a store without conditional writes, as its only writer' },
 
   registryMirrors: {

@@ -1,6 +1,6 @@
 import { blake3, blake3Hex, DIGEST_BYTES, PAGE_BYTES, present } from '../../core/index.js';
 import { malformed } from './header.js';
-import { zstdCompress, zstdDecompressInto } from './zstd.js';
+import { type Compression, zstdCompress, zstdDecompressInto } from './zstd.js';
 
 export const FRAME_PAGES = 16;
 export const FRAME_BYTES = FRAME_PAGES * PAGE_BYTES;
@@ -9,7 +9,6 @@ export const MAX_STORED_FRAME_BYTES = FRAME_HEADER_BYTES + FRAME_BYTES;
 
 const CODEC_RAW = 0;
 const CODEC_ZSTD = 1;
-const DEFAULT_ZSTD_LEVEL = 7;
 
 /** Up to 16 pages. A page that is absent leaves its hash, so the frame's digest stays the same. */
 export interface Frame {
@@ -64,9 +63,9 @@ export function hashAt(hashes: Buffer, index: number): Buffer {
   return hashes.subarray(index * DIGEST_BYTES, (index + 1) * DIGEST_BYTES);
 }
 
-export function encodeFrame({ presentMask, hashes, pages }: Frame, zstdLevel = DEFAULT_ZSTD_LEVEL): Buffer {
+export function encodeFrame({ presentMask, hashes, pages }: Frame, compression: Compression = 'small'): Buffer {
   const pageCount = hashes.length / DIGEST_BYTES;
-  const compressed = zstdCompress(pages, zstdLevel);
+  const compressed = zstdCompress(pages, compression);
   const codec = compressed.length < pages.length ? CODEC_ZSTD : CODEC_RAW;
   const header = Buffer.from([codec, pageCount, presentMask & 0xff, presentMask >> 8]);
   const absentHashes = slotsOf(slotMask(0, pageCount) & ~presentMask).map((slot) => hashAt(hashes, slot));

@@ -10,3 +10,4 @@ export * from './record.js';
 export * from './roots.js';
 export * from './round.js';
 export * from './segment.js';
+export type { Compression } from './zstd.js';

@@ -13,7 +13,6 @@ const PACKS_AT = HEADER_BYTES + 8;
 const PACK_ID_BYTES = 16;
 const PACK_REF_BYTES = PACK_ID_BYTES + DIGEST_BYTES + 4;
 const RUN_FIELDS = 4;
-const ZSTD_LEVEL = 9;
 
 /** `count` pages of a part that lie side by side in one pack. `page` counts from the segment's start. */
 export interface Run {
@@ -59,7 +58,7 @@ export function encodeSegment(runs: readonly Run[]): Buffer {
     for (const [column, value] of fields.entries()) columns.writeUInt16LE(value, (column * runs.length + index) * 2);
     end = page + count;
   }
-  return Buffer.concat([head, zstdCompress(columns, ZSTD_LEVEL)]);
+  return Buffer.concat([head, zstdCompress(columns, 'small')]);
 }
 
 /** Decodes a segment, and checks it against the digest in its record. */

@@ -12,14 +12,9 @@ import { recordKey, refKey, sealKey } from '../keys.js';
 import { publishNames } from '../names/tagging.js';
 import type { Repository } from '../repository.js';
 import { checkedSandboxKey, type SandboxChange, sandboxCellChange } from '../sandbox-records.js';
-import { checkParts, type PartSources, storeParts } from './store-parts.js';
+import { type Content, checkParts, storeParts } from './store-parts.js';
 
-export interface CommitRequest extends SnapshotDetails {
-  parts: PartSources;
-  /** In place of the default, where time matters more than size. */
-  zstdLevel?: number;
-  /** What diffs and inherited parts build on, and what other parts are compared with. No detail is inherited. */
-  parent?: SnapshotRecord;
+export interface CommitRequest extends Content, SnapshotDetails {
   /** For a snapshot that has its identity already: a capture, or a copy. */
   id?: string;
   createdMs?: number;
@@ -58,10 +53,7 @@ export async function commitSnapshot(
 
   return withHandshake(repository, parent ? [parent] : [], signal, async (handshake) => {
     const { marker } = handshake;
-    const stored = await storeParts(repository, handshake, request.parts, parent, {
-      ...work,
-      zstdLevel: request.zstdLevel,
-    });
+    const stored = await storeParts(repository, handshake, request, work);
     const record: SnapshotRecord = {
       id,
       nonce: newNonce(world),

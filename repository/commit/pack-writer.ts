@@ -1,5 +1,13 @@
 import { asBuffer, DIGEST_BYTES, newNonce, PAGE_BYTES, present, TaskGroup } from '../../core/index.js';
-import { encodePack, FRAME_BYTES, FRAME_PAGES, frameDigest, type PackRef, packDigest } from '../../formats/index.js';
+import {
+  type Compression,
+  encodePack,
+  FRAME_BYTES,
+  FRAME_PAGES,
+  frameDigest,
+  type PackRef,
+  packDigest,
+} from '../../formats/index.js';
 import type { Marker } from '../handshake/marker.js';
 import { packKey } from '../keys.js';
 import { runPageJob, WORKER_COUNT } from '../pages/workers.js';
@@ -36,7 +44,7 @@ export class PackWriter {
     private readonly repository: Repository,
     private readonly marker: Marker,
     private readonly signal: AbortSignal | undefined,
-    private readonly zstdLevel?: number,
+    private readonly compression: Compression,
   ) {}
 
   /** `flush` must be awaited before the next `add` whenever this is true. */
@@ -110,16 +118,16 @@ export class PackWriter {
     }));
     const memories = batch.map(({ memory }) => memory);
     await this.#compressions.start(() => {
-      const compression = runPageJob(
+      const job = runPageJob(
         'compress',
-        { frames, zstdLevel: this.zstdLevel },
+        { frames, compression: this.compression },
         frames.length * FRAME_PAGES,
         memories,
       ).then(({ stored }) => {
         for (const [index, frame] of packed.entries()) frame.stored = asBuffer(present(stored[index]));
       });
-      pack.compressions.push(compression);
-      return compression;
+      pack.compressions.push(job);
+      return job;
     });
   }
 

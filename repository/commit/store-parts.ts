@@ -1,5 +1,5 @@
 import { badInput, formatSize, PAGE_BYTES, present, TiB, type WorkOptions } from '../../core/index.js';
-import type { PartMap, SnapshotRecord } from '../../formats/index.js';
+import type { Compression, PartMap, SnapshotRecord } from '../../formats/index.js';
 import type { Handshake } from '../handshake/writer.js';
 import { partOf } from '../pages/maps.js';
 import type { Repository } from '../repository.js';
@@ -14,6 +14,14 @@ export const MAX_PART_BYTES = 4 * TiB;
 
 /** Each part's content, or `inherit` for the parent's part of that name. */
 export type PartSources = Record<string, PartSource | HashedSource | 'inherit'>;
+
+export interface Content {
+  parts: PartSources;
+  /** What diffs and inherited parts build on, and what other parts are compared with. No detail is inherited. */
+  parent?: SnapshotRecord;
+  /** `fast` by default, since someone waits for a build or a pause. The user's setting overrides it. */
+  compression?: Compression;
+}
 
 export interface StoredParts {
   parts: Record<string, PartMap>;
@@ -48,11 +56,10 @@ export function checkParts(sources: PartSources, parent: SnapshotRecord | undefi
 export async function storeParts(
   repository: Repository,
   { marker, round }: Handshake,
-  sources: PartSources,
-  parent: SnapshotRecord | undefined,
-  { signal, onProgress, zstdLevel }: WorkOptions & { zstdLevel?: number },
+  { parts: sources, parent, compression = 'fast' }: Content,
+  { signal, onProgress }: WorkOptions,
 ): Promise<StoredParts> {
-  const writer = new PackWriter(repository, marker, signal, zstdLevel);
+  const writer = new PackWriter(repository, marker, signal, repository.compression ?? compression);
   const placer = new PagePlacer(new KnownPages(repository, round, signal), writer);
   const maps = new Map<string, MapWriter>();
   try {

@@ -106,6 +106,7 @@ export async function commitCopy(
       parentId: record.parent,
       parent: relative.inTarget,
       parts,
+      compression: 'small',
       names,
       beforePublish: async (copy) => carryHotSet?.(record, copy),
     },

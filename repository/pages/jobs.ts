@@ -2,6 +2,7 @@
 import { writeSync } from 'node:fs';
 import { asBuffer, blake3, DIGEST_BYTES, isAllZero, PAGE_BYTES } from '../../core/index.js';
 import {
+  type Compression,
   decodeFrame,
   encodeFrame,
   FRAME_BYTES,
@@ -40,12 +41,18 @@ export const PAGE_JOBS = {
     return { pages, hashes };
   },
 
-  compress({ frames, zstdLevel }: { frames: Array<{ pages: Uint8Array; hashes: Uint8Array }>; zstdLevel?: number }): {
+  compress({
+    frames,
+    compression,
+  }: {
+    frames: Array<{ pages: Uint8Array; hashes: Uint8Array }>;
+    compression: Compression;
+  }): {
     stored: Uint8Array[];
   } {
     const stored = frames.map(({ pages, hashes }) => {
       const presentMask = slotMask(0, pages.length / PAGE_BYTES);
-      return encodeFrame({ presentMask, hashes: asBuffer(hashes), pages: asBuffer(pages) }, zstdLevel);
+      return encodeFrame({ presentMask, hashes: asBuffer(hashes), pages: asBuffer(pages) }, compression);
     });
     return { stored };
   },
