@@ -12,7 +12,7 @@ import {
 } from '../formats/index.js';
 import { type FetchedFrame, fetchSegment, type Repository } from '../repository/index.js';
 import type { ItemName } from './disk/disk-cache.js';
-import { FrameRequests, type Requester, type Urgency } from './frame-requests.js';
+import { FrameRequests, type Requester } from './frame-requests.js';
 import type { LocalData } from './local-data.js';
 import type { MapSource } from './needs.js';
 import type { FrameWant, PeerSource } from './peer-source.js';
@@ -79,11 +79,6 @@ export class Fetcher {
       }
       return (await this.fetchAlone(pack, want, reading)).frame;
     });
-  }
-
-  /** Resolves when the frame is in the cache, or the reader has gone. */
-  async prefetch(pack: PackRef, want: FrameWant, urgency: Urgency, requester: Requester): Promise<void> {
-    await this.requests.request(pack, want, urgency, requester);
   }
 
   mapSource(reading: Reading): MapSource {

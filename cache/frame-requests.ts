@@ -91,7 +91,8 @@ export class FrameRequests {
     const first = present(queue.values().next().value);
     const near = new Map<number, Pending>();
     for (const pending of queue) {
-      if (pending.pack.id === first.pack.id) near.set(pending.index, pending);
+      const isInReach = Math.abs(pending.index - first.index) < SPAN_FRAMES[urgency];
+      if (isInReach && pending.pack.id === first.pack.id) near.set(pending.index, pending);
     }
     const indexes = [...near.keys()].sort((a, b) => a - b);
     const groups = groupIntoRequests(indexes, SPAN_FRAMES[urgency], GAP_FRAMES);

@@ -11,6 +11,7 @@ import {
   type SnapshotRecord,
   type Touch,
 } from '../formats/index.js';
+import type { DiskCache } from './disk/disk-cache.js';
 import type { LocalData } from './local-data.js';
 import type { FrameWant } from './peer-source.js';
 
@@ -31,6 +32,11 @@ export interface Needs {
   frames: NeededFrame[];
   /** False when the source lacked a segment or a table, so that some frames are unknown. */
   isWhole: boolean;
+}
+
+export interface Coverage {
+  cachedBytes: number;
+  complete: boolean;
 }
 
 export interface MapSource {
@@ -82,20 +88,28 @@ export async function measureCoverage(
   local: LocalData,
   record: SnapshotRecord,
   batches: readonly Touch[][],
-): Promise<{ cachedBytes: number; complete: boolean }> {
+): Promise<Coverage> {
   const source: MapSource = { segment: ({ digest }) => local.segment(digest), table: (pack) => local.table(pack) };
-  const lengths = new Map<string, number>();
-  let complete = true;
+  const masks = new Map<string, number>();
+  let isKnown = true;
   for (const touches of batches) {
     const { frames, isWhole } = await findNeeds(source, record, touches);
-    complete &&= isWhole;
-    for (const { digest, mask } of frames) {
-      const held = local.disk.heldOfFrame(digest);
-      if (held.length > 0) lengths.set(digest, held.length);
-      complete &&= hasSlots(held.mask, mask);
-    }
+    isKnown &&= isWhole;
+    for (const { digest, mask } of frames) masks.set(digest, mask | (masks.get(digest) ?? 0));
   }
-  return { cachedBytes: [...lengths.values()].reduce((sum, length) => sum + length, 0), complete };
+  const { cachedBytes, complete } = coverageOf(local.disk, masks);
+  return { cachedBytes, complete: complete && isKnown };
+}
+
+/** `masks` gives the pages that are needed of each frame. */
+export function coverageOf(disk: DiskCache, masks: ReadonlyMap<string, number>): Coverage {
+  const coverage = { cachedBytes: 0, complete: true };
+  for (const [digest, mask] of masks) {
+    const held = disk.heldOfFrame(digest);
+    coverage.cachedBytes += held.length;
+    coverage.complete &&= hasSlots(held.mask, mask);
+  }
+  return coverage;
 }
 
 /** The touches, cut down to the pages that the snapshot has. */

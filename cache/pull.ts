@@ -1,7 +1,7 @@
 import { errorMessage, isKind, toSnapyardError, unavailable, type WorkOptions } from '../core/index.js';
 import type { SnapshotRecord, Touch } from '../formats/index.js';
 import { HotSetPrefetch } from './hot-set/prefetch.js';
-import { findNeeds, measureCoverage, wholeSnapshot } from './needs.js';
+import { coverageOf, findNeeds, wholeSnapshot } from './needs.js';
 import type { NodeCache } from './node-cache.js';
 import { abortable, linkedAbort } from './waiting.js';
 
@@ -37,23 +37,25 @@ export async function pullSnapshot(
   using stop = linkedAbort(fetcher.signal, signal);
   const { counters } = reader;
   const reading = { counters, signal: stop.signal };
+  /** The pages that are needed of each frame. */
+  const masks = new Map<string, number>();
   let roomBytes = disk.boundBytes * USABLE_SHARE;
 
   async function fill(batches: readonly Touch[][]): Promise<void> {
-    const seen = new Set<string>();
     const progress = { phase: 'Pulling', done: 0, total: 0 };
     for (const [at, touches] of batches.entries()) {
       const { frames } = await findNeeds(fetcher.mapSource(reading), record, touches);
       const missing = frames.filter(({ digest, mask, length }) => {
-        if (!seen.has(digest)) roomBytes -= length;
-        seen.add(digest);
+        if (!masks.has(digest)) roomBytes -= length;
+        masks.set(digest, mask | (masks.get(digest) ?? 0));
         const item = { kind: 'frame', digest, mask } as const;
-        return roomBytes >= 0 && !disk.get(item) && !disk.has(item);
+        // Reading a copy removes it if it is damaged. Several partial copies may also do.
+        return roomBytes >= 0 && !(disk.has(item) && (disk.get(item) ?? disk.has(item)));
       });
       const batchEnd = missing.reduce((sum, { length }) => sum + length, progress.done);
       progress.total = Math.round((batchEnd * batches.length) / (at + 1));
       const arrivals = missing.map(async (frame) => {
-        await fetcher.prefetch(frame.pack, frame, 'fill', reading).catch((error: unknown) => {
+        await fetcher.requests.request(frame.pack, frame, 'fill', reading).catch((error: unknown) => {
           if (!isKind(error, 'damaged') || stop.signal.aborted) throw error;
           return fetcher.fetchAlone(frame.pack, frame, reading);
         });
@@ -71,14 +73,19 @@ export async function pullSnapshot(
   await abortable(hotSet.done, signal);
   const { head, failure } = hotSet.own;
   if (isHotOnly && failure && !head) throw toSnapyardError(failure);
-  const batches = isHotOnly ? [await hotSet.touches()] : wholeSnapshot(record);
-  if (isHotOnly) await abortable(fill(batches), signal);
+  if (isHotOnly) await abortable(fill([await hotSet.touches()]), signal);
 
-  const coverage = await measureCoverage(fetcher.local, record, batches);
-  if (!coverage.complete && disk.failure) {
+  const { cachedBytes, complete } = coverageOf(disk, masks);
+  if (!complete && disk.failure) {
     const message = `The cache ${disk.folder} cannot be written: ${errorMessage(disk.failure)}.`;
     throw unavailable('cache-unwritable', message, 'Free some space there, or choose another --cache-dir.');
   }
   const { storeBytes, peerBytes } = counters.values;
-  return { fetchedBytes: storeBytes + peerBytes, peerBytes, ...coverage, hasHotSet: head !== undefined };
+  return {
+    fetchedBytes: storeBytes + peerBytes,
+    peerBytes,
+    cachedBytes,
+    complete: complete && roomBytes >= 0,
+    hasHotSet: head !== undefined,
+  };
 }

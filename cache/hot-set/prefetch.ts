@@ -66,7 +66,7 @@ export class HotSetPrefetch {
     // The touches are known, so what a lost or damaged object held can come from the packs.
     const { frames } = await findNeeds(this.fetcher.mapSource(this.#reading), this.record, await this.touches());
     const missing = frames.filter(({ digest, mask }) => !this.fetcher.local.has({ kind: 'frame', digest, mask }));
-    await Promise.all(missing.map((frame) => this.fetcher.prefetch(frame.pack, frame, 'ahead', this.#reading)));
+    await Promise.all(missing.map((frame) => this.fetcher.requests.request(frame.pack, frame, 'ahead', this.#reading)));
   }
 
   /** Resolves when the requests are queued, so that a miss can join them. */
