@@ -29,7 +29,7 @@ export async function startPeerService(settings: Settings, repository: Repositor
   const key = new ClusterKey(settings);
   const members = new Members(settings, repository, key);
   const holders = new Holders();
-  const listen = p2pListen === undefined ? { host, port: 0 } : parseAddressSetting('--p2p-listen', p2pListen);
+  const listen = p2pListen ?? { host, port: 0 };
   let self = '';
 
   await using cleanup = new Cleanup();

@@ -86,7 +86,7 @@ export const SETTING_DEFINITIONS = {
     placeholder: 'LIST',
     description: 'peers as HOST:PORT,..., instead of those in the repository',
   },
-  p2pListen: { parse: text, placeholder: 'HOST:PORT', description: 'where serve listens for peers' },
+  p2pListen: { parse: listenAddress, placeholder: 'HOST:PORT', description: 'where serve listens for peers' },
   p2pAdvertise: { parse: text, placeholder: 'HOST[:PORT]', description: 'where peers reach this node' },
   p2pUploadRate: { parse: parseSize, placeholder: 'SIZE', description: 'the most that is sent to peers in a second' },
 

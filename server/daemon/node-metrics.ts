@@ -1,5 +1,6 @@
 import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
 import type { CounterValues } from '../../cache/index.js';
+import type { PeerService } from '../../p2p/index.js';
 import type { TimingEvent } from '../../runtime/index.js';
 import { SECONDS_BUCKETS } from '../http/http-metrics.js';
 import type { Job } from '../jobs/jobs.js';
@@ -91,6 +92,14 @@ export class NodeMetrics {
     this.#sampled(Counter, 'store_reads_total', 'Requests that reads sent to the store.', '', () =>
       counted('requests'),
     );
+  }
+
+  watchPeers(peers: PeerService): void {
+    this.#sampled(Gauge, 'peers', 'Other nodes that serve peers.', '', () => peers.counters().peers);
+    this.#sampled(Counter, 'peer_service_bytes_total', 'Bytes sent to peers, and fetched for them.', 'flow', () => {
+      const { uploadedBytes, storeBytes, peerBytes } = peers.counters();
+      return { sent: uploadedBytes, from_store: storeBytes, from_peers: peerBytes };
+    });
   }
 
   #sampled(

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { Cleanup, configureLog, log, type Settings, type SnapyardError, unavailable } from '../../core/index.js';
-import { openNodeCache } from '../../p2p/index.js';
+import { openNodeCache, servePeers } from '../../p2p/index.js';
 import { Orchestrator } from '../../runtime/index.js';
 import { announceDaemon } from '../client/daemon-address.js';
 import { type Api, createApi } from '../http/api.js';
@@ -61,6 +61,8 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   // Only now is this known to be the home's one daemon.
   await ensureLocalKey(settings);
   const cache = cleanup.use(await openNodeCache(settings, node.repository));
+  const peers = await servePeers(settings, node.repository, address.host);
+  if (peers) nodeMetrics.watchPeers(cleanup.use(peers));
   const jobs = cleanup.use(new Jobs(settings, (job) => nodeMetrics.observeJob(job)));
   const uploads = await Uploads.open(settings);
   const daemon: Daemon = { settings, node, cache, jobs, uploads, builds: new Builds(jobs) };

@@ -281,6 +281,18 @@ describe.runIf(hasRoot() && hasPrograms('ip'))('peers', () => {
     expect((await node().serve()).counters().peers).toBe(0);
   });
 
+  it('is served by the daemon, which leaves the list when it stops', async () => {
+    const { node, origin, disk } = await setUp(MiB);
+    const environment = { SNAPYARD_REPO: origin.backend.location, SNAPYARD_P2P_SECRET: SECRET };
+    const daemon = commandLine(scratchDir(), environment).start('serve', '--p2p', '--listen', '127.0.0.1:0');
+    onTestFinished(() => void daemon.kill('SIGKILL'));
+    await once(daemon.stdout, 'data');
+    expect((await node().pull()).peerBytes).toBeGreaterThan(disk.length);
+    daemon.kill('SIGTERM');
+    expect(await once(daemon, 'exit')).toEqual([0, null]);
+    expect(await collect(origin.backend.list('peers/'))).toEqual([]);
+  });
+
   it('refuses an address that is malformed or taken', async () => {
     const { node } = await setUp(MiB);
     await expect(node({ p2pPeers: 'no port' }).open()).rejects.toMatchObject({ code: 'bad-address', exitCode: 2 });
