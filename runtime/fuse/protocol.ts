@@ -37,7 +37,8 @@ const WRITE_HEADER_BYTES = 40;
 const VERSION = { major: 7, minor: 31 };
 const [ASYNC_READ, BIG_WRITES, PARALLEL_DIROPS, MAX_PAGES] = [1 << 0, 1 << 5, 1 << 18, 1 << 22];
 const FOPEN_KEEP_CACHE = 1 << 1;
-const MAX_BACKGROUND_REQUESTS = 1024;
+/** The most there can be. At the limit, one guest that waits for the store would block the read-ahead of all. */
+const MAX_BACKGROUND_REQUESTS = 0xffff;
 /** A name or an attribute never changes, so the kernel need not ask twice. */
 const VALID_SECONDS = 2 ** 31;
 

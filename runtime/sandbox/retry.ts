@@ -1,5 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorMessage, isKind, log } from '../../core/index.js';
+import { errorMessage, log, toSnapyardError } from '../../core/index.js';
 
 const FIRST_DELAY_MS = 250;
 const OUTAGE_DELAY_MS = 2000;
@@ -21,7 +21,7 @@ export async function keepTrying<T>(
       return await attempt();
     } catch (error) {
       signal.throwIfAborted();
-      const isOutage = isKind(error, 'unavailable');
+      const isOutage = toSnapyardError(error).kind === 'unavailable';
       if (!isOutage) onFault(error);
       if (failures === 0 || !isOutage) log.warn(`${what} is delayed: ${errorMessage(error)}`);
       const delayMs = Math.min(FIRST_DELAY_MS * 2 ** failures, isOutage ? OUTAGE_DELAY_MS : FAULT_DELAY_MS);

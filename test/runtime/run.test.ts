@@ -4,7 +4,7 @@ import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { buffer, text } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
-import { afterAll, beforeAll, describe, expect, it, vi } from 'vitest';
+import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { MiB, parseRefName } from '../../core/index.js';
 import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
 import { commitSnapshot, openRepository } from '../../repository/index.js';
@@ -126,6 +126,18 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('snapyard
     proxy.setOutage(false);
     expect([(await closed)[0], duringOutage]).toEqual([0, '']);
     expect(output).toContain(createHash('md5').update(BLOB).digest('hex'));
+  });
+
+  it('exits 5 when the guest needs data that is damaged', async () => {
+    const child = coldCli().start('run', 'base', '--', 'sh', '-c', 'echo ready; read go; md5sum /blob');
+    await once(child.stdout, 'data');
+    proxy.faultFor = ({ path }) => (path.includes('/packs/') ? 'corrupt' : undefined);
+    onTestFinished(() => {
+      proxy.faultFor = () => undefined;
+    });
+    child.stdin.end('go\n');
+    const [stdout, [status]] = await Promise.all([text(child.stdout), once(child, 'close')]);
+    expect([status, stdout]).toEqual([5, '']);
   });
 
   it.each([

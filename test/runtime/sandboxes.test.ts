@@ -1,6 +1,7 @@
-import { readdirSync, renameSync } from 'node:fs';
+import { execFileSync } from 'node:child_process';
+import { mkdirSync, readdirSync, renameSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
-import { afterAll, afterEach, beforeAll, describe, expect, it, vi } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { collect, MiB, parseRefName, type Settings } from '../../core/index.js';
 import { listSandboxIds } from '../../repository/index.js';
 import { type CreateOptions, Orchestrator, type TimingEvent } from '../../runtime/index.js';
@@ -212,6 +213,26 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     await vi.waitFor(() => expect(frozen.usage()).toMatchObject({ running: 0, memoryBytes: 0 }), 10_000);
     expect((await cli().run('inspect', 'stale')).status).toBe(3);
     expect((await node.get(id)).checkpoint).toEqual(adopted.checkpoint);
+  });
+
+  it('lets a guest run on when its pause finds the state directory full, and misses nothing afterwards', async () => {
+    const cramped = homes.newSettings({ warmPool: 0 });
+    mkdirSync(cramped.stateDir, { recursive: true });
+    execFileSync('mount', ['-t', 'tmpfs', '-o', 'size=64M', 'state', cramped.stateDir]);
+    onTestFinished(() => void execFileSync('umount', ['--lazy', cramped.stateDir]));
+    await using small = await open(cramped);
+    const id = await create({}, small);
+    await inside(id, `${START_SLEEPER}; echo one >/note; sync`, small);
+    const { bavail, bsize } = statfsSync(cramped.stateDir);
+    writeFileSync(`${cramped.stateDir}/filler`, Buffer.alloc(bavail * bsize - MiB / 4));
+    await expect(small.pause(id)).rejects.toThrow(/space/);
+    rmSync(`${cramped.stateDir}/filler`);
+    await inside(id, 'echo two >/other; sync', small);
+    await small.pause(id, { wait: true });
+    await node.resume(id);
+    expect(await inside(id, `echo 3 >/proc/sys/vm/drop_caches; cat /note /other; ${SLEEPER_LIVES}`)).toBe(
+      'one\ntwo\nalive',
+    );
   });
 
   it('does not take a repository folder that has vanished for the removal of its sandboxes', async () => {
