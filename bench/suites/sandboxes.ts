@@ -111,7 +111,7 @@ async function measureSnapshots(bench: Bench): Promise<void> {
 
   // Direct writes pass the guest's cache by, so both dirty the same memory.
   const stoppedMs = (...output: string[]): Promise<number> =>
-    medianOf(3, async () => {
+    medianOf(5, async () => {
       await removeAll(bench);
       const id = await create(bench);
       await runInGuest(await agentOf(bench, id), 'dd', 'if=/dev/zero', 'bs=1M', 'count=1024', ...output);

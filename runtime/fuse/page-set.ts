@@ -28,14 +28,16 @@ export class PageSet {
   }
 
   /** The runs of pages, in order, cut off at `sizeBytes`. */
-  ranges(sizeBytes: number): ByteRange[] {
+  ranges(sizeBytes: number, without?: PageSet): ByteRange[] {
     const ranges: ByteRange[] = [];
     for (const [index, block] of [...this.#blocks].sort(([a], [b]) => a - b)) {
       for (let bit = 0; bit < BLOCK_PAGES; bit++) {
         const word = block[bit >>> 5] ?? 0;
         if (word === 0) bit += 31;
         if ((word & (1 << bit)) === 0) continue;
-        const offset = (index * BLOCK_PAGES + bit) * PAGE_BYTES;
+        const page = index * BLOCK_PAGES + bit;
+        if (without?.has(page)) continue;
+        const offset = page * PAGE_BYTES;
         const length = Math.min(PAGE_BYTES, sizeBytes - offset);
         const last = ranges.at(-1);
         if (last && last.offset + last.length === offset) last.length += length;

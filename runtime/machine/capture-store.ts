@@ -9,6 +9,7 @@ import {
   type PartSources,
   type Repository,
 } from '../../repository/index.js';
+import { totalBytes } from '../drivers/write-ranges.js';
 import type { CaptureManifest } from './capture-folder.js';
 import { openCapturedPart } from './capture-source.js';
 
@@ -64,7 +65,7 @@ export class CaptureStore implements AsyncDisposable {
 
 function dirtiedPages({ parts }: CaptureManifest): Touch[] {
   const ranges = parts.memory?.layers.flatMap((layer) => layer.ranges) ?? [];
-  if (ranges.reduce((sum, { length }) => sum + length, 0) > MAX_HOT_DIFF_BYTES) return [];
+  if (totalBytes(ranges) > MAX_HOT_DIFF_BYTES) return [];
   return ranges.map(({ offset, length }) => ({
     part: 'memory',
     page: offset / PAGE_BYTES,

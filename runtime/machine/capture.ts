@@ -2,6 +2,7 @@ import { abortable } from '../../cache/index.js';
 import { type ByteRange, errorCode, MiB, type WorkOptions } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { Lease } from '../../repository/index.js';
+import { totalBytes } from '../drivers/write-ranges.js';
 import { PageSet } from '../fuse/page-set.js';
 import type { CaptureManifest } from './capture-folder.js';
 import type { CaptureStore, CommitOptions } from './capture-store.js';
@@ -9,7 +10,7 @@ import { type Placement, ServedSnapshot } from './served-snapshot.js';
 import { removeFolder } from './workspace.js';
 
 /** A guest that dirtied more than this was streaming data, and its next start will not touch it all. */
-const MAX_HOT_DIFF_BYTES = 64 * MiB;
+const MAX_HOT_BYTES = 64 * MiB;
 
 /** A snapshot that is on this node only, until it is committed. VMs can start from it at once. */
 export class Capture extends ServedSnapshot {
@@ -64,10 +65,12 @@ export class Capture extends ServedSnapshot {
     if (this.record) return super.findHotMemory();
     const { memory } = this.manifest.parts;
     if (!memory) return [];
-    const inherited = memory.inherits ? await this.#parent?.hotMemory() : [];
-    const changed = memory.layers.flatMap(({ ranges }) => ranges);
-    const all = new PageSet([...(inherited ?? []), ...changed]).ranges(memory.size);
-    return all.reduce((sum, { length }) => sum + length, 0) <= MAX_HOT_DIFF_BYTES ? all : (inherited ?? []);
+    const inherited = (memory.inherits ? await this.#parent?.hotMemory() : undefined) ?? [];
+    const known = new PageSet(inherited);
+    const changed = new PageSet(memory.layers.flatMap(({ ranges }) => ranges));
+    // The parent's come first, since they are in the order in which a guest touches them.
+    const all = [...inherited, ...changed.ranges(memory.size, known)];
+    return totalBytes(all) <= MAX_HOT_BYTES ? all : inherited;
   }
 
   async #commit(options: CommitOptions, work: WorkOptions): Promise<SnapshotRecord> {

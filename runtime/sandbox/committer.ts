@@ -17,15 +17,21 @@ export interface CommitterEvents {
 }
 
 export interface JobOptions {
-  /** Holds the commit back until this has resolved. */
+  /** Holds the commit back until this has resolved, or somebody waits for it. */
   after?: Promise<unknown>;
   /** Runs after the commit, while its lease still keeps it from prune. */
   publish?(record: SnapshotRecord): Promise<void>;
 }
 
+interface Job {
+  outcome: Promise<void>;
+  finished: Promise<void>;
+  hurry(): void;
+}
+
 /** Commits captures in the background, through any outage. */
 export class Committer {
-  readonly #jobs = new Map<string, { outcome: Promise<void>; finished: Promise<void> }>();
+  readonly #jobs = new Map<string, Job>();
   readonly #waitingForTurn: Array<() => void> = [];
   #active = 0;
 
@@ -40,33 +46,43 @@ export class Committer {
 
   start(capture: Capture, options: JobOptions = {}): void {
     if (this.#jobs.has(capture.id)) return;
+    let hurry = (): void => {};
+    const after = new Promise<unknown>((resolve) => {
+      hurry = (): void => resolve(undefined);
+      void Promise.resolve(options.after).then(resolve);
+    });
     let finished = Promise.resolve();
     const outcome = new Promise<void>((resolve, reject) => {
-      finished = this.#run(capture.hold(), options, reject)
+      finished = this.#run(capture.hold(), { ...options, after }, reject)
         .finally(() => this.#jobs.delete(capture.id))
         .then(resolve, reject);
     });
     outcome.catch(() => {});
-    this.#jobs.set(capture.id, { outcome, finished });
+    this.#jobs.set(capture.id, { outcome, finished, hurry });
   }
 
   /** Waits out an outage. Any other failure rejects, although the commit is tried again. */
   outcomeOf(captureId: string): Promise<void> {
-    return this.#jobs.get(captureId)?.outcome ?? Promise.resolve();
+    const job = this.#jobs.get(captureId);
+    job?.hurry();
+    return job?.outcome ?? Promise.resolve();
   }
 
   async idle(): Promise<void> {
-    while (this.#jobs.size > 0) await Promise.all([...this.#jobs.values()].map(({ finished }) => finished));
+    while (this.#jobs.size > 0) {
+      for (const job of this.#jobs.values()) job.hurry();
+      await Promise.all([...this.#jobs.values()].map(({ finished }) => finished));
+    }
   }
 
   async #run(capture: Capture, { publish, after }: JobOptions, onFault: (error: unknown) => void): Promise<void> {
-    const startedMs = performance.now();
     const syncTimer = setTimeout(() => void syncToDisk(capture), SYNC_AFTER_MS);
     // When this job is the last holder, its sandboxes have all been removed.
     const attempt = async (): Promise<SnapshotRecord | undefined> =>
       capture.holders === 1 && !publish ? undefined : capture.commit({}, { signal: this.signal });
     try {
       await after;
+      const startedMs = performance.now();
       const record = await keepTrying(`The commit of ${capture.id}`, this.signal, () => this.#inTurn(attempt), onFault);
       if (!record) return;
       const storedMs = performance.now();

@@ -12,6 +12,8 @@ import type { Sandbox } from './sandbox.js';
 import type { ResumeOptions } from './types.js';
 
 const TTL_RETRY_MS = 10_000;
+/** A resume that follows its pause at once needs the cores more than the commit does. */
+const COMMIT_DELAY_MS = 500;
 const REMOVAL_WAIT_MS = 2000;
 
 async function launch(
@@ -126,9 +128,9 @@ export async function pause(sandbox: Sandbox, memory = true): Promise<boolean> {
   const taken = await capture(sandbox, { memory, isLast: true });
   const detached = sandbox.detach();
   sandbox.change({ state: 'paused', endMs: Date.now() });
-  sandbox.node.committer.start(taken);
-  await detached;
   if (memory && !sandbox.node.capacity.isDraining) void taken.warm();
+  sandbox.node.committer.start(taken, { after: delay(COMMIT_DELAY_MS, undefined, { ref: false }) });
+  await detached;
   return true;
 }
 

@@ -98,6 +98,7 @@ describe('a disk of layers', () => {
     ];
     const pages = new PageSet(ranges.toReversed());
     expect(pages.ranges(4 * TiB)).toEqual(ranges);
+    expect(pages.ranges(4 * TiB, new PageSet(ranges.slice(0, 1)))).toEqual(ranges.slice(1));
     expect(pages.has(0)).toBe(false);
   });
 });
