@@ -27,7 +27,8 @@ export function define(command: Command): void {
       source = await (await import('../../builder/index.js')).resolveForeignDisk(ref, settings, signal);
     } else {
       const repository = cleanup.use(await openRepository(settings));
-      source = { repository, record: await resolveSnapshot(repository, parseReference(ref), signal) };
+      const reference = parseReference(ref);
+      source = { repository, reference, record: await resolveSnapshot(repository, reference, signal) };
     }
     const request = { directory, recordsTouches: options.record, allowsOthers: options.allowOther };
     await using mounted = await mountSnapshot(settings, source, request);

@@ -58,6 +58,7 @@ export function define(command: Command): void {
     const origin: Origin = reference
       ? await resolveSnapshot(repository, reference, signal)
       : await (await import('../../builder/index.js')).resolveForeignDisk(ref, settings, signal);
+    if ('parts' in origin) host.mount.noteName(origin, reference);
     const argv = words.length > 0 ? words : ownCommand(origin.image);
     await using machine = await start(host, origin, options, invocation);
     // Clears the progress bar.

@@ -1,7 +1,16 @@
 import { readdir } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { storeHotSet } from '../../cache/index.js';
-import { badInput, Cleanup, errorCode, KiB, notFound, type Settings, unavailable } from '../../core/index.js';
+import {
+  badInput,
+  Cleanup,
+  errorCode,
+  KiB,
+  notFound,
+  type Reference,
+  type Settings,
+  unavailable,
+} from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { openNodeCache } from '../../p2p/index.js';
 import { Lease, type Repository } from '../../repository/index.js';
@@ -11,7 +20,8 @@ import { Mount } from './mount.js';
 
 const READ_AHEAD_BYTES = 128 * KiB;
 
-export type MountSource = { repository: Repository; record: SnapshotRecord } | { foreign: ForeignDisk };
+export type MountSource =
+  { repository: Repository; record: SnapshotRecord; reference?: Reference } | { foreign: ForeignDisk };
 
 export interface MountRequest {
   directory: string;
@@ -41,12 +51,15 @@ export async function mountSnapshot(
   const readAheadBytes = recordsTouches ? 0 : READ_AHEAD_BYTES;
   const mount = cleanup.use(new Mount(settings, { directory, allowsOthers, readAheadBytes, waitsOutOutages: false }));
   if ('foreign' in source) {
-    await Promise.all([mount.ready, mount.call('serveForeign', 'disk', source.foreign)]);
+    await mount.call('serveForeign', 'disk', source.foreign);
   } else {
     cleanup.use(new Lease(source.repository, source.record, 'mount'));
-    await Promise.all([mount.ready, mount.call('serveSnapshot', '', source.record, recordsTouches)]);
+    await mount.call('serveSnapshot', '', source.record, recordsTouches);
     mount.call('loadHotSet', '').catch(() => {});
+    mount.noteName(source.record, source.reference);
   }
+  // Last, so that whoever sees the mount also finds its files.
+  await mount.attach();
 
   const owned = cleanup.move();
   return {

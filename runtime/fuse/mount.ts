@@ -1,7 +1,16 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { unlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { entryPoint, type Settings, type SnapyardError, toSnapyardError, unavailable } from '../../core/index.js';
+import {
+  entryPoint,
+  formatReference,
+  type Reference,
+  type Settings,
+  type SnapyardError,
+  toSnapyardError,
+  unavailable,
+} from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
 import { Caller } from './calls.js';
 import { unmountDevice } from './device.js';
 import type { MountOptions, MountService } from './service.js';
@@ -9,13 +18,14 @@ import type { MountOptions, MountService } from './service.js';
 /** A FUSE mount, as its owner sees it. It goes when it is disposed of, or when the owner dies. */
 export class Mount extends Caller<MountService> implements AsyncDisposable {
   readonly directory: string;
-  readonly ready: Promise<void>;
   /** Resolves when the files are gone for any cause but disposal: with an error, or undefined after an unmount. */
   readonly lost: Promise<SnapyardError | undefined>;
   readonly #server: ChildProcess;
+  readonly #started: Promise<void>;
+  #attached: Promise<void> | undefined;
   readonly #exitStatus: Promise<unknown>;
 
-  /** Calls may be made before it is ready. */
+  /** Files can be served at once, and show in the folder after `attach`. */
   constructor(settings: Settings, options: MountOptions) {
     const server = fork(entryPoint('mount.process'), {
       // In a session of its own, so that a terminal's Ctrl-C and Ctrl-Z reach only the owner.
@@ -38,16 +48,23 @@ export class Mount extends Caller<MountService> implements AsyncDisposable {
         if (status !== 0) resolve(reason);
       });
     });
-    this.ready = this.call('start', settings, options);
-    this.ready.catch((error: unknown) => this.end(toSnapyardError(error)));
+    this.#started = this.call('start', settings, options).catch(() => {});
   }
 
-  get pid(): number | undefined {
-    return this.#server.pid;
+  /** Mounts the folder, once. If that fails, so does every later call, so nobody need wait for it. */
+  attach(): Promise<void> {
+    this.#attached ??= this.call('attach');
+    this.#attached.catch((error: unknown) => this.end(toSnapyardError(error)));
+    return this.#attached;
   }
 
   pathOf(name: string): string {
     return join(this.directory, name);
+  }
+
+  /** Tells the cache by which name a snapshot was asked for, for `cache ls`. */
+  noteName(record: SnapshotRecord, reference: Reference | undefined): void {
+    if (reference && 'name' in reference) this.call('noteName', record, formatReference(reference)).catch(() => {});
   }
 
   /** Removes files that nothing has open, and their pages from the kernel's cache. `prefix` is a snapshot's. */
@@ -59,9 +76,9 @@ export class Mount extends Caller<MountService> implements AsyncDisposable {
 
   async [Symbol.asyncDispose](): Promise<void> {
     // A process that is still loading would miss a disconnection.
-    await this.ready.catch(() => {});
+    await this.#started;
     if (this.#server.connected) this.#server.disconnect();
-    if ((await this.#exitStatus) !== 0) unmountDevice(this.directory);
+    if ((await this.#exitStatus) !== 0 && this.#attached) unmountDevice(this.directory);
   }
 }
 

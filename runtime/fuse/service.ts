@@ -52,7 +52,7 @@ export class MountService {
   readonly #cleanup = new Cleanup();
   /** By the prefix of their files' names. */
   readonly #readers = new Map<string, SnapshotReader>();
-  #started: { settings: Settings; files: FileSystem } | undefined;
+  #started: { settings: Settings; options: MountOptions; files: FileSystem } | undefined;
   #cache: Promise<NodeCache> | undefined;
   #lastFailure: MountStats['lastFailure'];
 
@@ -60,8 +60,11 @@ export class MountService {
 
   start(settings: Settings, options: MountOptions): void {
     configureLog({ level: settings.logLevel ?? 'warn', format: options.logFormat ?? 'text' });
-    const files = new FileSystem(options.readAheadBytes);
-    this.#started = { settings, files };
+    this.#started = { settings, options, files: new FileSystem(options.readAheadBytes) };
+  }
+
+  attach(): void {
+    const { options, files } = present(this.#started);
     let isMounted = true;
     const session = new Session(mountDevice(options.directory, options.allowsOthers), (asked) => files.handle(asked), {
       waitsOutOutages: options.waitsOutOutages,
@@ -86,6 +89,10 @@ export class MountService {
       if (this.#files.find(prefix + part)) this.#shared(prefix + part).swap(content);
       else this.#add(prefix + part, content);
     }
+  }
+
+  async noteName(record: SnapshotRecord, name: string): Promise<void> {
+    await (await this.#openCache()).openSnapshot(record, { name })[Symbol.asyncDispose]();
   }
 
   /** Starts to stream a snapshot's hot set, and gives the memory in it. */

@@ -15,7 +15,7 @@ import type { Origin } from './lineage.js';
 import type { Machine } from './machine.js';
 import type { ServedSnapshot } from './served-snapshot.js';
 
-export const DEFAULT_SIZE: MachineSize = { cpus: 1, memoryBytes: 512 * MiB };
+const DEFAULT_SIZE: MachineSize = { cpus: 1, memoryBytes: 512 * MiB };
 
 /** The guest never writes to it. A file must stay as it is until the machine's captures are committed. */
 export type DiskSource = { file: string } | { snapshot: SnapshotRecord | ServedSnapshot } | { foreign: ForeignDisk };

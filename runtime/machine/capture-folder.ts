@@ -84,7 +84,7 @@ export function writeCaptureFolder(folder: string, manifest: CaptureManifest, ma
   return withPaths(stored, (path) => resolve(folder, path));
 }
 
-export async function syncPath(path: string): Promise<void> {
+async function syncPath(path: string): Promise<void> {
   const file = await open(path, 'r');
   await file.sync().finally(() => file.close());
 }

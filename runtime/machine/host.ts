@@ -78,7 +78,7 @@ export class Host implements AsyncDisposable {
       readAheadBytes: READ_AHEAD_BYTES,
       logFormat: options.logFormat,
     });
-    cleanup.use(mount);
+    void cleanup.use(mount).attach();
     const capturesDir = options.capturesDir ?? workspace.newPath('captures');
     await mkdir(capturesDir, { recursive: true, mode: 0o700 });
     return new Host(settings, repository, workspace, mount, capturesDir, options, cleanup.move());

@@ -1,2 +1,3 @@
-export { Orchestrator, type OrchestratorOptions, type Outcome } from './orchestrator.js';
+export type { OrchestratorOptions } from './open-node.js';
+export { Orchestrator, type Outcome } from './orchestrator.js';
 export * from './types.js';

@@ -65,6 +65,11 @@ export class Ledger {
     return this.#closed.signal.aborted;
   }
 
+  /** As of the last write that is known to have succeeded. */
+  pins(snapshot: RecordName): boolean {
+    return this.#pins.has(keyOf(snapshot));
+  }
+
   /** Keeps the standing through a crash of this process. */
   note(): void {
     if (this.isClosed) return;
@@ -137,7 +142,7 @@ export class Ledger {
     const state = captureId === undefined ? data.state : 'running';
     const owner = ending === 'release' ? null : folder.nodeId;
     const next = ending === 'remove' ? null : { owner, pins, data: encodeData({ ...data, state }) };
-    const newPins = next ? pins.filter((pin) => !this.#pins.has(keyOf(pin))) : [];
+    const newPins = next ? pins.filter((pin) => !this.pins(pin)) : [];
 
     this.mayBeTaken ||= state !== 'running';
     this.hasWritten = true;

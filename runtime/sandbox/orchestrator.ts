@@ -1,22 +1,19 @@
 import { abortable } from '../../cache/index.js';
 import { Cleanup, parseReference, type Settings, type SnapyardError } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
-import { openRepository, type Repository, resolveSnapshot } from '../../repository/index.js';
+import { type Repository, resolveSnapshot } from '../../repository/index.js';
 import type { VmmIdentity } from '../drivers/identity.js';
 import type { MountStats } from '../fuse/service.js';
-import { Host } from '../machine/host.js';
 import type { Machine } from '../machine/machine.js';
 import type { EgressRules } from '../network/guest-network.js';
 import { checkForkCount, fork, snapshot } from './branching.js';
-import { Capacity } from './capacity.js';
-import { Committer } from './committer.js';
 import { checkTtl, dataFromTemplate, newSandboxId, policyOf } from './new-sandbox.js';
-import { NodeFolder } from './node-folder.js';
-import { endTtl, pause, remove, resume, setNetwork, setTtl, start } from './operations.js';
-import { adopt, describeAnywhere, isVisible, watchOwnership, withSandbox } from './ownership.js';
-import { readAllRecords, recover } from './recovery.js';
+import { type OrchestratorOptions, openNode } from './open-node.js';
+import { pause, remove, resume, setNetwork, setTtl, start } from './operations.js';
+import { adopt, describeAnywhere, isVisible, withSandbox } from './ownership.js';
+import { readAllRecords } from './recovery.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
-import { drain, stop } from './shutdown.js';
+import { drain } from './shutdown.js';
 import { describeSandbox } from './stored.js';
 import {
   type CreateOptions,
@@ -28,19 +25,7 @@ import {
   type ResumeOptions,
   type SandboxInfo,
   type SnapshotOptions,
-  type TimingEvent,
 } from './types.js';
-
-const DEFAULT_WARM_POOL = 2;
-const IDLE_SNAPSHOTS = 32;
-const DEFAULT_STOP_WAIT_MS = 30_000;
-
-export interface OrchestratorOptions {
-  onTiming?(event: TimingEvent): void;
-  logFormat?: 'text' | 'json';
-  /** How long a stop waits for commits. The next start finishes the rest. */
-  stopWaitMs?: number;
-}
 
 export interface Outcome {
   sandbox: SandboxInfo;
@@ -73,38 +58,9 @@ export class Orchestrator implements AsyncDisposable {
     options: OrchestratorOptions = {},
     signal?: AbortSignal,
   ): Promise<Orchestrator> {
-    const { onTiming = () => {}, logFormat, stopWaitMs = DEFAULT_STOP_WAIT_MS } = options;
     await using cleanup = new Cleanup();
-    const repository = cleanup.use(await openRepository(settings));
-    await Host.checkSupported(settings);
-    const folder = cleanup.use(await NodeFolder.open(settings));
-    const warmPool = settings.warmPool ?? DEFAULT_WARM_POOL;
-    const hostOptions = { capturesDir: folder.capturesDir, idleSnapshots: IDLE_SNAPSHOTS, warmPool, logFormat };
-    const host = cleanup.use(await Host.open(settings, repository, hostOptions));
-    const [{ identity }] = await Promise.all([host.driver(), host.mount.ready]);
-
-    const stopping = new AbortController();
-    cleanup.defer(() => stopping.abort());
-    const sandboxes = new Map<string, Sandbox>();
-    const onCommitted = async ({ id }: { id: string }): Promise<void> => {
-      const dependents = [...sandboxes.values()].filter((sandbox) => sandbox.dependsOn(id));
-      for (const sandbox of dependents) sandbox.change();
-      await Promise.all(dependents.map((sandbox) => sandbox.publish()));
-    };
-    const node: NodeContext = {
-      repository,
-      folder,
-      host,
-      sandboxes,
-      onTiming,
-      signal: stopping.signal,
-      capacity: new Capacity(settings),
-      committer: new Committer({ onCommitted, onTiming }, stopping.signal),
-      onTtlEnded: (sandbox) => void endTtl(sandbox),
-    };
-    await recover(node, signal);
-    void watchOwnership(node);
-    cleanup.defer(() => stop(node, stopWaitMs, stopping));
+    const node = await openNode(settings, options, cleanup, signal);
+    const { identity } = await node.host.driver();
     return new Orchestrator(node, identity, cleanup.move());
   }
 
@@ -113,11 +69,13 @@ export class Orchestrator implements AsyncDisposable {
     const sinceMs = performance.now();
     const policy = policyOf(options);
     node.capacity.checkOpen();
-    const record = await resolveSnapshot(node.repository, parseReference(options.template), signal);
+    const reference = parseReference(options.template);
+    const record = await resolveSnapshot(node.repository, reference, signal);
     const data = dataFromTemplate(options, policy, record);
     await using checkpoint = await node.host.shelf.serve(record);
     const sandbox = new Sandbox(newSandboxId(), node, data, { checkpoint });
     await sandbox.enqueue(() => start(sandbox, options.memory, sinceMs, signal));
+    node.host.mount.noteName(record, reference);
     return sandbox.info;
   }
 

@@ -67,7 +67,10 @@ export class Sandbox {
   }
 
   get info(): SandboxInfo {
-    return describeSandbox(this.id, this.ledger.owner, this.data, this.checkpoint.captureId);
+    const { data, ledger } = this;
+    // A commit counts only once the record pins it: until then no other node could find it.
+    const unpublishedId = ledger.pins(data.committed) ? undefined : data.committed.id;
+    return describeSandbox(this.id, ledger.owner, data, this.checkpoint.captureId ?? unpublishedId);
   }
 
   get machine(): Machine | undefined {

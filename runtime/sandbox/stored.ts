@@ -88,13 +88,8 @@ export function decodeData(id: string, { data }: Pick<SandboxRecord, 'data'>): S
 
 export function describeSandbox(id: string, node: string | null, data: SandboxData, captureId?: string): SandboxInfo {
   const { version: _version, committed, ...shown } = data;
-  const isPending = captureId !== undefined && captureId !== committed.id;
-  return {
-    id,
-    node,
-    ...shown,
-    checkpoint: { id: captureId ?? committed.id, state: isPending ? 'captured' : 'committed' },
-  };
+  const checkpoint = { id: captureId ?? committed.id, state: captureId ? 'captured' : 'committed' } as const;
+  return { id, node, ...shown, checkpoint };
 }
 
 /** What becomes of a sandbox whose VM is gone, as its creator chose. */

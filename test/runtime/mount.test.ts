@@ -143,6 +143,7 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     const options = { directory, allowsOthers: false, waitsOutOutages: true, readAheadBytes: 64 * KiB };
     const mount = new Mount(loadSettings({ logLevel: 'silent' }, { SNAPYARD_HOME: folder }), options);
     onTestFinished(() => mount[Symbol.asyncDispose]());
+    await mount.attach();
     const serveFile = async (name: string, bytes: Buffer) => {
       const path = join(folder, `${name}-${bytes[0]}`);
       fs.writeFileSync(path, bytes);

@@ -60,6 +60,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('snapyard
     expect(stats.start).toBe('restore');
     expect(stats.fetchedBytes).toBeLessThan(BLOB.length);
     expect([mountsUnder(home), machineFolders()]).toEqual([[], []]);
+    expect((await cli.ok('cache', 'ls')).stdout).toContain('base:latest');
     expect((await cli.ok('run', 'base')).stdout).toBe('its own\n');
   });
 

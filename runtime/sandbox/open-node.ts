@@ -1,0 +1,64 @@
+import type { Cleanup, Settings } from '../../core/index.js';
+import { openRepository } from '../../repository/index.js';
+import { Host } from '../machine/host.js';
+import { Capacity } from './capacity.js';
+import { Committer } from './committer.js';
+import { NodeFolder } from './node-folder.js';
+import { endTtl } from './operations.js';
+import { watchOwnership } from './ownership.js';
+import { recover } from './recovery.js';
+import type { NodeContext, Sandbox } from './sandbox.js';
+import { stop } from './shutdown.js';
+import type { TimingEvent } from './types.js';
+
+const DEFAULT_WARM_POOL = 2;
+const IDLE_SNAPSHOTS = 32;
+const DEFAULT_STOP_WAIT_MS = 30_000;
+
+export interface OrchestratorOptions {
+  onTiming?(event: TimingEvent): void;
+  logFormat?: 'text' | 'json';
+  /** How long a stop waits for commits. The next start finishes the rest. */
+  stopWaitMs?: number;
+}
+
+/** Puts a node together and recovers its sandboxes. `cleanup` gains the steps of a graceful stop. */
+export async function openNode(
+  settings: Settings,
+  options: OrchestratorOptions,
+  cleanup: Cleanup,
+  signal: AbortSignal | undefined,
+): Promise<NodeContext> {
+  const { onTiming = () => {}, logFormat, stopWaitMs = DEFAULT_STOP_WAIT_MS } = options;
+  const repository = cleanup.use(await openRepository(settings));
+  await Host.checkSupported(settings);
+  const folder = cleanup.use(await NodeFolder.open(settings));
+  const warmPool = settings.warmPool ?? DEFAULT_WARM_POOL;
+  const hostOptions = { capturesDir: folder.capturesDir, idleSnapshots: IDLE_SNAPSHOTS, warmPool, logFormat };
+  const host = cleanup.use(await Host.open(settings, repository, hostOptions));
+  await Promise.all([host.driver(), host.mount.attach()]);
+
+  const stopping = new AbortController();
+  cleanup.defer(() => stopping.abort());
+  const sandboxes = new Map<string, Sandbox>();
+  const onCommitted = async ({ id }: { id: string }): Promise<void> => {
+    const dependents = [...sandboxes.values()].filter((sandbox) => sandbox.dependsOn(id));
+    for (const sandbox of dependents) sandbox.change();
+    await Promise.all(dependents.map((sandbox) => sandbox.publish()));
+  };
+  const node: NodeContext = {
+    repository,
+    folder,
+    host,
+    sandboxes,
+    onTiming,
+    signal: stopping.signal,
+    capacity: new Capacity(settings),
+    committer: new Committer({ onCommitted, onTiming }, stopping.signal),
+    onTtlEnded: (sandbox) => void endTtl(sandbox),
+  };
+  await recover(node, signal);
+  void watchOwnership(node);
+  cleanup.defer(() => stop(node, stopWaitMs, stopping));
+  return node;
+}
