@@ -1,9 +1,9 @@
 // A capture's local form: its sparse files, and a manifest that says what they lie over.
 import { existsSync, linkSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
-import { open, readdir, readFile, writeFile } from 'node:fs/promises';
+import { open, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import * as z from 'zod/mini';
-import { damaged, ignoring, mapConcurrent } from '../../core/index.js';
+import { damaged, errorMessage, ignoring, log, mapConcurrent } from '../../core/index.js';
 import {
   type DocumentFormat,
   decodeDocument,
@@ -95,6 +95,14 @@ export async function syncCaptureFolder(folder: string): Promise<void> {
   await syncPath(folder);
   await writeFile(join(folder, SYNCED_FILE), '');
   await Promise.all([syncPath(folder), syncPath(dirname(folder))]);
+}
+
+/** It never fails, since the capture's commit stands either way and the next start clears what is left. */
+export async function removeCaptureFolder(folder: string): Promise<void> {
+  // A sync that is under way may add its mark after the folder was listed.
+  await rm(folder, { recursive: true, force: true, maxRetries: 3 }).catch((error: unknown) =>
+    log.warn(`${folder} could not be removed: ${errorMessage(error)}`),
+  );
 }
 
 /** Undefined when there is no such capture. */

@@ -4,10 +4,9 @@ import type { SnapshotRecord } from '../../formats/index.js';
 import { Lease } from '../../repository/index.js';
 import { totalBytes } from '../drivers/write-ranges.js';
 import { PageSet } from '../fuse/page-set.js';
-import type { CaptureManifest } from './capture-folder.js';
+import { type CaptureManifest, removeCaptureFolder } from './capture-folder.js';
 import type { CaptureStore, CommitOptions } from './capture-store.js';
 import { type Placement, ServedSnapshot } from './served-snapshot.js';
-import { removeFolder } from './workspace.js';
 
 /** A guest that dirtied more than this was streaming data, and its next start will not touch it all. */
 const MAX_HOT_BYTES = 64 * MiB;
@@ -53,7 +52,7 @@ export class Capture extends ServedSnapshot {
 
   /** Also deletes the local files, so it must be committed or no longer wanted. */
   override async settle(): Promise<void> {
-    await Promise.all([removeFolder(this.folder), super.settle()]);
+    await Promise.all([removeCaptureFolder(this.folder), super.settle()]);
   }
 
   override async remove(): Promise<void> {
