@@ -1,3 +1,4 @@
+import { asBuffer } from './bytes.js';
 import { lazyPackage } from './lazy-package.js';
 
 const blakeHash = lazyPackage<typeof import('@napi-rs/blake-hash')>('@napi-rs/blake-hash');
@@ -5,7 +6,7 @@ const blakeHash = lazyPackage<typeof import('@napi-rs/blake-hash')>('@napi-rs/bl
 export const DIGEST_BYTES = 32;
 
 export function blake3(bytes: Uint8Array): Buffer {
-  return blakeHash().blake3(bytes);
+  return blakeHash().blake3(Buffer.isBuffer(bytes) ? bytes : asBuffer(bytes));
 }
 
 /** Digests are passed around as lower-case hex, which compares with `===` and keys a Map. */
