@@ -37,6 +37,7 @@ export async function bootTemplate(
         ...request,
         disk: { snapshot: stage.disk },
         names: [cacheName],
+        steps: [...cache.usedIds],
         onOutput: (output) => lines.write(output),
       };
       return (await commitBootedTemplate(settings, repository, template, work)).record;

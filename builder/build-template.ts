@@ -82,7 +82,15 @@ export async function buildTemplate(
     });
   }
   const resources = cpus === undefined && memoryBytes === undefined ? undefined : size;
-  const commit = { ...details, resources, origin: 'build', parent: stage.disk, parentId: null, names: [name] };
+  const commit = {
+    ...details,
+    resources,
+    steps: cache.usedIds,
+    origin: 'build',
+    parent: stage.disk,
+    parentId: null,
+    names: [name],
+  };
   return (await commitSnapshot(repository, { ...commit, parts: { disk: 'inherit' } }, work)).record;
 }
 

@@ -20,6 +20,8 @@ export interface CachedStep {
 
 /** The results of steps, as snapshots under `build-cache/`. Each is kept from prune until this is disposed. */
 export class StepCache implements AsyncDisposable {
+  /** The ids of all the results that this build has used. */
+  readonly usedIds: string[] = [];
   readonly #leases = new Cleanup();
 
   constructor(
@@ -32,7 +34,9 @@ export class StepCache implements AsyncDisposable {
     const name = { name: BUILD_CACHE_PREFIX + kind, tag };
     const found = force || this.options.noCache ? undefined : await this.#find(name);
     if (found) onHit?.();
-    return this.hold(found ?? (await make(name)));
+    const record = this.hold(found ?? (await make(name)));
+    this.usedIds.push(record.id);
+    return record;
   }
 
   hold(record: SnapshotRecord): SnapshotRecord {

@@ -20,7 +20,11 @@ export function define(command: Command): void {
     .option('--keep-last <N>', "keep each name's newest N tags and drop the rest", (text) => parseInteger(text, 1))
     .option('--older-than <DURATION>', 'drop tags older than this, but for those that --keep-last keeps', parseDuration)
     .option('--match <GLOB>', 'apply those two only to matching names, or name:tag')
-    .option('--build-cache-age <DURATION>', 'drop build steps unused for this long (default: 7d)', parseDuration);
+    .option(
+      '--build-cache-age <DURATION>',
+      'drop cached build steps unused for this long (default: 7d, or the grace once their templates are gone)',
+      parseDuration,
+    );
   addExamples(command, "snapyard prune --keep-last 3 --match 'ci/*' --dry-run");
 
   setAction(command, async (invocation, options: Options) => {
@@ -38,6 +42,7 @@ function describe(report: PruneReport): string {
   const counts = `snapshots: ${snapshots}, packs: ${packs}, compacted packs: ${compactedPacks}, abandoned uploads: ${abandonedUploads}`;
   return [
     ...report.droppedNames.map((name) => `${drop} ${formatReference(name)}`),
+    ...(report.droppedSteps > 0 ? [`${drop} cached build steps: ${report.droppedSteps}`] : []),
     `${reclaim} ${formatSize(report.reclaimedBytes)} (${counts})`,
     ...(youngSnapshots > 0
       ? [`Unnamed snapshots too young to take: ${youngSnapshots}. Use --grace 0s to take them.`]

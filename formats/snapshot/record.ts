@@ -50,6 +50,8 @@ export interface SnapshotDetails {
   /** What made it: `build`, `import` or `sandbox`. */
   origin?: string;
   labels?: Record<string, string>;
+  /** The ids of the cached build steps that it was made from, which prune keeps longer for its sake. */
+  steps?: string[];
   resources?: Resources;
   image?: ImageSettings;
   machine?: MachineFacts;
@@ -69,6 +71,7 @@ const textList = z.array(z.string());
 export const SNAPSHOT_DETAILS_FIELDS = {
   origin: z.optional(z.string()),
   labels: z.optional(z.record(z.string(), z.string())),
+  steps: z.optional(z.array(idField)),
   resources: z.optional(z.object({ cpus: countField, memoryBytes: countField })),
   image: z.optional(
     z.object({
@@ -110,6 +113,6 @@ export function recordName({ id, nonce }: RecordName): RecordName {
   return { id, nonce };
 }
 
-export function detailsOf({ origin, labels, resources, image, machine }: SnapshotDetails): SnapshotDetails {
-  return { origin, labels, resources, image, machine };
+export function detailsOf({ origin, labels, steps, resources, image, machine }: SnapshotDetails): SnapshotDetails {
+  return { origin, labels, steps, resources, image, machine };
 }

@@ -42,7 +42,7 @@ export async function planPrune(repository: Repository, options: PlanOptions = {
   const { graceMs = DEFAULT_GRACE_MS, signal, onProgress } = options;
   const nowMs = await backend.nowMs({ signal });
   const isOld = ({ modifiedMs }: ListedObject): boolean => graceMs === 0 || modifiedMs <= nowMs - graceMs;
-  const droppedRefs = await chooseDroppedRefs(repository, options, nowMs, signal);
+  const droppedRefs = await chooseDroppedRefs(repository, options, { nowMs, graceMs }, signal);
   const droppedByName = new Map(droppedRefs.map((ref) => [formatReference(ref), ref]));
 
   onProgress?.({ phase: 'Listing', done: 0 });

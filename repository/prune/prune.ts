@@ -1,4 +1,4 @@
-import { collect, conflict, forEachConcurrent, type RefName } from '../../core/index.js';
+import { collect, conflict, mapConcurrent, type RefName } from '../../core/index.js';
 import { PREFIXES } from '../keys.js';
 import { removeName } from '../names/tagging.js';
 import type { Repository } from '../repository.js';
@@ -6,7 +6,7 @@ import { countDeletions, emptyTally, type Tally } from './carry-out.js';
 import { clearDeadCommits } from './commits.js';
 import { clearExpired, findAbandonedUploads } from './leftovers.js';
 import { DEFAULT_GRACE_MS, type PlanOptions, type PrunePlan, planPrune } from './plan.js';
-import { type DroppedRef, isSameRef } from './retention.js';
+import { type DroppedRef, isCachedStep, isSameRef } from './retention.js';
 import { restoreReserve, withRoom } from './room.js';
 import { clearRound, finishRound, pronounce, wasOvertaken } from './rounds.js';
 
@@ -19,6 +19,7 @@ export interface PruneOptions extends PlanOptions {
 export interface PruneReport extends Tally {
   dryRun: boolean;
   droppedNames: Array<RefName & { id: string }>;
+  droppedSteps: number;
   abandonedUploads: number;
   /** Snapshots with no name that the grace period kept. */
   youngSnapshots: number;
@@ -27,7 +28,14 @@ export interface PruneReport extends Tally {
 /** Reclaims space. It takes no lock, and may be run, or killed, at any time. */
 export async function prune(repository: Repository, options: PruneOptions = {}): Promise<PruneReport> {
   const { dryRun = false, graceMs = DEFAULT_GRACE_MS, signal } = options;
-  const report: PruneReport = { dryRun, ...emptyTally(), droppedNames: [], abandonedUploads: 0, youngSnapshots: 0 };
+  const report: PruneReport = {
+    dryRun,
+    ...emptyTally(),
+    droppedNames: [],
+    droppedSteps: 0,
+    abandonedUploads: 0,
+    youngSnapshots: 0,
+  };
   if (!(await repository.exists(signal))) return report;
   if (dryRun) return describePlan(repository, report, options);
 
@@ -42,19 +50,22 @@ export async function prune(repository: Repository, options: PruneOptions = {}):
   return report;
 }
 
-function publicName({ name, tag, id }: DroppedRef): RefName & { id: string } {
-  return { name, tag, id };
+function countDropped(report: PruneReport, refs: readonly DroppedRef[]): void {
+  for (const { name, tag, id } of refs) {
+    if (isCachedStep({ name, tag })) report.droppedSteps++;
+    else report.droppedNames.push({ name, tag, id });
+  }
 }
 
 async function describePlan(repository: Repository, report: PruneReport, options: PruneOptions): Promise<PruneReport> {
   const { graceMs = DEFAULT_GRACE_MS, signal } = options;
   const { sentence, compactionBytes, droppedRefs, youngSnapshots } = await planPrune(repository, options);
   countDeletions(report, sentence.deletions);
+  countDropped(report, droppedRefs);
   return {
     ...report,
     reclaimedBytes: report.reclaimedBytes + compactionBytes,
     compactedPacks: sentence.compactions.length,
-    droppedNames: droppedRefs.map(publicName),
     abandonedUploads: (await findAbandonedUploads(repository, Number.POSITIVE_INFINITY, graceMs, signal)).length,
     youngSnapshots,
   };
@@ -87,14 +98,17 @@ async function collectGarbage(repository: Repository, report: PruneReport, optio
   throw conflict('prune-contended', 'Other prunes kept getting ahead of this one.', 'Leave the work to them.');
 }
 
-function dropRefs(
+async function dropRefs(
   repository: Repository,
   refs: readonly DroppedRef[],
   report: PruneReport,
   signal?: AbortSignal,
 ): Promise<void> {
-  return forEachConcurrent(refs, 8, async (dropped) => {
-    const isRemoved = await removeName(repository, dropped, (ref) => isSameRef(dropped, ref), signal);
-    if (isRemoved) report.droppedNames.push(publicName(dropped));
-  }).then(() => void report.droppedNames.sort((a, b) => (`${a.name}:${a.tag}` < `${b.name}:${b.tag}` ? -1 : 1)));
+  const wasRemoved = await mapConcurrent(refs, 8, (dropped) =>
+    removeName(repository, dropped, (ref) => isSameRef(dropped, ref), signal),
+  );
+  countDropped(
+    report,
+    refs.filter((_, index) => wasRemoved[index]),
+  );
 }

@@ -1,5 +1,5 @@
 import { badInput, formatReference, type RefName } from '../../core/index.js';
-import { BUILD_CACHE_PREFIX, matchesRef } from '../names/pattern.js';
+import { BUILD_CACHE_PREFIX, matchesRef, parseRefPattern } from '../names/pattern.js';
 import { listRefs, type Ref } from '../names/refs.js';
 import type { Repository } from '../repository.js';
 
@@ -11,7 +11,7 @@ export interface RetentionPolicy {
   olderThanMs?: number;
   /** A glob for `name` or `name:tag`. `*` stands for any text and `?` for one character. */
   match?: string;
-  /** How long a build step stays cached after its last use. */
+  /** How long a build step stays cached after its last use. By default, 7 days while a named template was made from it. */
   buildCacheMs?: number;
 }
 
@@ -26,45 +26,68 @@ export function isSameRef(dropped: DroppedRef | undefined, { record, taggedMs, p
   return !pinned && dropped?.nonce === record.nonce && dropped.taggedMs === taggedMs;
 }
 
+type Candidate = DroppedRef & { createdMs: number; pinned: boolean; steps: readonly string[] };
+
 export async function chooseDroppedRefs(
   repository: Repository,
-  { keepLast, olderThanMs, match, buildCacheMs = DEFAULT_BUILD_CACHE_MS }: RetentionPolicy,
-  nowMs: number,
+  policy: RetentionPolicy,
+  { nowMs, graceMs }: { nowMs: number; graceMs: number },
   signal?: AbortSignal,
 ): Promise<DroppedRef[]> {
+  const { keepLast, olderThanMs, match, buildCacheMs } = policy;
   const hasPolicy = keepLast !== undefined || olderThanMs !== undefined;
-  if (match !== undefined && !hasPolicy) {
+  checkMatch(match, hasPolicy);
+  // S3's clock may lag what it stamped a moment ago, so an age of zero means any age.
+  const isOlder = ({ taggedMs, pinned }: Candidate, ageMs = 0): boolean =>
+    !pinned && (ageMs === 0 || taggedMs <= nowMs - ageMs);
+
+  const cached = await listCandidates(repository, true, signal);
+  const named = hasPolicy || cached.length > 0 ? await listCandidates(repository, false, signal) : [];
+  const governed = named.filter((ref) => hasPolicy && (match === undefined || matchesRef(match, ref)));
+  const dropped = new Set(beyondNewest(governed, keepLast ?? 0).filter((ref) => isOlder(ref, olderThanMs)));
+
+  const inUse = new Set(named.flatMap((ref) => (dropped.has(ref) ? [] : [ref.id, ...ref.steps])));
+  for (const step of cached) {
+    const keptMs = buildCacheMs ?? (inUse.has(step.id) ? DEFAULT_BUILD_CACHE_MS : graceMs);
+    if (isOlder(step, keptMs)) dropped.add(step);
+  }
+  return [...dropped].sort((a, b) => (formatReference(a) < formatReference(b) ? -1 : 1));
+}
+
+export function isCachedStep({ name }: RefName): boolean {
+  return name.startsWith(BUILD_CACHE_PREFIX);
+}
+
+function checkMatch(match: string | undefined, hasPolicy: boolean): void {
+  if (match === undefined) return;
+  if (!hasPolicy) {
     throw badInput(
       'bad-usage',
       'A match selects names for a policy, and none was given.',
       'Add --keep-last or --older-than.',
     );
   }
-  if (match !== undefined && !/^[\w./:*?-]+$/.test(match)) {
-    throw badInput(
-      'bad-glob',
-      `${JSON.stringify(match)} can match no name.`,
-      'Use the characters of names, with * and ?.',
-    );
-  }
-  // S3's clock may lag what it stamped a moment ago, so an age of zero means any age.
-  const isOlder = (taggedMs: number, ageMs = 0): boolean => ageMs === 0 || taggedMs <= nowMs - ageMs;
-  const dropped: DroppedRef[] = [];
-  const tagsByName = new Map<string, Array<DroppedRef & { createdMs: number; pinned: boolean }>>();
-  for await (const ref of listRefs(repository, hasPolicy ? {} : { namePrefix: BUILD_CACHE_PREFIX }, signal)) {
+  parseRefPattern(match);
+}
+
+async function listCandidates(repository: Repository, areSteps: boolean, signal?: AbortSignal): Promise<Candidate[]> {
+  const candidates: Candidate[] = [];
+  for await (const ref of listRefs(repository, areSteps ? { namePrefix: BUILD_CACHE_PREFIX } : {}, signal)) {
     const { name, tag, taggedMs, pinned, record } = ref;
-    const entry = { name, tag, taggedMs, id: record.id, nonce: record.nonce, createdMs: record.createdMs, pinned };
-    if (name.startsWith(BUILD_CACHE_PREFIX) && !pinned && isOlder(taggedMs, buildCacheMs)) {
-      dropped.push(entry);
-    } else if (hasPolicy && (match === undefined || matchesRef(match, ref))) {
-      if (!tagsByName.has(name)) tagsByName.set(name, []);
-      tagsByName.get(name)?.push(entry);
-    }
+    const { id, nonce, createdMs, steps = [] } = record;
+    if (isCachedStep(ref) === areSteps) candidates.push({ name, tag, taggedMs, pinned, id, nonce, createdMs, steps });
   }
-  for (const tags of tagsByName.values()) {
-    tags.sort((a, b) => b.taggedMs - a.taggedMs || b.createdMs - a.createdMs || (a.tag < b.tag ? 1 : -1));
-    for (const entry of tags.slice(keepLast ?? 0))
-      if (!entry.pinned && isOlder(entry.taggedMs, olderThanMs)) dropped.push(entry);
-  }
-  return dropped.sort((a, b) => (formatReference(a) < formatReference(b) ? -1 : 1));
+  return candidates;
+}
+
+/** All but each name's newest `count` tags. */
+function beyondNewest(refs: readonly Candidate[], count: number): Candidate[] {
+  const seen = new Map<string, number>();
+  return refs
+    .toSorted((a, b) => b.taggedMs - a.taggedMs || b.createdMs - a.createdMs || (a.tag < b.tag ? 1 : -1))
+    .filter(({ name }) => {
+      const newer = seen.get(name) ?? 0;
+      seen.set(name, newer + 1);
+      return newer >= count;
+    });
 }

@@ -16,7 +16,10 @@ import { openCapturedPart } from './capture-source.js';
 /** A small diff is the guest's working set. A large one is data that passed through it. */
 const MAX_HOT_DIFF_BYTES = 16 * MiB;
 
-export type CommitOptions = Pick<CommitRequest, 'names' | 'labels' | 'image' | 'origin' | 'parentId' | 'beforePublish'>;
+export type CommitOptions = Pick<
+  CommitRequest,
+  'names' | 'labels' | 'steps' | 'image' | 'origin' | 'parentId' | 'beforePublish'
+>;
 
 /** Writes captures and hot sets to the repository. It runs in the owner, so that the mount never waits on that work. */
 export class CaptureStore implements AsyncDisposable {

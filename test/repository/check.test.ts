@@ -11,6 +11,7 @@ import {
   removeReferences,
   repair,
   resolveSnapshot,
+  tagSnapshot,
 } from '../../repository/index.js';
 import { commitDisk, folderRepository, pagesOf, partBytes } from '../support/histories.js';
 import { scratchDir } from '../support/scratch.js';
@@ -177,4 +178,12 @@ test('names a damaged ref, which can then be removed', async () => {
   expect((await check(fresh())).damagedNames).toEqual(['half:latest']);
   await removeReferences(fresh(), [parseRefName('half')]);
   expect((await check(fresh())).objects).toEqual([]);
+});
+
+test('takes a step that it cannot mend out of the build cache', async () => {
+  const { repository, folder, whole, pack, fresh } = await sample();
+  await tagSnapshot(repository, whole, [parseRefName('build-cache/run:1')]);
+  flipBit(join(folder, pack), -10);
+  expect((await check(fresh(), ALL)).damagedNames).toEqual(['build-cache/run:1', 'whole:latest']);
+  expect((await repair(fresh(), ALL)).damagedNames).toEqual(['whole:latest']);
 });

@@ -124,12 +124,19 @@ test('a policy keeps the newest tags and the pinned ones, within its match', asy
   expect(await namesIn(repository)).toEqual(['ci/a:1', 'ci/a:4', 'ci/a:V3', 'prod:2']);
 });
 
-test('ages out the build cache, and no other name', async () => {
+test('keeps cached build steps while their template has a name, and under any policy', async () => {
   const repository = folderRepository();
-  for (const name of ['build-cache/x', 'app']) await commitDisk(repository, name, pagesOf([1]));
-  expect((await prune(repository)).droppedNames).toEqual([]);
-  await prune(repository, { buildCacheMs: 0 });
-  expect(await namesIn(repository)).toEqual(['app:latest']);
+  const steps = await Promise.all(
+    [1, 2, 3].map((step) => commitDisk(repository, `build-cache/run:${step}`, pagesOf([step]))),
+  );
+  await commitDisk(repository, 'app', pagesOf([2]), { steps: [steps[0].id, steps[1].id] });
+  expect((await prune(repository)).droppedSteps).toBe(0);
+  expect((await prune(repository, { ...NOW, buildCacheMs: 60_000 })).droppedSteps).toBe(0);
+  expect(await prune(repository, { ...NOW, keepLast: 1 })).toMatchObject({ droppedSteps: 1, droppedNames: [] });
+  expect(await namesIn(repository)).toEqual(['app:latest', 'build-cache/run:1', 'build-cache/run:2']);
+  expect((await prune(repository, { buildCacheMs: 0, dryRun: true })).droppedSteps).toBe(2);
+  await remove(repository, 'app');
+  expect(await prune(repository, NOW)).toMatchObject({ droppedSteps: 2, snapshots: 3, packs: 2 });
 });
 
 test('a policy leaves a name that was moved after the plan was made', async () => {
