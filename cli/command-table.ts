@@ -28,6 +28,9 @@ export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
   serve: () => import('./commands/serve.js'),
   sandbox: () => import('./commands/sandbox.js'),
   key: () => import('./commands/key.js'),
+  gateway: () => import('./commands/gateway.js'),
+  scheduler: () => import('./commands/scheduler.js'),
+  nodes: () => import('./commands/nodes.js'),
   doctor: () => import('./commands/doctor.js'),
   completion: () => import('./commands/completion.js'),
 };

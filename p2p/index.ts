@@ -1,1 +1,3 @@
+export { formatAddress, reachableHost } from './addresses.js';
+export { ClusterKey } from './cluster-key.js';
 export * from './switch.js';

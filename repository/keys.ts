@@ -19,6 +19,7 @@ export const PREFIXES = {
   outcomes: 'commits/outcomes/',
   rounds: 'rounds/',
   peers: 'peers/',
+  members: 'members/',
 } as const;
 
 export const packKey = (id: string): string => `${PREFIXES.packs}${id.slice(0, 2)}/${id}`;

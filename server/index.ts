@@ -1,4 +1,7 @@
 export { SandboxClient } from './client/sandbox-client.js';
+export { runGateway } from './cluster/gateway/gateway.js';
+export { drainNode, listNodes } from './cluster/node-client.js';
+export { runScheduler } from './cluster/scheduler/scheduler.js';
 export { serve } from './daemon/serve.js';
 export type { EnvdAddress } from './envd-client/client.js';
 export { copyFromSandbox, copyToSandbox } from './envd-client/copy.js';

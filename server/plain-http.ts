@@ -29,7 +29,7 @@ export function headerOf(message: Pick<IncomingMessage, 'headers'>, name: string
   return Array.isArray(value) ? value[0] : value;
 }
 
-export function splitTarget(request: IncomingMessage): { path: string; query: URLSearchParams } {
+export function splitTarget(request: Pick<IncomingMessage, 'url'>): { path: string; query: URLSearchParams } {
   const [path = '', query] = (request.url ?? '').split(/\?(.*)/s);
   return { path, query: new URLSearchParams(query) };
 }

@@ -6,6 +6,8 @@ import {
   listenAddress,
   oneOf,
   onOrOff,
+  origin,
+  originList,
   path,
   positiveCount,
   repositoryLocation,
@@ -102,6 +104,12 @@ export const SETTING_DEFINITIONS = {
   pruneOlderThan: { parse: parseDuration, placeholder: 'DURATION', description: '--older-than, for those prunes' },
   pruneMatch: { parse: text, placeholder: 'GLOB', description: '--match, for those prunes' },
   pruneGrace: { parse: parseDuration, placeholder: 'DURATION', description: '--grace, for those prunes' },
+
+  schedulers: { parse: originList, placeholder: 'URL,...', description: 'every scheduler of the cluster to join' },
+  clusterSecret: { parse: text, secret: true, description: 'the secret of all nodes, schedulers and gateways' },
+  clusterCa: { parse: path, placeholder: 'FILE', description: 'more certificate authorities for those, as PEM' },
+  advertise: { parse: origin, placeholder: 'URL', description: 'where the rest of the cluster reaches this node' },
+  nodeTimeout: { parse: parseDuration, placeholder: 'DURATION', description: 'the silence after which a node is dead' },
 
   serverCa: { parse: path, placeholder: 'FILE', description: 'the certificates to trust for --server, as PEM' },
   server: { parse: text, placeholder: 'URL', description: 'the daemon or gateway to call' },

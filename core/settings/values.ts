@@ -48,3 +48,14 @@ export function oneOf<const T extends string>(choices: readonly T[]): ValueParse
     throw badInput('bad-choice', `${JSON.stringify(value)} is not a choice here.`, `Use ${choices.join(', ')}.`);
   };
 }
+
+/** The address of a server, with no path. Without a scheme it is plain HTTP. */
+export function origin(value: string): string {
+  const url = URL.parse(value.includes('://') ? value : `http://${value}`);
+  if (url && /^https?:$/.test(url.protocol) && url.href === `${url.origin}/`) return url.origin;
+  throw badInput('bad-address', `${JSON.stringify(value)} is not a server's address.`, 'Write http://HOST:PORT.');
+}
+
+export const originList: ValueParser<string[]> = (value) => [
+  ...new Set(value.split(',').map((item) => origin(item.trim()))),
+];

@@ -1,6 +1,6 @@
 export { type BootOptions, chooseSize, type DiskSource } from './boot.js';
 export type { Capture } from './capture.js';
-export { checkPlatform } from './facts.js';
+export { checkPlatform, restoreNeeds } from './facts.js';
 export { lockFolder } from './folder-lock.js';
 export { Host } from './host.js';
 export type { Machine } from './machine.js';

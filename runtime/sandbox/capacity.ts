@@ -21,6 +21,12 @@ export class Capacity {
     if (this.isDraining) throw nodeDraining();
   }
 
+  hasRoom(memoryBytes: number): boolean {
+    return (
+      !this.isDraining && this.sandboxes < this.maxSandboxes && this.memoryBytes + memoryBytes <= this.maxMemoryBytes
+    );
+  }
+
   checkRoom(memoryBytes: number): void {
     this.checkOpen();
     const hint = (flag: string): string => `Pause or remove a sandbox, or raise ${flag}.`;

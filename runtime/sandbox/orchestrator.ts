@@ -1,5 +1,5 @@
 import { abortable } from '../../cache/index.js';
-import { Cleanup, parseReference, type Settings, type SnapyardError } from '../../core/index.js';
+import { Cleanup, forEachConcurrent, parseReference, type Settings, type SnapyardError } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { type Repository, resolveSnapshot } from '../../repository/index.js';
 import type { VmmIdentity } from '../drivers/identity.js';
@@ -10,7 +10,7 @@ import { checkForkCount, fork, snapshot } from './branching.js';
 import { checkTtl, dataFromTemplate, newSandboxId, policyOf } from './new-sandbox.js';
 import { type OrchestratorOptions, openNode } from './open-node.js';
 import { pause, remove, resume, setNetwork, setTtl, start } from './operations.js';
-import { adopt, describeAnywhere, isVisible, withSandbox } from './ownership.js';
+import { adopt, describeAnywhere, isVisible, take, withSandbox } from './ownership.js';
 import { readAllRecords } from './recovery.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
 import { drain } from './shutdown.js';
@@ -165,8 +165,22 @@ export class Orchestrator implements AsyncDisposable {
   }
 
   /** Takes a sandbox from a node that is dead. One that was running there is lost or rolled back, as it chose. */
-  adopt(id: string, signal?: AbortSignal): Promise<SandboxInfo> {
-    return abortable(adopt(this.node, id), signal);
+  adopt(id: string, { from }: { from?: string | null } = {}, signal?: AbortSignal): Promise<SandboxInfo> {
+    return abortable(adopt(this.node, id, from), signal);
+  }
+
+  /** Takes a sandbox that is at rest, without starting it. */
+  take(id: string, signal?: AbortSignal): Promise<SandboxInfo> {
+    return abortable(take(this.node, id), signal);
+  }
+
+  /** Reads the records of these sandboxes now, and lets go of those that another node has taken. */
+  verify(ids: readonly string[]): Promise<void> {
+    return forEachConcurrent(ids, 16, async (id) => this.node.sandboxes.get(id)?.ledger.verify(this.node.signal));
+  }
+
+  hasRoomFor(memoryBytes: number): boolean {
+    return this.node.capacity.hasRoom(memoryBytes);
   }
 
   /** Refuses new sandboxes for good, and pauses, commits and releases all that it has. */

@@ -78,13 +78,18 @@ async function borrow(node: NodeContext, id: string): Promise<Sandbox> {
   return new Sandbox(id, node, data, { found: record });
 }
 
-export async function adopt(node: NodeContext, id: string): Promise<SandboxInfo> {
+export async function adopt(node: NodeContext, id: string, from?: string | null): Promise<SandboxInfo> {
   node.capacity.checkOpen();
   if (!(await findCurrent(node, id))) {
     const { record, data } = await findStored(node, id, node.signal);
+    if (from !== undefined && record.owner !== from) throw sandboxElsewhere(id, record.owner);
     const loss = data.state === 'running' ? afterLoss(data, `Its node ${record.owner} was given up for dead.`) : {};
     if (!findLocal(node, id)) new Sandbox(id, node, { ...data, ...loss }, { found: record });
   }
+  return take(node, id);
+}
+
+export function take(node: NodeContext, id: string): Promise<SandboxInfo> {
   return withSandbox(node, id, async (sandbox) => {
     sandbox.change();
     await sandbox.ledger.write();

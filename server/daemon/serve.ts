@@ -1,8 +1,9 @@
 import { once } from 'node:events';
 import { Cleanup, configureLog, log, type Settings, type SnapyardError, unavailable } from '../../core/index.js';
 import { openNodeCache, servePeers } from '../../p2p/index.js';
-import { Orchestrator } from '../../runtime/index.js';
+import { Orchestrator, type TimingEvent } from '../../runtime/index.js';
 import { announceDaemon } from '../client/daemon-address.js';
+import { Membership } from '../cluster/node/membership.js';
 import { type Api, createApi } from '../http/api.js';
 import { HttpMetrics } from '../http/http-metrics.js';
 import { Listener } from '../http/listener.js';
@@ -43,10 +44,12 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   const metrics = new HttpMetrics();
   const nodeMetrics = new NodeMetrics(metrics.registry);
   const keys = new KeyRing(settings);
+  const membership = settings.schedulers && new Membership(settings);
   let closedFor: SnapyardError | undefined = notReady('starting');
   const newApi = (isDraining: () => boolean): Api =>
     createApi({
       keys,
+      vouchedFor: (request) => membership?.callerOf(request),
       metrics,
       rateLimit: settings.rateLimit,
       whyClosed: () => closedFor,
@@ -56,7 +59,10 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   await using cleanup = new Cleanup();
   const address = settings.listen ?? DEFAULT_ADDRESS;
   const listener = cleanup.use(await Listener.open({ ...settings, address, metrics, api: newApi(() => false) }));
-  const onTiming = nodeMetrics.observeTiming.bind(nodeMetrics);
+  const onTiming = (event: TimingEvent): void => {
+    nodeMetrics.observeTiming(event);
+    membership?.starts.add(event);
+  };
   const node = cleanup.use(await Orchestrator.open(settings, { onTiming, logFormat: 'json' }, signal));
   // Only now is this known to be the home's one daemon.
   await ensureLocalKey(settings);
@@ -77,11 +83,14 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   cleanup.use(await announceDaemon(settings, listener.url));
   listener.api = api;
   closedFor = undefined;
+  const joined = membership && cleanup.use(await membership.join(daemon, listener));
   log.info(`Listening on ${listener.url}`, { url: listener.url, nodeId: node.id, repository: settings.repo });
   onReady?.({ url: listener.url, nodeId: node.id });
 
   const stopped = signal.aborted ? undefined : once(signal, 'abort').then(() => undefined);
   const failure = await Promise.race([stopped, node.failed]);
+  // A member drains while its API still answers.
+  if (!failure) await joined?.[Symbol.asyncDispose]();
   closedFor = notReady('stopping');
   log.info('Stopping');
   await listener.settle(SETTLE_MS);

@@ -8,7 +8,7 @@ export function isSignedFileRequest(request: IncomingMessage): boolean {
   return path === '/files' && query.has('signature');
 }
 
-export function isSignedWith(request: IncomingMessage, accessToken: string): boolean {
+export function isSignedWith(request: Pick<IncomingMessage, 'method' | 'url'>, accessToken: string): boolean {
   const { query } = splitTarget(request);
   const operation = request.method === 'POST' ? 'write' : 'read';
   const signed = [query.get('path') ?? '', operation, query.get('username') ?? '', accessToken];

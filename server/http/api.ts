@@ -1,5 +1,6 @@
 // What every server's API has: the key check, the rate limit, one shape of error, health, metrics and the OpenAPI document.
 import { readFileSync } from 'node:fs';
+import type { IncomingMessage } from 'node:http';
 import type { HttpBindings } from '@hono/node-server';
 import { OpenAPIHono } from '@hono/zod-openapi';
 import type { Context } from 'hono';
@@ -28,6 +29,8 @@ export type Api = OpenAPIHono<ApiEnv>;
 
 export interface ApiOptions {
   keys: Pick<KeyRing, 'identify'>;
+  /** The caller whose key a gateway has checked already. */
+  vouchedFor?(request: IncomingMessage): Caller | undefined;
   metrics: HttpMetrics;
   rateLimit?: number;
   /** Undefined when it is ready for work. */
@@ -37,7 +40,7 @@ export interface ApiOptions {
 }
 
 /** Add routes with `api.openapi(route, handler)` before it serves its first request. */
-export function createApi({ keys, metrics, rateLimit, whyNotReady, whyClosed }: ApiOptions): Api {
+export function createApi({ keys, vouchedFor, metrics, rateLimit, whyNotReady, whyClosed }: ApiOptions): Api {
   const api = new OpenAPIHono<ApiEnv>({
     defaultHook: (result) => {
       if (!result.success) throw invalidRequest(result.error.issues);
@@ -47,7 +50,7 @@ export function createApi({ keys, metrics, rateLimit, whyNotReady, whyClosed }: 
   api.use(async (c, next) => {
     const notes = notesOf(c.env.incoming);
     c.set('authenticate', () => {
-      const caller = identify(c, keys);
+      const caller = vouchedFor?.(c.env.incoming) ?? identify(c, keys);
       notes.key = caller.name;
       rates.take(caller.name);
       return caller;

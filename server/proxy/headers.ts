@@ -30,15 +30,23 @@ export function upgradeHeaders(message: IncomingMessage): string[] {
   return ['Connection', 'Upgrade', 'Upgrade', message.headers.upgrade ?? ''];
 }
 
-export function headersForGuest(request: IncomingMessage, maskedHost: string | undefined): string[] {
-  const { host = 'localhost', 'x-forwarded-for': earlierHops, 'transfer-encoding': transferEncoding } = request.headers;
+/** Who asked, and at what address. */
+export function forwardedHeaders(request: IncomingMessage): string[] {
+  const { host = 'localhost', 'x-forwarded-for': earlierHops } = request.headers;
   const protocol = 'encrypted' in request.socket ? 'https' : 'http';
   return [
-    ['Host', maskedHost ?? host],
-    endToEndHeaders(request, [...FOR_THE_PROXY, ...SET_BY_THE_PROXY]),
     ['X-Forwarded-For', [earlierHops, request.socket.remoteAddress].filter(Boolean).join(', ')],
     ['X-Forwarded-Host', String(request.headers['x-forwarded-host'] ?? host)],
     ['X-Forwarded-Proto', String(request.headers['x-forwarded-proto'] ?? protocol)],
+  ].flat();
+}
+
+export function headersForGuest(request: IncomingMessage, maskedHost: string | undefined): string[] {
+  const { host = 'localhost', 'transfer-encoding': transferEncoding } = request.headers;
+  return [
+    ['Host', maskedHost ?? host],
+    endToEndHeaders(request, [...FOR_THE_PROXY, ...SET_BY_THE_PROXY]),
+    forwardedHeaders(request),
     transferEncoding === undefined ? [] : ['Transfer-Encoding', transferEncoding],
   ].flat();
 }

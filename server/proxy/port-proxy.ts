@@ -1,18 +1,13 @@
-import {
-  type ClientRequest,
-  request as httpRequest,
-  type IncomingMessage,
-  type ServerResponse,
-  STATUS_CODES,
-} from 'node:http';
-import { type Duplex, pipeline } from 'node:stream';
+import { request as httpRequest, type IncomingMessage, type ServerResponse } from 'node:http';
+import type { Duplex } from 'node:stream';
 import { errorCode, errorMessage, log, SnapyardError } from '../../core/index.js';
 import { AGENT_PORT, type Agent } from '../../runtime/index.js';
 import { headerOf, isSameSecret, Refusal, sandboxNotFound, sendJson, signalOfClose } from '../plain-http.js';
 import { ENVD_PORT, type SandboxRoute } from '../sandbox-route.js';
 import type { SandboxSource } from '../sandbox-source.js';
 import { GuestPorts } from './guest-ports.js';
-import { endToEndHeaders, headersForGuest, TRAFFIC_TOKEN_HEADER, upgradeHeaders } from './headers.js';
+import { headersForGuest, TRAFFIC_TOKEN_HEADER, upgradeHeaders } from './headers.js';
+import { refuseUpgrade, relayResponse, relayUpgrade, responseTo } from './relay.js';
 
 const REPEATABLE_METHODS = ['GET', 'HEAD', 'OPTIONS'];
 
@@ -49,11 +44,7 @@ export class PortProxy {
     const abandoned = new AbortController();
     response.once('close', () => response.writableFinished || abandoned.abort());
     try {
-      const answer = await send(await this.#admit(route, request, abandoned.signal), request);
-      response.writeHead(answer.statusCode ?? 502, endToEndHeaders(answer));
-      // An event stream may say nothing for a long time after its headers.
-      if (answer.readableLength === 0) response.flushHeaders();
-      answer.on('error', () => response.destroy()).pipe(response);
+      relayResponse(await send(await this.#admit(route, request, abandoned.signal), request), response);
     } catch (error) {
       abandoned.abort();
       request.unpipe().resume();
@@ -68,16 +59,9 @@ export class PortProxy {
     try {
       const { ports, options } = await this.#admit(route, request, signalOfClose(client));
       const headers = [...options.headers, ...upgradeHeaders(request)];
-      const { answer, guest } = await answerTo(httpRequest({ ...options, headers, agent: ports.fresh }).end());
-      const last = guest ? upgradeHeaders(answer) : ['Connection', 'close'];
-      client.write(responseHead(answer.statusCode ?? 502, [...endToEndHeaders(answer), ...last]), 'latin1');
-      if (head.length > 0) client.unshift(head);
-      if (guest) join(client, guest);
-      else pipeline(answer, client, () => client.destroy());
+      await relayUpgrade(httpRequest({ ...options, headers, agent: ports.fresh }).end(), client, head);
     } catch (error) {
-      const { status, body } = toRefusal(error, route);
-      const headers = ['Content-Type', 'application/json', 'Connection', 'close'];
-      client.end(responseHead(status, headers) + JSON.stringify(body), () => client.destroy());
+      refuseUpgrade(client, toRefusal(error, route));
     }
   }
 }
@@ -96,41 +80,6 @@ async function send({ ports, options }: Admitted, request: IncomingMessage): Pro
   const outgoing = httpRequest({ ...options, agent: ports.fresh });
   outgoing.once('close', () => request.unpipe().resume());
   return responseTo(request.pipe(outgoing));
-}
-
-function answerTo(outgoing: ClientRequest): Promise<{ answer: IncomingMessage; guest?: Duplex }> {
-  return new Promise((resolve, reject) => {
-    outgoing.on('error', reject).on('response', (answer) => resolve({ answer }));
-    outgoing.on('upgrade', (answer, guest, head) => {
-      if (head.length > 0) guest.unshift(head);
-      resolve({ answer, guest: guest.on('error', () => guest.destroy()) });
-    });
-  });
-}
-
-async function responseTo(outgoing: ClientRequest): Promise<IncomingMessage> {
-  const { answer, guest } = await answerTo(outgoing);
-  if (!guest && (answer.statusCode ?? 0) >= 200) return answer;
-  (guest ?? answer).destroy();
-  throw new Error('It switched protocols unasked.');
-}
-
-/** Copies both ways. When one side closes, the other still gets what was sent to it. */
-function join(client: Duplex, guest: Duplex): void {
-  for (const [from, to] of [
-    [client, guest],
-    [guest, client],
-  ] as const) {
-    const closeOther = (): unknown => (from.readableEnded ? to.end(() => to.destroy()) : to.destroy());
-    if (from.destroyed) closeOther();
-    else from.once('close', closeOther).pipe(to);
-  }
-}
-
-/** Node's parser has already refused line breaks in these headers. */
-function responseHead(status: number, headers: readonly string[]): string {
-  const lines = headers.map((text, index) => (index % 2 === 0 ? `${text}: ` : `${text}\r\n`));
-  return `HTTP/1.1 ${status} ${STATUS_CODES[status] ?? ''}\r\n${lines.join('')}\r\n`;
 }
 
 function toRefusal(error: unknown, { id, port }: SandboxRoute): Refusal {

@@ -76,6 +76,16 @@ export class Builds {
     return 'id' in reference ? { id: snapshotIdOf(this.#idle.get(reference.id)) ?? reference.id } : reference;
   }
 
+  /** Undefined for a build that is not known here. */
+  find(id: string): { snapshotId: string | undefined } | undefined {
+    const build = this.#active.get(id) ?? this.#idle.peek(id);
+    return build && { snapshotId: snapshotIdOf(build) };
+  }
+
+  awaitsSteps(templateId: string): boolean {
+    return [...this.#idle.values()].some(({ order, job }) => !job && order.name.name === templateId);
+  }
+
   #get(templateId: string, id: string): Build {
     const build = this.#active.get(id) ?? this.#idle.get(id);
     if (build?.order.name.name === templateId) return build;

@@ -1,0 +1,71 @@
+import type { IncomingMessage } from 'node:http';
+import { Cleanup, errorMessage, log, type Settings } from '../../../core/index.js';
+import { formatAddress, reachableHost } from '../../../p2p/index.js';
+import { writeMember } from '../../../repository/index.js';
+import type { Daemon } from '../../daemon/daemon.js';
+import type { Listener } from '../../http/listener.js';
+import type { Caller } from '../../keys/key-ring.js';
+import { CallServer } from '../calls.js';
+import { Link, type Member, schedulersOf } from '../link.js';
+import { NODE_CALLS } from '../protocol.js';
+import { Adoption } from './adoption.js';
+import { addAnswers } from './answers.js';
+import { Heartbeats } from './heartbeats.js';
+import { NodeReport, StartTimes } from './report.js';
+
+const LAST_DRAIN_MS = 60_000;
+
+/** A daemon's part in a cluster. It is made before the daemon starts, so that bad settings are refused at once. */
+export class Membership {
+  readonly starts = new StartTimes();
+  readonly #link: Link;
+  readonly #schedulers: Member[];
+  #nodeId: string | undefined;
+
+  constructor(private readonly settings: Settings) {
+    this.#link = new Link(settings);
+    this.#schedulers = schedulersOf(settings);
+  }
+
+  /** Whom a gateway vouches for, having checked the key. */
+  callerOf(request: IncomingMessage): Caller | undefined {
+    return this.#link.secret.voucherOf(request, this.#nodeId)?.caller;
+  }
+
+  /** Disposing of the result drains the node, so that others can go on with its sandboxes. */
+  async join(daemon: Daemon, listener: Listener): Promise<AsyncDisposable> {
+    const { settings } = this;
+    const { node } = daemon;
+    const link = this.#link;
+    const { host, port } = listener.address;
+    const scheme = settings.tlsCert ? 'https' : 'http';
+    const url = settings.advertise ?? `${scheme}://${formatAddress({ host: reachableHost(host), port })}`;
+    await writeMember(node.repository, node.id, { clusterId: link.secret.clusterId, url });
+    this.#nodeId = node.id;
+
+    const heartbeats = new Heartbeats(node, new NodeReport(settings, node, url, this.starts), link, this.#schedulers);
+    const adoption = new Adoption(node, link, this.#schedulers);
+    const drain = async (signal?: AbortSignal): Promise<object> => {
+      await Promise.all([node.drain(signal), heartbeats.beatNow()]);
+      await heartbeats.beatNow();
+      return {};
+    };
+    const calls = new CallServer(link.secret, node.id);
+    addAnswers(calls, daemon, heartbeats);
+    calls.on(NODE_CALLS.adopt, ({ id, from }) => adoption.adopt(id, from));
+    calls.on(NODE_CALLS.drain, () => drain());
+    listener.traffic.push(calls);
+
+    const cleanup = new Cleanup();
+    const stopping = new AbortController();
+    cleanup.use(link);
+    cleanup.defer(() => stopping.abort());
+    cleanup.defer(() =>
+      drain(AbortSignal.timeout(LAST_DRAIN_MS)).catch((error: unknown) => {
+        log.warn(`The node stops before it has drained: ${errorMessage(error)}`);
+      }),
+    );
+    heartbeats.start(stopping.signal);
+    return cleanup;
+  }
+}
