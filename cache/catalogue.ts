@@ -12,7 +12,8 @@ import {
   RECORD,
   type SnapshotRecord,
 } from '../formats/index.js';
-import { DiskCache, ITEM_KINDS } from './disk/disk-cache.js';
+import { DiskCache } from './disk/disk-cache.js';
+import { ITEM_KINDS } from './disk/items.js';
 import { keptHead } from './hot-set/heads.js';
 import { LocalData } from './local-data.js';
 import { measureCoverage, wholeSnapshot } from './needs.js';
@@ -106,7 +107,7 @@ export async function clearCache(settings: Settings): Promise<number> {
   return Math.max(0, before - (await cacheBytesInUse(settings)));
 }
 
-export async function cacheBytesInUse(settings: Settings): Promise<number> {
+async function cacheBytesInUse(settings: Settings): Promise<number> {
   return blocksUnder(new DiskCache(settings).folder);
 }
 

@@ -11,7 +11,7 @@ import {
   type SegmentRef,
 } from '../formats/index.js';
 import { type FetchedFrame, fetchSegment, type Repository } from '../repository/index.js';
-import type { ItemName } from './disk/disk-cache.js';
+import type { ItemName } from './disk/items.js';
 import { FrameRequests, type Requester } from './frame-requests.js';
 import type { LocalData } from './local-data.js';
 import type { MapSource } from './needs.js';

@@ -25,7 +25,8 @@ export interface Requester {
 interface Pending extends FrameWant {
   pack: PackRef;
   urgency: Urgency;
-  requester: Requester;
+  /** The first is charged for it. */
+  requesters: Set<Requester>;
   isSent: boolean;
   arrival: Promise<Buffer | undefined>;
   resolve(stored: Buffer | undefined): void;
@@ -56,13 +57,24 @@ export class FrameRequests {
       });
       arrival.catch(() => {});
       const { index, digest, mask } = want;
-      pending = { index, digest, mask, ...present(settlers), pack, urgency, requester, arrival, isSent: false };
+      pending = {
+        index,
+        digest,
+        mask,
+        ...present(settlers),
+        pack,
+        urgency,
+        requesters: new Set(),
+        arrival,
+        isSent: false,
+      };
       this.#pending.set(want.digest, pending);
       this.#queued[urgency].add(pending);
     } else if (pending.urgency !== 'miss' && urgency !== 'fill') {
       if (this.#queued[pending.urgency].delete(pending)) this.#queued[urgency].add(pending);
       pending.urgency = urgency;
     }
+    pending.requesters.add(requester);
     // Reads that come in one turn of the loop are looked at together.
     if (!pending.isSent && !this.#isDispatchDue) {
       this.#isDispatchDue = true;
@@ -110,8 +122,8 @@ export class FrameRequests {
     const lane = urgency === 'miss' ? 'misses' : 'prefetches';
     this.#running[lane]++;
     try {
-      if (urgency === 'miss' || taken.some(({ requester }) => !requester.signal.aborted))
-        await this.#fetch(open, urgency);
+      const isWanted = ({ requesters }: Pending): boolean => [...requesters].some(({ signal }) => !signal.aborted);
+      if (urgency === 'miss' || taken.some(isWanted)) await this.#fetch(open, urgency);
       for (const pending of open.values()) pending.resolve(undefined);
     } catch (error) {
       for (const pending of open.values()) pending.reject(error);
@@ -124,8 +136,8 @@ export class FrameRequests {
 
   /** Removes from `open` each frame that arrives, so that one damaged frame does not fail its neighbours. */
   async #fetch(open: Map<number, Pending>, urgency: Urgency): Promise<void> {
-    const { pack, requester } = present(open.values().next().value);
-    const { counters } = requester;
+    const { pack, requesters } = present(open.values().next().value);
+    const { counters } = present(requesters.values().next().value);
     if (this.peers) {
       const frames = await this.peers.frames(pack, [...open.values()], {
         isUrgent: urgency !== 'fill',

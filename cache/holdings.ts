@@ -1,7 +1,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { isKind, type Settings } from '../core/index.js';
 import { decodeUnnamedPackTable, hasSlots, packDigest } from '../formats/index.js';
-import { DiskCache, ITEM_KINDS, type SurveyedItem } from './disk/disk-cache.js';
+import { DiskCache, type SurveyedItem } from './disk/disk-cache.js';
+import { ITEM_KINDS } from './disk/items.js';
 
 const SLOTS_PER_TURN = 4096;
 

@@ -1,6 +1,6 @@
 export type { Touch } from '../formats/index.js';
 export * from './byte-queue.js';
-export { cacheBytesInUse, cacheStats, clearCache, listCachedSnapshots } from './catalogue.js';
+export { cacheStats, clearCache, listCachedSnapshots } from './catalogue.js';
 export type { CounterValues } from './counters.js';
 export * from './export-source.js';
 export * from './foreign-cache.js';

@@ -11,7 +11,8 @@ import {
   type RecordName,
 } from '../formats/index.js';
 import { runPageJob } from '../repository/index.js';
-import { DiskCache, type Item } from './disk/disk-cache.js';
+import { DiskCache } from './disk/disk-cache.js';
+import type { Item } from './disk/items.js';
 import { keptHead } from './hot-set/heads.js';
 import type { LocalData } from './local-data.js';
 import type { NodeCache } from './node-cache.js';

@@ -14,7 +14,8 @@ import {
   slotsOf,
 } from '../formats/index.js';
 import type { Counters } from './counters.js';
-import type { Access, DiskCache, Item, ItemName } from './disk/disk-cache.js';
+import type { Access, DiskCache } from './disk/disk-cache.js';
+import type { Item, ItemName } from './disk/items.js';
 import type { LaneName } from './disk/lane.js';
 
 const DECODED_BYTES = 48 * MiB;

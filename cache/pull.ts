@@ -1,5 +1,6 @@
 import { errorMessage, isKind, toSnapyardError, unavailable, type WorkOptions } from '../core/index.js';
 import type { SnapshotRecord, Touch } from '../formats/index.js';
+import { fetchSoundHead, keepHead } from './hot-set/heads.js';
 import { HotSetPrefetch } from './hot-set/prefetch.js';
 import { coverageOf, findNeeds, wholeSnapshot } from './needs.js';
 import type { NodeCache } from './node-cache.js';
@@ -67,14 +68,28 @@ export async function pullSnapshot(
     }
   }
 
-  // The hot set comes last, when only its head is still missing.
-  if (!isHotOnly) await abortable(fill(wholeSnapshot(record)), signal);
-  const hotSet = new HotSetPrefetch(fetcher, record, reading, (each) => cache.streamHotSet(each, counters, 'pull'));
-  await abortable(hotSet.done, signal);
-  const { head, failure } = hotSet.own;
-  if (isHotOnly && failure && !head) throw toSnapyardError(failure);
-  if (isHotOnly) await abortable(fill([await hotSet.touches()]), signal);
+  async function pullHotSet(): Promise<boolean> {
+    const hotSet = new HotSetPrefetch(fetcher, record, reading, (each) => cache.streamHotSet(each, counters, 'pull'));
+    await hotSet.done;
+    const { head, failure } = hotSet.own;
+    if (failure && !head) throw toSnapyardError(failure);
+    await fill([await hotSet.touches()]);
+    return head !== undefined;
+  }
 
+  /** The packs bring all that a hot set holds, so its head is enough to make the next start a warm one. */
+  async function pullAll(): Promise<boolean> {
+    const [head] = await Promise.all([
+      fetchSoundHead(fetcher.repository, record, stop.signal),
+      fill(wholeSnapshot(record)),
+    ]);
+    if (!head) return false;
+    keepHead(disk, record, head.bytes);
+    if (head.bases.length > 0 || roomBytes < 0) await reader.prefetchHotSet();
+    return true;
+  }
+
+  const hasHotSet = await abortable(isHotOnly ? pullHotSet() : pullAll(), signal);
   const { cachedBytes, complete } = coverageOf(disk, masks);
   if (!complete && disk.failure) {
     const message = `The cache ${disk.folder} cannot be written: ${errorMessage(disk.failure)}.`;
@@ -86,6 +101,6 @@ export async function pullSnapshot(
     peerBytes,
     cachedBytes,
     complete: complete && roomBytes >= 0,
-    hasHotSet: head !== undefined,
+    hasHotSet,
   };
 }

@@ -81,12 +81,15 @@ export class Members {
     if (this.#isStatic) return;
     const { backend } = this.repository;
     const { signal } = this.#stop;
+    const before = new Set(this.#peers);
     const [entries, nowMs] = await Promise.all([
       collect(backend.list(PREFIXES.peers, { signal })),
       backend.nowMs({ signal }),
     ]);
     const current = entries.filter(({ modifiedMs }) => nowMs - modifiedMs < EXPIRY_MS);
+    const heardMeanwhile = this.#peers.filter((peer) => !before.has(peer));
     this.#adopt(current.map(({ key }) => key));
+    for (const { address } of heardMeanwhile) this.add(address);
   }
 
   /** The daemon leaves a copy for the node's other processes, which saves each of them a listing. */

@@ -12,7 +12,10 @@ const KEEP_ALIVE_MS = 4000;
 export interface Limits {
   /** For any byte, heartbeats included. */
   silenceMs: number;
-  totalMs: number;
+  /** For the first data, while the peer says that it is working. */
+  waitMs: number;
+  /** From the first data to the last. */
+  transferMs: number;
   maxBytes: number;
 }
 
@@ -44,7 +47,11 @@ export class PeerClient {
       const before = signs;
       setImmediate(() => setImmediate(() => signs === before && giveUp()));
     }, limits.silenceMs);
-    const deadline = setTimeout(giveUp, limits.totalMs);
+    let deadline = setTimeout(giveUp, limits.waitMs);
+    const startTransfer = (): void => {
+      clearTimeout(deadline);
+      deadline = setTimeout(giveUp, limits.transferMs);
+    };
     signal.addEventListener('abort', abort);
     try {
       sent.on('error', () => {}).once('finish', onSign);
@@ -54,7 +61,7 @@ export class PeerClient {
       await using queue = new ByteQueue(reply.iterator({ destroyOnReturn: false }), onSign);
       onSign();
       for (let bytes = 0; ; ) {
-        const piece = await readPiece(this.key, queue);
+        const piece = await readPiece(this.key, queue, bytes === 0 ? startTransfer : undefined);
         if (piece.length === 0) break;
         bytes += piece.length;
         if (bytes > limits.maxBytes) throw malformed('reply', 'is too long');

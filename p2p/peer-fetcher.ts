@@ -20,9 +20,10 @@ import { splitFrames } from './protocol.js';
 
 const MAX_ATTEMPTS = 3;
 const RANGE_BYTES = RANGE_FRAMES * (MAX_STORED_FRAME_BYTES + 4);
-const HOT_SET_LIMITS = { totalMs: 20_000, maxBytes: 400 * MiB };
-const URGENT: Limits = { silenceMs: 200, totalMs: 1000, maxBytes: RANGE_BYTES };
-const BULK: Limits = { silenceMs: 1500, totalMs: 10_000, maxBytes: RANGE_BYTES };
+const HOT_SET_LIMITS = { waitMs: 30_000, transferMs: 20_000, maxBytes: 400 * MiB };
+const URGENT: Limits = { silenceMs: 200, waitMs: 1000, transferMs: 1000, maxBytes: RANGE_BYTES };
+/** A peer that waits long is most likely waiting for the store, and more requests to that would not help. */
+const BULK: Limits = { silenceMs: 2500, waitMs: 30_000, transferMs: 5000, maxBytes: RANGE_BYTES };
 
 export interface Question {
   unit: Unit;

@@ -82,12 +82,13 @@ export function sealPiece(key: ClusterKey, bytes: Buffer): Buffer {
 }
 
 /** An empty piece ends the reply. */
-export async function readPiece(key: ClusterKey, queue: ByteQueue): Promise<Buffer> {
+export async function readPiece(key: ClusterKey, queue: ByteQueue, onStart?: () => void): Promise<Buffer> {
   for (;;) {
     await queue.fill(4);
     const length = queue.take(4).readUInt32LE();
     if (length === 0) continue;
     if (length > MAX_PIECE_BYTES + SEAL_BYTES) throw malformed('reply', 'has a piece that is too long');
+    onStart?.();
     await queue.fill(length);
     const bytes = key.open('piece', queue.take(length));
     if (!bytes) throw malformed('reply', 'is not sealed with the cluster secret');

@@ -1,47 +1,24 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { crc32 } from 'node:zlib';
 import { errorCode, errorMessage, GiB, KiB, log, MiB, PAGE_BYTES, type Settings } from '../../core/index.js';
 import { hasSlots } from '../../formats/index.js';
 import { Extents } from './extents.js';
-import { HashIndex, type IndexKey, type Slot } from './hash-index.js';
+import { HashIndex, type Slot } from './hash-index.js';
+import { appendItems, type Files, type Item, type ItemName, keyOf, MAX_ITEM_BYTES, readItem } from './items.js';
 import { LANES, type LaneName } from './lane.js';
 
 /** The name carries the version of everything in the folder. */
 const FOLDER_NAME = 'data-v1';
 const LEAST_BOUND_BYTES = 128 * KiB;
 const INDEX_SHARE = 1 / 32;
-const MAX_ITEM_BYTES = 32 * MiB;
 const MAX_WRITE_BYTES = MiB;
 const PAUSE_AFTER_FAILURE_MS = 1000;
-
-/** Each kind has keys of its own, so foreign data can never be taken for a frame. The numbers are stored. */
-export const ITEM_KINDS = { frame: 1, segment: 2, table: 3, 'hot-set': 4, snapshot: 5, foreign: 6 } as const;
-export type ItemKind = keyof typeof ITEM_KINDS;
-
-export interface ItemName {
-  kind: ItemKind;
-  digest: string;
-  /** For a frame, the pages that it holds or must hold. */
-  mask?: number;
-}
-
-export interface Item extends ItemName {
-  bytes: Buffer;
-  /** The CRC-32 of `bytes`, if that is known already. */
-  checksum?: number;
-}
 
 /** `reuse` protects the item from scans, and `pass` does not. */
 export type Access = 'reuse' | 'pass';
 
 export interface SurveyedItem extends Pick<Slot, 'key' | 'mask' | 'length'> {
   read(): Buffer | undefined;
-}
-
-interface Files {
-  index: HashIndex;
-  extents: Extents;
 }
 
 /**
@@ -225,33 +202,4 @@ export class DiskCache implements Disposable {
 
 function isDiskFull(error: unknown): boolean {
   return errorCode(error) === 'ENOSPC' || errorCode(error) === 'EDQUOT';
-}
-
-function keyOf({ kind, digest }: ItemName): IndexKey {
-  const word = (at: number): number => Number.parseInt(digest.slice(at, at + 8), 16);
-  return [word(0), word(8), word(16), ITEM_KINDS[kind]];
-}
-
-/** Ties the bytes to the slot, so that a torn slot cannot give one key's bytes for another. */
-function checkOf(key: IndexKey, mask: number, checksum: number): number {
-  return (checksum ^ key[0] ^ key[1] ^ key[2] ^ (key[3] << 16) ^ mask) >>> 0;
-}
-
-function readItem({ index, extents }: Files, slot: Slot): Buffer | undefined {
-  const bytes = slot.length > MAX_ITEM_BYTES ? undefined : extents.read(slot, slot.length);
-  if (bytes && checkOf(slot.key, slot.mask, crc32(bytes)) === slot.check) return bytes;
-  index.remove(slot);
-  return undefined;
-}
-
-function appendItems({ index, extents }: Files, items: readonly Item[], length: number, lane: LaneName): void {
-  const buffers = items.map(({ bytes }) => bytes);
-  let { extent, offset } = extents.append(lane, buffers, length);
-  const isEvicted = (candidate: number): boolean => extents.isKnownToBeEvicted(candidate);
-  for (const item of items) {
-    const { bytes, mask = 0, checksum = crc32(bytes) } = item;
-    const key = keyOf(item);
-    index.insert(key, { extent, offset, length: bytes.length, mask, check: checkOf(key, mask, checksum) }, isEvicted);
-    offset += bytes.length;
-  }
 }

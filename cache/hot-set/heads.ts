@@ -8,7 +8,8 @@ import {
   type Touch,
 } from '../../formats/index.js';
 import { hotSetKey, type Repository, retryingDamage } from '../../repository/index.js';
-import type { Access, DiskCache, ItemName } from '../disk/disk-cache.js';
+import type { Access, DiskCache } from '../disk/disk-cache.js';
+import type { ItemName } from '../disk/items.js';
 
 const USUAL_HEAD_BYTES = 96 * KiB;
 
@@ -29,8 +30,8 @@ export async function describeHotSet(
 ): Promise<HotSetDescription | undefined> {
   const fetched = await fetchHead(repository, name, signal);
   if (!fetched) return undefined;
-  const { touches, bases, entries, headBytes } = fetched;
-  const storedBytes = entries.reduce((sum, { length }) => sum + length, headBytes);
+  const { touches, bases, entries, bytes } = fetched;
+  const storedBytes = entries.reduce((sum, { length }) => sum + length, bytes.length);
   return { touches, pages: countTouchedPages(touches), storedBytes, bases };
 }
 
@@ -39,7 +40,7 @@ export function fetchHead(
   { backend }: Repository,
   name: RecordName,
   signal?: AbortSignal,
-): Promise<(HotSetHead & { headBytes: number }) | undefined> {
+): Promise<(HotSetHead & { bytes: Buffer }) | undefined> {
   const key = hotSetKey(name);
   return retryingDamage(backend, key, async () => {
     const start = await backend.get(key, { range: { offset: 0, length: USUAL_HEAD_BYTES }, signal });
@@ -47,7 +48,15 @@ export function fetchHead(
     const headBytes = hotSetHeadBytes(start);
     const range = { offset: 0, length: headBytes };
     const bytes = headBytes <= start.length ? start : await backend.get(key, { range, signal });
-    return bytes && { ...decodeHotSetHead(bytes), headBytes };
+    return bytes && { ...decodeHotSetHead(bytes), bytes: bytes.subarray(0, headBytes) };
+  });
+}
+
+/** As `fetchHead`, with a damaged one taken for none. */
+export function fetchSoundHead(...args: Parameters<typeof fetchHead>): ReturnType<typeof fetchHead> {
+  return fetchHead(...args).catch((error: unknown) => {
+    if (!isKind(error, 'damaged')) throw error;
+    return undefined;
   });
 }
 

@@ -1,6 +1,6 @@
 import { errorMessage, log } from '../../core/index.js';
 import type { PackRead, RecordName, SnapshotRecord, Touch } from '../../formats/index.js';
-import type { ItemName } from '../disk/disk-cache.js';
+import type { ItemName } from '../disk/items.js';
 import type { Fetcher, Reading } from '../fetcher.js';
 import type { Requester } from '../frame-requests.js';
 import { findNeeds, touchesWithin } from '../needs.js';

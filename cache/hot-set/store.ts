@@ -26,7 +26,7 @@ import type { Fetcher, Reading } from '../fetcher.js';
 import { findNeeds, type NeededFrame, type Needs, touchesWithin } from '../needs.js';
 import type { NodeCache } from '../node-cache.js';
 import { abortable, linkedAbort } from '../waiting.js';
-import { fetchHead, keepHead } from './heads.js';
+import { fetchHead, fetchSoundHead, keepHead } from './heads.js';
 import { type BaseCandidate, planSharing } from './plan.js';
 import { TouchList } from './touch-list.js';
 
@@ -94,10 +94,7 @@ export async function inheritHotSet(
 }
 
 async function candidateOf({ repository }: Fetcher, name: RecordName, signal: AbortSignal): Promise<BaseCandidate> {
-  const head = await fetchHead(repository, name, signal).catch((error: unknown) => {
-    if (!isKind(error, 'damaged')) throw error;
-  });
-  return { name, entries: head?.entries ?? [] };
+  return { name, entries: (await fetchSoundHead(repository, name, signal))?.entries ?? [] };
 }
 
 async function putHotSet(

@@ -14,7 +14,7 @@ import {
 import { hotSetKey } from '../../repository/index.js';
 import { ByteQueue } from '../byte-queue.js';
 import type { Counters } from '../counters.js';
-import type { Item, ItemName } from '../disk/disk-cache.js';
+import type { Item, ItemName } from '../disk/items.js';
 import type { Fetcher } from '../fetcher.js';
 import { Gate } from '../waiting.js';
 import { keepHead, keptHead } from './heads.js';

@@ -132,6 +132,14 @@ describe('a hot set', () => {
     expect((await start(repository, record, touches, disk, { cacheSize: 0 })).backend.reads).toHaveLength(1);
   });
 
+  it('costs a whole pull only its head, after which a start makes no request', async () => {
+    const { repository, record, touches, disk } = await setUp();
+    const { cache, backend, cacheDir } = openNode(repository);
+    expect(await pullSnapshot(cache, record)).toMatchObject({ complete: true, hasHotSet: true });
+    expect(backend.bytes).toBeLessThan(disk.length + 128 * KiB);
+    expect((await start(repository, record, touches, disk, { cacheDir })).backend.reads).toEqual([]);
+  });
+
   it('fetches the whole frame for a page that it left out', async () => {
     const { repository, record, disk } = await setUp([{ part: 'disk', page: 1, count: 1 }]);
     const touches = [1, 2, 3, 15].map((page) => ({ part: 'disk', page, count: 1 }));

@@ -19,6 +19,13 @@ async function setUp(bytes = 4 * MiB) {
   return { ...node, repository, disk, record, packs, part: node.cache.openSnapshot(record).part('disk') };
 }
 
+/** A snapshot of every tenth frame of a pack, whose pull needs more requests than it may make at once. */
+async function setUpManyRequests() {
+  const { backend, cache, record, repository, disk: holed } = await setUp(8 * MiB);
+  for (let frame = 0; frame < 128; frame++) if (frame % 10 !== 0) holed.fill(0, frame << 16, (frame + 1) << 16);
+  return { backend, cache, holed, sparse: await commitDisk(repository, 'sparse', holed, { parent: record }) };
+}
+
 describe('reading through the cache', () => {
   it('gives the bytes of any range, with any cache size', async () => {
     const repository = folderRepository();
@@ -94,24 +101,28 @@ describe('reading through the cache', () => {
   });
 
   it('sends a miss while prefetches are queued and stuck', async () => {
-    const { backend, cache, record, repository } = await setUp(8 * MiB);
-    const holed = Buffer.from(seededBytes('disk', 8 * MiB));
-    // Every tenth frame, so that the pull needs more requests than it may make at once.
-    for (let frame = 0; frame < 128; frame++) if (frame % 10 !== 0) holed.fill(0, frame << 16, (frame + 1) << 16);
-    const sparse = await commitDisk(repository, 'sparse', holed, { parent: record });
+    const { backend, cache, sparse, holed } = await setUpManyRequests();
     let release = () => {};
     const held = new Promise<void>((resolve) => {
       release = resolve;
     });
     backend.before = ({ range }) => (range?.offset ? held : undefined);
     const pulling = pullSnapshot(cache, sparse);
-    await vi.waitFor(() => expect(backend.reads).toHaveLength(2 + 8));
+    await vi.waitFor(() => expect(backend.reads.filter(({ range }) => range?.offset)).toHaveLength(8));
     backend.before = () => {};
     const last = 120 << 16;
     expect(await cache.openSnapshot(sparse).part('disk').read(last, 10)).toEqual(holed.subarray(last, last + 10));
     release();
     expect((await pulling).complete).toBe(true);
     expect(backend.reads.filter(({ range }) => range?.offset)).toHaveLength(13);
+  });
+
+  it('finishes a pull when another that shared its requests is interrupted', async () => {
+    const { backend, cache, sparse } = await setUpManyRequests();
+    const leaving = new AbortController();
+    backend.before = ({ range }) => (range?.offset ? leaving.abort() : undefined);
+    const pulls = [pullSnapshot(cache, sparse, { signal: leaving.signal }), pullSnapshot(cache, sparse)];
+    expect(await Promise.allSettled(pulls)).toMatchObject([{ status: 'rejected' }, { value: { complete: true } }]);
   });
 
   it('fetches again what arrives short or damaged', async () => {

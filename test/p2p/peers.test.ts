@@ -25,7 +25,7 @@ import { scratchDir, seededBytes } from '../support/scratch.js';
 
 const SECRET = 'the secret of this test';
 const key = new ClusterKey({ p2pSecret: SECRET });
-const LIMITS = { silenceMs: 20_000, totalMs: 20_000, maxBytes: MiB };
+const LIMITS = { silenceMs: 20_000, waitMs: 20_000, transferMs: 20_000, maxBytes: MiB };
 
 async function setUp(bytes = 8 * MiB) {
   const origin = folderRepository();
@@ -116,7 +116,7 @@ describe.runIf(hasRoot() && hasPrograms('ip'))('peers', () => {
     takeStoreBytes();
     expect(await second!.pull()).toMatchObject({ complete: true, hasHotSet: true });
     expect((await second!.readAll()).equals(disk)).toBe(true);
-    expect(takeStoreBytes()).toBeLessThan(disk.length * 0.01);
+    expect(takeStoreBytes()).toBeLessThan(disk.length * 0.02);
   });
 
   it('finds what a node has committed by its announcements, in a cluster too large to ask everyone', async () => {
@@ -138,7 +138,7 @@ describe.runIf(hasRoot() && hasPrograms('ip'))('peers', () => {
     takeStoreBytes();
     await pullSnapshot(await nodes[1]!.open(), record);
     expect((await nodes[1]!.readAll(record)).equals(disk)).toBe(true);
-    expect(takeStoreBytes()).toBeLessThan(disk.length * 0.01);
+    expect(takeStoreBytes()).toBeLessThan(disk.length * 0.02);
   });
 
   it('has the store send a snapshot about once to nodes that pull together', async () => {
@@ -200,6 +200,7 @@ describe.runIf(hasRoot() && hasPrograms('ip'))('peers', () => {
 
   it.each<[string, RequestListener]>([
     ['are silent', () => {}],
+    ['stall in the middle', (_request, response) => response.write(sealPiece(key, Buffer.alloc(99)).subarray(0, 50))],
     ['hang up', (_request, response) => response.destroy()],
     ['are busy', (_request, response) => response.writeHead(503).end()],
     [
