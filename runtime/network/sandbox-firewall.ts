@@ -5,8 +5,10 @@ import { DNS_ADDRESS, GUEST_ADDRESS, TAP_NAME } from './guest-network.js';
 
 export const UPLINK_NAME = 'uplink';
 
-/** This host, loopback, link-local (where clouds keep their metadata), multicast and reserved. */
-const NEVER_REACHABLE = ['0.0.0.0/8', '127.0.0.0/8', '169.254.0.0/16', '224.0.0.0/3'];
+/** The services for a host that Azure, Oracle and Alibaba keep outside the link-local range. */
+const CLOUD_SERVICES = ['168.63.129.16/32', '192.0.0.192/32', '100.100.100.200/32'];
+/** This host, loopback, link-local (where most clouds keep their metadata), multicast and reserved. */
+const NEVER_REACHABLE = ['0.0.0.0/8', '127.0.0.0/8', '169.254.0.0/16', '224.0.0.0/3', ...CLOUD_SERVICES];
 /** The host's containers and neighbours. Only the operator may open these, not a sandbox's own rules. */
 const PRIVATE = ['10.0.0.0/8', '100.64.0.0/10', '172.16.0.0/12', '192.168.0.0/16'];
 

@@ -3,9 +3,10 @@ import { describe, expect, it } from 'vitest';
 import { checkCompatible, type VmmIdentity } from '../../runtime/drivers/identity.js';
 import { checkMachineSize } from '../../runtime/drivers/machine-size.js';
 import { inBatches, totalBytes } from '../../runtime/drivers/write-ranges.js';
-import { formatRange } from '../../runtime/network/addresses.js';
+import { formatRange, parseRange } from '../../runtime/network/addresses.js';
 import { answeredAddresses, parseQuery } from '../../runtime/network/dns-message.js';
 import { allowsDomain, parseEgressRules } from '../../runtime/network/egress-policy.js';
+import { egressScript } from '../../runtime/network/sandbox-firewall.js';
 
 const SEEDED = { seed: 1, numRuns: 500 };
 
@@ -72,6 +73,13 @@ describe('egress rules', () => {
   it('refuse a denied domain, and too many entries', () => {
     expect(() => parseEgressRules({ denyOut: ['a.test'] })).toThrow('cannot be in denyOut');
     expect(() => parseEgressRules({ denyOut: Array(1025).fill('1.1.1.1') })).toThrow('more than 1024');
+  });
+
+  // Only the rules are read. Nothing is sent to these addresses.
+  it.each(['168.63.129.16', '192.0.0.192', '100.100.100.200'])('never open the cloud service at %s', (address) => {
+    const ranges = { links: parseRange('10.207.0.0/16'), openPrivate: [parseRange('0.0.0.0/0')] };
+    const script = egressScript(parseEgressRules({ allowOut: [address] }), ranges, []);
+    expect(script.slice(0, script.indexOf('goto rules'))).toContain(`ip daddr ${address}/32 goto refuse`);
   });
 
   it('match whole labels of a domain, and reduce ranges to their prefix', () => {
