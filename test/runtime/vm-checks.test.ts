@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { checkCompatible, type VmmIdentity } from '../../runtime/drivers/identity.js';
 import { checkMachineSize } from '../../runtime/drivers/machine-size.js';
+import { commandLine } from '../../runtime/drivers/qemu/command-line.js';
 import { inBatches, totalBytes } from '../../runtime/drivers/write-ranges.js';
 import { formatRange, parseRange } from '../../runtime/network/addresses.js';
 import { answeredAddresses, parseQuery } from '../../runtime/network/dns-message.js';
@@ -47,6 +48,11 @@ it.each([
   [1, 2 ** 40],
 ])('refuses a machine of %d CPUs and %d bytes', (cpus, memoryBytes) => {
   expect(() => checkMachineSize({ cpus, memoryBytes })).toThrow('A guest cannot have');
+});
+
+it('does not let QEMU promise a guest that the pages it frees stay zeroed', () => {
+  const options = commandLine({ accelerator: 'tcg' }, { cpus: 1, memoryBytes: 2 ** 28, network: { kind: 'tap' } });
+  expect(options.find((option) => option?.startsWith('virtio-balloon'))).toContain('page-poison=off');
 });
 
 it('cuts ranges into batches that keep every byte, in order and within bounds', () => {

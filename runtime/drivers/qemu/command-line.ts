@@ -50,7 +50,8 @@ export function commandLine(qemu: Qemu, { cpus, memoryBytes, network }: SpawnOpt
     ...['-chardev', 'socket,id=console,fd=1', '-serial', 'chardev:console'],
     // Both of these would punch holes in the disk, which the launcher prevents.
     ...['-device', 'virtio-blk-device,drive=disk,werror=report,discard=off,write-zeroes=off'],
-    ...['-device', 'virtio-balloon-device,free-page-reporting=on'],
+    // A freed page gets the snapshot's bytes back, not zeros. A guest that counts on zeros then reports none.
+    ...['-device', 'virtio-balloon-device,free-page-reporting=on,page-poison=off'],
     ...['-netdev', networkBackend(network)],
     ...['-device', `virtio-net-device,netdev=net,mac=${GUEST_MAC}`],
   ];
