@@ -1,7 +1,14 @@
 import { pipeline } from 'node:stream/promises';
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { streamPart } from '../../cache/index.js';
-import { errorCode, errorFromData, parseReference, type RefName, unavailable } from '../../core/index.js';
+import {
+  type ByteRange,
+  errorCode,
+  errorFromData,
+  parseReference,
+  type RefName,
+  unavailable,
+} from '../../core/index.js';
 import {
   describeSnapshot,
   findRefs,
@@ -14,11 +21,20 @@ import {
 } from '../../repository/index.js';
 import type { Api } from '../http/api.js';
 import { parseByteRange } from '../http/byte-range.js';
+import { HttpError } from '../http/failures.js';
 import { notesOf } from '../http/request-log.js';
 import { writableName } from '../routes/names.js';
 import { pageOfRefs } from '../routes/paging.js';
 import { REPOSITORY_ROUTES as ROUTES } from '../routes/repository-routes.js';
 import type { Daemon } from './daemon.js';
+
+/** Anything but one range is refused, since the whole may be terabytes. */
+function requireRange(header: string, size: number): ByteRange {
+  const range = parseByteRange(header, size);
+  if (range?.length) return range;
+  const message = `That is not one range within ${size} bytes.`;
+  throw new HttpError(416, 'bad-range', message, 'Write bytes=FIRST-LAST.', { 'content-range': `bytes */${size}` });
+}
 
 export function addRepositoryRoutes(api: Api, { node: { repository }, cache, jobs }: Daemon): void {
   api.openapi(ROUTES.list, async (c) => {
@@ -60,7 +76,7 @@ export function addRepositoryRoutes(api: Api, { node: { repository }, cache, job
     const etag = `"${record.id}"`;
     // A name may have moved since the caller read the rest.
     const asked = (c.req.header('if-range') ?? etag) === etag ? c.req.valid('header').range : undefined;
-    const { offset, length } = asked ? parseByteRange(asked, size) : { offset: 0, length: size };
+    const { offset, length } = asked ? requireRange(asked, size) : { offset: 0, length: size };
     const status = asked ? 206 : 200;
     const headers = {
       etag,

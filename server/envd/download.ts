@@ -1,7 +1,8 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import { posix } from 'node:path';
-import { type ByteRange, PAGE_BYTES } from '../../core/index.js';
+import { PAGE_BYTES } from '../../core/index.js';
 import type { FileStatus } from '../../runtime/index.js';
+import { parseByteRange } from '../http/byte-range.js';
 import { Refusal, writeWithBackPressure } from '../plain-http.js';
 import { type Call, openFiles, resolvePath } from './call.js';
 
@@ -12,16 +13,6 @@ const INERT_CONTENT = {
   'x-content-type-options': 'nosniff',
 };
 
-/** One range of bytes. Any other kind of header is ignored, as HTTP allows. */
-function parseRange(header: string | undefined, size: number): ByteRange | undefined {
-  const [, first, last] = /^bytes=(?!-$)(\d*)-(\d*)$/.exec(header ?? '') ?? [];
-  if (first === undefined) return undefined;
-  const offset = first === '' ? Math.max(0, size - Number(last)) : Number(first);
-  const end = first === '' || last === '' ? size : Math.min(size, Number(last) + 1);
-  if (offset >= end) throw new Refusal(416, `The range lies outside the file's ${size} bytes`);
-  return { offset, length: end - offset };
-}
-
 interface Plan {
   status: number;
   headers: OutgoingHttpHeaders;
@@ -31,7 +22,9 @@ interface Plan {
 }
 
 function planFor({ type, size }: FileStatus, rangeHeader: string | undefined): Plan {
-  const range = type === 'file' && size > 0 ? parseRange(rangeHeader, size) : undefined;
+  // Any other kind of range is ignored, as HTTP allows.
+  const range = type === 'file' && size > 0 ? parseByteRange(rangeHeader, size) : undefined;
+  if (range?.length === 0) throw new Refusal(416, `The range lies outside the file's ${size} bytes`);
   if (range) {
     const contentRange = `bytes ${range.offset}-${range.offset + range.length - 1}/${size}`;
     return { status: 206, headers: { 'content-range': contentRange, 'content-length': range.length }, ...range };

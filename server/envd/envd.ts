@@ -1,5 +1,13 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { headerOf, isSameSecret, Refusal, sandboxNotFound, sendJson, splitTarget } from '../plain-http.js';
+import {
+  headerOf,
+  isSameSecret,
+  Refusal,
+  sandboxNotFound,
+  sendJson,
+  signalOfClose,
+  splitTarget,
+} from '../plain-http.js';
 import type { SandboxAccess, SandboxSource } from '../sandbox-source.js';
 import type { Route } from './call.js';
 import { endStream, isStreamRequest } from './connect-rpc.js';
@@ -35,13 +43,12 @@ export class Envd {
 
   /** `sandboxId` is undefined for a signed URL that names none. Never rejects. */
   async serve(sandboxId: string | undefined, request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const abandoned = new AbortController();
-    response.once('close', () => abandoned.abort());
+    const abandoned = signalOfClose(response);
     // The SDKs also run in browsers. No cookie opens envd, so any origin may ask.
     response.setHeader('access-control-allow-origin', '*');
     try {
       if (request.method === 'OPTIONS') allowPreflight(request, response);
-      else await this.#serve(sandboxId ?? this.#signerOf(request), request, response, abandoned.signal);
+      else await this.#serve(sandboxId ?? this.#signerOf(request), request, response, abandoned);
     } catch (error) {
       if (!request.socket.destroyed) sendFailure(error, request, response);
     }

@@ -1,12 +1,10 @@
 import type { ByteRange } from '../../core/index.js';
-import { HttpError } from './failures.js';
 
-/** Reads a Range header. One that is not a single range of bytes is refused, since the whole may be terabytes. */
-export function parseByteRange(header: string, size: number): ByteRange {
-  const [, first = '', last = ''] = /^bytes=(\d*)-(\d*)$/i.exec(header.trim()) ?? [];
+/** Reads a Range header. Undefined unless it is one range of bytes, and of no length when that lies past `size`. */
+export function parseByteRange(header: string | undefined, size: number): ByteRange | undefined {
+  const [, first, last] = /^bytes=(?!-$)(\d*)-(\d*)$/i.exec(header?.trim() ?? '') ?? [];
+  if (first === undefined) return undefined;
   const offset = first === '' ? Math.max(0, size - Number(last)) : Number(first);
   const end = first === '' || last === '' ? size : Math.min(size, Number(last) + 1);
-  if (offset < end) return { offset, length: end - offset };
-  const message = `That is not one range within ${size} bytes.`;
-  throw new HttpError(416, 'bad-range', message, 'Write bytes=FIRST-LAST.', { 'content-range': `bytes */${size}` });
+  return { offset, length: Math.max(0, end - offset) };
 }
