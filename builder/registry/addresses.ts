@@ -1,6 +1,6 @@
 import { type Settings, unavailable } from '../../core/index.js';
 import type { EndpointAddress } from './endpoint.js';
-import { canonicalHost, DOCKER_HUB, type ImageName, isLoopback } from './image-name.js';
+import { canonicalHost, DOCKER_HUB, type ImageName, isLoopback, parseImageName } from './image-name.js';
 
 export type RegistrySettings = Pick<
   Settings,
@@ -9,8 +9,17 @@ export type RegistrySettings = Pick<
 
 export function ownAddress({ host, path }: ImageName, settings: RegistrySettings): EndpointAddress {
   const base = new URL(`https://${host === DOCKER_HUB ? 'registry-1.docker.io' : host}/v2/${path}/`);
-  const isInsecure = settings.insecureRegistries?.some((insecure) => canonicalHost(insecure) === host) ?? false;
-  return { host, base, mayBePlain: isInsecure || isLoopback(base) };
+  return { host, base, mayBePlain: isListedInsecure(host, settings) || isLoopback(base) };
+}
+
+function isListedInsecure(host: string, { insecureRegistries = [] }: RegistrySettings): boolean {
+  return insecureRegistries.some((insecure) => canonicalHost(insecure) === host);
+}
+
+/** Whether pulling an image would call a port on this machine that the settings do not name as a registry. */
+export function isOnUnlistedLocalPort(image: string, settings: RegistrySettings): boolean {
+  const { host, base } = ownAddress(parseImageName(image), settings);
+  return isLoopback(base) && !isListedInsecure(host, settings);
 }
 
 /** Where to look for an image, in order: its registry's mirrors, then the registry. */

@@ -1,3 +1,4 @@
+import { isOnUnlistedLocalPort } from '../../builder/index.js';
 import { collect, errorCode, isSnapshotId, MiB, notFound, type RefName, type SnapyardError } from '../../core/index.js';
 import {
   findRefs,
@@ -9,7 +10,9 @@ import {
 } from '../../repository/index.js';
 import { chooseSize } from '../../runtime/index.js';
 import type { Api } from '../http/api.js';
+import { HttpError } from '../http/failures.js';
 import { originOf } from '../http/public-address.js';
+import { hasRole } from '../keys/key-ring.js';
 import { e2bTag, nameOfTemplate } from '../routes/names.js';
 import { TEMPLATE_ROUTES as ROUTES } from '../routes/template-routes.js';
 import { planRecipe } from '../templates/recipe.js';
@@ -29,7 +32,7 @@ function bytesOf(mebibytes: number | undefined): number | undefined {
   return mebibytes === undefined ? undefined : mebibytes * MiB;
 }
 
-export function addTemplateRoutes(api: Api, { node: { repository }, builds, uploads }: Daemon): void {
+export function addTemplateRoutes(api: Api, { settings, node: { repository }, builds, uploads }: Daemon): void {
   api.openapi(ROUTES.addTags, async (c) => {
     const { target, tags } = c.req.valid('json');
     const names = namesOf(nameOfTemplate(target).name, tags);
@@ -87,7 +90,13 @@ export function addTemplateRoutes(api: Api, { node: { repository }, builds, uplo
 
   api.openapi(ROUTES.start, async (c) => {
     const { templateID, buildID } = c.req.valid('param');
-    const plan = await planRecipe(c.req.valid('json'), {
+    const recipe = c.req.valid('json');
+    // The host itself would make the request, in plain HTTP.
+    if (recipe.fromImage && !hasRole(c.var.caller, 'admin') && isOnUnlistedLocalPort(recipe.fromImage, settings)) {
+      const hint = 'Use an admin key, or name that registry in --insecure-registries.';
+      throw new HttpError(403, 'forbidden', "This key may not pull from the server's own ports.", hint);
+    }
+    const plan = await planRecipe(recipe, {
       referenceOf: (template) => builds.referenceOf(template),
       findUpload: (hash) => uploads.find(c.var.caller.name, hash),
     });
