@@ -1,4 +1,14 @@
-import { closeSync, ftruncateSync, mkdirSync, openSync, readdirSync, writeFileSync, writeSync } from 'node:fs';
+import {
+  chmodSync,
+  closeSync,
+  ftruncateSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  statSync,
+  writeFileSync,
+  writeSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
@@ -151,4 +161,11 @@ test('refuses to read or write a repository of a newer format', async () => {
   const refusal = { code: 'newer-format', exitCode: 6 };
   await expect(resolveSnapshot(new Repository(backend), parseRefName('a'))).rejects.toMatchObject(refusal);
   await expect(commit(new Repository(backend), pagesOf([1]))).rejects.toMatchObject(refusal);
+});
+
+test('a repository folder is closed to other users, unless it was made beforehand', async () => {
+  const [fresh, shared] = [join(scratchDir(), 'new/repository'), scratchDir()];
+  chmodSync(shared, 0o770);
+  for (const folder of [fresh, shared]) await new Repository(new PosixBackend(folder)).create();
+  expect([fresh, shared].map((folder) => statSync(folder).mode & 0o777)).toEqual([0o700, 0o770]);
 });

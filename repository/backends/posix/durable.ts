@@ -33,7 +33,9 @@ export async function syncParents(root: string, path: string): Promise<void> {
   await Promise.all(parents.map(syncDirectory));
 }
 
-export async function makeDurableDirectory(path: string): Promise<void> {
+/** Gives the topmost directory that it had to make. */
+export async function makeDurableDirectory(path: string): Promise<string | undefined> {
   const firstMade = await mkdir(path, { recursive: true });
   if (firstMade !== undefined) await syncParents(dirname(firstMade), path);
+  return firstMade;
 }

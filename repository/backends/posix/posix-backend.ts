@@ -1,4 +1,4 @@
-import { type FileHandle, link, mkdir, open, readdir, rename, rm, rmdir, stat, unlink } from 'node:fs/promises';
+import { chmod, type FileHandle, link, mkdir, open, readdir, rename, rm, rmdir, stat, unlink } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { badInput, errorCode, forEachConcurrent, ignoring, MiB, newNonce, unavailable } from '../../../core/index.js';
 import type { Backend, CallOptions, CellValue, ListedObject, ReadOptions, StagedWrite } from '../backend.js';
@@ -172,7 +172,10 @@ export class PosixBackend implements Backend {
 
   async #temporaryPath(key: string, { signal }: CallOptions): Promise<string> {
     signal?.throwIfAborted();
-    await makeDurableDirectory(this.#staging);
+    const firstMade = await makeDurableDirectory(this.#staging);
+    // It will hold guests' memory and sandboxes' tokens. A folder that was made beforehand keeps its mode.
+    if (firstMade !== undefined && firstMade !== this.#staging)
+      await ignoring(['EPERM', 'ENOTSUP'], chmod(this.location, 0o700));
     return join(this.#staging, `${newNonce()}.${Buffer.from(key).toString('base64url').slice(0, MAX_KEY_IN_TOKEN)}`);
   }
 
