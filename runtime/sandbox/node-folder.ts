@@ -16,7 +16,7 @@ export class NodeFolder implements AsyncDisposable {
   readonly #notesDir: string;
 
   private constructor(
-    path: string,
+    readonly path: string,
     readonly nodeId: string,
     private readonly unlock: () => void,
   ) {

@@ -1,7 +1,16 @@
 // Finds a node's sandboxes again, whether it stopped in good order or was killed.
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Cleanup, errorCode, errorMessage, forEachConcurrent, isKind, log, notFound } from '../../core/index.js';
+import {
+  Cleanup,
+  errorCode,
+  errorMessage,
+  forEachConcurrent,
+  isKind,
+  log,
+  notFound,
+  unavailable,
+} from '../../core/index.js';
 import type { SandboxRecord } from '../../formats/index.js';
 import { findRecord, listSandboxIds, loadRecord, type Repository, readSandboxRecord } from '../../repository/index.js';
 import { Capture } from '../machine/capture.js';
@@ -39,8 +48,14 @@ export async function readAllRecords(
 
 export async function recover(node: NodeContext, signal: AbortSignal | undefined): Promise<void> {
   const { folder, repository, host, committer } = node;
+  const notes = await folder.readNotes();
+  // A shared folder that is not mounted yet looks empty, and every capture would then be cleared as unwanted.
+  if (notes.size > 0 && !(await repository.exists(signal))) {
+    const message = `${repository.backend.location} is empty, but this node has sandboxes to commit to it.`;
+    throw unavailable('store-away', message, `Mount it again. To give them up, remove ${folder.path}.`);
+  }
   await repository.create(signal);
-  const [notes, records] = await Promise.all([folder.readNotes(), readAllRecords(repository, signal)]);
+  const records = await readAllRecords(repository, signal);
   const isUnreadable = (id: string): boolean => records.has(id) && !records.get(id);
   // Letting go of a capture deletes it, so after a failure these holds are kept.
   const holds = new Cleanup();

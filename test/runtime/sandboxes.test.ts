@@ -2,9 +2,10 @@ import { execFileSync } from 'node:child_process';
 import { mkdirSync, readdirSync, renameSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
-import { collect, MiB, parseRefName, type Settings } from '../../core/index.js';
+import { collect, MiB, parseRefName, type Settings, unavailable } from '../../core/index.js';
 import { listSandboxIds } from '../../repository/index.js';
 import { type CreateOptions, Orchestrator, type TimingEvent } from '../../runtime/index.js';
+import { CaptureStore } from '../../runtime/machine/capture-store.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { VM_PROGRAMS } from './guest-bench.js';
@@ -241,6 +242,25 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     renameSync(settings.repo, `${settings.repo}.away`);
     const state = await stateOf(id).finally(() => renameSync(`${settings.repo}.away`, settings.repo));
     expect([state, node.list().length]).toEqual(['paused', 1]);
+  });
+
+  it('keeps a captured pause through a start that finds its repository folder not mounted', async () => {
+    const own = homes.newSettings({ warmPool: 0, logLevel: 'silent' });
+    const first = await Orchestrator.open(own, { stopWaitMs: 1 });
+    const id = await create({}, first);
+    await inside(id, 'echo kept >/note', first);
+    {
+      using _outage = vi.spyOn(CaptureStore.prototype, 'commit').mockRejectedValue(unavailable('away', 'Away.', ''));
+      await first[Symbol.asyncDispose]();
+    }
+    renameSync(own.repo, `${own.repo}.away`);
+    await expect(open(own).finally(() => renameSync(`${own.repo}.away`, own.repo))).rejects.toEqual(
+      failure('store-away'),
+    );
+
+    await using restarted = await open(own);
+    await restarted.resume(id);
+    expect(await inside(id, 'cat /note', restarted)).toBe('kept');
   });
 
   it('leaks no process, mount, descriptor or file', { timeout: 60_000 + LIFECYCLES * 10_000 }, async () => {
