@@ -20,7 +20,8 @@ export async function snapshot(sandbox: Sandbox, options: SnapshotOptions): Prom
     const taken = await capture(sandbox, { memory, labels });
     sandbox.change();
     const publish = async (record: SnapshotRecord): Promise<void> => {
-      // The commit has just written the sandbox's record, which a node that has lost it cannot do.
+      // A later capture may have become the checkpoint, and then this commit did not touch the record.
+      await throughOutages(sandbox, () => sandbox.ledger.verify(signal));
       sandbox.ledger.throwIfRefused();
       await throughOutages(sandbox, () => tagSnapshot(repository, record, [name], signal));
     };

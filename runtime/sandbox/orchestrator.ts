@@ -101,8 +101,11 @@ export class Orchestrator implements AsyncDisposable {
   async pause(id: string, { memory, wait }: PauseOptions = {}, signal?: AbortSignal): Promise<Outcome> {
     return this.#call(id, signal, async (sandbox) => {
       const changed = await sandbox.enqueue(() => pause(sandbox, memory));
-      if (wait) await this.node.committer.outcomeOf(sandbox.info.checkpoint.id);
-      if (wait && changed) sandbox.ledger.throwIfRefused();
+      const { checkpoint } = sandbox.info;
+      if (wait && checkpoint.state === 'captured') {
+        await this.node.committer.outcomeOf(checkpoint.id);
+        sandbox.ledger.throwIfRefused();
+      }
       return { changed, sandbox: sandbox.info };
     });
   }

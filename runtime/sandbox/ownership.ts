@@ -103,6 +103,6 @@ export async function watchOwnership({ sandboxes, signal }: NodeContext): Promis
   while (await delay(VERIFY_INTERVAL_MS, true, { signal, ref: false }).catch(() => false)) {
     if (waiting.length === 0) waiting = [...sandboxes.values()];
     const batch = waiting.splice(0, VERIFIED_PER_INTERVAL);
-    await forEachConcurrent(batch, 8, ({ ledger }) => ledger.verify(signal)).catch(() => {});
+    await forEachConcurrent(batch, 8, ({ ledger }) => ledger.verify(signal).catch(() => {}));
   }
 }

@@ -210,7 +210,13 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
       node: node.id,
       loss: { reason: expect.stringContaining(frozen.id) },
     });
-    await expect(frozen.snapshot(id, { name: parseRefName('stale') })).rejects.toEqual(failure('sandbox-elsewhere'));
+    const calls = [
+      frozen.snapshot(id, { name: parseRefName('stale'), memory: false }),
+      frozen.pause(id),
+      frozen.pause(id, { wait: true }),
+    ];
+    const [named, , waited] = await Promise.allSettled(calls);
+    expect([named.reason, waited.reason]).toEqual(Array(2).fill(failure('sandbox-elsewhere')));
     await vi.waitFor(() => expect(frozen.usage()).toMatchObject({ running: 0, memoryBytes: 0 }), 10_000);
     expect((await cli().run('inspect', 'stale')).status).toBe(3);
     expect((await node.get(id)).checkpoint).toEqual(adopted.checkpoint);
