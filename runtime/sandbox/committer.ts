@@ -75,7 +75,12 @@ export class Committer {
     }
   }
 
-  async #run(capture: Capture, { publish, after }: JobOptions, onFault: (error: unknown) => void): Promise<void> {
+  async #run(capture: Capture, { publish, after }: JobOptions, reject: (error: unknown) => void): Promise<void> {
+    const onFault = (error: unknown): void => {
+      // Its caller is told that it failed, so no name may move when a later try succeeds.
+      publish = undefined;
+      reject(error);
+    };
     const syncTimer = setTimeout(() => void syncToDisk(capture), SYNC_AFTER_MS);
     // When this job is the last holder, its sandboxes have all been removed.
     const attempt = async (): Promise<SnapshotRecord | undefined> =>

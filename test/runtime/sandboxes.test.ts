@@ -269,6 +269,17 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     expect(await inside(id, 'cat /note', restarted)).toBe('kept');
   });
 
+  it('never names a snapshot whose caller was told that it failed', async () => {
+    const id = await create();
+    using _fault = vi.spyOn(CaptureStore.prototype, 'commit').mockRejectedValueOnce(new Error('A fault.'));
+    await expect(node.snapshot(id, { name: parseRefName('failed') })).rejects.toThrow('A fault.');
+    await vi.waitFor(() => expect(node.usage().pendingCommits).toBe(0), 60_000);
+    expect([(await node.get(id)).checkpoint.state, (await cli().run('inspect', 'failed')).status]).toEqual([
+      'committed',
+      3,
+    ]);
+  });
+
   it('leaks no process, mount, descriptor or file', { timeout: 60_000 + LIFECYCLES * 10_000 }, async () => {
     const holdings = () => ({
       processes: childrenOf(process.pid).length,
