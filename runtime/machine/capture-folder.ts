@@ -84,7 +84,7 @@ export function writeCaptureFolder(folder: string, manifest: CaptureManifest, ma
   return withPaths(stored, (path) => resolve(folder, path));
 }
 
-async function syncPath(path: string): Promise<void> {
+export async function syncPath(path: string): Promise<void> {
   const file = await open(path, 'r');
   await file.sync().finally(() => file.close());
 }

@@ -13,6 +13,8 @@ const SYNC_AFTER_MS = 2000;
 export interface CommitterEvents {
   /** Resolves once every sandbox that depends on the capture has pinned its commit. */
   onCommitted(capture: Capture): Promise<void>;
+  /** The capture has reached the disk. The notes that lead to it must follow. */
+  onSynced(capture: Capture): Promise<void>;
   onTiming(event: TimingEvent): void;
 }
 
@@ -81,7 +83,7 @@ export class Committer {
       publish = undefined;
       reject(error);
     };
-    const syncTimer = setTimeout(() => void syncToDisk(capture), SYNC_AFTER_MS);
+    const syncTimer = setTimeout(() => void this.#sync(capture), SYNC_AFTER_MS);
     // When this job is the last holder, its sandboxes have all been removed.
     const attempt = async (): Promise<SnapshotRecord | undefined> =>
       capture.holders === 1 && !publish ? undefined : capture.commit({}, { signal: this.signal });
@@ -99,7 +101,7 @@ export class Committer {
     } finally {
       clearTimeout(syncTimer);
       // A node that stops keeps its hold, and so the folder, for its next start.
-      await (this.signal.aborted ? syncToDisk(capture) : capture[Symbol.asyncDispose]());
+      await (this.signal.aborted ? this.#sync(capture) : capture[Symbol.asyncDispose]());
     }
   }
 
@@ -114,12 +116,13 @@ export class Committer {
       else this.#active--;
     }
   }
-}
 
-async function syncToDisk(capture: Capture): Promise<void> {
-  try {
-    await syncCaptureFolder(capture.folder);
-  } catch (error) {
-    if (!capture.record) log.warn(`The capture ${capture.id} would not outlive a power cut: ${errorMessage(error)}`);
+  async #sync(capture: Capture): Promise<void> {
+    try {
+      await syncCaptureFolder(capture.folder);
+      await this.events.onSynced(capture);
+    } catch (error) {
+      if (!capture.record) log.warn(`The capture ${capture.id} would not outlive a power cut: ${errorMessage(error)}`);
+    }
   }
 }

@@ -41,6 +41,7 @@ export class Ledger {
   #catchingUp: Promise<void> | undefined;
   #changes = 0;
   #changesWritten = 0;
+  #syncedCheckpointId: string | undefined;
   readonly #closed = new AbortController();
 
   /** `found` is the record that the standing came from. Another node's is claimed by the first write. */
@@ -82,11 +83,19 @@ export class Ledger {
         isRemoved: ending === 'remove',
         bootId: currentBootId(),
       });
+      if (this.#syncedCheckpointId === (captureId ?? data.committed.id))
+        this.context.folder.syncNote(this.id).catch(() => {});
     } catch (error) {
       // With no note a crash is reported as a loss, where an old one would roll the sandbox back in silence.
       this.context.folder.removeNote(this.id);
       log.warn(`Sandbox ${this.id} would not outlive a crash until it is committed: ${errorMessage(error)}`);
     }
+  }
+
+  /** Keeps the standing through a loss of power too, for as long as this is its checkpoint. */
+  keepNoteSynced(checkpointId: string): Promise<void> {
+    this.#syncedCheckpointId = checkpointId;
+    return this.context.folder.syncNote(this.id);
   }
 
   /** One attempt, which starts after this call. */

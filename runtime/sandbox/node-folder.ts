@@ -4,6 +4,7 @@ import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { blake3Hex, conflict, errorMessage, ignoring, isKind, log, type Settings } from '../../core/index.js';
 import { decodeDocument, encodeDocument } from '../../formats/index.js';
+import { syncPath } from '../machine/capture-folder.js';
 import { lockFolder } from '../machine/folder-lock.js';
 import { writeWhole } from '../write-whole.js';
 import { decodeData, encodeData, NOTE, type Note } from './stored.js';
@@ -41,11 +42,16 @@ export class NodeFolder implements AsyncDisposable {
     }
   }
 
-  /** It outlives the process at once. It is not synced, which is why it says in which boot it was written. */
+  /** It outlives the process at once. It is not synced yet, which is why it says in which boot it was written. */
   writeNote(id: string, note: Note): void {
     const path = join(this.#notesDir, id);
     writeFileSync(path + UNFINISHED, encodeDocument(NOTE, { ...note, data: encodeData(note.data) }));
     renameSync(path + UNFINISHED, path);
+  }
+
+  async syncNote(id: string): Promise<void> {
+    await ignoring(['ENOENT'], syncPath(join(this.#notesDir, id)));
+    await syncPath(this.#notesDir);
   }
 
   removeNote(id: string): void {

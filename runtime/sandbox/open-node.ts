@@ -46,6 +46,10 @@ export async function openNode(
     for (const sandbox of dependents) sandbox.change();
     await Promise.all(dependents.map((sandbox) => sandbox.publish()));
   };
+  const onSynced = async ({ id }: { id: string }): Promise<void> => {
+    const holders = [...sandboxes.values()].filter(({ info }) => info.checkpoint.id === id);
+    await Promise.all(holders.map(({ ledger }) => ledger.keepNoteSynced(id)));
+  };
   const node: NodeContext = {
     repository,
     folder,
@@ -54,7 +58,7 @@ export async function openNode(
     onTiming,
     signal: stopping.signal,
     capacity: new Capacity(settings),
-    committer: new Committer({ onCommitted, onTiming }, stopping.signal),
+    committer: new Committer({ onCommitted, onSynced, onTiming }, stopping.signal),
     onTtlEnded: (sandbox) => void endTtl(sandbox),
   };
   await recover(node, signal);

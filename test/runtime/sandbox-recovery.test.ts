@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { packagePath, type Settings } from '../../core/index.js';
 import { Orchestrator } from '../../runtime/index.js';
+import { NodeFolder } from '../../runtime/sandbox/node-folder.js';
 import { commandLine } from '../support/cli.js';
 import { FaultProxy } from '../support/fault-proxy.js';
 import { hasMinio, type S3Server, startMinio } from '../support/minio.js';
@@ -109,7 +110,9 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('a node o
     const { id } = await node.create({ template: 'base' });
     await sh(node.reach(id), 'echo kept >/note');
     proxy.setOutage(true);
+    using syncNote = vi.spyOn(NodeFolder.prototype, 'syncNote');
     await node.pause(id);
+    await vi.waitFor(() => expect(syncNote).toHaveBeenCalledWith(id), 60_000);
     const waiting = node.pause(id, { wait: true });
     await using other = await Orchestrator.open(homes.newSettings({ warmPool: 0, s3Endpoint: server.endpoint }));
     await expect(other.resume(id)).rejects.toMatchObject({ code: 'sandbox-elsewhere' });
