@@ -5,6 +5,8 @@ import type { MetricSample } from './types.js';
 const INTERVAL_MS = 5000;
 const MAX_SAMPLES = 720;
 const FIRST_SPAN_MS = 100;
+/** One guest that does not answer must not hold up a request for the metrics of many. */
+const FIRST_SAMPLE_WAIT_MS = 10_000;
 
 /** A sandbox's last hour. Sampling wakes the guest and dirties its memory, so it starts with the first request. */
 export class MetricHistory {
@@ -16,7 +18,10 @@ export class MetricHistory {
     if (!this.#watch) {
       const stop = new AbortController();
       const firstSample = new Promise<void>((resolve) => void this.#sample(agent, stop.signal, resolve));
-      this.#watch = { stop, firstSample };
+      this.#watch = {
+        stop,
+        firstSample: Promise.race([firstSample, delay(FIRST_SAMPLE_WAIT_MS, undefined, { ref: false })]),
+      };
     }
     await this.#watch.firstSample;
   }

@@ -188,7 +188,9 @@ export async function endTtl(sandbox: Sandbox): Promise<void> {
     await sandbox.enqueue(async () => {
       if (!hasEnded()) sandbox.armTtl();
       else if (onTimeout === 'remove') await remove(sandbox);
-      else await pause(sandbox, onTimeout === 'pause');
+      else if (onTimeout === 'pause') await pause(sandbox);
+      // A guest can keep its disk from closing, with a swap file for one. That must not buy it more time.
+      else await pause(sandbox, false).catch(() => pause(sandbox));
     });
   } catch (error) {
     if (!sandbox.machine) return;

@@ -1,21 +1,26 @@
+import { setTimeout as delay } from 'node:timers/promises';
 import { abortable } from '../../cache/index.js';
 import { errorMessage, forEachConcurrent, log } from '../../core/index.js';
 import { pause } from './operations.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 
 const CONCURRENT_PAUSES = 4;
+/** A guest that hangs, or waits for the store, keeps the others from their turn only so long. */
+const TURN_MS = 5000;
 
 /** Gives the failures. A sandbox whose pause fails runs on. */
 async function pauseAll({ capacity, sandboxes }: NodeContext): Promise<unknown[]> {
   capacity.isDraining = true;
   const failures: unknown[] = [];
+  const pauses: Array<Promise<unknown>> = [];
   await forEachConcurrent([...sandboxes.values()], CONCURRENT_PAUSES, async (sandbox) => {
-    try {
-      await sandbox.enqueue(async () => sandbox.machine && pause(sandbox));
-    } catch (error) {
-      if (sandbox.machine && !sandbox.ending) failures.push(error);
-    }
+    const paused = sandbox
+      .enqueue(async () => sandbox.machine && pause(sandbox))
+      .catch((error: unknown) => sandbox.machine && !sandbox.ending && failures.push(error));
+    pauses.push(paused);
+    await Promise.race([paused, delay(TURN_MS, undefined, { ref: false })]);
   });
+  await Promise.all(pauses);
   return failures;
 }
 
@@ -32,7 +37,8 @@ export async function drain(node: NodeContext): Promise<void> {
 }
 
 async function release(sandbox: Sandbox): Promise<void> {
-  if (sandbox.machine || !sandbox.ledger.isOwned) return;
+  // One whose pause failed may have been paused since, and its capture is on this node only.
+  if (sandbox.machine || !sandbox.ledger.isOwned || sandbox.checkpoint.captureId !== undefined) return;
   sandbox.ending ??= 'release';
   sandbox.change();
   await sandbox.ledger.catchUp();

@@ -280,6 +280,26 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     ]);
   });
 
+  it('ends the TTL of a guest that cannot close its disk', async () => {
+    const id = await create({ onTimeout: 'pause-disk' });
+    vi.spyOn((await node.reach(id)).agent, 'quiesce').mockRejectedValue(new Error('The disk is busy.'));
+    await node.setTtl(id, 0);
+    await vi.waitFor(async () => expect(await stateOf(id)).toBe('paused'), 30_000);
+  });
+
+  it('drains the others while guests hang', async () => {
+    await using own = await open(homes.newSettings({ warmPool: 0 }));
+    await Promise.all(Array.from({ length: 4 }, () => create({}, own)));
+    const hung = await Promise.all(own.list().map(async ({ id }) => (await own.reach(id)).vmmPid));
+    const healthy = await create({}, own);
+    for (const pid of hung) process.kill(pid, 'SIGSTOP');
+    const draining = own.drain();
+    await vi
+      .waitFor(async () => expect((await own.get(healthy)).state).toBe('paused'), 30_000)
+      .finally(() => hung.map((pid) => process.kill(pid, 'SIGCONT')));
+    await draining;
+  });
+
   it('leaks no process, mount, descriptor or file', { timeout: 60_000 + LIFECYCLES * 10_000 }, async () => {
     const holdings = () => ({
       processes: childrenOf(process.pid).length,
