@@ -51,6 +51,10 @@ export class FileSystem {
     return this.#byName.get(name)?.content;
   }
 
+  inodeOf(name: string): number | undefined {
+    return this.#byName.get(name)?.inode;
+  }
+
   remove(name: string): void {
     const file = this.#byName.get(name);
     if (!file) return;

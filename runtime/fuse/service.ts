@@ -53,6 +53,7 @@ export class MountService {
   /** By the prefix of their files' names. */
   readonly #readers = new Map<string, SnapshotReader>();
   #started: { settings: Settings; options: MountOptions; files: FileSystem } | undefined;
+  #session: Session | undefined;
   #cache: Promise<NodeCache> | undefined;
   #lastFailure: MountStats['lastFailure'];
 
@@ -74,6 +75,7 @@ export class MountService {
         this.onUnmounted();
       },
     });
+    this.#session = session;
     this.#cleanup.defer(() => {
       session.close();
       if (isMounted) unmountDevice(options.directory);
@@ -98,6 +100,11 @@ export class MountService {
   /** Starts to stream a snapshot's hot set, and gives the memory in it. */
   async loadHotSet(prefix: string): Promise<ByteRange[]> {
     return (await this.#readers.get(prefix)?.hotRanges('memory')) ?? [];
+  }
+
+  /** Resolves once the reads of a file that are waiting now have been answered. */
+  async awaitReads(name: string): Promise<void> {
+    await this.#session?.caughtUp(this.#files.inodeOf(name));
   }
 
   touches(prefix: string): Touch[] {

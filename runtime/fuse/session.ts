@@ -20,11 +20,11 @@ export interface SessionOptions {
 const { EINTR, EIO, ENOSPC } = constants.errno;
 const RETRY_DELAY_MS = 500;
 const KILL_CHECK_MS = 100;
+const ANSWER_CHECK_MS = 5;
 
 /** Takes requests from the device and writes their replies, in any order. */
 export class Session {
-  /** The thread behind each request that is still unanswered. */
-  readonly #waiting = new Map<bigint, number>();
+  readonly #waiting = new Map<bigint, Request>();
   readonly #requests: Socket;
 
   constructor(
@@ -42,6 +42,13 @@ export class Session {
     closeSync(this.fd);
   }
 
+  /** Resolves once the requests on an inode that are waiting now have been answered. */
+  async caughtUp(inode: number | undefined): Promise<void> {
+    for (const request of [...this.#waiting.values()]) {
+      while (request.inode === inode && this.#waiting.has(request.unique)) await delay(ANSWER_CHECK_MS);
+    }
+  }
+
   #receive(request: Request): void {
     if (request.opcode === OPCODES.forget || request.opcode === OPCODES.batchForget) return;
     if (request.opcode === OPCODES.interrupt) return void this.#abandonIfKilled(request.body.readBigUInt64LE(0));
@@ -56,7 +63,7 @@ export class Session {
   }
 
   async #replyLater(request: Request, firstTry: Promise<Answer>): Promise<void> {
-    this.#waiting.set(request.unique, request.pid);
+    this.#waiting.set(request.unique, request);
     for (let tries = 1; this.#waiting.has(request.unique); tries++) {
       try {
         this.#settle(request.unique, await (tries === 1 ? firstTry : this.handle(request)));
@@ -75,8 +82,8 @@ export class Session {
    * kill the guest. But a process cannot die while it waits for a reply, so one that was killed gets it now.
    */
   async #abandonIfKilled(unique: bigint): Promise<void> {
-    for (let pid = this.#waiting.get(unique); pid !== undefined; pid = this.#waiting.get(unique)) {
-      if (isBeingKilled(pid)) this.#settle(unique, EINTR);
+    for (let request = this.#waiting.get(unique); request; request = this.#waiting.get(unique)) {
+      if (isBeingKilled(request.pid)) this.#settle(unique, EINTR);
       else await delay(KILL_CHECK_MS);
     }
   }

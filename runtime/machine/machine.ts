@@ -131,7 +131,10 @@ export class Machine implements AsyncDisposable {
   }
 
   async #captureAll(details: SnapshotDetails, isLast: boolean): Promise<Capture> {
-    const { vm, lineage, identity } = this.parts;
+    const { vm, lineage, identity, restoredFrom } = this.parts;
+    // Firecracker gives up on a CPU that waits 30 s for a page, and then takes each of its answers for the next one's.
+    // It could never be captured again.
+    if (identity.vmm === 'firecracker') await Promise.race([restoredFrom?.awaitMemoryReads(), vm.exited]);
     const machine = machineFacts(identity, this.agent.protocolVersion);
     try {
       const [capture, times] = await lineage.captureAll(vm, { ...details, machine }, isLast);

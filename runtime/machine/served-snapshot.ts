@@ -79,6 +79,11 @@ export class ServedSnapshot implements AsyncDisposable {
     return this.#warming;
   }
 
+  /** Resolves once the reads of its memory that are waiting now have been answered. */
+  awaitMemoryReads(): Promise<void> {
+    return this.placement.mount.call('awaitReads', this.fileOf('memory'));
+  }
+
   /** What has been read, of a snapshot that was served to record that. */
   touches(): Promise<Touch[]> {
     return this.placement.mount.call('touches', this.placement.prefix);
