@@ -26,8 +26,8 @@ export class NodeFolder implements AsyncDisposable {
   }
 
   /** Each repository has a folder of its own, so that a start with the wrong one discards nothing of another's. */
-  static async open(settings: Settings): Promise<NodeFolder> {
-    const path = join(settings.stateDir, 'node', blake3Hex(Buffer.from(settings.repo)).slice(0, 16));
+  static async open(settings: Settings, location: string): Promise<NodeFolder> {
+    const path = join(settings.stateDir, 'node', blake3Hex(Buffer.from(location)).slice(0, 16));
     await mkdir(join(path, 'notes'), { recursive: true, mode: 0o700 });
     const unlock = lockFolder(path);
     if (!unlock) {

@@ -32,7 +32,7 @@ export async function openNode(
   const { onTiming = () => {}, logFormat, stopWaitMs = DEFAULT_STOP_WAIT_MS } = options;
   const repository = cleanup.use(await openRepository(settings));
   await Host.checkSupported(settings);
-  const folder = cleanup.use(await NodeFolder.open(settings));
+  const folder = cleanup.use(await NodeFolder.open(settings, repository.backend.location));
   const warmPool = settings.warmPool ?? DEFAULT_WARM_POOL;
   const hostOptions = { capturesDir: folder.capturesDir, idleSnapshots: IDLE_SNAPSHOTS, warmPool, logFormat };
   const host = cleanup.use(await Host.open(settings, repository, hostOptions));

@@ -104,6 +104,7 @@ export class Orchestrator implements AsyncDisposable {
       const { checkpoint } = sandbox.info;
       if (wait && checkpoint.state === 'captured') {
         await this.node.committer.outcomeOf(checkpoint.id);
+        await sandbox.ledger.catchUp();
         sandbox.ledger.throwIfRefused();
       }
       return { changed, sandbox: sandbox.info };

@@ -124,7 +124,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('a node o
     proxy.setOutage(true);
     await node[Symbol.asyncDispose]();
     proxy.setOutage(false);
-    await using restarted = await Orchestrator.open(settings);
+    await using restarted = await Orchestrator.open({ ...settings, repo: `${settings.repo}/` });
     await vi.waitFor(() => expect(restarted.usage()).toMatchObject({ paused: 1, pendingCommits: 0 }), 60_000);
     await other.resume(id);
     expect(await sh(other.reach(id), 'cat /note')).toBe('kept\nagain');
