@@ -1,6 +1,8 @@
 import { createCipheriv, createDecipheriv, createHmac, randomBytes } from 'node:crypto';
 import { badInput, type Settings } from '../core/index.js';
 
+/** One recorded message lets a guess be checked, as fast as it can be hashed. */
+const MIN_SECRET_LENGTH = 16;
 const SALT_BYTES = 16;
 const TAG_BYTES = 16;
 /** Each message has a key of its own, so the nonce can be fixed. */
@@ -12,9 +14,9 @@ export class ClusterKey {
   readonly #key: Buffer;
 
   constructor({ p2pSecret }: Pick<Settings, 'p2pSecret'>) {
-    if (!p2pSecret) {
+    if (p2pSecret === undefined || p2pSecret.length < MIN_SECRET_LENGTH) {
       const hint = 'Set SNAPYARD_P2P_SECRET to the same long random text on every node, or turn P2P off.';
-      throw badInput('no-p2p-secret', 'P2P is on, and there is no cluster secret.', hint);
+      throw badInput('no-p2p-secret', `P2P needs a secret of at least ${MIN_SECRET_LENGTH} characters.`, hint);
     }
     this.#key = createHmac('sha256', 'snapyard p2p 1').update(p2pSecret).digest();
   }

@@ -164,7 +164,7 @@ describe.runIf(hasRoot() && hasPrograms('ip'))('peers', () => {
     expect(readFileSync(path).equals(disk)).toBe(true);
     expect(takeStoreBytes()).toBe(0);
     const unset = await commandLine(scratchDir(), { ...environment, SNAPYARD_P2P_SECRET: '' }).run('pull', 'app');
-    expect(unset).toMatchObject({ status: 2, stderr: expect.stringContaining('no cluster secret') });
+    expect(unset).toMatchObject({ status: 2, stderr: expect.stringContaining('needs a secret') });
   });
 
   it.each(['frames', 'noise'])('reads right bytes beside a peer that sends wrong %s, and avoids it', async (lie) => {
@@ -225,13 +225,13 @@ describe.runIf(hasRoot() && hasPrograms('ip'))('peers', () => {
     await nodes[0]!.pull();
     const before = member!.counters();
 
-    const outsider = node({ p2pSecret: 'another secret', p2pPeers: member!.address });
+    const outsider = node({ p2pSecret: 'the secret of another cluster', p2pPeers: member!.address });
     expect((await outsider.readAll()).equals(disk)).toBe(true);
     expect(outsider.backend.bytes).toBeGreaterThan(disk.length);
     const plain = await fetch(`http://${member!.address}/v1/fetch`, { method: 'POST', body: record.id });
     expect([plain.status, await plain.text()]).toEqual([403, '']);
 
-    const wrongKey = new ClusterKey({ p2pSecret: 'another secret' });
+    const wrongKey = new ClusterKey({ p2pSecret: 'the secret of another cluster' });
     const port = await freePort();
     await using channel = await IrohChannel.open({ host: '127.0.0.1', port }, `127.0.0.1:${port}`, wrongKey, () => {});
     await expect(
@@ -239,7 +239,7 @@ describe.runIf(hasRoot() && hasPrograms('ip'))('peers', () => {
     ).rejects.toThrow();
     expect(member!.counters()).toEqual(before);
 
-    await node({ p2pSecret: 'another secret' }).serve();
+    await node({ p2pSecret: 'the secret of another cluster' }).serve();
     expect((await node().serve()).counters().peers).toBe(1);
   });
 

@@ -106,7 +106,10 @@ describe('messages', () => {
   const bytes = fc.uint8Array({ minLength: 1 }).map((array) => Buffer.from(array));
 
   it('open only unchanged, with the same secret and purpose', () => {
-    const [key, other] = ['one', 'two'].map((p2pSecret) => new ClusterKey({ p2pSecret }));
+    expect(() => new ClusterKey({ p2pSecret: 'short' })).toThrow('at least 16 characters');
+    const [key, other] = ['the first of two secrets', 'the second of two secrets'].map(
+      (p2pSecret) => new ClusterKey({ p2pSecret }),
+    );
     const property = fc.property(bytes, fc.nat(), (plain, place) => {
       const sealed = key!.seal('a', plain);
       expect(key!.open('a', sealed)).toEqual(plain);
