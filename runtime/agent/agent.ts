@@ -126,13 +126,6 @@ export class Agent implements AsyncDisposable {
     await this.pool.call({ name: 'sync', action: 'sync the disk', timeoutMs: FLUSH_TIMEOUT_MS });
   }
 
-  /** Syncs, then frees the guest's page, dentry and inode caches. */
-  async dropCaches(): Promise<void> {
-    await this.sync();
-    await using files = await this.files();
-    await files.write('/proc/sys/vm/drop_caches', Buffer.from('3'));
-  }
-
   /**
    * Leaves a clean disk that holds nothing of the agent's: kills every process, removes the mounts and the mount
    * points that were made for them, and remounts the root read-only. Files can still be read.

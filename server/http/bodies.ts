@@ -3,7 +3,7 @@ import { formatSize, MiB } from '../../core/index.js';
 import { bodyOf } from '../plain-http.js';
 import { HttpError } from './failures.js';
 
-export const MAX_JSON_BYTES = MiB;
+const MAX_JSON_BYTES = MiB;
 
 /** Refuses a body as soon as it is known to be too long. */
 export async function* boundedBody(request: IncomingMessage, maxBytes: number, hint: string): AsyncGenerator<Buffer> {

@@ -43,7 +43,7 @@ export function keysDirOf({ dataDir }: KeyHome): string {
   return join(dataDir, 'keys');
 }
 
-export function localKeyPath({ dataDir }: KeyHome): string {
+function localKeyPath({ dataDir }: KeyHome): string {
   return join(dataDir, 'api-key');
 }
 

@@ -73,10 +73,10 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'e2fsck', 'debugfs'))('t
     expect(stdout).toBe('clone\nclone\nadded\n10.0.2.15\tclone\n');
   });
 
-  it('reports metrics and drops caches', async () => {
+  it('reports metrics', async () => {
     await guest.sh('dd if=/dev/zero of=/www/cached bs=1M count=4');
     const before = await guest.agent.metrics();
-    await guest.agent.dropCaches();
+    await guest.sh('sync; echo 3 >/proc/sys/vm/drop_caches');
     expect(before.memoryCacheBytes - (await guest.agent.metrics()).memoryCacheBytes).toBeGreaterThan(3e6);
     expect([before.cpuCount, before.diskUsedBytes > 4e6, before.cpuBusyTicks > 0]).toEqual([1, true, true]);
   });

@@ -21,7 +21,7 @@ import {
 import { DirtyMemoryCopy } from './dirty-memory.js';
 import { Monitor } from './monitor.js';
 
-export const INSTALL_QEMU = 'Install QEMU 7.2 or later: apt-get install qemu-system-x86';
+const INSTALL_QEMU = 'Install QEMU 7.2 or later: apt-get install qemu-system-x86';
 
 interface Instance {
   process: VmmProcess;
