@@ -47,6 +47,7 @@ export function isRegistryAddress(text: string): boolean {
   return text.startsWith('docker://');
 }
 
+/** What has both a name and an id is shown by its name. */
 export function formatReference(reference: Reference): string {
-  return 'id' in reference ? reference.id : `${reference.name}:${reference.tag}`;
+  return 'name' in reference ? `${reference.name}:${reference.tag}` : reference.id;
 }

@@ -1,11 +1,12 @@
 import { forEachConcurrent, formatReference, type WorkOptions } from '../../core/index.js';
-import type { SegmentRef } from '../../formats/index.js';
+import type { SegmentRef, SnapshotRecord } from '../../formats/index.js';
 import { readRound } from '../handshake/round.js';
 import { PREFIXES, parseObjectId, parseSnapshotKey, recordKey } from '../keys.js';
 import { BUILD_CACHE_PREFIX, parseRefPattern } from '../names/pattern.js';
-import { listRefs } from '../names/refs.js';
+import { listRefs, type Ref } from '../names/refs.js';
 import { Marks, segmentsOf } from '../prune/marks.js';
 import { planPrune } from '../prune/plan.js';
+import { isCachedStep } from '../prune/retention.js';
 import { CONCURRENT_READS, markRoots } from '../prune/roots.js';
 import { wasOvertaken } from '../prune/rounds.js';
 import type { Repository } from '../repository.js';
@@ -114,25 +115,42 @@ async function findOwnership(repository: Repository, options: UsageOptions): Pro
   const counted = new Set<string>();
   const ownership: Omit<Ownership, 'rows'> = { records: new Map(), segments: new Map(), logicalBytes: 0 };
   const { records, segments } = ownership;
-  for await (const ref of listRefs(repository, {}, options.signal)) {
-    const isBuildCache = ref.name.startsWith(BUILD_CACHE_PREFIX);
-    const name = isBuildCache ? `${BUILD_CACHE_PREFIX}*` : ref.name;
-    const tag = isBuildCache || options.isByName ? null : ref.tag;
+  const own = (record: SnapshotRecord, row: Row | undefined): void => {
+    for (const segment of segmentsOf(record)) {
+      const known = segments.get(segment.id);
+      segments.set(segment.id, { ref: segment, owner: !known || known.owner === row ? row : undefined });
+    }
+  };
+  const add = (ref: Ref): Row => {
+    const name = isCachedStep(ref) ? `${BUILD_CACHE_PREFIX}*` : ref.name;
+    const tag = isCachedStep(ref) || options.isByName ? null : ref.tag;
     const rowKey = formatReference({ name, tag: tag ?? '' });
     const row = rows.get(rowKey) ?? { name, tag, logicalBytes: 0, freedBytes: 0, isWanted: false };
     rows.set(rowKey, row);
     row.isWanted ||= pattern.matches(ref);
 
     const key = recordKey(ref.record);
-    if (counted.has(`${rowKey} ${key}`)) continue;
+    if (counted.has(`${rowKey} ${key}`)) return row;
     if (tag === null) counted.add(`${rowKey} ${key}`);
     row.logicalBytes += logicalBytesOf(ref.record);
     if (!records.has(key)) ownership.logicalBytes += logicalBytesOf(ref.record);
     records.set(key, records.has(key) ? undefined : row);
-    for (const segment of segmentsOf(ref.record)) {
-      const known = segments.get(segment.id);
-      segments.set(segment.id, { ref: segment, owner: !known || known.owner === row ? row : undefined });
+    own(ref.record, row);
+    return row;
+  };
+
+  // A cached step goes with the templates that were made from it, so it counts as theirs.
+  const stepUsers = new Map<string, Row | undefined>();
+  for await (const ref of listRefs(repository, {}, options.signal)) {
+    if (isCachedStep(ref)) continue;
+    const [row, { id, steps }] = [add(ref), ref.record];
+    for (const step of steps ? [id, ...steps] : []) {
+      stepUsers.set(step, !stepUsers.has(step) || stepUsers.get(step) === row ? row : undefined);
     }
+  }
+  for await (const ref of listRefs(repository, { namePrefix: BUILD_CACHE_PREFIX }, options.signal)) {
+    if (stepUsers.has(ref.record.id)) own(ref.record, stepUsers.get(ref.record.id));
+    else add(ref);
   }
   return { ...ownership, rows: [...rows.values()] };
 }

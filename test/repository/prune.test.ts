@@ -11,6 +11,7 @@ import {
   findRecord,
   Lease,
   listRefs,
+  measureUsage,
   prune,
   Repository,
   removeName,
@@ -68,6 +69,7 @@ test('a dry run changes nothing, and shows what prune then does', async () => {
   const planned = await prune(repository, { ...NOW, keepLast: 1, dryRun: true });
   expect(contents()).toEqual(before);
   const done = await prune(repository, { ...NOW, keepLast: 1 });
+  expect(done).toMatchObject({ droppedNames: [{ name: 'c', tag: '1' }], snapshots: 2, packs: 1 });
   expect(planned).toEqual({ ...done, dryRun: true, reclaimedBytes: expect.closeTo(done.reclaimedBytes, -3) });
 });
 
@@ -135,6 +137,7 @@ test('keeps cached build steps while their template has a name, and under any po
   expect(await prune(repository, { ...NOW, keepLast: 1 })).toMatchObject({ droppedSteps: 1, droppedNames: [] });
   expect(await namesIn(repository)).toEqual(['app:latest', 'build-cache/run:1', 'build-cache/run:2']);
   expect((await prune(repository, { buildCacheMs: 0, dryRun: true })).droppedSteps).toBe(2);
+  expect((await measureUsage(repository)).names).toMatchObject([{ name: 'app', freedBytes: expect.closeTo(9000, -3) }]);
   await remove(repository, 'app');
   expect(await prune(repository, NOW)).toMatchObject({ droppedSteps: 2, snapshots: 3, packs: 2 });
 });
