@@ -99,6 +99,7 @@ export const SETTING_DEFINITIONS = {
   rateLimit: { parse: count, placeholder: 'N', description: 'API requests a second for each key; 0 for no limit' },
   maxBuilds: { parse: positiveCount, placeholder: 'N', description: 'the most builds that a daemon runs at once' },
   maxUploadSize: { parse: parseSize, placeholder: 'SIZE', description: 'the largest upload for a build' },
+  stopWait: { parse: parseDuration, placeholder: 'DURATION', description: 'how long a stop waits for commits' },
   pruneInterval: { parse: parseDuration, placeholder: 'DURATION', description: 'have the daemon prune this often' },
   pruneKeepLast: { parse: positiveCount, placeholder: 'N', description: '--keep-last, for those prunes' },
   pruneOlderThan: { parse: parseDuration, placeholder: 'DURATION', description: '--older-than, for those prunes' },

@@ -65,6 +65,8 @@ export function listedSandboxOf(info: SandboxInfo): ListedSandbox {
     diskSizeMB: Math.ceil(info.diskBytes / MiB),
     envdVersion: ENVD_VERSION,
     metadata,
+    pausedRetentionSeconds: null,
+    expiresAt: null,
     createdAt: isoTime(info.createdMs),
     template: formatReference(reference),
     buildID: info.templateId,

@@ -14,6 +14,7 @@ import { KeyRing } from '../keys/key-ring.js';
 import { SandboxTraffic } from '../sandbox-traffic.js';
 import { Builds } from '../templates/builds.js';
 import { Uploads } from '../templates/uploads.js';
+import { addCatalogueRoutes } from './catalogue-handlers.js';
 import type { Daemon } from './daemon.js';
 import { addJobRoutes } from './job-handlers.js';
 import { NodeMetrics } from './node-metrics.js';
@@ -63,7 +64,8 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
     nodeMetrics.observeTiming(event);
     membership?.starts.add(event);
   };
-  const node = cleanup.use(await Orchestrator.open(settings, { onTiming, logFormat: 'json' }, signal));
+  const stopWaitMs = settings.stopWait;
+  const node = cleanup.use(await Orchestrator.open(settings, { onTiming, logFormat: 'json', stopWaitMs }, signal));
   // Only now is this known to be the home's one daemon.
   await ensureLocalKey(settings);
   const cache = cleanup.use(await openNodeCache(settings, node.repository));
@@ -76,7 +78,14 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   cleanup.defer(schedulePrune(jobs, settings.pruneInterval, prunePolicy));
 
   const api = newApi(() => node.usage().isDraining);
-  for (const add of [addSandboxRoutes, addSnapshotRoutes, addTemplateRoutes, addRepositoryRoutes, addJobRoutes]) {
+  for (const add of [
+    addSandboxRoutes,
+    addSnapshotRoutes,
+    addTemplateRoutes,
+    addCatalogueRoutes,
+    addRepositoryRoutes,
+    addJobRoutes,
+  ]) {
     add(api, daemon);
   }
   listener.traffic.push(new SandboxTraffic(sandboxSourceOf(node)));

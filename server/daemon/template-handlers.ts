@@ -18,7 +18,7 @@ import { TEMPLATE_ROUTES as ROUTES } from '../routes/template-routes.js';
 import { planRecipe } from '../templates/recipe.js';
 import type { Daemon } from './daemon.js';
 
-function templateNotFound(name: string): SnapyardError {
+export function templateNotFound(name: string): SnapyardError {
   return notFound('name-not-found', `There is no template ${JSON.stringify(name)}.`, 'Run snapyard ls to see them.');
 }
 

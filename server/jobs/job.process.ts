@@ -1,6 +1,6 @@
 // Does one job apart from the daemon and at a low priority, so that neither its work nor its crash touches the API.
 import { readdirSync } from 'node:fs';
-import { constants, setPriority } from 'node:os';
+import { constants, getPriority, setPriority } from 'node:os';
 import { buildTemplate, StepError } from '../../builder/index.js';
 import { pullSnapshot } from '../../cache/index.js';
 import { configureLog, errorToData, formatReference, type Progress } from '../../core/index.js';
@@ -8,6 +8,8 @@ import { openNodeCache } from '../../p2p/index.js';
 import { check, measureUsage, openRepository, prune, resolveSnapshot, tagSnapshot } from '../../repository/index.js';
 import type { Assignment, Report, WorkResult } from './work.js';
 
+/** About a third of a guest's share of a busy core. Much less, and a build's VM would not boot in time. */
+const ADDED_NICENESS = 5;
 const PROGRESS_INTERVAL_MS = 200;
 /** How long it may take to clean up when it is told to stop, or when the daemon has died. */
 const STOP_WAIT_MS = 10_000;
@@ -56,8 +58,8 @@ async function perform({ settings, work }: Assignment, signal: AbortSignal): Pro
 }
 
 // On Linux each thread has a priority of its own.
-for (const thread of readdirSync('/proc/self/task'))
-  setPriority(Number(thread), constants.priority.PRIORITY_BELOW_NORMAL);
+const niceness = Math.min(constants.priority.PRIORITY_LOW, getPriority() + ADDED_NICENESS);
+for (const thread of readdirSync('/proc/self/task')) setPriority(Number(thread), niceness);
 
 const stopping = new AbortController();
 function stop(): void {

@@ -65,6 +65,8 @@ export const ListedSandbox = z
     diskSizeMB: z.number(),
     envdVersion: z.string(),
     metadata: textMap,
+    pausedRetentionSeconds: z.null().describe('A paused sandbox stays until it is removed.'),
+    expiresAt: z.null(),
     createdAt: time,
     template: z.string().describe('The name:tag or id that it was made from.'),
     buildID: z.string().describe('The snapshot that this meant.'),

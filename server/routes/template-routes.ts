@@ -1,7 +1,8 @@
 import { createRoute } from '@hono/zod-openapi';
 import { z } from 'zod';
-import { FAILURES, json, NO_CONTENT, needs } from './declare.js';
-import { fields, maybe, text, time } from './fields.js';
+import { Template, TemplateBuild } from './catalogue-schemas.js';
+import { FAILURES, json, NEXT_PAGE, NO_CONTENT, needs } from './declare.js';
+import { fields, maybe, PAGING, text, time } from './fields.js';
 
 const tags = ['templates'];
 const READ = { method: 'get' as const, tags, ...needs('read-only') };
@@ -64,6 +65,14 @@ const BuildStatus = z.object({
 export type BuildStatus = z.output<typeof BuildStatus>;
 
 const names = z.array(z.string());
+const commaList = z.string().optional().describe('Joined by commas.');
+
+const LIST = {
+  ...READ,
+  summary: 'List templates by name',
+  request: { query: z.object(PAGING) },
+  responses: { 200: json(z.array(Template), NEXT_PAGE), ...FAILURES },
+};
 
 /** Those with a fixed second segment come first, so that it is not taken for a template's name. */
 export const TEMPLATE_ROUTES = {
@@ -88,6 +97,25 @@ export const TEMPLATE_ROUTES = {
     summary: 'Whether a template exists',
     request: { params: z.object({ name: z.string() }) },
     responses: { 200: json(z.object({ templateID, public: z.boolean() })), ...FAILURES },
+  }),
+  list: createRoute({ ...LIST, path: '/v2/templates' }),
+  listV1: createRoute({ ...LIST, path: '/templates' }),
+  get: createRoute({
+    ...READ,
+    path: '/v2/templates/{templateID}',
+    summary: 'Show a template',
+    request: { params: z.object({ templateID }) },
+    responses: { 200: json(Template), ...FAILURES },
+  }),
+  builds: createRoute({
+    ...READ,
+    path: '/templates/{templateID}/builds',
+    summary: "List all the snapshots that a template's tags point at, newest first",
+    request: {
+      params: z.object({ templateID }),
+      query: z.object({ statuses: commaList, tags: commaList }),
+    },
+    responses: { 200: json(z.array(TemplateBuild)), ...FAILURES },
   }),
   register: createRoute({
     ...CHANGE,
