@@ -22,6 +22,7 @@ const TEST = {
   'docker-registry': 'docker-registry',
   openssl: 'openssl',
   zstd: 'zstd',
+  '/usr/share/python-wheels': 'python3-venv',
 };
 
 const BENCH = {

@@ -1,0 +1,191 @@
+import { once } from 'node:events';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import fc from 'fast-check';
+import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { WebSocket } from 'ws';
+import { packagePath } from '../../core/index.js';
+import { enterOwnHost } from '../runtime/own-host.js';
+import { mountsUnder } from '../runtime/test-template.js';
+import { commandLine } from '../support/cli.js';
+import { hasPrograms, hasRoot } from '../support/requirements.js';
+import { withBaseTemplate } from './base-template.js';
+import { startDaemon, type TestDaemon } from './daemon.js';
+import { readDocument, requestsFor } from './openapi.js';
+
+const PATIENCE = { timeout: 60_000, interval: 250 };
+const FUZZ_RUNS = Number(process.env.FUZZ_RUNS ?? 25);
+
+describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox'))(
+  'sandboxes through the daemon',
+  { timeout: 280_000 },
+  () => {
+    let home: string;
+    let variables: Record<string, string>;
+    let daemon: TestDaemon;
+    let id: string;
+    const sandbox = (...args: string[]) => daemon.cli.json('sandbox', ...args);
+    const sh = async (target: string, script: string) =>
+      (await daemon.cli.ok('sandbox', 'exec', target, '--', 'sh', '-c', script)).stdout.trim();
+    const detailOf = async (target: string) => (await daemon.call('GET', `/sandboxes/${target}`)).body;
+    const create = async (options: object = {}, headers = {}) =>
+      (await daemon.call('POST', '/v2/sandboxes', { templateID: 'base', ...options }, headers)).body;
+    const remove = (...ids: string[]) => Promise.all(ids.map((each) => daemon.call('DELETE', `/sandboxes/${each}`)));
+
+    beforeAll(async () => {
+      home = mkdtempSync(join(tmpdir(), 'snapyard-test-'));
+      variables = { ...(await withBaseTemplate(home)), SNAPYARD_MAX_SANDBOXES: '3' };
+      enterOwnHost();
+      daemon = await startDaemon(home, variables);
+      ({ id } = await sandbox('create', 'base', '--ttl', '1h', '-e', 'GREETING=hello', '--metadata', 'a b=c&%d'));
+    });
+    afterAll(async () => {
+      await daemon?.stop();
+      rmSync(home, { recursive: true, force: true });
+    });
+
+    it('runs commands with input, a terminal and their own exit status', async () => {
+      const child = daemon.cli.start('sandbox', 'exec', '-i', id, '--', 'sh', '-c', 'echo $GREETING $(cat); exit 7');
+      child.stdin.end('there');
+      expect(await Promise.all([text(child.stdout), once(child, 'close')])).toEqual(['hello there\n', [7, null]]);
+      expect((await daemon.cli.ok('sandbox', 'exec', '-t', id, '--', 'tty')).stdout).toContain('/dev/pts/');
+      expect((await daemon.cli.run('sandbox', 'exec', id, '--', 'no-such-program')).status).toBe(127);
+      expect(await sandbox('ls', '--metadata', 'a b=c&%d')).toMatchObject([{ id, state: 'running' }]);
+    });
+
+    it('copies a file in and out', async () => {
+      writeFileSync(join(home, 'in'), 'carried');
+      await sandbox('cp', join(home, 'in'), `${id}:/tmp/file`);
+      await sandbox('cp', `${id}:/tmp/file`, join(home, 'out'));
+      expect(readFileSync(join(home, 'out'), 'utf8')).toBe('carried');
+    });
+
+    it('carries a WebSocket to an echo server in the guest', async () => {
+      await sandbox('cp', packagePath('test/server/websocket-echo.sh'), `${id}:/tmp/echo`);
+      const listen = 'nc -ll -p 8000 -e bash /tmp/echo >/dev/null 2>&1 &';
+      await sh(id, `${listen} until netstat -ltn | grep -q :8000; do sleep 0.1; done`);
+      const socket = new WebSocket(daemon.url, { headers: { host: `8000-${id}.${(await detailOf(id)).domain}` } });
+      await once(socket, 'open');
+      for (const message of ['ping', 'and é again']) {
+        socket.send(message);
+        expect(String((await once(socket, 'message'))[0])).toBe(message);
+      }
+      socket.close();
+      await once(socket, 'close');
+    });
+
+    it('forks, snapshots and removes, and says which children a full node refused', async () => {
+      const forked = await daemon.cli.run('--json', 'sandbox', 'fork', id, '--count', '3');
+      expect(forked).toMatchObject({ status: 6, stderr: expect.stringContaining('1 of 3 children did not start') });
+      const [first, second] = JSON.parse(forked.stdout).map((child: { id: string }) => child.id);
+      expect(await sh(first, 'cat /tmp/file; echo child > /tmp/file')).toBe('carried');
+      const snapshot = await sandbox('snapshot', first, '--name', 'taken:default');
+      expect(await daemon.cli.json('ls', 'taken')).toMatchObject([{ ...snapshot, name: 'taken', tag: 'default' }]);
+
+      const removal = await daemon.cli.run('sandbox', 'rm', first, 'absent', second);
+      expect([removal.status, await sandbox('ls')]).toMatchObject([3, [{ id }]]);
+      const restored = await sandbox('create', 'taken:default');
+      expect(await sh(restored.id, 'cat /tmp/file')).toBe('child');
+      await remove(restored.id);
+    });
+
+    it('opens a sandbox to its own token only, and shows a read-only key none', async () => {
+      const again = { 'idempotency-key': 'once' };
+      const [other, same] = await Promise.all([create({}, again), create({}, again)]);
+      expect(same.sandboxID).toBe(other.sandboxID);
+      const read = async (token: string) =>
+        (
+          await daemon.call('GET', '/files?path=/etc/passwd', undefined, {
+            'e2b-sandbox-id': id,
+            'x-access-token': token,
+          })
+        ).status;
+      expect([await read(other.envdAccessToken), await read((await detailOf(id)).envdAccessToken)]).toEqual([401, 200]);
+      await remove(other.sandboxID);
+
+      const { key } = await daemon.cli.json('key', 'add', 'viewer', '--role', 'read-only');
+      expect(
+        JSON.stringify((await daemon.call('GET', `/sandboxes/${id}`, undefined, { 'x-api-key': key })).body),
+      ).not.toMatch(/token/i);
+      const viewer = commandLine(home, { SNAPYARD_API_KEY: key });
+      expect((await viewer.run('sandbox', 'exec', id, '--', 'true')).status).toBe(2);
+    });
+
+    it('pauses or removes a sandbox when its time ends, and wakes one that asked for it', async () => {
+      const [waking, doomed] = await Promise.all([
+        create({ timeout: 1, autoResume: { enabled: true } }),
+        create({ timeout: 1, autoPause: false }),
+      ]);
+      await expect.poll(async () => (await detailOf(doomed.sandboxID)).code, PATIENCE).toBe(404);
+      await expect.poll(async () => (await detailOf(waking.sandboxID)).state, PATIENCE).toBe('paused');
+      expect(await sh(waking.sandboxID, 'echo awake')).toBe('awake');
+      await remove(waking.sandboxID);
+    });
+
+    it('keeps a process and an unsynced file through a pause, and through a stop of the daemon', async () => {
+      const pid = await sh(id, 'echo kept > /tmp/unsynced; sleep 1000 >/dev/null 2>&1 & echo $!');
+      expect(await sandbox('pause', id)).toMatchObject({ state: 'paused' });
+      expect(await sandbox('pause', id, '--wait')).toMatchObject({ checkpoint: { state: 'committed' } });
+      expect((await daemon.cli.run('sandbox', 'exec', id, '--', 'true')).status).toBe(4);
+      expect(await sandbox('resume', id)).toMatchObject({ state: 'running' });
+
+      const { body: metrics } = await daemon.call('GET', '/metrics');
+      expect(metrics).toMatch(/^snapyard_operation_seconds_count\{operation="resume",phase="vmm"\} [1-9]/m);
+      expect(metrics).toMatch(/^snapyard_read_bytes_total\{source="store"\} [1-9]/m);
+      expect(metrics).toMatch(/^snapyard_cache_reads_total\{result="hit"\} [1-9]/m);
+      expect(metrics).toMatch(/^snapyard_pending_commits \d/m);
+
+      expect([await daemon.stop(), mountsUnder(home)]).toEqual([0, []]);
+      daemon = await startDaemon(home, variables);
+      expect(await sandbox('ls')).toMatchObject([{ id, state: 'paused' }]);
+      await sandbox('resume', id);
+      expect(await sh(id, `kill -0 ${pid} && cat /tmp/unsynced`)).toBe('kept');
+    });
+
+    it('reports a sandbox that ran when the daemon was killed as lost', async () => {
+      await daemon.stop('SIGKILL');
+      daemon = await startDaemon(home, { ...variables, SNAPYARD_MAX_SANDBOXES: '1', SNAPYARD_RATE_LIMIT: '0' });
+      expect(await sandbox('inspect', id)).toMatchObject({ state: 'lost', loss: { reason: expect.any(String) } });
+      expect(await detailOf(id)).toMatchObject({ code: 409, error_code: 'sandbox-lost' });
+      expect((await daemon.call('GET', '/v2/sandboxes')).body).toEqual([]);
+    });
+
+    it('answers no request that its schemas suggest with a 500', async () => {
+      const { operations, schemas } = await readDocument(daemon);
+      const { sandboxID } = await create({ timeout: 3600 });
+      const { buildID } = (await daemon.call('POST', '/v3/templates', { name: 'base' })).body;
+      const names = ['base', 'base:default', 'taken', 'fuzzed:x'];
+      const known = {
+        ...Object.fromEntries(
+          ['templateID', 'ref', 'target', 'name', 'pattern', 'template'].map((field) => [field, names]),
+        ),
+        sandboxID: [sandboxID, id],
+        sandbox_ids: [`${sandboxID},${id}`],
+        buildID: [buildID],
+        jobID: [buildID],
+        part: ['state'],
+        hash: ['ab'.repeat(32)],
+        allowOut: ['192.0.2.1', '*.example.test'],
+        denyOut: ['192.0.2.0/24'],
+      };
+      const statuses = new Set<number>();
+      // Removals come last, so that the rest find something.
+      for (const operation of operations.toSorted(
+        (a, b) => Number(a.method === 'DELETE') - Number(b.method === 'DELETE'),
+      )) {
+        const isSlow = /\/(usage|pull|prune|check|snapshots|fork)$/.test(operation.path);
+        const isAnswered = fc.asyncProperty(requestsFor(operation, schemas, known), async ({ path, body, headers }) => {
+          const reply = await daemon.call(operation.method, path, body, headers);
+          statuses.add(reply.status);
+          expect(reply.status, `${operation.method} ${path}: ${reply.bytes.subarray(0, 300)}`).not.toBe(500);
+          if (reply.status >= 400) expect(reply.body.code).toBe(reply.status);
+        });
+        await fc.assert(isAnswered, { seed: 7, numRuns: Math.ceil(FUZZ_RUNS / (isSlow ? 4 : 1)), endOnFailure: true });
+      }
+      expect([...statuses]).toEqual(expect.arrayContaining([200, 201, 202, 204, 400, 404, 409]));
+      expect((await daemon.call('GET', '/health')).status).toBe(200);
+    });
+  },
+);
