@@ -21,7 +21,7 @@ export async function startDaemon(home: string, environment: Record<string, stri
     const response = await fetch(url + path, {
       method,
       headers: { 'x-api-key': key, ...headers },
-      body: body === undefined || Buffer.isBuffer(body) ? (body as BodyInit) : JSON.stringify(body),
+      body: Buffer.isBuffer(body) ? body : JSON.stringify(body),
     });
     const bytes = Buffer.from(await response.arrayBuffer());
     const isJson = response.headers.get('content-type')?.includes('json') && bytes.length > 0;
