@@ -1,6 +1,6 @@
 import { badDockerfile, expandText, OCI_DIGEST_SHAPE, parsePathList, type Variables } from '../../formats/index.js';
 import type { CopyAction, CopyOrigin, CopySource } from '../recipe.js';
-import { cannotHonour, type Line, readFlags } from './flags.js';
+import { cannotHonour, type Line, reachesOutside, readFlags } from './flags.js';
 
 const URL_SHAPE = /^https?:\/\//i;
 const GIT_SHAPE = /^(git@|git:\/\/|ssh:\/\/)|^https?:\/\/.*\.git(#.*)?$/;
@@ -31,6 +31,7 @@ export async function copyAction(
     if (isAdd && GIT_SHAPE.test(path)) throw cannotHonour('ADD of a Git repository', 'Use RUN git clone.');
     if (!URL_SHAPE.test(path)) return { kind: 'path', path, unpacks: isAdd };
     if (!isAdd) throw badDockerfile('COPY cannot take a URL.', 'Use ADD.');
+    if (line.isFromImage) throw reachesOutside('a URL');
     if (!URL.canParse(path)) throw badDockerfile(`${path} is not a valid URL.`);
     return { kind: 'url', url: path, digest };
   });

@@ -6,12 +6,23 @@ export interface Line extends Instruction {
   /** Such as `Dockerfile line 3`. */
   place: string;
   escapeCharacter: string;
+  /** A base image's ONBUILD, which is trusted no more than the image. */
+  isFromImage?: boolean;
   /** Replaces the variables that are set at this line. */
   expand(word: string): string;
 }
 
 export function cannotHonour(what: string, hint: string): Error {
   return badInput('unsupported-instruction', `${what} is not supported.`, hint);
+}
+
+/** The host fetches what COPY and ADD name, so an image that chose it could read the host's files and services. */
+export function reachesOutside(what: string): Error {
+  return badInput(
+    'untrusted-trigger',
+    `An image's ONBUILD may copy only from the context or a stage, and this one uses ${what}.`,
+    'Start from an image without it, and write the instruction in the Dockerfile.',
+  );
 }
 
 export function warnOfSkip({ place }: Pick<Line, 'place'>, what: string, reason: string): void {

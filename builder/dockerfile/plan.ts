@@ -17,7 +17,7 @@ import type { Action, Base, CopyOrigin, Stage } from '../recipe.js';
 import { type StageSettings, settingsAfter } from '../steps/stage-settings.js';
 import { copyAction } from './copy-instruction.js';
 import { findBase } from './find-base.js';
-import { type Line, readFlags, warnOfSkip } from './flags.js';
+import { type Line, reachesOutside, readFlags, warnOfSkip } from './flags.js';
 import {
   checkKeyword,
   type DockerfileContent,
@@ -153,7 +153,7 @@ class Planner {
       );
       const { settings, onBuild } = await this.#describe(base);
       const started: PlannedStage = { label: labelOf(line), base, steps: [], settings, onBuild: [] };
-      return { stage: started, triggers: onBuild.flatMap((text) => triggersOf(text, line)) };
+      return { stage: started, triggers: onBuild.flatMap((text) => triggersOf(text, line, base)) };
     });
     let hasCommand = false;
     for (const instruction of [...triggers, ...section.instructions]) {
@@ -180,7 +180,7 @@ class Planner {
     return copyAction(line, variablesOf(image, buildEnv), (from) => this.#findOrigin(from, line));
   }
 
-  async #findOrigin(from: string | undefined, { place }: Line): Promise<CopyOrigin> {
+  async #findOrigin(from: string | undefined, { place, isFromImage }: Line): Promise<CopyOrigin> {
     const { sections, ignore } = this.content;
     if (from === undefined) return { kind: 'folder', path: this.request.contextDir, ignore };
     if (/^\d+$/.test(from)) {
@@ -188,6 +188,8 @@ class Planner {
       if (!section) throw badDockerfile(`There is no stage ${from}.`, 'Stages count from 0.');
       return { kind: 'stage', index: await this.#planSection(section) };
     }
+    if (isFromImage && !sections.some(({ name }) => name === from.toLowerCase()))
+      throw reachesOutside(`--from=${from}`);
     const base = await this.#findBase(from, sections, this.request.platform);
     if (base.kind === 'stage') return base;
     const stage = { label: `${place}: --from=${from}`, base, steps: [], ...(await this.#describe(base)) };
@@ -208,8 +210,13 @@ class Planner {
   }
 }
 
-function triggersOf(text: string, { place }: Line): PlacedInstruction[] {
+function triggersOf(text: string, { place }: Line, base: Base): PlacedInstruction[] {
   const { instructions, escapeCharacter } = parseDockerfile(Buffer.from(text), 'ONBUILD');
-  for (const instruction of instructions) checkKeyword(instruction);
-  return instructions.map((instruction) => ({ ...instruction, escapeCharacter, place: `${place} (ONBUILD)` }));
+  for (const instruction of instructions) {
+    checkKeyword(instruction);
+    // A later stage would run the inner one as if this file had written it.
+    if (instruction.keyword === 'ONBUILD') throw badDockerfile('ONBUILD cannot be followed by ONBUILD.');
+  }
+  const placing = { escapeCharacter, place: `${place} (ONBUILD)`, isFromImage: base.kind !== 'stage' };
+  return instructions.map((instruction) => ({ ...instruction, ...placing }));
 }

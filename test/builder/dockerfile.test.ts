@@ -230,3 +230,29 @@ it.runIf(canMountDisks())('builds a list of steps that adds a user and copies fr
   await build({ stages: [{ base, steps: stepsWith(true) }] });
   expect(cachedSteps()).toEqual([1]);
 });
+
+describe("an image's ONBUILD", () => {
+  const baseWith = (trigger: string) => `oci:${writeLayout(scratchDir(), [[]], { OnBuild: [trigger] })}`;
+
+  it("reaches neither the host's files nor its services", async () => {
+    const outside = writeFiles(scratchDir(), { secret: 's' });
+    for (const trigger of [
+      `COPY --from=${outside} secret /`,
+      'COPY --from=127.0.0.1:1/private / /',
+      'ADD http://127.0.0.1:1/token /',
+      `ONBUILD COPY --from=${outside} secret /`,
+    ]) {
+      const building = builderOf().build(`FROM ${baseWith(trigger)} AS base\nFROM base`);
+      await expect(building, trigger).rejects.toMatchObject({
+        exitCode: 2,
+        message: expect.stringContaining('ONBUILD'),
+      });
+    }
+  });
+
+  it('copies from the context and from a stage', async () => {
+    const { build, logs } = builderOf({ a: 'a' });
+    await build(`FROM ${baseWith('COPY a /a')} AS first\nFROM ${baseWith('COPY --from=first /a /b')}`);
+    expect(logs.filter(({ text }) => text.includes('(ONBUILD): COPY'))).toHaveLength(2);
+  });
+});
