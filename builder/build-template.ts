@@ -1,6 +1,6 @@
 import { badInput, GiB, type RefName, type Settings } from '../core/index.js';
 import { checkDiskSize, type Platform, type SnapshotRecord } from '../formats/index.js';
-import { BUILD_CACHE_PREFIX, commitSnapshot, type Repository } from '../repository/index.js';
+import { commitSnapshot, type Repository, writableName } from '../repository/index.js';
 import { checkPlatform, chooseSize } from '../runtime/index.js';
 import { Bases } from './bases.js';
 import { bootTemplate, describeMachine } from './boot-template.js';
@@ -51,9 +51,7 @@ export async function buildTemplate(
   if (!boot && (startCommand !== undefined || readyCommand !== undefined)) {
     throw badInput('bad-usage', 'A start or ready command needs a boot.', 'Leave out --no-boot.');
   }
-  if (name.name.startsWith(BUILD_CACHE_PREFIX)) {
-    throw badInput('bad-name', `Names under ${BUILD_CACHE_PREFIX} belong to the step cache.`, 'Choose another name.');
-  }
+  writableName(name);
   await repository.exists(work.signal);
 
   await using staging = await openStaging(settings);

@@ -23,6 +23,7 @@ import {
   removeReferences,
   resolveSnapshot,
   tagSnapshot,
+  writableName,
 } from '../repository/index.js';
 import type * as Public from './types.js';
 
@@ -170,7 +171,7 @@ class OpenSnapyard implements Public.Snapyard {
 
   tag(ref: string, name: string): Promise<Public.NamedSnapshot> {
     return explained(async () => {
-      const [refName, record] = [parseRefName(name), await this.#resolve(ref)];
+      const [refName, record] = [writableName(parseRefName(name)), await this.#resolve(ref)];
       await tagSnapshot(this.#repository, record, [refName]);
       return { id: record.id, ...refName };
     });

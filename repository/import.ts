@@ -3,6 +3,7 @@ import type { SnapshotRecord } from '../formats/index.js';
 import { type CommitRequest, type Committed, commitSnapshot } from './commit/commit.js';
 import { openFileSource } from './commit/part-source.js';
 import type { PartSources } from './commit/store-parts.js';
+import { writableName } from './names/pattern.js';
 import { resolveSnapshot } from './names/refs.js';
 import type { Repository } from './repository.js';
 
@@ -42,7 +43,7 @@ export async function importFiles(
   const commit: CommitRequest = {
     parts,
     parent,
-    names: [request.name],
+    names: [writableName(request.name)],
     origin: 'import',
     compression: 'small',
     labels: request.labels,

@@ -19,7 +19,7 @@ export * from './inspect/fork-tree.js';
 export * from './inspect/usage.js';
 export { hotSetKey, PREFIXES, packKey, segmentKey } from './keys.js';
 export { readMember, writeMember } from './members.js';
-export { BUILD_CACHE_PREFIX } from './names/pattern.js';
+export { BUILD_CACHE_PREFIX, writableName } from './names/pattern.js';
 export { listRefNames, listRefs, type Ref, readRef, resolveSnapshot } from './names/refs.js';
 export { removeName, removeReferences, setPinned, tagSnapshot } from './names/tagging.js';
 export * from './pages/maps.js';

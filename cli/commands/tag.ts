@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { formatReference, parseReference, parseRefName } from '../../core/index.js';
-import { openRepository, resolveSnapshot, setPinned, tagSnapshot } from '../../repository/index.js';
+import { openRepository, resolveSnapshot, setPinned, tagSnapshot, writableName } from '../../repository/index.js';
 import { addExamples, setAction } from '../action.js';
 
 export function define(command: Command): void {
@@ -12,7 +12,7 @@ export function define(command: Command): void {
   addExamples(command, 'snapyard tag app:v2 app:stable');
 
   setAction(command, async ({ settings, signal, print }, ref: string, newName: string, options: { pin?: boolean }) => {
-    const name = parseRefName(newName);
+    const name = writableName(parseRefName(newName));
     await using repository = await openRepository(settings);
     const record = await resolveSnapshot(repository, parseReference(ref), signal);
     await tagSnapshot(repository, record, [name], signal);

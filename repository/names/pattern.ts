@@ -5,6 +5,16 @@ import type { RefFilter } from './refs.js';
 export const BUILD_CACHE_PREFIX = 'build-cache/';
 const MAX_PATTERN_LENGTH = 300;
 
+/** For a name that a user gives. Prune would age out one in the step cache, and others' builds would trust it. */
+export function writableName(name: RefName): RefName {
+  if (!name.name.startsWith(BUILD_CACHE_PREFIX)) return name;
+  throw badInput(
+    'reserved-name',
+    `Names under ${BUILD_CACHE_PREFIX} belong to the step cache.`,
+    'Choose another name.',
+  );
+}
+
 export interface RefPattern {
   /** Narrows a listing to the names that can match. */
   filter: RefFilter;

@@ -23,7 +23,7 @@ import type { Api } from '../http/api.js';
 import { parseByteRange } from '../http/byte-range.js';
 import { HttpError } from '../http/failures.js';
 import { notesOf } from '../http/request-log.js';
-import { writableName } from '../routes/names.js';
+import { parseWritableName } from '../routes/names.js';
 import { pageOfRefs } from '../routes/paging.js';
 import { REPOSITORY_ROUTES as ROUTES } from '../routes/repository-routes.js';
 import type { Daemon } from './daemon.js';
@@ -56,7 +56,7 @@ export function addRepositoryRoutes(api: Api, { node: { repository }, cache, job
   api.openapi(ROUTES.tag, async (c) => {
     const { signal } = c.req.raw;
     const { target, pinned } = c.req.valid('json');
-    const name = writableName(c.req.valid('param').ref);
+    const name = parseWritableName(c.req.valid('param').ref);
     const record = await resolveSnapshot(repository, parseReference(target), signal);
     await tagSnapshot(repository, record, [name], signal);
     if (pinned !== undefined) await setPinned(repository, name, pinned, signal);

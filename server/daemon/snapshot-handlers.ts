@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import type { RefName } from '../../core/index.js';
 import { findRefs, type RefSummary } from '../../repository/index.js';
 import type { Api } from '../http/api.js';
-import { e2bName, nameOfTemplate, writableName } from '../routes/names.js';
+import { e2bName, nameOfTemplate, parseWritableName } from '../routes/names.js';
 import { pageOfRefs } from '../routes/paging.js';
 import { SANDBOX_ROUTES as ROUTES } from '../routes/sandbox-routes.js';
 import type { Snapshot } from '../routes/sandbox-schemas.js';
@@ -19,7 +19,7 @@ export function addSnapshotRoutes(api: Api, { node }: Daemon): void {
   api.openapi(ROUTES.snapshot, async (c) => {
     const { sandboxID } = c.req.valid('param');
     const { memory, exactTag, ...request } = c.req.valid('json');
-    const name = (exactTag ? writableName : nameOfTemplate)(
+    const name = (exactTag ? parseWritableName : nameOfTemplate)(
       request.name || `snapshot-${randomBytes(8).toString('hex')}`,
     );
     const labels = { ...request.labels, [SANDBOX_LABEL]: sandboxID };

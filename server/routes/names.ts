@@ -1,15 +1,8 @@
 // Between E2B's template names and the repository's. E2B folds case, and its default tag is `default`.
 
 import type { Reference, RefName } from '../../core/index.js';
-import {
-  badInput,
-  DEFAULT_TAG,
-  formatReference,
-  isSnapshotId,
-  parseReference,
-  parseRefName,
-} from '../../core/index.js';
-import { BUILD_CACHE_PREFIX } from '../../repository/index.js';
+import { DEFAULT_TAG, formatReference, isSnapshotId, parseReference, parseRefName } from '../../core/index.js';
+import { writableName } from '../../repository/index.js';
 
 const E2B_DEFAULT_TAG = 'default';
 
@@ -24,15 +17,12 @@ export function referenceOfTemplate(text: string): Reference {
   return 'tag' in reference && isSnapshotId(reference.tag) ? { id: reference.tag } : reference;
 }
 
-/** A name that a caller may write. One in the step cache would let it choose what others' builds hold. */
-export function writableName(text: string): RefName {
-  const name = parseRefName(text);
-  if (!name.name.startsWith(BUILD_CACHE_PREFIX)) return name;
-  throw badInput('reserved-name', `Names under ${BUILD_CACHE_PREFIX} are the builder's.`, 'Choose another.');
+export function parseWritableName(text: string): RefName {
+  return writableName(parseRefName(text));
 }
 
 export function nameOfTemplate(text: string): RefName {
-  return writableName(translate(text));
+  return parseWritableName(translate(text));
 }
 
 export function e2bTag(tag: string): string {

@@ -70,3 +70,14 @@ test.each([
   expect(result.stderr).toContain(cause);
   expect(existsSync(join(home, 'repository'))).toBe(false);
 });
+
+test('no command gives a name in the step cache, which prune would age out', async () => {
+  const { run, ok } = commandLine(scratchDir());
+  await ok('import', '--name', 'app', '--disk-file', import.meta.filename);
+  for (const args of [
+    ['tag', 'app', 'build-cache/app'],
+    ['import', '--name', 'build-cache/app', '--disk-file', import.meta.filename],
+  ]) {
+    expect(await run(...args)).toMatchObject({ status: 2, stderr: expect.stringContaining('step cache') });
+  }
+});
