@@ -12,13 +12,12 @@ import {
   sealKey,
   segmentKey,
 } from '../keys.js';
-import { removeName } from '../names/tagging.js';
 import { segmentsOf } from '../prune/marks.js';
-import { isCachedStep } from '../prune/retention.js';
 import { getRecord } from '../records.js';
 import type { Repository } from '../repository.js';
 import { type CheckOptions, type CheckReport, type Examination, examine } from './check.js';
 import { copyAgain } from './copy-again.js';
+import { dropCachedSteps } from './drop-cached-steps.js';
 import { Findings } from './findings.js';
 import { type MendSources, mendPack } from './mend-pack.js';
 import { rebuildIndex } from './rebuild-index.js';
@@ -54,8 +53,7 @@ export async function repair(repository: Repository, options: RepairOptions = {}
     for (const subject of examination.blame.subjects) await copyAgain(repository, options.donor, subject, options);
     examination = await examine(repository, options);
   }
-  if (await dropCachedSteps(repository, examination.blame.subjects, signal))
-    examination = await examine(repository, options);
+  if (await dropCachedSteps(repository, examination.blame, signal)) examination = await examine(repository, options);
   const remaining = new Set(examination.report.objects.map(({ key }) => key));
   return {
     ...examination.report,
@@ -89,18 +87,6 @@ async function mend(
   else if (subject) await restoreRecord(repository, subject, signal);
   else if (key.startsWith(PREFIXES.maps)) await restoreSegment(repository, key, blame.subjects, options);
   else if (pack) await mendPack(repository, pack, census.marks.packs.get(pack.id)?.masks, options);
-}
-
-/** So that the next build makes a damaged step anew, and does not build on it. */
-async function dropCachedSteps(
-  repository: Repository,
-  damaged: readonly Subject[],
-  signal?: AbortSignal,
-): Promise<boolean> {
-  const steps = damaged.flatMap(({ names, nonce }) => names.filter(isCachedStep).map((name) => ({ name, nonce })));
-  for (const { name, nonce } of steps)
-    await removeName(repository, name, ({ record }) => record.nonce === nonce, signal);
-  return steps.length > 0;
 }
 
 /** No collector can go on from a round that cannot be read, and what it has deleted so far had no root. */

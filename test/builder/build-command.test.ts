@@ -1,4 +1,5 @@
 import { execFileSync, spawnSync } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -9,7 +10,9 @@ import { commandLine, PROGRAM } from '../support/cli.js';
 import { canMountDisks, diskTree } from '../support/disk-tree.js';
 import { blobPath, file, tar, writeLayout } from '../support/images.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
+import { filesUnder, flipBit } from '../support/stored-files.js';
 import { savedAs } from './build-disk.js';
+import { writeFiles } from './build-recipe.js';
 
 const plain = tar([file('etc/a', 'hello')]);
 
@@ -100,3 +103,21 @@ describe.runIf(canMountDisks())('build --no-boot', () => {
     expect(staged()).toEqual([]);
   });
 });
+
+it.each(['packs', 'refs/build-cache'])(
+  'builds afresh after repair, when %s of a cached step is damaged',
+  async (prefix) => {
+    const home = scratchDir();
+    const { run, ok } = commandLine(home);
+    const root = writeFiles(scratchDir(), { 'etc/data': randomBytes(200_000) });
+    const build = () => ok('build', root, '--name', 'app', '--no-boot', '--disk-size', '16M');
+    const folder = join(home, 'repository');
+    await build();
+    const path = filesUnder(folder).find((each) => each.startsWith(prefix) && !each.includes('/head.'))!;
+    flipBit(join(folder, path), prefix === 'packs' ? 100_000 : 20);
+    await run('check', '--repair');
+    await build();
+    await ok('prune', '--grace', '0s');
+    await ok('check', '--read-data');
+  },
+);

@@ -1,0 +1,26 @@
+import { parseRefKey, sealKey } from '../keys.js';
+import { removeName, removeReferences } from '../names/tagging.js';
+import { isCachedStep } from '../prune/retention.js';
+import type { Repository } from '../repository.js';
+import type { Blame } from './blame.js';
+
+/** Removes damaged entries of the step cache, which the next build would reuse. Gives whether there were any. */
+export async function dropCachedSteps(
+  repository: Repository,
+  { objects, subjects }: Blame,
+  signal?: AbortSignal,
+): Promise<boolean> {
+  const unreadable = objects.flatMap(({ key }) => parseRefKey(key) ?? []).filter(isCachedStep);
+  await removeReferences(repository, unreadable, signal);
+  const cached = subjects.filter(({ names }) => names.some(isCachedStep));
+  for (const subject of cached) {
+    for (const name of subject.names.filter(isCachedStep)) {
+      await removeName(repository, name, ({ record }) => record.nonce === subject.nonce, signal);
+    }
+    // Without its seal it no longer counts as a snapshot, and prune takes it.
+    if (subject.names.every(isCachedStep) && subject.sandboxes.length === 0) {
+      await repository.backend.delete([sealKey(subject)], { signal });
+    }
+  }
+  return unreadable.length + cached.length > 0;
+}
