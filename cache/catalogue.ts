@@ -113,7 +113,7 @@ async function cacheBytesInUse(settings: Settings): Promise<number> {
 
 /** Files may be evicted while they are being counted. */
 async function blocksUnder(folder: string): Promise<number> {
-  const sizes = await mapConcurrent((await ignoring(['ENOENT'], readdir(folder))) ?? [], 8, async (name) => {
+  const sizes = await mapConcurrent((await ignoring(['ENOENT', 'ENOTDIR'], readdir(folder))) ?? [], 8, async (name) => {
     const entry = await ignoring(['ENOENT'], lstat(join(folder, name)));
     return entry?.isDirectory() ? blocksUnder(join(folder, name)) : (entry?.blocks ?? 0) * BLOCK_BYTES;
   });

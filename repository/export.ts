@@ -76,6 +76,13 @@ export async function exportFiles(
 }
 
 async function outputPath(path: string): Promise<string> {
+  if (path === '' || path === '-' || path.endsWith('/')) {
+    throw badInput(
+      'bad-output',
+      `${JSON.stringify(path)} does not name a file.`,
+      'Name a file, or use snapyard cat for a pipe.',
+    );
+  }
   try {
     const target =
       (await ignoring(['ENOENT'], realpath(path))) ?? join(await realpath(dirname(resolve(path))), basename(path));

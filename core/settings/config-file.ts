@@ -29,7 +29,7 @@ function parseFile(path: string, isRequired: boolean): Record<string, unknown> {
     bytes = readFileSync(path);
   } catch (error) {
     if (errorCode(error) === 'ENOENT' && !isRequired) return {};
-    throw badInput('bad-config', `Cannot read ${path}: ${errorMessage(error)}.`, 'Check the path given to --config.');
+    throw badInput('bad-config', `Cannot read ${path}: ${errorMessage(error)}.`, 'Check --config and SNAPYARD_HOME.');
   }
   try {
     return toml().parse(new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes));

@@ -1,5 +1,6 @@
 import { homedir } from 'node:os';
-import { isAbsolute, join, resolve } from 'node:path';
+import { isAbsolute, join } from 'node:path';
+import { path } from './values.js';
 
 /** Where local files go. */
 export interface Home {
@@ -13,7 +14,7 @@ export interface Home {
 
 export function findHome(environment: NodeJS.ProcessEnv): Home {
   if (environment.SNAPYARD_HOME) {
-    const home = resolve(environment.SNAPYARD_HOME);
+    const home = path(environment.SNAPYARD_HOME, '.');
     return { configDir: home, dataDir: home, stateDir: join(home, 'state'), cacheDir: join(home, 'cache') };
   }
   const xdg = (variable: string, fallback: string): string => {

@@ -30,6 +30,13 @@ export const path: ValueParser<string> = (value, baseDirectory) =>
 /** A folder, or an `s3://bucket/prefix` address. */
 export const repositoryLocation: ValueParser<string> = (value, baseDirectory) => {
   const scheme = /^([a-z][a-z0-9+.-]*):\/\//i.exec(value)?.[1]?.toLowerCase();
+  if (scheme === undefined && /^s3:/i.test(value)) {
+    throw badInput(
+      'bad-repository',
+      'An S3 address starts with s3://.',
+      'Write s3://bucket/prefix, or ./ before a folder.',
+    );
+  }
   if (scheme === undefined) return path(value, baseDirectory);
   if (scheme === 's3') return `s3${value.slice(2)}`;
   throw badInput('bad-repository', `${scheme}:// is not a kind of repository.`, 'Give a folder or s3://bucket/prefix.');

@@ -81,3 +81,15 @@ test('no command gives a name in the step cache, which prune would age out', asy
     expect(await run(...args)).toMatchObject({ status: 2, stderr: expect.stringContaining('step cache') });
   }
 });
+
+test('export makes no file of a path that means a folder or a pipe', async () => {
+  const { disk, out, ok, run } = homeWithDisk();
+  await ok('import', '--name', 'app', '--disk-file', disk);
+  for (const path of [`${out}/`, '-']) expect((await run('export', 'app', '--disk-file', path)).status).toBe(2);
+  expect(existsSync(out)).toBe(false);
+});
+
+test('a cache whose folder is a file holds nothing', async () => {
+  const { disk, json } = homeWithDisk();
+  expect(await json('cache', 'stats', '--cache-dir', disk)).toMatchObject({ usedBytes: 0 });
+});

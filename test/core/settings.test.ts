@@ -1,7 +1,8 @@
 import { writeFileSync } from 'node:fs';
+import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { GiB, loadSettings } from '../../core/index.js';
+import { findHome, GiB, loadSettings } from '../../core/index.js';
 import { scratchDir } from '../support/scratch.js';
 
 function homeWith(config: string | Buffer) {
@@ -34,4 +35,12 @@ test('names the setting and the place of a bad value', () => {
 
 test('does not quote a line that it cannot parse, which may hold a secret', () => {
   expect(() => loadSettings({}, homeWith('api_key = hunter2'))).toThrow(/^(?!.*hunter2).*line 1/s);
+});
+
+test.each(['s3:/bucket/prefix', 's3:host/bucket'])('does not take %s for a folder', (repo) => {
+  expect(() => loadSettings({ repo }, homeWith(''))).toThrow('s3://');
+});
+
+test('a home that no shell has expanded is still under the home folder', () => {
+  expect(findHome({ SNAPYARD_HOME: '~/yard' }).dataDir).toBe(join(homedir(), 'yard'));
 });
