@@ -3,6 +3,7 @@ import type { SnapshotRecord } from '../formats/index.js';
 import { type CommitRequest, type Committed, commitSnapshot } from './commit/commit.js';
 import { openFileSource } from './commit/part-source.js';
 import type { PartSources } from './commit/store-parts.js';
+import { warnOfMistake } from './import-warnings.js';
 import { writableName } from './names/pattern.js';
 import { resolveSnapshot } from './names/refs.js';
 import type { Repository } from './repository.js';
@@ -35,7 +36,9 @@ export async function importFiles(
   const parts: PartSources = { disk: 'inherit' };
   for (const [part, path] of Object.entries(files)) {
     if (path === undefined) continue;
-    parts[part] = opened.use(await openFileSource(path, { isDiff: isMemoryDiff && part === 'memory' }));
+    const source = opened.use(await openFileSource(path, { isDiff: isMemoryDiff && part === 'memory' }));
+    await warnOfMistake(part, path, source);
+    parts[part] = source;
   }
   const parent = request.parent && (await resolveSnapshot(repository, request.parent, work.signal));
   for (const part of ['kernel', 'initrd']) if (parent?.parts[part]) parts[part] = 'inherit';

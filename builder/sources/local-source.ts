@@ -2,7 +2,7 @@ import { createWriteStream } from 'node:fs';
 import { open, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { badInput, collect, newNonce } from '../../core/index.js';
+import { badInput, collect, log, newNonce } from '../../core/index.js';
 import {
   ByteStream,
   isTarHeader,
@@ -55,7 +55,11 @@ export async function openLocalSource(image: LocalImage, options: SourceOptions)
   if (find && format === 'docker') return openDockerArchive(find, name, tag);
   if (image.format) throw notAnImage(name, `is not ${image.format === 'oci' ? 'an OCI' : 'a docker save'} archive`);
   if (tag !== undefined) {
-    throw badInput('bad-source', `${name} is a root file system, which has no tags.`, `Leave out ":${tag}".`);
+    const hint = `Leave out ":${tag}", or write docker://${name}:${tag} for the image in a registry.`;
+    throw badInput('bad-source', `${name} is a root file system, which has no tags.`, hint);
+  }
+  if (isFolder && (await find?.('Dockerfile'))) {
+    log.warn(`${name} is taken as a root file system. To build its Dockerfile, add -f ${join(name, 'Dockerfile')}.`);
   }
   return isFolder ? openRootFolder(path, name, options) : openRootTar(path, name, options);
 }

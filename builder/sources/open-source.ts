@@ -13,7 +13,7 @@ const TRANSPORTS: Array<[prefix: string, format: ImageFormat]> = [
 ];
 
 /** What can only be a path, so that a mistyped one is not sent to a registry. */
-const PATH_SHAPE = /^[./~]|\.(tar|tgz|gz|zst|oci)(:|$)/;
+const PATH_SHAPE = /^[./~]|\.(tar|tgz|txz|gz|xz|bz2|zst|oci)(:|$)/;
 
 export function looksLikePath(text: string): boolean {
   return (

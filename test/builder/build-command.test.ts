@@ -121,3 +121,14 @@ it.each(['packs', 'refs/build-cache'])(
     await ok('check', '--read-data');
   },
 );
+
+it('points out a Dockerfile that was not asked for, and takes a missing archive for no image name', async () => {
+  const { run, ok } = commandLine(scratchDir());
+  const flags = ['--name', 'app', '--no-boot', '--disk-size', '16M'];
+  const context = writeFiles(scratchDir(), { Dockerfile: 'FROM scratch' });
+  expect((await ok('build', context, ...flags)).stderr).toContain(`-f ${context}/Dockerfile`);
+  expect(await run('build', 'rootfs.tar.xz', ...flags)).toMatchObject({
+    status: 3,
+    stderr: expect.stringContaining('does not exist'),
+  });
+});

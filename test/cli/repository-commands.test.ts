@@ -93,3 +93,12 @@ test('a cache whose folder is a file holds nothing', async () => {
   const { disk, json } = homeWithDisk();
   expect(await json('cache', 'stats', '--cache-dir', disk)).toMatchObject({ usedBytes: 0 });
 });
+
+test('import points out a disk that is not raw, and a diff that has lost its holes', async () => {
+  const { disk, out, ok } = homeWithDisk();
+  writeFileSync(out, Buffer.from('514649fb00000003', 'hex'));
+  expect((await ok('import', '--name', 'a', '--disk-file', out, '--memory-file', disk)).stderr).toContain('qcow2');
+  expect((await ok('import', '--name', 'b', '--parent', 'a', '--diff', '--memory-file', disk)).stderr).toContain(
+    'no holes',
+  );
+});
