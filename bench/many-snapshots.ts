@@ -3,6 +3,7 @@ import { dirname, join } from 'node:path';
 import { blake3, blake3Hex, newNonce, newSnapshotId, PAGE_BYTES } from '../core/index.js';
 import {
   CELL,
+  draftSegment,
   encodeDocument,
   encodeFrame,
   encodePack,
@@ -38,7 +39,7 @@ export async function makeManySnapshots(folder: string, count: number): Promise<
     write(packKey(pack.id), encodePack([{ digest, hashes, stored: encodeFrame({ presentMask: 1, hashes, pages }) }]));
     write(indexKey(hashes.toString('hex')), encodeDocument(INDEX_ENTRY, pack));
 
-    const segmentBytes = encodeSegment([{ page: 0, pack, packPage: 0, count: 1 }]);
+    const segmentBytes = encodeSegment(draftSegment([{ page: 0, pack, packPage: 0, count: 1 }]));
     const segment = { index: 0, id: newNonce(), digest: blake3Hex(segmentBytes) };
     write(segmentKey(segment.id), segmentBytes);
     const name = { id: newSnapshotId(), nonce: newNonce() };

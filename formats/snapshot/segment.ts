@@ -38,18 +38,16 @@ export interface FramePiece {
   mask: number;
 }
 
-export function encodeSegment(runs: readonly Run[]): Buffer {
+/** A segment's runs, compressed. It can be made before its packs are closed and have their digests. */
+export interface SegmentDraft {
+  packs: PackRef[];
+  runCount: number;
+  compressedRuns: Buffer;
+}
+
+export function draftSegment(runs: readonly Run[]): SegmentDraft {
   const packs = [...new Map(runs.map(({ pack }) => [pack.id, pack])).values()];
   const packIndexes = new Map(packs.map(({ id }, index) => [id, index]));
-  const head = Buffer.alloc(PACKS_AT + packs.length * PACK_REF_BYTES);
-  encodeHeader(SEGMENT).copy(head);
-  head.writeUInt32LE(packs.length, HEADER_BYTES);
-  head.writeUInt32LE(runs.length, HEADER_BYTES + 4);
-  for (const [index, { id, digest, frameCount }] of packs.entries()) {
-    const at = PACKS_AT + index * PACK_REF_BYTES;
-    head.write(id + digest, at, 'hex');
-    head.writeUInt32LE(frameCount, at + PACK_ID_BYTES + DIGEST_BYTES);
-  }
   // One column for each field, which compresses better than one row for each run.
   const columns = Buffer.alloc(runs.length * RUN_FIELDS * 2);
   let end = 0;
@@ -58,7 +56,20 @@ export function encodeSegment(runs: readonly Run[]): Buffer {
     for (const [column, value] of fields.entries()) columns.writeUInt16LE(value, (column * runs.length + index) * 2);
     end = page + count;
   }
-  return Buffer.concat([head, zstdCompress(columns, 'small')]);
+  return { packs, runCount: runs.length, compressedRuns: Buffer.from(zstdCompress(columns, 'small')) };
+}
+
+export function encodeSegment({ packs, runCount, compressedRuns }: SegmentDraft): Buffer {
+  const head = Buffer.alloc(PACKS_AT + packs.length * PACK_REF_BYTES);
+  encodeHeader(SEGMENT).copy(head);
+  head.writeUInt32LE(packs.length, HEADER_BYTES);
+  head.writeUInt32LE(runCount, HEADER_BYTES + 4);
+  for (const [index, { id, digest, frameCount }] of packs.entries()) {
+    const at = PACKS_AT + index * PACK_REF_BYTES;
+    head.write(id + digest, at, 'hex');
+    head.writeUInt32LE(frameCount, at + PACK_ID_BYTES + DIGEST_BYTES);
+  }
+  return Buffer.concat([head, compressedRuns]);
 }
 
 /** Decodes a segment, and checks it against the digest in its record. */

@@ -1,11 +1,13 @@
 import { blake3Hex, mapConcurrent, newNonce, present } from '../../core/index.js';
 import {
+  draftSegment,
   encodeSegment,
   firstRunFrom,
   type PackRef,
   type PartMap,
   type Run,
   SEGMENT_PAGES,
+  type SegmentDraft,
   type SegmentRef,
 } from '../../formats/index.js';
 import { segmentKey } from '../keys.js';
@@ -31,6 +33,8 @@ interface OpenSegment {
 export class MapWriter {
   readonly #parentSegments: Map<number, SegmentRef>;
   readonly #open = new Map<number, OpenSegment>();
+  /** A guest that repeats one page makes a run of each, so runs are not kept as objects for longer than need be. */
+  readonly #closed = new Map<number, SegmentDraft>();
 
   constructor(
     private readonly repository: Repository,
@@ -41,9 +45,10 @@ export class MapWriter {
     this.#parentSegments = new Map(parent?.segments.map((segment) => [segment.index, segment]));
   }
 
-  /** Readies the segments under these pages. Gives the packs that the parent uses in them. */
+  /** Readies the segments under these pages, which follow all earlier ones. Gives the packs that the parent uses in them. */
   async open(positions: readonly number[]): Promise<PackRef[]> {
     const indexes = new Set(positions.map((position) => Math.floor(position / SEGMENT_PAGES)));
+    for (const index of this.#open.keys()) if (!indexes.has(index)) this.#close(index);
     const unopened = [...indexes].filter((index) => !this.#open.has(index));
     const packs = await mapConcurrent(unopened, CONCURRENT_REQUESTS, async (index) => {
       const ref = this.#parentSegments.get(index);
@@ -70,10 +75,10 @@ export class MapWriter {
   /** Stores the new segments. Every pack must be closed by now. */
   async finish(): Promise<{ segments: SegmentRef[]; storedBytes: number }> {
     let storedBytes = 0;
-    const written = await mapConcurrent([...this.#open], CONCURRENT_REQUESTS, async ([index, segment]) => {
-      this.#skipTo(segment, SEGMENT_PAGES);
-      if (segment.runs.length === 0) return [];
-      const bytes = encodeSegment(segment.runs);
+    for (const index of this.#open.keys()) this.#close(index);
+    const written = await mapConcurrent([...this.#closed], CONCURRENT_REQUESTS, async ([index, draft]) => {
+      if (draft.runCount === 0) return [];
+      const bytes = encodeSegment(draft);
       const digest = blake3Hex(bytes);
       const inherited = this.#parentSegments.get(index);
       if (inherited?.digest === digest) return [inherited];
@@ -83,9 +88,16 @@ export class MapWriter {
       return [{ index, id, digest }];
     });
     const untouched = this.isDiff
-      ? [...this.#parentSegments.values()].filter(({ index }) => !this.#open.has(index))
+      ? [...this.#parentSegments.values()].filter(({ index }) => !this.#closed.has(index))
       : [];
     return { segments: [...written.flat(), ...untouched].sort((a, b) => a.index - b.index), storedBytes };
+  }
+
+  #close(index: number): void {
+    const segment = present(this.#open.get(index));
+    this.#skipTo(segment, SEGMENT_PAGES);
+    this.#closed.set(index, draftSegment(segment.runs));
+    this.#open.delete(index);
   }
 
   #segmentAt(position: number): OpenSegment {

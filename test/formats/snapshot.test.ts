@@ -10,6 +10,7 @@ import {
   decodeHashList,
   decodePackTable,
   decodeSegment,
+  draftSegment,
   encodeCondemnedSet,
   encodeDocument,
   encodeFrame,
@@ -134,7 +135,7 @@ test('a segment gives back its runs, and finds each page in its frame', () => {
         end += gap + count;
         return { page: end - count, pack: packs[pack], packPage, count };
       });
-      const bytes = encodeSegment(runs);
+      const bytes = encodeSegment(draftSegment(runs));
       expect(decodeSegment(bytes, blake3Hex(bytes)).runs).toEqual(runs);
       expect(kindOfFailure(() => decodeSegment(flipped(bytes, bit), blake3Hex(bytes)))).toBe('damaged');
 

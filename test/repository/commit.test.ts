@@ -10,10 +10,13 @@ import {
   writeSync,
 } from 'node:fs';
 import { join } from 'node:path';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { GiB, KiB, MiB, PAGE_BYTES, parseRefName, TiB } from '../../core/index.js';
-import { CONFIG, encodeDocument } from '../../formats/index.js';
+import { CONFIG, encodeDocument, SEGMENT_PAGES } from '../../formats/index.js';
+import { MapWriter } from '../../repository/commit/map-writer.js';
 import {
   bytesSource,
   check,
@@ -168,4 +171,21 @@ test('a repository folder is closed to other users, unless it was made beforehan
   chmodSync(shared, 0o770);
   for (const folder of [fresh, shared]) await new Repository(new PosixBackend(folder)).create();
   expect([fresh, shared].map((folder) => statSync(folder).mode & 0o777)).toEqual([0o700, 0o770]);
+});
+
+test('the map of a part that repeats one page takes little memory while it is written', async () => {
+  setFlagsFromString('--expose-gc');
+  const heapBytes = () => {
+    runInNewContext('gc')();
+    return process.memoryUsage().heapUsed;
+  };
+  const map = new MapWriter(folderRepository(), undefined, false, undefined);
+  const page = { pack: { id: '0'.repeat(32), digest: '0'.repeat(64), frameCount: 1 }, packPage: 0 };
+  const before = heapBytes();
+  for (let first = 0; first < 16 * SEGMENT_PAGES; first += SEGMENT_PAGES) {
+    await map.open([first]);
+    for (let at = 0; at < SEGMENT_PAGES; at++) map.set(first + at, page);
+  }
+  expect(heapBytes() - before).toBeLessThan(8 * MiB);
+  expect((await map.finish()).segments).toHaveLength(16);
 });
