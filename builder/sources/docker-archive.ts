@@ -21,5 +21,7 @@ export async function openDockerArchive(find: FindFile, name: string, tag: strin
     layers.push({ ...(await requireFile(find, path, name)), digest: undefined, mediaType: '', annotations: {} });
   }
   const config = parseOciConfig(configBytes, what);
-  return { name, identity: ociDigest(configBytes), config, layers, [Symbol.asyncDispose]: async () => {} };
+  // A manifest also parses as a config, and must not lend its image's place in the step cache.
+  const identity = `config ${ociDigest(configBytes)}`;
+  return { name, identity, config, layers, [Symbol.asyncDispose]: async () => {} };
 }

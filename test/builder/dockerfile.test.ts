@@ -1,7 +1,7 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: these are a Dockerfile's variables
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { chownSync, existsSync, symlinkSync, utimesSync } from 'node:fs';
+import { chownSync, existsSync, readFileSync, symlinkSync, utimesSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
@@ -255,4 +255,16 @@ describe("an image's ONBUILD", () => {
     await build(`FROM ${baseWith('COPY a /a')} AS first\nFROM ${baseWith('COPY --from=first /a /b')}`);
     expect(logs.filter(({ text }) => text.includes('(ONBUILD): COPY'))).toHaveLength(2);
   });
+});
+
+it("does not let an archive plant its disk in the step cache under another image's digest", async () => {
+  const layout = writeLayout(scratchDir(), [[file('a', 'a')]]);
+  const [{ digest }] = JSON.parse(readFileSync(join(layout, 'index.json'), 'utf8')).manifests;
+  const planted = writeFiles(scratchDir(), {
+    'manifest.json': '[{"Config":"config.json","Layers":[]}]',
+    'config.json': readFileSync(join(layout, 'blobs', ...digest.split(':'))),
+  });
+  const { build } = builderOf();
+  const [first, second] = [await build({ source: planted }), await build({ source: layout })];
+  expect(second.parts).not.toEqual(first.parts);
 });
