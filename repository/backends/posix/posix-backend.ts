@@ -8,6 +8,7 @@ import { isCellKey, listFolder, STAGING_DIRECTORY } from './listing.js';
 
 const STREAM_CHUNK_BYTES = MiB / 4;
 const PLACE_ATTEMPTS = 8;
+const STALE_READ_ATTEMPTS = 4;
 const MAX_KEY_IN_TOKEN = 200;
 
 /** `posix_fs`: a folder, local or shared. It relies on atomic `rename` and `link`, and on no lock. */
@@ -21,12 +22,17 @@ export class PosixBackend implements Backend {
   }
 
   async get(key: string, { range, signal }: ReadOptions = {}): Promise<Buffer | undefined> {
-    signal?.throwIfAborted();
-    const file = await this.#open(key);
-    try {
-      return file && (await (range ? readRange(file, range.offset, range.length) : file.readFile()));
-    } finally {
-      await file?.close();
+    for (let attempt = 1; ; attempt++) {
+      signal?.throwIfAborted();
+      const file = await this.#open(key);
+      try {
+        return file && (await (range ? readRange(file, range.offset, range.length) : file.readFile()));
+      } catch (error) {
+        // On NFS an open file does not outlive its replacement by another machine, as when a pack is compacted.
+        if (errorCode(error) !== 'ESTALE' || attempt === STALE_READ_ATTEMPTS) throw error;
+      } finally {
+        await file?.close();
+      }
     }
   }
 
