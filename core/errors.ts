@@ -75,6 +75,10 @@ export function toSnapyardError(error: unknown): SnapyardError {
   }
 }
 
+export function isDiskFull(error: unknown): boolean {
+  return toSnapyardError(error).code === 'disk-full';
+}
+
 /** An error as plain data, to cross a thread or a process. */
 export interface ErrorData {
   kind: ErrorKind;

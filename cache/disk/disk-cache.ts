@@ -1,6 +1,6 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { errorCode, errorMessage, GiB, KiB, log, MiB, PAGE_BYTES, type Settings } from '../../core/index.js';
+import { errorMessage, GiB, isDiskFull, KiB, log, MiB, PAGE_BYTES, type Settings } from '../../core/index.js';
 import { hasSlots } from '../../formats/index.js';
 import { Extents } from './extents.js';
 import { HashIndex, type Slot } from './hash-index.js';
@@ -198,8 +198,4 @@ export class DiskCache implements Disposable {
     this.#files?.extents.close();
     this.#files = undefined;
   }
-}
-
-function isDiskFull(error: unknown): boolean {
-  return errorCode(error) === 'ENOSPC' || errorCode(error) === 'EDQUOT';
 }

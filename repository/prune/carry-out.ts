@@ -1,4 +1,4 @@
-import { errorMessage, forEachConcurrent, isKind, log, toSnapyardError, type WorkOptions } from '../../core/index.js';
+import { errorMessage, forEachConcurrent, isDiskFull, isKind, log, type WorkOptions } from '../../core/index.js';
 import type { Sentence } from '../../formats/index.js';
 import { PREFIXES, packKey, parseObjectId } from '../keys.js';
 import { WORKER_COUNT } from '../pages/workers.js';
@@ -66,7 +66,7 @@ export async function carryOut(
       if (savedBytes !== 0) tally.compactedPacks++;
     } catch (error) {
       // Compaction is never needed for safety, and the round must be able to close.
-      if (!isKind(error, 'damaged') && toSnapyardError(error).code !== 'disk-full') throw error;
+      if (!isKind(error, 'damaged') && !isDiskFull(error)) throw error;
       log.warn(`${packKey(compaction.pack.id)} was not compacted: ${errorMessage(error)}`);
     }
     advance(1);

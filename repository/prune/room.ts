@@ -1,12 +1,8 @@
-import { collect, log, toSnapyardError } from '../../core/index.js';
+import { collect, isDiskFull, log } from '../../core/index.js';
 import { PREFIXES, RESERVE_KEY } from '../keys.js';
 import { LEAST_RESERVE_BYTES, type Repository } from '../repository.js';
 
 const FIRST_INDEX_SACRIFICE = 256;
-
-function isDiskFull(error: unknown): boolean {
-  return toSnapyardError(error).code === 'disk-full';
-}
 
 /**
  * Removing a name and pruning both write a little before anything is freed. On a full disk this makes room from what is only
