@@ -6,7 +6,7 @@ import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import { Cleanup, MiB, present } from '../core/index.js';
 import { freePort } from '../test/support/minio.js';
-import { medianOf, type Row, runSnapyard, SNAPYARD } from './measure.js';
+import { medianOf, type Row, runTimed, SNAPYARD } from './measure.js';
 import { RemoteStore } from './remote-store.js';
 
 const NODES = 8;
@@ -19,6 +19,7 @@ if (Object.keys(networkInterfaces()).some((name) => name !== 'lo'))
   throw new Error('This needs a namespace of its own.');
 const report = (row: Row): void => console.log(JSON.stringify(row));
 
+/** It runs under `nice`, since a real store would not have to share its CPUs with eight nodes. */
 class Node implements AsyncDisposable {
   readonly #home = mkdtempSync(join(scratchDir, 'node-'));
   daemon: ChildProcess | undefined;
@@ -27,8 +28,8 @@ class Node implements AsyncDisposable {
 
   async serve(): Promise<void> {
     const env = { ...process.env, ...this.#environment(), ...P2P, SNAPYARD_LOG_LEVEL: 'warn', SNAPYARD_KERNEL: kernel };
-    const args = [SNAPYARD, 'serve', '--listen', `127.0.0.1:${await freePort()}`];
-    const daemon = spawn(process.execPath, args, {
+    const args = [process.execPath, SNAPYARD, 'serve', '--listen', `127.0.0.1:${await freePort()}`];
+    const daemon = spawn('nice', args, {
       env,
       stdio: ['ignore', 'pipe', 'inherit'],
       timeout: 900_000,
@@ -40,7 +41,7 @@ class Node implements AsyncDisposable {
   }
 
   async time(args: string[], more: NodeJS.ProcessEnv = {}): Promise<number> {
-    return (await runSnapyard(this.#home, args, { ...this.#environment(), ...more })).seconds;
+    return (await runTimed('nice', [process.execPath, SNAPYARD, ...args], { ...this.#environment(), ...more })).seconds;
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
