@@ -84,10 +84,11 @@ export class MountService {
 
   /** Serves each part as `prefix` and its name. Files that exist go on under their inodes, with this source. */
   async serveSnapshot(prefix: string, record: SnapshotRecord, recordsTouches = false): Promise<void> {
-    const reader = (await this.#openCache()).openSnapshot(record);
+    const cache = await this.#openCache();
+    const reader = cache.openSnapshot(record);
     if (recordsTouches) reader.startRecording();
     this.#readers.set(prefix, reader);
-    for (const [part, content] of snapshotContents(reader, Object.keys(record.parts))) {
+    for (const [part, content] of snapshotContents(cache.fetcher.repository, reader, Object.keys(record.parts))) {
       if (this.#files.find(prefix + part)) this.#shared(prefix + part).swap(content);
       else this.#add(prefix + part, content);
     }

@@ -1,8 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
-import { errorCode, errorMessage, log, unavailable } from '../../core/index.js';
+import { errorCode, errorMessage, log } from '../../core/index.js';
 import { type RecordName, recordName, type SandboxRecord } from '../../formats/index.js';
-import { changeSandboxRecord, Repository, readSandboxRecord } from '../../repository/index.js';
+import { changeSandboxRecord, type Repository, readSandboxRecord } from '../../repository/index.js';
 import { currentBootId } from '../machine/capture-folder.js';
+import { refuseIfVanished } from '../vanished-store.js';
 import type { NodeFolder } from './node-folder.js';
 import { keepTrying } from './retry.js';
 import { sandboxElsewhere, sandboxNotFound } from './states.js';
@@ -175,12 +176,9 @@ export class Ledger {
     else if (changes === this.#changes && captureId === undefined) folder.removeNote(this.id);
   }
 
-  /** A shared folder that is not mounted looks empty, and that must not be taken for a removal. */
   async #giveUp(refusal: unknown): Promise<void> {
-    const { repository, signal } = this.context;
-    if (errorCode(refusal) === 'sandbox-not-found' && !(await new Repository(repository.backend).exists(signal))) {
-      throw unavailable('store-away', `${repository.backend.location} has vanished.`, 'Mount it again.');
-    }
+    if (errorCode(refusal) === 'sandbox-not-found')
+      await refuseIfVanished(this.context.repository, this.context.signal);
     this.close(refusal);
   }
 

@@ -137,12 +137,15 @@ describe.runIf(hasRoot())('snapyard mount', () => {
 });
 
 describe.runIf(hasRoot())('a mount for VMs', () => {
-  async function openMount() {
+  async function openMount(repo?: string) {
     const folder = scratchDir();
     const directory = join(folder, 'mount');
     fs.mkdirSync(directory);
     const options = { directory, allowsOthers: false, waitsOutOutages: true, readAheadBytes: 64 * KiB };
-    const mount = new Mount(loadSettings({ logLevel: 'silent' }, { SNAPYARD_HOME: folder }), options);
+    const mount = new Mount(
+      loadSettings({ logLevel: 'silent' }, { SNAPYARD_HOME: folder, SNAPYARD_REPO: repo }),
+      options,
+    );
     onTestFinished(() => mount[Symbol.asyncDispose]());
     await mount.attach();
     const serveFile = async (name: string, bytes: Buffer) => {
@@ -165,6 +168,19 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     await serveFile('part', DISK);
     expect(fs.statSync(mount.pathOf('part')).ino).not.toBe(ino);
     expect(fs.readFileSync(mount.pathOf('part')).equals(DISK)).toBe(true);
+  });
+
+  it("holds a read while the repository's folder is not mounted", async () => {
+    const { home } = await importedSnapshot();
+    const settings = loadSettings({}, { SNAPYARD_HOME: home });
+    await using repository = await openRepository(settings);
+    const { mount } = await openMount(settings.repo);
+    await mount.call('serveSnapshot', '', await resolveSnapshot(repository, parseReference('app')));
+    fs.renameSync(settings.repo, `${settings.repo}.away`);
+    const reading = readFile(mount.pathOf('memory'));
+    const early = await Promise.race([reading.catch((error) => error.code), delay(3000, 'waiting')]);
+    fs.renameSync(`${settings.repo}.away`, settings.repo);
+    expect([early, (await reading).equals(MEMORY)]).toEqual(['waiting', true]);
   });
 
   it('holds a read through an outage, and still lets a reader be killed', async () => {
