@@ -1,7 +1,8 @@
+import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import { existsSync, readdirSync, readFileSync, statSync, truncateSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readdirSync, readFileSync, statSync, truncateSync } from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
-import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { GiB, loadSettings, MiB, type Settings } from '../../core/index.js';
 import type { RestoreFiles } from '../../runtime/drivers/driver.js';
 import { whyNoFirecracker } from '../../runtime/drivers/open-driver.js';
@@ -106,6 +107,21 @@ describe.runIf(hasPrograms(...VM_PROGRAMS))('the lifecycle', () => {
       await using child = await bench.restore(await guest.capture());
       expect(await child.sh('cat /file')).toBe('unsynced');
       expect(digestOf(template.memory)).toBe(before);
+    });
+
+    it('lets a restore be interrupted while its state does not arrive', async () => {
+      const state = bench.newPath('state');
+      execFileSync('mkfifo', ['-m', '666', state]);
+      const writer = openSync(state, 'r+');
+      onTestFinished(() => closeSync(writer));
+      const options = await bench.spawnOptions();
+      await using _network = options.network;
+      await using waiting = await bench.driver.prespawn(options);
+      const restoring = waiting.restore(
+        { ...template, state, disk: bench.copyOf(template.disk) },
+        AbortSignal.timeout(300),
+      );
+      await expect(restoring).rejects.toThrow();
     });
 
     it('says why the VMM ended when the guest panics', async () => {

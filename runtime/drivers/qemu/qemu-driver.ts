@@ -1,5 +1,6 @@
 import { readFile, symlink } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
+import { abortable } from '../../../cache/index.js';
 import { findProgram, type Settings, unavailable } from '../../../core/index.js';
 import { GUEST_ADDRESS } from '../../network/guest-network.js';
 import { askOnce } from '../ask-once.js';
@@ -131,7 +132,9 @@ export async function openQemuDriver(settings: Settings, accelerator: Qemu['acce
         ...instance.process.handle(),
         restore: (files, signal) =>
           instance.process.starting('restore', signal, async () => {
-            const [state] = await Promise.all([readFile(files.state), checkMemoryFile(files.memory, options)]);
+            // The read waits for as long as the store is away, and killing QEMU does not end it.
+            const reading = abortable(readFile(files.state), signal);
+            const [state] = await Promise.all([reading, checkMemoryFile(files.memory, options)]);
             const backend = { 'qom-type': 'memory-backend-file', 'mem-path': resolve(files.memory) };
             return run(instance, backend, files.disk, state);
           }),
