@@ -14,14 +14,15 @@ const HOP_BY_HOP = [
   'transfer-encoding',
   'upgrade',
 ];
+/** Without these a body would pass for the next message, and a gateway's request to a sandbox for one to its node. */
+const NEVER_HOP_BY_HOP = ['content-length', 'host', SANDBOX_ID_HEADER, SANDBOX_PORT_HEADER];
 const FOR_THE_PROXY = [SANDBOX_ID_HEADER, SANDBOX_PORT_HEADER, TRAFFIC_TOKEN_HEADER, 'expect'];
 const SET_BY_THE_PROXY = ['host', 'x-forwarded-for', 'x-forwarded-host', 'x-forwarded-proto'];
 
 /** A message's headers as a flat list of names and values, without those that concern only one connection. */
 export function endToEndHeaders(message: IncomingMessage, alsoLeftOut: readonly string[] = []): string[] {
   const named = (message.headers.connection ?? '').split(',').map((name) => name.trim().toLowerCase());
-  // Dropping the length would let a body pass for the next message.
-  const leftOut = new Set([...HOP_BY_HOP, ...alsoLeftOut, ...named.filter((name) => name !== 'content-length')]);
+  const leftOut = new Set([...HOP_BY_HOP, ...alsoLeftOut, ...named.filter((name) => !NEVER_HOP_BY_HOP.includes(name))]);
   const { rawHeaders } = message;
   return rawHeaders.filter((_, index) => !leftOut.has(rawHeaders[index - (index % 2)]?.toLowerCase() ?? ''));
 }

@@ -6,12 +6,19 @@ import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { WebSocket, WebSocketServer } from 'ws';
 import { MiB } from '../../core/index.js';
 import { connectAgent } from '../../runtime/index.js';
+import { endToEndHeaders } from '../../server/proxy/headers.js';
 import { type ContainedAgent, canContainAgent, startContainedAgent } from '../agent/contained-agent.js';
 import { enterOwnHost } from '../runtime/own-host.js';
 import { seededBytes } from '../support/scratch.js';
 import { SANDBOX_ID, startTrafficFront, type TrafficFront } from './traffic-front.js';
 
 const PORT = 8000;
+
+it('passes on the headers that route a request, whatever its Connection header names', () => {
+  const headers = { host: 'h', 'e2b-sandbox-id': 'a', 'x-hop': '1', connection: 'Host, E2B-Sandbox-Id, x-hop' };
+  const passed = endToEndHeaders({ headers, rawHeaders: Object.entries(headers).flat() } as IncomingMessage);
+  expect(passed).toEqual(['host', 'h', 'e2b-sandbox-id', 'a']);
+});
 
 // The contained agent shares this namespace, so a server on its loopback is a server in the guest.
 describe.runIf(canContainAgent())('the proxy', () => {
