@@ -188,6 +188,15 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'openssl'))('the H
     expect(readdirSync(home, { recursive: true }).join()).not.toContain('escaped');
   });
 
+  it("lets only an admin build from a registry on the host's own ports", async () => {
+    const { buildID } = (await daemon.call('POST', '/v3/templates', { name: 'local' })).body;
+    const recipe = { fromImage: `${new URL(daemon.url).host}/app` };
+    const start = (headers?: Record<string, string>) =>
+      daemon.call('POST', `/v2/templates/local/builds/${buildID}`, recipe, headers);
+    expect([(await start(as('user'))).status, (await start()).status]).toEqual([403, 202]);
+    await daemon.call('DELETE', `/jobs/${buildID}`);
+  });
+
   it('takes an upload only by its link, within its limit, and for its own key', async () => {
     const link = async (role = 'user') =>
       (await daemon.call('GET', `/templates/t/files/${HASH}`, undefined, as(role))).body;
