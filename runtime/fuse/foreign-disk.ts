@@ -10,7 +10,7 @@ export interface ForeignDisk {
   argument: unknown;
 }
 
-export interface ForeignDiskOpener {
+interface ForeignDiskOpener {
   openDisk(
     argument: unknown,
     settings: Settings,
