@@ -1,6 +1,7 @@
-import { damaged, isKind, type SnapyardError } from '../core/index.js';
+import { damaged, isKind, type SnapyardError, unavailable } from '../core/index.js';
 import { type DocumentFormat, decodeDocument } from '../formats/index.js';
 import type { Backend, ReadOptions } from './backends/backend.js';
+import { CONFIG_KEY } from './keys.js';
 
 /** Bytes can be spoiled on the way, so stored data is called damaged only after this many bad reads. */
 const READ_ATTEMPTS = 10;
@@ -47,6 +48,16 @@ export function getDocument<T>(
 
 export function missingObject(backend: Backend, key: string): SnapyardError {
   return damaged('missing-object', `${key} is missing from ${backend.location}.`, CHECK_HINT);
+}
+
+/** A shared folder that is not mounted just now looks empty. That is an outage, which a running guest waits out. */
+export async function explainMissing(backend: Backend, key: string, signal?: AbortSignal): Promise<SnapyardError> {
+  if (await exists(backend, CONFIG_KEY, signal)) return missingObject(backend, key);
+  return unavailable(
+    'repository-gone',
+    `${backend.location} no longer holds a repository.`,
+    'Check that it is still mounted.',
+  );
 }
 
 export async function exists(backend: Backend, key: string, signal?: AbortSignal): Promise<boolean> {

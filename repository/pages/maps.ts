@@ -8,7 +8,7 @@ import {
 } from '../../formats/index.js';
 import { segmentKey } from '../keys.js';
 import type { Repository } from '../repository.js';
-import { getVerified, missingObject } from '../verified-read.js';
+import { explainMissing, getVerified } from '../verified-read.js';
 
 export function partOf(record: SnapshotRecord, part: string): PartMap {
   const map = Object.hasOwn(record.parts, part) ? record.parts[part] : undefined;
@@ -25,6 +25,6 @@ export async function fetchSegment(
 ): Promise<Segment & { bytes: Buffer }> {
   const decode = (bytes: Buffer): Segment & { bytes: Buffer } => ({ ...decodeSegment(bytes, digest), bytes });
   const segment = await getVerified(backend, segmentKey(id), decode, { signal });
-  if (!segment) throw missingObject(backend, segmentKey(id));
+  if (!segment) throw await explainMissing(backend, segmentKey(id), signal);
   return segment;
 }

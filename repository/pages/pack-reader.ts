@@ -14,7 +14,7 @@ import {
 } from '../../formats/index.js';
 import type { Backend } from '../backends/backend.js';
 import { packKey } from '../keys.js';
-import { getVerified, missingObject, retryingDamage } from '../verified-read.js';
+import { explainMissing, getVerified, retryingDamage } from '../verified-read.js';
 
 const CACHED_FRAME_ENTRIES = 200_000;
 
@@ -116,7 +116,7 @@ export class PackReader {
   async #fetch(pack: PackRef, offset: number, length: number, signal?: AbortSignal): Promise<Buffer> {
     if (length === 0) return Buffer.alloc(0);
     const bytes = await this.backend.get(packKey(pack.id), { range: { offset, length }, signal });
-    if (!bytes) throw missingObject(this.backend, packKey(pack.id));
+    if (!bytes) throw await explainMissing(this.backend, packKey(pack.id), signal);
     return bytes;
   }
 }

@@ -189,3 +189,10 @@ test('the map of a part that repeats one page takes little memory while it is wr
   expect(heapBytes() - before).toBeLessThan(8 * MiB);
   expect((await map.finish()).segments).toHaveLength(16);
 });
+
+test('takes a folder that has vanished for an outage, and not for damage', async () => {
+  const repository = folderRepository();
+  const record = await commitDisk(repository, 'a', pagesOf([1]));
+  rmSync(repository.backend.location, { recursive: true });
+  await expect(fetchSegment(repository, record.parts.disk.segments[0])).rejects.toMatchObject({ kind: 'unavailable' });
+});
