@@ -47,7 +47,8 @@ export class Workspace implements AsyncDisposable {
 }
 
 export function removeFolder(path: string): Promise<void> {
-  return rm(path, { recursive: true, force: true });
+  // A capture's folder may gain its mark of being synced while it is being removed.
+  return rm(path, { recursive: true, force: true, maxRetries: 3 });
 }
 
 function mountPointIn(workspace: string): string {
