@@ -23,6 +23,9 @@ const TEST = {
   openssl: 'openssl',
   zstd: 'zstd',
   '/usr/share/python-wheels': 'python3-venv',
+  chromium: 'chromium',
+  shellcheck: 'shellcheck',
+  'systemd-analyze': 'systemd',
 };
 
 const BENCH = {

@@ -12,6 +12,8 @@ import { prunePolicyOf, schedulePrune } from '../jobs/prune-schedule.js';
 import { ensureLocalKey } from '../keys/key-files.js';
 import { KeyRing } from '../keys/key-ring.js';
 import { SandboxTraffic } from '../sandbox-traffic.js';
+import { RecentStarts, StatusReporter } from '../status-page/reporter.js';
+import { addStatusRoute } from '../status-page/route.js';
 import { Builds } from '../templates/builds.js';
 import { Uploads } from '../templates/uploads.js';
 import { addCatalogueRoutes } from './catalogue-handlers.js';
@@ -60,9 +62,11 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   await using cleanup = new Cleanup();
   const address = settings.listen ?? DEFAULT_ADDRESS;
   const listener = cleanup.use(await Listener.open({ ...settings, address, metrics, api: newApi(() => false) }));
+  const starts = new RecentStarts();
   const onTiming = (event: TimingEvent): void => {
     nodeMetrics.observeTiming(event);
     membership?.starts.add(event);
+    starts.record(event);
   };
   const stopWaitMs = settings.stopWait;
   const node = cleanup.use(await Orchestrator.open(settings, { onTiming, logFormat: 'json', stopWaitMs }, signal));
@@ -88,6 +92,8 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   ]) {
     add(api, daemon);
   }
+  const status = cleanup.use(new StatusReporter(settings, node, starts));
+  addStatusRoute(api, () => status.report({ hasRepository: true }));
   listener.traffic.push(new SandboxTraffic(sandboxSourceOf(node)));
   cleanup.use(await announceDaemon(settings, listener.url));
   listener.api = api;

@@ -36,7 +36,8 @@ export function notesOf(request: IncomingMessage): RequestNotes {
 export function logRequest(request: IncomingMessage, status: number, durationMs: number): void {
   const noted = notesOf(request);
   const path = noted.route === 'proxy' ? undefined : splitTarget(request).path;
-  const isRoutine = path?.startsWith('/health') || path === '/metrics' || noted.route === 'cluster';
+  const isPolled = path === '/metrics' || (path === '/status' && status === 200);
+  const isRoutine = path?.startsWith('/health') || isPolled || noted.route === 'cluster';
   log[noted.stack ? 'error' : isRoutine ? 'debug' : 'info']('request', {
     ...noted,
     method: request.method,

@@ -1,0 +1,79 @@
+import { html } from 'hono/html';
+import { formatSize } from '../../core/index.js';
+import { bar, empty, formatAge, formatCount, type Markup, NOTHING, section, sum, table } from './markup.js';
+import { MAX_LISTED_SANDBOXES, type SandboxRow, type StatusReport, type TreeRow } from './report.js';
+import { MAX_TREE_NAMES } from './template-tree.js';
+
+/** Deeper generations are drawn at this depth. */
+const MAX_DRAWN_DEPTH = 12;
+
+function numbers(...texts: string[]): Markup[] {
+  return texts.map((text) => html`<td class="number">${text}</td>`);
+}
+
+function sizeOrNothing(bytes: number | null | undefined): string {
+  return typeof bytes === 'number' ? formatSize(bytes) : NOTHING;
+}
+
+function state(name: string): Markup {
+  return html`<td><span class="state ${name}">${name}</span></td>`;
+}
+
+/** For each row, the class of each line that is drawn before its name. */
+function treeLines(rows: readonly TreeRow[]): string[][] {
+  const passing: string[] = [];
+  return rows.map(({ depth, isLastChild }) => {
+    if (depth === 0) return [];
+    passing.length = Math.min(depth, MAX_DRAWN_DEPTH) - 1;
+    const lines = [...passing, isLastChild ? 'turn' : 'turn pass'];
+    passing.push(isLastChild ? '' : 'pass');
+    return lines;
+  });
+}
+
+export function templates({ repository }: StatusReport): Markup {
+  const { rows = [], isCut = false } = repository?.tree ?? {};
+  if (rows.length === 0) {
+    const text = repository?.tree ? 'None yet. Make one with snapyard build.' : 'Not read yet.';
+    return section('templates', 'Templates', '', empty(text));
+  }
+  const lines = treeLines(rows);
+  const body = rows.map(({ id, names, logicalBytes, createdMs }, index) => {
+    const label = names.length > 0 ? html`<b>${names.join(', ')}</b>` : html`<em>no name</em>`;
+    const freedBytes = repository?.usage?.freedBytes[names[0] ?? ''];
+    const age = createdMs === null ? NOTHING : formatAge(createdMs);
+    return html`<tr><td class="tree"><div>${lines[index]?.map((line) => html`<i class="${line}"></i>`)}${label}</div></td>
+      <td class="id">${id}</td>${numbers(sizeOrNothing(logicalBytes), sizeOrNothing(freedBytes), age)}</tr>`;
+  });
+  const note = isCut ? `the first ${MAX_TREE_NAMES} names; snapyard ls --tree has all` : 'and their forks';
+  const headings = ['Name', 'Snapshot', 'Logical', 'Removal would free', 'Made'];
+  return section('templates', 'Templates', note, table(headings, 2, body));
+}
+
+export function nodes(report: StatusReport): Markup {
+  if (report.nodes.length === 0) return section('nodes', 'Nodes', '', empty('No node answers.'));
+  const body = report.nodes.map(
+    (node) => html`<tr><td><b>${node.id}</b></td>${state(node.isDraining ? 'draining' : 'ready')}<td>${node.vmm}</td>
+      <td class="gauge">${bar([node.memoryBytes], node.maxMemoryBytes)}
+        ${formatSize(node.memoryBytes)} of ${formatSize(node.maxMemoryBytes)}</td>
+      ${numbers(...[node.running, node.paused, node.pendingCommits].map(formatCount))}</tr>`,
+  );
+  const headings = ['Node', 'State', 'VMM', 'Guest memory', 'Running', 'Paused', 'Pending commits'];
+  return section('nodes', 'Nodes', '', table(headings, 4, body));
+}
+
+export function sandboxes(report: StatusReport): Markup {
+  if (report.sandboxes.length === 0) return section('sandboxes', 'Sandboxes', '', empty('None.'));
+  const body = report.sandboxes.map(
+    (row) => html`<tr><td class="id"><b>${row.id}</b></td>${state(row.state)}<td class="text">${row.template}</td>
+      <td class="id">${row.forkedFrom ?? NOTHING}</td><td>${row.node ?? NOTHING}</td>
+      ${numbers(formatCount(row.cpus), formatSize(row.memoryBytes), formatAge(row.createdMs))}</tr>`,
+  );
+  const counted = (name: SandboxRow['state']): string =>
+    `${formatCount(sum(report.nodes, (node) => node[name]))} ${name}`;
+  const notes = [counted('running'), counted('paused'), counted('lost')];
+  if (report.repository?.released) notes.push(`${formatCount(report.repository.released)} on no node`);
+  if (body.length === MAX_LISTED_SANDBOXES) notes.push(`${MAX_LISTED_SANDBOXES} are listed`);
+  const headings = ['Sandbox', 'State', 'Template', 'Forked from', 'Node', 'CPUs', 'Memory', 'Created'];
+  return section('sandboxes', 'Sandboxes', notes.join(', '), table(headings, 5, body));
+}

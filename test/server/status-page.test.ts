@@ -1,0 +1,132 @@
+import { once } from 'node:events';
+import { createInterface } from 'node:readline';
+import type { Browser } from 'playwright-core';
+import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { Cleanup, formatSize } from '../../core/index.js';
+import { createApi } from '../../server/http/api.js';
+import { HttpMetrics } from '../../server/http/http-metrics.js';
+import { Listener } from '../../server/http/listener.js';
+import type { StatusReport } from '../../server/status-page/report.js';
+import { addStatusRoute } from '../../server/status-page/route.js';
+import { enterOwnHost } from '../runtime/own-host.js';
+import { buildTestTemplate, testHomes } from '../runtime/test-template.js';
+import { launchChromium, openStatusPage } from '../support/browser.js';
+import { commandLine } from '../support/cli.js';
+import { hasPrograms, hasRoot } from '../support/requirements.js';
+
+const SOON = { timeout: 60_000 };
+
+describe.runIf(hasRoot() && hasPrograms('chromium', 'qemu-system-x86_64', 'busybox'))('the status page', () => {
+  const cleanup = new Cleanup();
+  let browser: Browser;
+  let snapyard: ReturnType<typeof commandLine>;
+  let url: string;
+  let log = '';
+  let parent: string;
+  let child: string;
+
+  beforeAll(async () => {
+    const homes = await testHomes();
+    cleanup.defer(homes.remove);
+    enterOwnHost();
+    await buildTestTemplate(homes.newSettings());
+    snapyard = commandLine(homes.newHome(), { ...homes.variables, SNAPYARD_LOG_LEVEL: 'debug' });
+    const serving = snapyard.start('serve', '--listen', '127.0.0.1:0', '--node-id', 'alpha', '--warm-pool', '0');
+    const closed = once(serving, 'close');
+    cleanup.defer(async () => void (serving.kill() && (await closed)));
+    serving.stderr.on('data', (bytes) => (log += bytes));
+    const [line] = await once(createInterface(serving.stdout), 'line');
+    url = line.replace('Listening on ', '');
+    parent = (await snapyard.json('sandbox', 'create', 'base')).id;
+    await snapyard.ok('sandbox', 'snapshot', parent, '--name', 'branch:v1');
+    [{ id: child }] = await snapyard.json('sandbox', 'fork', parent, '--count', '1');
+    browser = await launchChromium();
+    cleanup.defer(() => browser.close());
+  });
+  afterAll(() => cleanup[Symbol.asyncDispose]());
+
+  it('shows a daemon to a read-only key, follows changes, and closes when the key is revoked', async () => {
+    const { key } = await snapyard.json('key', 'add', 'viewer', '--role', 'read-only');
+    const { page, giveKey, rowsOf, requested, faults } = await openStatusPage(browser, url);
+    expect(await page.content()).not.toContain(parent);
+    for (const wrong of ['e2b_wrong', 'ключ']) {
+      await giveKey(wrong);
+      await expect.poll(() => page.getByLabel('API key').inputValue(), SOON).toBe('');
+      expect(await page.getByRole('status').innerText()).toBe('That key was refused.');
+    }
+
+    await giveKey(key);
+    const { logicalBytes } = await snapyard.json('du');
+    await page
+      .locator('#storage')
+      .getByText(`for ${formatSize(logicalBytes)} logical`)
+      .waitFor();
+    expect((await rowsOf('templates')).map(([name]) => name)).toEqual(['base:latest', 'branch:v1']);
+    expect(await page.locator('#templates tr:has-text("branch:v1") .turn').count()).toBe(1);
+    expect(await page.locator('#cache').innerText()).toMatch(/% of [\d,]+ reads.*From the store\s+[1-9]/s);
+    expect(await page.locator('#restores').innerText()).toMatch(/\d m?s median/);
+    expect((await rowsOf('nodes')).map((row) => row.slice(0, 2))).toEqual([['alpha', 'ready']]);
+    expect((await rowsOf('sandboxes')).map((row) => row.slice(0, 4))).toEqual([
+      [child, 'running', expect.stringContaining('base'), parent],
+      [parent, 'running', expect.stringContaining('base'), '–'],
+    ]);
+
+    await snapyard.ok('sandbox', 'pause', child);
+    await page.getByText('1 running, 1 paused').waitFor();
+    expect(await page.evaluate('localStorage.length + sessionStorage.length + document.cookie.length')).toBe(0);
+    await snapyard.ok('key', 'revoke', 'viewer');
+    await page.getByLabel('API key').waitFor();
+    expect(await page.content()).not.toContain(parent);
+    expect(new Set(requested)).toEqual(new Set([`${url}/status`]));
+    expect(faults).toEqual([]);
+    expect(log).toContain('/status');
+    expect(log).not.toContain(key);
+  });
+
+  it('takes the key from a header only, offers nothing but reading, and gives out no token', async () => {
+    const key = (await snapyard.ok('key', 'show')).stdout.trim();
+    const headers = { 'x-api-key': key };
+    expect((await fetch(`${url}/status?key=${key}`)).status).toBe(401);
+    expect((await fetch(`${url}/status`, { headers: { 'x-api-key': 'wrong' } })).status).toBe(401);
+    expect((await fetch(`${url}/status`, { headers, method: 'POST' })).status).toBe(404);
+    const detail = JSON.parse(await (await fetch(`${url}/sandboxes/${parent}`, { headers })).text());
+    const report = await (await fetch(`${url}/status`, { headers })).text();
+    expect(report).toContain(parent);
+    expect(report).not.toContain(detail.envdAccessToken);
+  });
+
+  it('keeps every text as text, in light and dark, and says when its figures are old', async () => {
+    const text = `"'></td></main><img src=x onerror=alert(1)><script>alert(1)</script>&amp;`;
+    const counts = { running: 0, paused: 0, lost: 1, pendingCommits: 0, memoryBytes: 0, maxMemoryBytes: 0 };
+    const cache = { hits: 0, misses: 0, cacheBytes: 0, peerBytes: 0, storeBytes: 0 };
+    const row = { id: text, names: [text], depth: 0, isLastChild: true, createdMs: 0, logicalBytes: 1 };
+    const sandbox = { id: text, node: text, template: text, forkedFrom: text, revision: 1, createdMs: 0 };
+    const report: StatusReport = {
+      repository: { tree: { rows: [row], isCut: false }, usage: null, released: 0 },
+      nodes: [{ id: text, vmm: text, isDraining: false, ...counts, cache, starts: [] }],
+      sandboxes: [{ ...sandbox, state: 'lost', cpus: 1, memoryBytes: 1 }],
+      problems: [text],
+    };
+    const keys = { identify: () => ({ name: 'any', role: 'read-only' as const }) };
+    const api = createApi({ keys, metrics: new HttpMetrics(), whyNotReady: () => undefined });
+    addStatusRoute(api, async () => report);
+    await using serving = new Cleanup();
+    const listener = serving.use(await Listener.open({ address: { host: '127.0.0.1', port: 0 }, api }));
+    const { page, giveKey, faults } = await openStatusPage(browser, listener.url);
+    await giveKey('any');
+    await page.locator('#nodes').waitFor();
+    expect((await page.locator('main').textContent())!.split(text).length - 1).toBe(9);
+    expect(await page.locator('main img, main script').count()).toBe(0);
+    expect(await page.content()).not.toContain('NaN');
+    expect(faults).toEqual([]);
+
+    const background = () => page.evaluate('getComputedStyle(document.body).backgroundColor');
+    const light = await background();
+    await page.emulateMedia({ colorScheme: 'dark' });
+    expect(await background()).not.toBe(light);
+    await expect(page.addScriptTag({ content: 'document.title = "ran"' })).rejects.toThrow(/Content Security Policy/);
+
+    await serving[Symbol.asyncDispose]();
+    await page.getByText('These figures are old.').waitFor();
+  });
+});
