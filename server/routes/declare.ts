@@ -13,7 +13,7 @@ interface Access {
   'x-role': Role;
 }
 
-interface Json<Schema> {
+export interface Json<Schema> {
   content: { 'application/json': { schema: Schema } };
   description: string;
 }
