@@ -20,7 +20,7 @@ export interface TreeNode {
 /** The snapshots of `refs` and their ancestors, each followed by its children, oldest first. */
 export async function forkTree(
   repository: Repository,
-  refs: AsyncIterable<RefSummary>,
+  refs: Iterable<RefSummary> | AsyncIterable<RefSummary>,
   signal?: AbortSignal,
 ): Promise<TreeNode[]> {
   const nodes = new Map<string, TreeNode>();
