@@ -111,6 +111,11 @@ export const SETTING_DEFINITIONS = {
   clusterCa: { parse: path, placeholder: 'FILE', description: 'more certificate authorities for those, as PEM' },
   advertise: { parse: origin, placeholder: 'URL', description: 'where the rest of the cluster reaches this node' },
   nodeTimeout: { parse: parseDuration, placeholder: 'DURATION', description: 'the silence after which a node is dead' },
+  drainTimeout: {
+    parse: parseDuration,
+    placeholder: 'DURATION',
+    description: 'how long a node drains before it stops',
+  },
 
   serverCa: { parse: path, placeholder: 'FILE', description: 'the certificates to trust for --server, as PEM' },
   server: { parse: text, placeholder: 'URL', description: 'the daemon or gateway to call' },

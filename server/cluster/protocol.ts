@@ -1,6 +1,7 @@
 // The calls between members. Each can be made twice. Fields may be added, since unknown ones are dropped.
 import { z } from 'zod';
 import { ListedSandbox, SandboxQuery } from '../routes/sandbox-schemas.js';
+import { STATUS_REPORT } from '../status-page/report.js';
 
 export const CALL_PREFIX = '/cluster/v1/';
 
@@ -124,5 +125,6 @@ export const NODE_CALLS = {
   work: call('work', z.object({ id: z.string() }), z.nullable(z.object({ snapshotId: z.optional(z.string()) }))),
   /** Whether a build of that template has been begun here, and waits for its uploads and steps. */
   awaitsUploads: call('awaits-uploads', z.object({ template: z.string() }), z.boolean()),
+  status: call('status', z.object({ hasRepository: z.boolean() }), STATUS_REPORT),
   drain: call('drain', NOTHING, NOTHING),
 };

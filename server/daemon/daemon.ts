@@ -2,6 +2,7 @@ import type { NodeCache } from '../../cache/index.js';
 import type { Settings } from '../../core/index.js';
 import type { Orchestrator } from '../../runtime/index.js';
 import type { Jobs } from '../jobs/jobs.js';
+import type { StatusReporter } from '../status-page/reporter.js';
 import type { Builds } from '../templates/builds.js';
 import type { Uploads } from '../templates/uploads.js';
 
@@ -14,4 +15,5 @@ export interface Daemon {
   jobs: Jobs;
   builds: Builds;
   uploads: Uploads;
+  status: StatusReporter;
 }

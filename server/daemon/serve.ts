@@ -77,7 +77,8 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   if (peers) nodeMetrics.watchPeers(cleanup.use(peers));
   const jobs = cleanup.use(new Jobs(settings, (job) => nodeMetrics.observeJob(job)));
   const uploads = await Uploads.open(settings);
-  const daemon: Daemon = { settings, node, cache, jobs, uploads, builds: new Builds(jobs) };
+  const status = cleanup.use(new StatusReporter(settings, node, starts));
+  const daemon: Daemon = { settings, node, cache, jobs, uploads, status, builds: new Builds(jobs) };
   nodeMetrics.watch(daemon);
   cleanup.defer(schedulePrune(jobs, settings.pruneInterval, prunePolicy));
 
@@ -92,7 +93,6 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   ]) {
     add(api, daemon);
   }
-  const status = cleanup.use(new StatusReporter(settings, node, starts));
   addStatusRoute(api, () => status.report({ hasRepository: true }));
   listener.traffic.push(new SandboxTraffic(sandboxSourceOf(node)));
   cleanup.use(await announceDaemon(settings, listener.url));

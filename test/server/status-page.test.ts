@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
 import type { Browser } from 'playwright-core';
@@ -21,22 +22,33 @@ describe.runIf(hasRoot() && hasPrograms('chromium', 'qemu-system-x86_64', 'busyb
   let browser: Browser;
   let snapyard: ReturnType<typeof commandLine>;
   let url: string;
+  let gatewayUrl: string;
   let log = '';
   let parent: string;
   let child: string;
+
+  async function startServer(...args: string[]): Promise<string> {
+    const server = snapyard.start(...args, '--listen', '127.0.0.1:0');
+    const closed = once(server, 'close');
+    cleanup.defer(async () => void (server.kill() && (await closed)));
+    server.stderr.on('data', (bytes) => (log += bytes));
+    const [line] = await once(createInterface(server.stdout), 'line');
+    return /http\S+/.exec(line)![0];
+  }
 
   beforeAll(async () => {
     const homes = await testHomes();
     cleanup.defer(homes.remove);
     enterOwnHost();
     await buildTestTemplate(homes.newSettings());
-    snapyard = commandLine(homes.newHome(), { ...homes.variables, SNAPYARD_LOG_LEVEL: 'debug' });
-    const serving = snapyard.start('serve', '--listen', '127.0.0.1:0', '--node-id', 'alpha', '--warm-pool', '0');
-    const closed = once(serving, 'close');
-    cleanup.defer(async () => void (serving.kill() && (await closed)));
-    serving.stderr.on('data', (bytes) => (log += bytes));
-    const [line] = await once(createInterface(serving.stdout), 'line');
-    url = line.replace('Listening on ', '');
+    snapyard = commandLine(homes.newHome(), {
+      ...homes.variables,
+      SNAPYARD_LOG_LEVEL: 'debug',
+      SNAPYARD_CLUSTER_SECRET: randomUUID(),
+    });
+    const scheduler = await startServer('scheduler');
+    url = await startServer('serve', '--node-id', 'alpha', '--warm-pool', '0', '--schedulers', scheduler);
+    gatewayUrl = await startServer('gateway', '--schedulers', scheduler);
     parent = (await snapyard.json('sandbox', 'create', 'base')).id;
     await snapyard.ok('sandbox', 'snapshot', parent, '--name', 'branch:v1');
     [{ id: child }] = await snapyard.json('sandbox', 'fork', parent, '--count', '1');
@@ -81,6 +93,17 @@ describe.runIf(hasRoot() && hasPrograms('chromium', 'qemu-system-x86_64', 'busyb
     expect(faults).toEqual([]);
     expect(log).toContain('/status');
     expect(log).not.toContain(key);
+  });
+
+  it('shows the same through a gateway', async () => {
+    const { page, giveKey, rowsOf, faults } = await openStatusPage(browser, gatewayUrl);
+    expect(await page.content()).not.toContain(parent);
+    await giveKey((await snapyard.ok('key', 'show')).stdout);
+    await page.locator('#storage .headline').waitFor();
+    expect((await rowsOf('templates')).map(([name]) => name)).toEqual(['base:latest', 'branch:v1']);
+    expect((await rowsOf('nodes')).map(([id]) => id)).toEqual(['alpha']);
+    expect((await rowsOf('sandboxes')).map(([id]) => id)).toContain(parent);
+    expect(faults).toEqual([]);
   });
 
   it('takes the key from a header only, offers nothing but reading, and gives out no token', async () => {

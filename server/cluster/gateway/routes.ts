@@ -6,12 +6,14 @@ import { JOB_ROUTES } from '../../routes/job-routes.js';
 import { REPOSITORY_ROUTES } from '../../routes/repository-routes.js';
 import { SANDBOX_ROUTES } from '../../routes/sandbox-routes.js';
 import { TEMPLATE_ROUTES } from '../../routes/template-routes.js';
+import { addStatusRoute } from '../../status-page/route.js';
 import { NODE_ROUTES } from '../node-routes.js';
 import { NODE_CALLS } from '../protocol.js';
 import type { Cluster, Handler } from './cluster.js';
 import { namedNode, toAnyNode } from './forwarding.js';
 import { latestMetrics, list, listRunning } from './listing.js';
 import { create, describe, fork, resume, toOwner } from './sandbox-handlers.js';
+import { gatherStatus } from './status.js';
 import { addTags, linkUpload, listJobs, registerBuild, toBuild, toJob, upload } from './work-handlers.js';
 
 const listNodes: Handler = async ({ fleet }, c) => c.json(fleet.all.sort((a, b) => a.id.localeCompare(b.id)));
@@ -58,4 +60,5 @@ export function addGatewayRoutes(api: Api, cluster: Cluster): void {
   add(REPOSITORY_ROUTES, {});
   add(JOB_ROUTES, { list: listJobs, get: toJob, cancel: toJob });
   add(NODE_ROUTES, { list: listNodes, drain: drainNode });
+  addStatusRoute(api, () => gatherStatus(cluster.fleet));
 }

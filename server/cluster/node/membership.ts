@@ -13,7 +13,7 @@ import { addAnswers } from './answers.js';
 import { Heartbeats } from './heartbeats.js';
 import { NodeReport, StartTimes } from './report.js';
 
-const LAST_DRAIN_MS = 60_000;
+const DEFAULT_DRAIN_TIMEOUT_MS = 60_000;
 
 /** A daemon's part in a cluster. It is made before the daemon starts, so that bad settings are refused at once. */
 export class Membership {
@@ -53,6 +53,7 @@ export class Membership {
     const calls = new CallServer(link.secret, node.id);
     addAnswers(calls, daemon, heartbeats);
     calls.on(NODE_CALLS.adopt, ({ id, from }) => adoption.adopt(id, from));
+    calls.on(NODE_CALLS.status, (scope) => daemon.status.report(scope));
     calls.on(NODE_CALLS.drain, () => drain());
     listener.traffic.push(calls);
 
@@ -61,7 +62,7 @@ export class Membership {
     cleanup.use(link);
     cleanup.defer(() => stopping.abort());
     cleanup.defer(() =>
-      drain(AbortSignal.timeout(LAST_DRAIN_MS)).catch((error: unknown) => {
+      drain(AbortSignal.timeout(settings.drainTimeout ?? DEFAULT_DRAIN_TIMEOUT_MS)).catch((error: unknown) => {
         log.warn(`The node stops before it has drained: ${errorMessage(error)}`);
       }),
     );
