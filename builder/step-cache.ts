@@ -34,7 +34,7 @@ export class StepCache implements AsyncDisposable {
     const name = { name: BUILD_CACHE_PREFIX + kind, tag };
     const found = force || this.options.noCache ? undefined : await this.#find(name);
     if (found) onHit?.();
-    const record = this.hold(found ?? (await make(name)));
+    const record = found ?? this.hold(await make(name));
     this.usedIds.push(record.id);
     return record;
   }
@@ -52,9 +52,11 @@ export class StepCache implements AsyncDisposable {
     const { repository } = this;
     const { signal } = this.options;
     const ref = await readRef(repository, name, signal);
-    if (ref && repository.world.nowMs() - ref.taggedMs > RETAG_AFTER_MS) {
+    // Prune may be taking it just now, and then it is a miss.
+    if (!ref || !(await this.#leases.use(new Lease(repository, ref.record, 'build')).isHeld)) return undefined;
+    if (repository.world.nowMs() - ref.taggedMs > RETAG_AFTER_MS) {
       await tagSnapshot(repository, ref.record, [name], signal);
     }
-    return ref?.record;
+    return ref.record;
   }
 }

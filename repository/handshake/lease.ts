@@ -20,6 +20,7 @@ export class Lease implements AsyncDisposable {
   readonly #stop = new AbortController();
   readonly #keys: string[] = [];
   readonly #upkeep: Promise<void>;
+  #wasHeld = false;
 
   constructor(
     private readonly repository: Repository,
@@ -49,6 +50,7 @@ export class Lease implements AsyncDisposable {
       let pauseMs = timing.leaseRenewalMs;
       try {
         await this.#renew(signal);
+        this.#wasHeld = true;
         report(true);
       } catch (error) {
         if (signal.aborted || this.#isFinal(error)) return;
@@ -77,7 +79,8 @@ export class Lease implements AsyncDisposable {
       log.warn(`Snapshot ${this.snapshot.id} has been pruned, so reads of it may fail.`);
       return true;
     }
-    if (!['access-denied', 'EACCES', 'EROFS', 'EPERM'].includes(errorCode(error) ?? '')) {
+    // Credentials that once worked may only have expired, and be renewed in a moment.
+    if (this.#wasHeld || !['access-denied', 'EACCES', 'EROFS', 'EPERM'].includes(errorCode(error) ?? '')) {
       log.debug('A lease could not be renewed.', { reason: errorMessage(error) });
       return false;
     }

@@ -1,7 +1,7 @@
 import { readFileSync, rmSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
-import { collect, formatReference, parseRefName, realWorld } from '../../core/index.js';
+import { expect, test, vi } from 'vitest';
+import { collect, formatReference, parseRefName, realWorld, unavailable } from '../../core/index.js';
 import {
   bytesSource,
   changeSandboxRecord,
@@ -203,4 +203,19 @@ test('removes abandoned uploads, and leaves files that are not its own', async (
   expect(filesUnder(folder)).toEqual(
     expect.arrayContaining([`.staging/${recent.token}`, 'packs/notes.txt', 'reserve']),
   );
+});
+
+test('a lease outlives a moment in which its credentials are refused', async () => {
+  const { repository, removed } = await partlyDead();
+  const { backend } = repository;
+  await using lease = new Lease(
+    new Repository(backend, realWorld, { ...DEFAULT_TIMING, leaseRenewalMs: 5 }),
+    removed,
+    'test',
+  );
+  await lease.isHeld;
+  const put = vi
+    .spyOn(backend, 'put')
+    .mockRejectedValueOnce(unavailable('access-denied', 'The token has expired.', ''));
+  await expect.poll(() => put.mock.calls.length, { timeout: 30_000 }).toBeGreaterThan(2);
 });

@@ -28,6 +28,14 @@ export class PosixBackend implements Backend {
       try {
         return file && (await (range ? readRange(file, range.offset, range.length) : file.readFile()));
       } catch (error) {
+        if (errorCode(error) === 'EIO') {
+          throw unavailable(
+            'io-error',
+            `The disk could not read ${this.#path(key)}.`,
+            'Check the disk or the file server.',
+            error,
+          );
+        }
         // On NFS an open file does not outlive its replacement by another machine, as when a pack is compacted.
         if (errorCode(error) !== 'ESTALE' || attempt === STALE_READ_ATTEMPTS) throw error;
       } finally {
