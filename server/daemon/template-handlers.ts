@@ -23,8 +23,12 @@ export function templateNotFound(name: string): SnapyardError {
 }
 
 /** A tag may also be written whole, as name:tag. */
+function bareTags(name: string, tags: readonly string[]): string[] {
+  return [...new Set(tags.map((tag) => (tag.toLowerCase().startsWith(`${name}:`) ? tag.slice(name.length + 1) : tag)))];
+}
+
 function namesOf(name: string, tags: readonly string[]): RefName[] {
-  const names = tags.map((tag) => nameOfTemplate(tag.toLowerCase().startsWith(`${name}:`) ? tag : `${name}:${tag}`));
+  const names = bareTags(name, tags).map((tag) => nameOfTemplate(`${name}:${tag}`));
   return [...new Map(names.map((each) => [each.tag, each])).values()];
 }
 
@@ -35,10 +39,11 @@ function bytesOf(mebibytes: number | undefined): number | undefined {
 export function addTemplateRoutes(api: Api, { settings, node: { repository }, builds, uploads }: Daemon): void {
   api.openapi(ROUTES.addTags, async (c) => {
     const { target, tags } = c.req.valid('json');
-    const names = namesOf(nameOfTemplate(target).name, tags);
+    const { name } = nameOfTemplate(target);
+    const names = namesOf(name, tags);
     const record = await resolveSnapshot(repository, builds.referenceOf(target), c.req.raw.signal);
     await tagSnapshot(repository, record, names, c.req.raw.signal);
-    return c.json({ buildID: record.id, tags: names.map(({ tag }) => e2bTag(tag)) }, 201);
+    return c.json({ buildID: record.id, tags: bareTags(name, tags) }, 201);
   });
 
   api.openapi(ROUTES.removeTags, async (c) => {
@@ -67,11 +72,12 @@ export function addTemplateRoutes(api: Api, { settings, node: { repository }, bu
   api.openapi(ROUTES.register, (c) => {
     const { alias = '', name: written = alias, tags = [], cpuCount: cpus, ...sizes } = c.req.valid('json');
     const own = nameOfTemplate(written);
-    const names = namesOf(own.name, written.includes(':') || tags.length === 0 ? [own.tag, ...tags] : tags);
-    const [name = own, ...moreNames] = names;
+    const ownTags = written.includes(':') ? [written] : tags.length === 0 ? [e2bTag(own.tag)] : [];
+    const allTags = bareTags(own.name, [...ownTags, ...tags]);
+    const [name = own, ...moreNames] = namesOf(own.name, allTags);
     const size = chooseSize({ cpus, memoryBytes: bytesOf(sizes.memoryMB) });
     const buildID = builds.register({ name, moreNames, ...size, freeDiskBytes: bytesOf(sizes.minFreeDiskMb) });
-    const shown = { names: [own.name], aliases: [own.name], tags: names.map(({ tag }) => e2bTag(tag)) };
+    const shown = { names: [own.name], aliases: [own.name], tags: allTags };
     return c.json({ templateID: own.name, buildID, public: false, ...shown }, 202);
   });
 

@@ -14,6 +14,8 @@ import { logRequest, notesOf, REQUEST_ID_HEADER } from './request-log.js';
 /** Streams and uploads take what they take. An idle connection outlasts the pools of clients and load balancers. */
 const TIMEOUTS = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: 620_000, keepAlive: true };
 
+function ignore(): void {}
+
 /** Is offered each request before the API, and gives false for what is not its own. */
 export interface Traffic {
   handleRequest(request: IncomingMessage, response: ServerResponse): boolean;
@@ -51,14 +53,14 @@ export class Listener implements AsyncDisposable {
       void toApi(request, response);
     });
     server.on('upgrade', (request, socket, head) => {
-      socket.on('error', () => {});
-      if (this.traffic.some((traffic) => traffic.handleUpgrade(request, socket, head))) logRequest(request, 101, 0);
-      else
-        socket.end('HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 0\r\n\r\n', () =>
-          socket.destroy(),
-        );
+      socket.off('error', ignore).on('error', ignore);
+      const isOffer = request.headers.upgrade === 'h2c';
+      if (!isOffer && this.traffic.some((traffic) => traffic.handleUpgrade(request, socket, head)))
+        logRequest(request, 101, 0);
+      else this.#declineUpgrade(request, socket, head);
     });
     server.on('connection', (socket) => {
+      if (this.#sockets.has(socket)) return;
       this.#sockets.add(socket);
       socket.once('close', () => this.#sockets.delete(socket));
     });
@@ -100,6 +102,18 @@ export class Listener implements AsyncDisposable {
     const closed = once(this.server.close(), 'close');
     for (const socket of this.#sockets) socket.destroy();
     await closed;
+  }
+
+  /** Some clients offer HTTP/2 on every plain request. Node has let go of the connection, so it is handed back without the offer. */
+  #declineUpgrade({ method, url, httpVersion, headersDistinct }: IncomingMessage, socket: Duplex, head: Buffer): void {
+    const { upgrade: _upgrade, ...headers } = headersDistinct;
+    const lines = Object.entries(headers).flatMap(([name, values = []]) =>
+      values.map((value) => `${name}: ${value}\r\n`),
+    );
+    socket.unshift(
+      Buffer.concat([Buffer.from(`${method} ${url} HTTP/${httpVersion}\r\n${lines.join('')}\r\n`, 'latin1'), head]),
+    );
+    this.server.emit(this.options.tlsCert ? 'secureConnection' : 'connection', socket);
   }
 
   #observe(request: IncomingMessage, response: ServerResponse): void {

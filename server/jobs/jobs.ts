@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { BuildLog } from '../../builder/index.js';
-import { log, notFound, type Progress, type Settings } from '../../core/index.js';
+import { log, notFound, type Progress, type Settings, unavailable } from '../../core/index.js';
 import { tooBusy } from '../http/failures.js';
 import { runApart } from './run-apart.js';
 import type { Report, Work, WorkFailure, WorkResult } from './work.js';
@@ -34,6 +34,7 @@ interface Pending {
 export class Jobs implements AsyncDisposable {
   readonly #jobs = new Map<string, Job>();
   readonly #pending = new Map<string, Pending>();
+  #isClosed = false;
 
   constructor(
     private readonly settings: Settings,
@@ -42,6 +43,7 @@ export class Jobs implements AsyncDisposable {
 
   start(work: Work, { id = randomUUID(), onLog }: { id?: string; onLog?: Pending['onLog'] } = {}): Job {
     const { kind } = work;
+    if (this.#isClosed) throw unavailable('node-stopping', 'The daemon is stopping.', 'Try again once it is back.');
     if (this.#inState(kind, 'waiting').length >= MAX_WAITING_OF_A_KIND) {
       throw tooBusy('too-many-jobs', `${MAX_WAITING_OF_A_KIND} ${kind} jobs are waiting already.`, 'Try later.', 10);
     }
@@ -76,6 +78,7 @@ export class Jobs implements AsyncDisposable {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
+    this.#isClosed = true;
     // The newest first, so that none that waits is started.
     await Promise.all(this.list().reverse().map(this.cancel, this));
   }

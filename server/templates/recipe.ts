@@ -84,11 +84,12 @@ async function stepOf({ type, args = [], filesHash }: BuildStep, label: string, 
       if (!second) throw refuse('a destination');
       const path = filesHash && (await sources.findUpload(filesHash));
       if (!path) throw refuse('its files to be uploaded first');
+      const folder = folderOfPattern(first);
       return {
         label,
         kind: 'copy',
         from: { kind: 'archive', path },
-        sources: [{ kind: 'path', path: first }],
+        sources: [{ kind: 'path', path: folder ?? first }],
         destination: second,
         owner: owner || undefined,
         ownedByUser: true,
@@ -96,6 +97,13 @@ async function stepOf({ type, args = [], filesHash }: BuildStep, label: string, 
       };
     }
   }
+}
+
+/** The SDK has applied the pattern, and uploads only its matches. E2B copies all that lies under its fixed start. */
+function folderOfPattern(source: string): string | undefined {
+  const names = source.split('/');
+  const patternAt = names.findIndex((name) => /[*?[{]/.test(name));
+  return patternAt < 0 ? undefined : ['.', ...names.slice(0, patternAt)].join('/');
 }
 
 /** The template keeps no variable of the build, so a start or ready command is given them itself. */

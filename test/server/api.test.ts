@@ -1,7 +1,10 @@
 import { execFileSync } from 'node:child_process';
+import { once } from 'node:events';
 import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { request } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { json } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { MiB } from '../../core/index.js';
@@ -104,6 +107,15 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'openssl'))('the H
   it('refuses bodies that are too long or not JSON', async () => {
     expect((await daemon.call('POST', '/v2/sandboxes', Buffer.alloc(MiB + 1))).status).toBe(413);
     expect((await daemon.call('POST', '/sandboxes/x/pause', Buffer.from('memory=false'))).status).toBe(400);
+  });
+
+  it('serves a request that offers HTTP/2 as a plain one', async () => {
+    const headers = { connection: 'Upgrade, HTTP2-Settings', upgrade: 'h2c', 'x-api-key': daemon.key };
+    for (const name of ['first', 'second']) {
+      const sent = request(`${daemon.url}/v3/templates`, { method: 'POST', headers });
+      const [response] = await once(sent.end(JSON.stringify({ name: `${name}:latest`, tags: ['v1'] })), 'response');
+      expect(await json(response)).toMatchObject({ templateID: name, tags: ['latest', 'v1'] });
+    }
   });
 
   it('lists, pages, tags, inspects and removes names', async () => {

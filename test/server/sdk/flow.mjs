@@ -57,7 +57,7 @@ const template = Template({ fileContextPath: context })
   .fromTemplate('base')
   .setUser('user')
   .setEnvs({ WORD: "it's built" })
-  .copy('app', '/home/user/app')
+  .copy('app/**/*.txt', '/home/user/app')
   .runCmd('echo $WORD > ~/app/run.txt')
   .setStartCmd('echo $WORD > /tmp/started; sleep 1000', 'test -s /tmp/started');
 const logs = [];

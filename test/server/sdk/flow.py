@@ -78,7 +78,7 @@ async def use_templates():
         .from_template("base")
         .set_user("user")
         .set_envs({"WORD": "it's built"})
-        .copy("app", "/home/user/app")
+        .copy("app/**/*.txt", "/home/user/app")
         .run_cmd("echo $WORD > ~/app/run.txt")
         .set_start_cmd("echo $WORD > /tmp/started; sleep 1000", "test -s /tmp/started")
     )
