@@ -153,7 +153,8 @@ export async function run({ corpusDir, scratchDir, report }: BenchContext): Prom
   const kernel = await testKernel();
   await buildBase(scratchDir, kernel);
   await using daemon = await startDaemon(scratchDir, { SNAPYARD_KERNEL: kernel });
+  // First, while the daemon has no spare memory left over from other work.
+  for (const row of await inNewSandbox(daemon, measureFiles)) report(row);
   report(await inNewSandbox(daemon, measureProxy));
   report(await inNewSandbox(daemon, (guest) => measureLatency(guest, corpusDir)));
-  for (const row of await inNewSandbox(daemon, measureFiles)) report(row);
 }
