@@ -116,8 +116,10 @@ export class TreeEditor {
         if (++target.links > MAX_LINKS) throw badEntry(path, `is past the limit of ${MAX_LINKS} links to one file`);
         return target;
       }
-      default:
-        return { ...entry, links: 1 };
+      default: {
+        const { path: _path, ...leaf } = entry;
+        return { ...leaf, links: 1 };
+      }
     }
   }
 

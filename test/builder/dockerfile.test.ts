@@ -209,7 +209,8 @@ describe.runIf(canMountDisks())('a Dockerfile', () => {
 it.runIf(canMountDisks())('builds a list of steps that adds a user and copies from an archive', async () => {
   const { buildTree, build, cachedSteps } = builderOf();
   const base = { kind: 'image', image: { path: savedAs('base', BASE), tag: undefined, format: undefined } } as const;
-  const from = { kind: 'archive', path: savedAs('files', gzipSync(tar([file('src/a', 'a', { uid: 77 })]))) } as const;
+  const members = [file('src/a', 'a', { uid: 77 }), symlink('src/link', 'a')];
+  const from = { kind: 'archive', path: savedAs('files', gzipSync(tar(members))) } as const;
   const stepsWith = (force: boolean): Step[] => [
     { label: 'USER', kind: 'user', user: 'user', creates: true },
     { label: 'WORKDIR', kind: 'workdir', path: '/home/user', force },
@@ -226,6 +227,7 @@ it.runIf(canMountDisks())('builds a list of steps that adds a user and copies fr
     'etc/passwd': { text: expect.stringContaining('\nuser:x:1001:1001::/home/user:/bin/sh\n') },
     'home/user': { uid: 1001 },
     'home/user/app/a': { text: 'a', uid: 1001, gid: 1001 },
+    'home/user/app/link': { target: 'a' },
   });
   await build({ stages: [{ base, steps: stepsWith(true) }] });
   expect(cachedSteps()).toEqual([1]);
