@@ -29,6 +29,7 @@ export class Adoption {
     if (verdict !== 'owner-dead') return verdict;
     try {
       const before = await this.node.get(id);
+      if (before.node !== from) return 'moved-on';
       const after = await this.node.adopt(id, { from });
       if (before.state !== 'running') return 'adopted';
       log.warn(

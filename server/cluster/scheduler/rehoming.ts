@@ -49,7 +49,7 @@ async function sweep(roster: Roster, link: Link, surveyor: NodeStatus): Promise<
       const outcome = await link.call(heir, NODE_CALLS.adopt, { id, from: owner }, deadline());
       if (outcome === 'adopted') log.info('A sandbox has a new node.', { sandboxId: id, from: owner, to: heir.id });
       if (outcome === 'owner-alive' || outcome === 'owner-foreign') spared.add(owner);
-      if (outcome === 'owner-alive') isSettled = false;
+      if (outcome === 'owner-alive' || outcome === 'moved-on') isSettled = false;
     } catch (error) {
       isSettled = false;
       log.warn(`Sandbox ${id} has no new node yet: ${errorMessage(error)}`);
