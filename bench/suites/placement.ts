@@ -11,7 +11,7 @@ const NODES = 1000;
 const TEMPLATES = 500;
 const CACHED_PER_NODE = 20;
 const HEARTBEATS = 40;
-const STARTS_PER_HEARTBEAT = 1000;
+const STARTS_PER_HEARTBEAT = 400;
 /** In heartbeats. It holds the cluster at about two thirds of its memory. */
 const MEAN_LIFE = 20;
 
@@ -66,7 +66,7 @@ function simulate(
       const template = Math.floor(TEMPLATES ** random());
       const needs = {
         snapshotId: `t${template}`,
-        memoryBytes: (2 + (template % 3)) * GiB,
+        memoryBytes: 4 * (1 + (template % 3)) * GiB,
         identity: identityOf(template),
       };
       const startedMs = performance.now();

@@ -19,8 +19,12 @@ function describeIdentity(identity: VmmIdentity): string {
   return `${vmm} ${version} (format ${snapshotFormat}, layout ${layout}, ${accelerator}, ${architecture}, ${cpu})`;
 }
 
+/** A scheduler asks this of every node for every start, so it avoids `localeCompare`. */
 function readsFormat(ours: string, stored: string): boolean {
-  return ours.split('.')[0] === stored.split('.')[0] && ours.localeCompare(stored, 'en', { numeric: true }) >= 0;
+  if (ours === stored) return true;
+  const [own, its] = [ours.split('.').map(Number), stored.split('.').map(Number)];
+  const differences = its.map((number, place) => (own[place] ?? 0) - number);
+  return differences[0] === 0 && (differences.find((difference) => difference !== 0) ?? 0) >= 0;
 }
 
 /** What keeps `ours` from restoring a snapshot that `stored` made, or undefined when nothing does. */

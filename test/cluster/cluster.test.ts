@@ -9,7 +9,10 @@ import { openRepository, readSandboxRecord } from '../../repository/index.js';
 import { Link } from '../../server/cluster/link.js';
 import { NODE_CALLS, SCHEDULER_CALLS } from '../../server/cluster/protocol.js';
 import { enterOwnHost } from '../runtime/own-host.js';
-import { buildTestTemplate, testHomes } from '../runtime/test-template.js';
+import { testHomes } from '../runtime/test-template.js';
+import { withBaseTemplate } from '../server/base-template.js';
+import { runSdkFlow, SDK_FLOWS } from '../server/sdk/flows.js';
+import { pythonWithSdk } from '../server/sdk/python-sdk.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import {
@@ -26,8 +29,9 @@ import {
 
 type NodeId = keyof TestCluster['nodes'];
 
-describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'ip'))('a cluster', () => {
+describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'ip', 'python3'))('a cluster', () => {
   let homes: Awaited<ReturnType<typeof testHomes>>;
+  let python: string;
   let cluster: TestCluster;
   let api: TestCluster['api'];
 
@@ -64,8 +68,8 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'ip'))(
 
   beforeAll(async () => {
     homes = await testHomes();
+    [python] = await Promise.all([pythonWithSdk(), withBaseTemplate(homes.folder)]);
     enterOwnHost();
-    await buildTestTemplate(homes.newSettings());
     cluster = await startCluster(homes);
     ({ api } = cluster);
   });
@@ -222,6 +226,11 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'ip'))(
       const status = await api('GET', `/templates/on-${node}/builds/${build.buildID}/status`, undefined, 1);
       expect(status.body.status).toBe('waiting');
     }
+  });
+
+  it.each(SDK_FLOWS)('serves the official E2B SDK (%s) unchanged', { timeout: 280_000 }, async (flow) => {
+    const server = { url: cluster.gateways[0].url, key: KEY };
+    expect(await runSdkFlow(flow, { ...server, python, scratchDir: homes.folder })).toBe('passed');
   });
 
   it('lets one of many racing resumes win', async () => {
