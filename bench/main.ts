@@ -20,6 +20,9 @@ function formatRow({ measure, unit, ours, peer, target }: Row): string {
   return `| ${measure} | ${figure(ours)} | ${comparison} | ${verdict} |`;
 }
 
+// Node spends up to 100 ms of every start on this file, which is no cost of ours or of a peer.
+delete process.env.NODE_EXTRA_CA_CERTS;
+
 const suites = readdirSync(packagePath('bench/suites')).map((file) => basename(file, '.ts'));
 const [corpus, ...chosen] = process.argv.slice(2);
 if (corpus === undefined || chosen.some((name) => !suites.includes(name))) {

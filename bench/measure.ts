@@ -40,8 +40,12 @@ export async function runTimed(
     stdio: ['ignore', 'pipe', 'pipe'],
     timeout: 900_000,
   });
-  const [stdout, stderr, [status]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, 'close')]);
-  if (status !== 0) throw new Error(`${program} ${args.join(' ')} exited ${status}: ${stderr}`);
+  const [stdout, stderr, [status, signal]] = await Promise.all([
+    text(child.stdout),
+    text(child.stderr),
+    once(child, 'close'),
+  ]);
+  if (status !== 0) throw new Error(`${program} ${args.join(' ')} ended with ${status ?? signal}: ${stderr}`);
   return { seconds: (performance.now() - startedMs) / 1000, stdout };
 }
 

@@ -2,7 +2,7 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Cleanup, newNonce, type RefName } from '../core/index.js';
 import { emptyOciConfig, hostPlatform, type ImageSettings, type SnapshotRecord } from '../formats/index.js';
-import { commitSnapshot, openFileSource, partOf, resolveSnapshot } from '../repository/index.js';
+import { commitSnapshot, openFileSource, partOf, resolveSnapshot, warmWorkers } from '../repository/index.js';
 import type { BuildContext } from './build-context.js';
 import { writeImageDisk } from './image-disk.js';
 import { imageSettingsOf } from './image-settings.js';
@@ -81,6 +81,7 @@ export class Bases implements AsyncDisposable {
   async #commitDisk(source: ImageSource, name: RefName): Promise<SnapshotRecord> {
     const { repository, stagingDir, sizing, work } = this.context;
     const path = join(stagingDir, `disk-${newNonce()}`);
+    warmWorkers();
     await writeImageDisk(source, path, { ...work, sizeBytes: sizing.sizeBytes });
     await using disk = await openFileSource(path);
     await rm(path);

@@ -29,7 +29,9 @@ import type { Repository } from './repository.js';
 
 /** A gibibyte of the map is planned at a time, which bounds memory and still reads each frame about once. */
 const SEGMENTS_AT_ONCE = 8;
-const CONCURRENT_REQUESTS = 12;
+/** At most 4 MiB each, of which a worker gets a copy. */
+const CONCURRENT_REQUESTS = 8;
+const REQUEST_FRAMES = 64;
 
 export interface ExportOptions extends WorkOptions {
   /** Where frames come from, when that is not only the store. */
@@ -147,6 +149,9 @@ async function planReads(
     }
   }
   return [...packs.values()].flatMap(({ pack, writes }) =>
-    groupIntoRequests([...writes.keys()].sort((a, b) => a - b)).map((indexes) => ({ pack, indexes, writes })),
+    groupIntoRequests(
+      [...writes.keys()].sort((a, b) => a - b),
+      REQUEST_FRAMES,
+    ).map((indexes) => ({ pack, indexes, writes })),
   );
 }

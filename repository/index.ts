@@ -24,7 +24,7 @@ export { listRefNames, listRefs, type Ref, readRef, resolveSnapshot } from './na
 export { removeName, removeReferences, setPinned, tagSnapshot } from './names/tagging.js';
 export * from './pages/maps.js';
 export * from './pages/pack-reader.js';
-export { runPageJob } from './pages/workers.js';
+export { runPageJob, warmWorkers } from './pages/workers.js';
 export * from './prune/prune.js';
 export type { RetentionPolicy } from './prune/retention.js';
 export { findRecord, loadRecord } from './records.js';

@@ -1,7 +1,8 @@
-import { badInput, formatSize, PAGE_BYTES, present, TiB, type WorkOptions } from '../../core/index.js';
+import { badInput, formatSize, MiB, PAGE_BYTES, present, TiB, type WorkOptions } from '../../core/index.js';
 import type { Compression, PartMap, SnapshotRecord } from '../../formats/index.js';
 import type { Handshake } from '../handshake/writer.js';
 import { partOf } from '../pages/maps.js';
+import { warmWorkers } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
 import { KnownPages } from './known-pages.js';
 import { MapWriter } from './map-writer.js';
@@ -11,6 +12,7 @@ import type { HashedSource, PartSource } from './part-source.js';
 import { readWindows } from './windows.js';
 
 export const MAX_PART_BYTES = 4 * TiB;
+const LARGE_PART_BYTES = 64 * MiB;
 
 /** Each part's content, or `inherit` for the parent's part of that name. */
 export type PartSources = Record<string, PartSource | HashedSource | 'inherit'>;
@@ -59,6 +61,7 @@ export async function storeParts(
   { parts: sources, parent, compression = 'fast' }: Content,
   { signal, onProgress }: WorkOptions,
 ): Promise<StoredParts> {
+  if (Object.values(sources).some((source) => source !== 'inherit' && source.size >= LARGE_PART_BYTES)) warmWorkers();
   const writer = new PackWriter(repository, marker, signal, repository.compression ?? compression);
   const placer = new PagePlacer(new KnownPages(repository, round, signal), writer);
   const maps = new Map<string, MapWriter>();
