@@ -4,7 +4,7 @@ export default defineConfig({
   // Node 20 has no `await using`, so it is compiled away.
   oxc: { target: 'es2022' },
   test: {
-    include: ['test/**/*.test.ts'],
+    include: [process.env.BY_HAND ? 'test/**/*.by-hand.ts' : 'test/**/*.test.ts'],
     globalSetup: ['test/support/global-setup.ts'],
     pool: 'forks',
     maxWorkers: 2,

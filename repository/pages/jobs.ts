@@ -106,3 +106,8 @@ export function runJobHere<Name extends JobName>(name: Name, input: JobInput<Nam
   const jobs: { [Each in JobName]: (input: JobInput<Each>) => JobOutput<Each> } = PAGE_JOBS as never;
   return jobs[name](input);
 }
+
+export function loadNativeLibraries(): void {
+  const pages = new Uint8Array(PAGE_BYTES);
+  PAGE_JOBS.compress({ frames: [{ pages, hashes: blake3(pages) }], compression: 'fast' });
+}

@@ -1,16 +1,13 @@
 import { getPriority, setPriority } from 'node:os';
 import { parentPort } from 'node:worker_threads';
-import { blake3, errorToData, PAGE_BYTES } from '../../core/index.js';
-import { type JobInput, type JobName, runJobHere } from './jobs.js';
+import { errorToData } from '../../core/index.js';
+import { type JobInput, type JobName, loadNativeLibraries, runJobHere } from './jobs.js';
 
 // On Linux this lowers only this thread, so that guests and API calls go before bulk work.
 if (process.platform === 'linux') setPriority(Math.min(19, getPriority() + 3));
 
-// Loads the native libraries while the first job's bytes are still being read.
-runJobHere('compress', {
-  frames: [{ pages: new Uint8Array(PAGE_BYTES), hashes: blake3(new Uint8Array()) }],
-  compression: 'fast',
-});
+// While the first job's bytes are still being read.
+loadNativeLibraries();
 
 parentPort?.on('message', ({ name, input }: { name: JobName; input: JobInput<JobName> }) => {
   try {

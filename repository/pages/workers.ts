@@ -1,7 +1,7 @@
 import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
 import { type ErrorData, entryPoint, errorFromData } from '../../core/index.js';
-import { type JobInput, type JobName, type JobOutput, runJobHere } from './jobs.js';
+import { type JobInput, type JobName, type JobOutput, loadNativeLibraries, runJobHere } from './jobs.js';
 
 /** Each worker costs memory, and beyond four the disk or the network is the limit. */
 export const WORKER_COUNT = Math.min(4, availableParallelism());
@@ -28,6 +28,8 @@ class PageWorker {
   readonly #idleTimer = setTimeout(() => this.#exitIfIdle(), IDLE_EXIT_MS).unref();
 
   constructor() {
+    // A library that only workers have loaded is unloaded under the last of them as it exits, which can crash.
+    loadNativeLibraries();
     this.#thread.on('message', ({ output, error }: { output: never; error?: ErrorData }) => {
       const job = this.jobs.shift();
       if (error) job?.reject(errorFromData(error));
