@@ -8,7 +8,12 @@ export function newSnapshotId(world: World = realWorld): string {
   bytes.writeUIntBE(Math.floor(world.nowMs()), 0, 6);
   bytes.writeUInt8((bytes.readUInt8(6) & 0x0f) | 0x70, 6);
   bytes.writeUInt8((bytes.readUInt8(8) & 0x3f) | 0x80, 8);
-  return bytes.toString('hex').replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-');
+  return formatUuid(bytes.toString('hex'));
+}
+
+/** The first 32 hex digits, grouped as a UUID. */
+export function formatUuid(hex: string): string {
+  return hex.slice(0, 32).replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-');
 }
 
 export function isSnapshotId(text: string): boolean {

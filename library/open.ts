@@ -18,6 +18,7 @@ import {
   findRefs,
   importFiles,
   openRepository,
+  partPaths,
   prune,
   type Repository,
   removeReferences,
@@ -89,7 +90,7 @@ class OpenSnapyard implements Public.Snapyard {
     return explained(async () => {
       const request = {
         name: parseRefName(options.name),
-        files: { disk: options.diskFile, memory: options.memoryFile, state: options.stateFile },
+        files: partPaths(options),
         parent: options.parent === undefined ? undefined : parseReference(options.parent),
         isMemoryDiff: options.diff,
         labels: options.labels,
@@ -102,8 +103,7 @@ class OpenSnapyard implements Public.Snapyard {
 
   export(ref: string, options: Public.PartFiles & Public.CallOptions): Promise<void> {
     return explained(async () => {
-      const files = Object.entries({ disk: options.diskFile, memory: options.memoryFile, state: options.stateFile });
-      const paths = Object.fromEntries(files.flatMap(([part, path]) => (path === undefined ? [] : [[part, path]])));
+      const paths = partPaths(options);
       if (Object.keys(paths).length === 0)
         throw badInput('bad-usage', 'No part was asked for.', 'Give a file for one.');
       const record = await this.#resolve(ref, options.signal);

@@ -25,6 +25,7 @@ export { removeName, removeReferences, setPinned, tagSnapshot } from './names/ta
 export * from './pages/maps.js';
 export * from './pages/pack-reader.js';
 export { runPageJob, warmWorkers } from './pages/workers.js';
+export * from './part-paths.js';
 export * from './prune/prune.js';
 export type { RetentionPolicy } from './prune/retention.js';
 export { findRecord, loadRecord } from './records.js';

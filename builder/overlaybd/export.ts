@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
-import { type ByteRange, GiB, type Settings, type WorkOptions } from '../../core/index.js';
+import { type ByteRange, formatUuid, GiB, type Settings, type WorkOptions } from '../../core/index.js';
 import {
   OCI_MEDIA_TYPES,
   OverlaybdLayerWriter,
@@ -76,7 +76,7 @@ export async function exportOverlaybd(
 
 function layerUuid({ id }: SnapshotRecord, layerIndex: number): string {
   const hex = createHash('sha256').update(`${id}/${layerIndex}`).digest('hex');
-  return hex.replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*$/, '$1-$2-$3-$4-$5');
+  return formatUuid(hex);
 }
 
 /** The disk's data in whole sectors. A last, partial sector is filled up with zeros. */

@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { exportSource } from '../../cache/index.js';
 import { badInput, parseReference } from '../../core/index.js';
 import { openNodeCache } from '../../p2p/index.js';
-import { exportFiles, openRepository, resolveSnapshot } from '../../repository/index.js';
+import { exportFiles, openRepository, partPaths, resolveSnapshot } from '../../repository/index.js';
 import { addExamples, setAction } from '../action.js';
 
 interface Options {
@@ -27,8 +27,7 @@ export function define(command: Command): void {
   );
 
   setAction(command, async (invocation, ref: string, options: Options) => {
-    const files = Object.entries({ disk: options.diskFile, memory: options.memoryFile, state: options.stateFile });
-    const paths = Object.fromEntries(files.flatMap(([part, path]) => (path === undefined ? [] : [[part, path]])));
+    const paths = partPaths(options);
     if (Object.keys(paths).length === 0 && options.overlaybd === undefined) {
       throw badInput(
         'bad-usage',

@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { inheritHotSet } from '../../cache/index.js';
 import { formatReference, formatSize, parseReference, parseRefName } from '../../core/index.js';
 import { openNodeCache } from '../../p2p/index.js';
-import { type ImportRequest, importFiles, openRepository } from '../../repository/index.js';
+import { type ImportRequest, importFiles, openRepository, partPaths } from '../../repository/index.js';
 import { addExamples, repeated, setAction } from '../action.js';
 import { parseLabels } from '../labels.js';
 
@@ -32,7 +32,7 @@ export function define(command: Command): void {
     const name = parseRefName(options.name);
     const request = {
       name,
-      files: { disk: options.diskFile, memory: options.memoryFile, state: options.stateFile },
+      files: partPaths(options),
       parent: options.parent === undefined ? undefined : parseReference(options.parent),
       isMemoryDiff: options.diff,
       labels: parseLabels(options.label),

@@ -1,7 +1,7 @@
 // docs/format-hot-set.md describes these bytes.
 import { crc32 } from 'node:zlib';
 import * as z from 'zod/mini';
-import { blake3, DIGEST_BYTES, MiB } from '../../core/index.js';
+import { blake3, DIGEST_BYTES, formatUuid, MiB } from '../../core/index.js';
 import { type DocumentFormat, decodeDocument, encodeDocument } from './document.js';
 import { bytesField, countField, digestField, nonceField } from './fields.js';
 import { checkHeader, encodeHeader, HEADER_BYTES, malformed, type ObjectFormat } from './header.js';
@@ -120,7 +120,7 @@ export function decodeHotSetBases(bytes: Buffer): RecordName[] {
   checkPrefix(bytes);
   return Array.from({ length: bytes.readUInt32LE(HEADER_BYTES + 4) }, (_, index) => {
     const hex = bytes.toString('hex', BASES_AT + index * BASE_BYTES, BASES_AT + (index + 1) * BASE_BYTES);
-    return { id: hex.slice(0, 32).replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-'), nonce: hex.slice(32) };
+    return { id: formatUuid(hex), nonce: hex.slice(32) };
   });
 }
 
