@@ -1,7 +1,11 @@
 import { asBuffer } from './bytes.js';
 import { lazyPackage } from './lazy-package.js';
 
-const blakeHash = lazyPackage<typeof import('@napi-rs/blake-hash')>('@napi-rs/blake-hash');
+// The package's own loader takes 10 ms, to tell glibc from musl by a report on the whole process.
+const blakeHash = lazyPackage<typeof import('@napi-rs/blake-hash')>(
+  '@napi-rs/blake-hash',
+  `@napi-rs/blake-hash-${process.platform}-${process.arch}-gnu`,
+);
 
 export const DIGEST_BYTES = 32;
 

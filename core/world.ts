@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import { setTimeout as delay } from 'node:timers/promises';
 
 /** Time and randomness. They are passed in so that one seed replays a simulated run. */
@@ -12,7 +11,8 @@ export interface World {
 export const realWorld: World = {
   nowMs: () => Date.now(),
   sleep: (ms, signal) => delay(ms, undefined, { signal }),
-  randomBytes: (count) => randomBytes(count),
+  // Loaded late, since a command that only reads would spend a tenth of its time on it.
+  randomBytes: (count) => process.getBuiltinModule('node:crypto').randomBytes(count),
 };
 
 /** A number in [0, 1). */

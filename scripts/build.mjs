@@ -1,9 +1,10 @@
 // Bundles the program into dist/. Every *.worker.ts and *.process.ts is an entry point of its own.
 import { execFileSync } from 'node:child_process';
-import { chmodSync, existsSync, readdirSync, rmSync } from 'node:fs';
+import { chmodSync, copyFileSync, existsSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { build } from 'rolldown';
+import { buildPageHasher } from './build-page-hasher.mjs';
 import { FOLDERS } from './folders.mjs';
 
 /** The compiler's helpers, and what every start loads: the parts in use load several times faster than the whole. */
@@ -21,17 +22,33 @@ const sideEntries = FOLDERS.flatMap((folder) =>
 for (const name of existsSync(dist) ? readdirSync(dist) : []) {
   if (name.endsWith('.js')) rmSync(join(dist, name));
 }
+const input = { snapyard: 'cli/main.ts', index: 'index.ts', ...Object.fromEntries(sideEntries) };
 await build({
   cwd: root,
-  input: { snapyard: 'cli/main.ts', index: 'index.ts', ...Object.fromEntries(sideEntries) },
+  input,
   platform: 'node',
   external: (id) => /^[@a-z]/.test(id) && !id.endsWith('.ts') && !BUNDLED_PACKAGES.test(id),
+  checks: { ineffectiveChunkOptimization: false },
   // Node 20 has no `await using`.
   transform: { target: 'node20' },
-  output: { dir: dist, format: 'esm' },
+  // Node loads CommonJS in about half the time that it takes for modules.
+  output: {
+    dir: dist,
+    format: 'cjs',
+    strict: true,
+    dynamicImportInCjs: false,
+    // The library leaves its host's loader alone.
+    intro: ({ isEntry, name }) => (isEntry && name !== 'index' ? "require('./code-cache.cjs').use();" : ''),
+  },
 });
+writeFileSync(join(dist, 'package.json'), '{ "type": "commonjs" }\n');
+copyFileSync(join(root, 'scripts/code-cache.cjs'), join(dist, 'code-cache.cjs'));
+(await import(pathToFileURL(join(dist, 'code-cache.cjs')).href)).write(Object.keys(input));
 chmodSync(join(dist, 'snapyard.js'), 0o755);
-if (process.platform === 'linux') await import(pathToFileURL(join(dist, 'compile-agent.process.js')).href);
+buildPageHasher(join(root, 'core/page-hasher'), join(dist, 'page-hasher.node'));
+if (process.platform === 'linux') {
+  execFileSync(process.execPath, [join(dist, 'compile-agent.process.js')], { stdio: 'inherit' });
+}
 
 if (!process.argv.includes('--no-types')) {
   const flags = ['--declaration', '--emitDeclarationOnly', '--noCheck', '--outDir', join(dist, 'types')];

@@ -1,4 +1,4 @@
-import { blake3, blake3Hex, DIGEST_BYTES, PAGE_BYTES, present } from '../../core/index.js';
+import { blake3Hex, DIGEST_BYTES, hashPages, PAGE_BYTES, present } from '../../core/index.js';
 import { malformed } from './header.js';
 import { type Compression, zstdCompress, zstdDecompressInto } from './zstd.js';
 
@@ -88,21 +88,23 @@ export function decodeFrame(stored: Buffer, digest: string, space?: Buffer): Fra
     throw malformed('frame', 'has a bad header');
   }
   const pagesBytes = countBits(presentMask) * PAGE_BYTES;
-  const payload = stored.subarray(FRAME_HEADER_BYTES + (pageCount - countBits(presentMask)) * DIGEST_BYTES);
+  const payloadAt = FRAME_HEADER_BYTES + (pageCount - countBits(presentMask)) * DIGEST_BYTES;
+  const payload = stored.subarray(payloadAt);
   const pages = space?.subarray(0, pagesBytes) ?? Buffer.allocUnsafeSlow(pagesBytes);
   if (!decodePayload(present(stored[0]), payload, pages)) throw malformed('frame', 'cannot be decompressed');
 
-  const hashes = Buffer.allocUnsafe(pageCount * DIGEST_BYTES);
-  for (let slot = 0, pageAt = 0, absentAt = FRAME_HEADER_BYTES; slot < pageCount; slot++) {
-    if ((presentMask >> slot) & 1) {
-      hashes.set(blake3(pages.subarray(pageAt, pageAt + PAGE_BYTES)), slot * DIGEST_BYTES);
-      pageAt += PAGE_BYTES;
-    } else {
-      absentAt += stored.copy(hashes, slot * DIGEST_BYTES, absentAt, absentAt + DIGEST_BYTES);
-    }
-  }
+  const hashes = inSlotOrder(presentMask, hashPages(pages), stored.subarray(FRAME_HEADER_BYTES, payloadAt));
   if (frameDigest(hashes) !== digest) throw malformed('frame', 'does not match its digest');
   return { presentMask, hashes, pages };
+}
+
+function inSlotOrder(presentMask: number, ofPresent: Buffer, ofAbsent: Buffer): Buffer {
+  if (ofAbsent.length === 0) return ofPresent;
+  const hashes = Array.from({ length: (ofPresent.length + ofAbsent.length) / DIGEST_BYTES }, (_, slot) => {
+    const presentBefore = countBits(presentMask & slotMask(0, slot));
+    return (presentMask >> slot) & 1 ? hashAt(ofPresent, presentBefore) : hashAt(ofAbsent, slot - presentBefore);
+  });
+  return Buffer.concat(hashes);
 }
 
 function decodePayload(codec: number, payload: Buffer, pages: Buffer): boolean {

@@ -1,6 +1,6 @@
 // The loops over pages that cost real time. They run in workers, or in place when they are small.
 import { writeSync } from 'node:fs';
-import { asBuffer, blake3, DIGEST_BYTES, isAllZero, PAGE_BYTES } from '../../core/index.js';
+import { asBuffer, blake3, DIGEST_BYTES, hashPages, isAllZero, PAGE_BYTES } from '../../core/index.js';
 import {
   type Compression,
   decodeFrame,
@@ -33,10 +33,15 @@ export const PAGE_JOBS = {
   /** A page of zeros gets a hash of zeros. `pages` is handed back, since a worker takes it away. */
   hash({ pages }: { pages: Uint8Array }): { pages: Uint8Array; hashes: Uint8Array } {
     const bytes = asBuffer(pages);
-    const hashes = new Uint8Array((bytes.length / PAGE_BYTES) * DIGEST_BYTES);
-    for (let at = 0; at < bytes.length; at += PAGE_BYTES) {
-      if (isAllZero(bytes, at, at + PAGE_BYTES)) continue;
-      hashes.set(blake3(pages.subarray(at, at + PAGE_BYTES)), (at / PAGE_BYTES) * DIGEST_BYTES);
+    const hashes = Buffer.alloc((bytes.length / PAGE_BYTES) * DIGEST_BYTES);
+    const isZeros = (page: number): boolean => isAllZero(bytes, page * PAGE_BYTES, (page + 1) * PAGE_BYTES);
+    for (let first = 0, end = 0; first * PAGE_BYTES < bytes.length; first = ++end) {
+      while (end * PAGE_BYTES < bytes.length && !isZeros(end)) end++;
+      if (end === first) continue;
+      hashPages(
+        bytes.subarray(first * PAGE_BYTES, end * PAGE_BYTES),
+        hashes.subarray(first * DIGEST_BYTES, end * DIGEST_BYTES),
+      );
     }
     return { pages, hashes };
   },
@@ -103,11 +108,11 @@ export type JobInput<Name extends JobName> = Parameters<(typeof PAGE_JOBS)[Name]
 export type JobOutput<Name extends JobName> = ReturnType<(typeof PAGE_JOBS)[Name]>;
 
 export function runJobHere<Name extends JobName>(name: Name, input: JobInput<Name>): JobOutput<Name> {
-  const jobs: { [Each in JobName]: (input: JobInput<Each>) => JobOutput<Each> } = PAGE_JOBS as never;
+  const jobs: { [Each in JobName]: (input: JobInput<Each>) => JobOutput<Each> } = PAGE_JOBS;
   return jobs[name](input);
 }
 
 export function loadNativeLibraries(): void {
-  const pages = new Uint8Array(PAGE_BYTES);
-  PAGE_JOBS.compress({ frames: [{ pages, hashes: blake3(pages) }], compression: 'fast' });
+  const pages = Buffer.alloc(PAGE_BYTES);
+  PAGE_JOBS.compress({ frames: [{ pages, hashes: blake3(hashPages(pages)) }], compression: 'fast' });
 }

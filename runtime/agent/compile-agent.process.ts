@@ -5,14 +5,16 @@ import { toSnapyardError } from '../../core/index.js';
 import { qemuLauncher } from '../drivers/qemu/command-line.js';
 import { agentBinary } from './binary.js';
 
-try {
+async function compile(): Promise<void> {
   await qemuLauncher();
   const path = await agentBinary();
   for (const name of readdirSync(dirname(path))) {
     if (/^agent-\w+-[0-9a-f]+$/.test(name) && name !== basename(path)) rmSync(join(dirname(path), name));
   }
-} catch (error) {
+}
+
+compile().catch((error: unknown) => {
   // Everything but booting a guest works without the agent.
   const { message, hint } = toSnapyardError(error);
   console.error(`warning: ${message}\n${hint}`);
-}
+});

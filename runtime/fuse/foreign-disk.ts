@@ -1,6 +1,5 @@
-import { pathToFileURL } from 'node:url';
 import type { PartReader } from '../../cache/index.js';
-import type { Settings } from '../../core/index.js';
+import { lazyPackage, type Settings } from '../../core/index.js';
 import type { Content } from './content.js';
 
 /** A disk that no repository holds. The mount's process loads `opener`, a module that exports `openDisk`. */
@@ -18,7 +17,7 @@ interface ForeignDiskOpener {
 }
 
 export async function openForeignDisk({ opener, argument }: ForeignDisk, settings: Settings): Promise<Content> {
-  const { openDisk }: ForeignDiskOpener = await import(pathToFileURL(opener).href);
+  const { openDisk } = lazyPackage<ForeignDiskOpener>(opener)();
   const reader = await openDisk(argument, settings);
   return {
     size: reader.size,

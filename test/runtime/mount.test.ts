@@ -185,11 +185,11 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
 
   it('holds a read through an outage, and still lets a reader be killed', async () => {
     const { folder, mount } = await openMount();
-    const opener = join(folder, 'opener.mjs');
+    const opener = join(folder, 'opener.cjs');
     const source = `
-      import { existsSync } from 'node:fs';
-      import { SnapyardError } from ${JSON.stringify(packagePath('dist/index.js'))};
-      export const openDisk = async (flag) => ({ size: 1 << 20, async read(offset, length) {
+      const { existsSync } = require('node:fs');
+      const { SnapyardError } = require(${JSON.stringify(packagePath('dist/index.js'))});
+      exports.openDisk = async (flag) => ({ size: 1 << 20, async read(offset, length) {
         if (existsSync(flag)) return Buffer.alloc(length, 7);
         throw new SnapyardError('unavailable', 'store-away', 'The store is away.', 'Wait.');
       } });`;
