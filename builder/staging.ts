@@ -1,6 +1,6 @@
-import { mkdir, mkdtemp, readdir, rm } from 'node:fs/promises';
+import { mkdtemp, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { errorMessage, log, type Settings } from '../core/index.js';
+import { errorMessage, log, makeFolder, type Settings } from '../core/index.js';
 import { lockFolder } from '../runtime/index.js';
 
 /** A folder for one build's downloads and disks. Disposing removes it. */
@@ -17,7 +17,7 @@ function claim(dir: string): Staging | undefined {
 /** Makes a staging folder, after sweeping away those of builds that died. */
 export async function openStaging({ stateDir }: Pick<Settings, 'stateDir'>): Promise<Staging> {
   const parent = join(stateDir, 'staging');
-  await mkdir(parent, { recursive: true, mode: 0o700 });
+  await makeFolder(parent, 0o700);
   for (const name of await readdir(parent)) {
     try {
       await claim(join(parent, name))?.[Symbol.asyncDispose]();

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
-import { type FileHandle, mkdir, open, unlink } from 'node:fs/promises';
+import { type FileHandle, open, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { MiB } from '../core/index.js';
+import { MiB, makeFolder } from '../core/index.js';
 
 /** Scratch space that the system reclaims when it is closed, even by a crash. */
 export class UnnamedFile implements AsyncDisposable {
@@ -11,7 +11,7 @@ export class UnnamedFile implements AsyncDisposable {
   private constructor(private readonly handle: FileHandle) {}
 
   static async create(directory: string): Promise<UnnamedFile> {
-    await mkdir(directory, { recursive: true });
+    await makeFolder(directory);
     const path = join(directory, `.unnamed-${randomUUID()}`);
     const handle = await open(path, 'wx+', 0o600);
     await unlink(path);

@@ -3,6 +3,7 @@ export * from './cleanup.js';
 export * from './concurrency.js';
 export * from './digest.js';
 export * from './errors.js';
+export * from './folders.js';
 export * from './ids.js';
 export * from './lazy-package.js';
 export * from './log.js';

@@ -1,7 +1,7 @@
-import { mkdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { collect, errorMessage, ignoring, log, type Settings } from '../core/index.js';
+import { collect, errorMessage, ignoring, log, makeFolder, type Settings } from '../core/index.js';
 import { PREFIXES, type Repository } from '../repository/index.js';
 import { formatAddress, parseAddress, parseAddressSetting } from './addresses.js';
 import type { ClusterKey } from './cluster-key.js';
@@ -96,7 +96,7 @@ export class Members {
   async saveCopy(): Promise<void> {
     if (this.#isStatic) return;
     const temporary = `${this.#copyPath}.new`;
-    await mkdir(dirname(temporary), { recursive: true });
+    await makeFolder(dirname(temporary));
     await writeFile(temporary, this.#peers.map(({ address }) => this.#keyOf(address)).join('\n'));
     await rename(temporary, this.#copyPath);
   }

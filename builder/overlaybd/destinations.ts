@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs';
-import { mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
+import { readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
-import { badInput, Cleanup, errorCode, ignoring, isRegistryAddress, newNonce } from '../../core/index.js';
+import { badInput, Cleanup, errorCode, ignoring, isRegistryAddress, makeFolder, newNonce } from '../../core/index.js';
 import { OCI_MEDIA_TYPES, ociDigest, parseManifest } from '../../formats/index.js';
 import type { BlobId } from '../registry/blob-reads.js';
 import { parseImageName } from '../registry/image-name.js';
@@ -51,7 +51,7 @@ class LayoutFolder implements ImageDestination {
   }
 
   async putBlob({ digest }: BlobId, content: () => Buffer | Readable, signal?: AbortSignal): Promise<void> {
-    const firstMade = await mkdir(join(this.directory, 'blobs/sha256'), { recursive: true });
+    const firstMade = await makeFolder(join(this.directory, 'blobs/sha256'));
     if (firstMade) this.#undo.defer(() => rm(firstMade, { recursive: true, force: true }));
     await this.#write(join('blobs', ...digest.split(':')), content(), signal);
   }

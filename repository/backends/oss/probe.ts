@@ -1,6 +1,6 @@
-import { mkdir, readFile, writeFile } from 'node:fs/promises';
+import { readFile, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { errorMessage, log } from '../../../core/index.js';
+import { errorMessage, log, makeFolder } from '../../../core/index.js';
 import { type Bucket, PRIVATE_FOLDER } from './bucket.js';
 import type { Refusal } from './refusals.js';
 import { sha256Hex } from './signature.js';
@@ -27,7 +27,7 @@ export async function hasConditionalWrites(
 
   const isConditional = await probe(bucket, signal);
   try {
-    await mkdir(dirname(path), { recursive: true });
+    await makeFolder(dirname(path));
     await writeFile(path, JSON.stringify({ version: MEMORY_VERSION, probedMs: bucket.world.nowMs(), isConditional }));
   } catch (error) {
     log.debug("Cannot remember the probe's result.", { reason: errorMessage(error) });

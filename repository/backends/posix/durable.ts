@@ -1,6 +1,6 @@
-import { mkdir, open, rm } from 'node:fs/promises';
+import { open, rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { ignoring } from '../../../core/index.js';
+import { ignoring, makeFolder } from '../../../core/index.js';
 
 /** Writes a file that must not exist yet, and leaves nothing behind if that fails. */
 export async function writeNewFile(path: string, bytes: Buffer, isDurable = true): Promise<void> {
@@ -35,7 +35,7 @@ export async function syncParents(root: string, path: string): Promise<void> {
 
 /** Gives the topmost directory that it had to make. */
 export async function makeDurableDirectory(path: string): Promise<string | undefined> {
-  const firstMade = await mkdir(path, { recursive: true });
+  const firstMade = await makeFolder(path);
   if (firstMade !== undefined) await syncParents(dirname(firstMade), path);
   return firstMade;
 }
