@@ -1,8 +1,9 @@
 // Bundles the program into dist/. Every *.worker.ts and *.process.ts is an entry point of its own.
 import { execFileSync } from 'node:child_process';
 import { chmodSync, copyFileSync, existsSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { basename, join } from 'node:path';
-import { fileURLToPath, pathToFileURL } from 'node:url';
+import { fileURLToPath } from 'node:url';
 import { build } from 'rolldown';
 import { buildPageHasher } from './build-page-hasher.mjs';
 import { FOLDERS } from './folders.mjs';
@@ -20,12 +21,11 @@ const sideEntries = FOLDERS.flatMap((folder) =>
 );
 
 for (const name of existsSync(dist) ? readdirSync(dist) : []) {
-  if (name.endsWith('.js')) rmSync(join(dist, name));
+  if (/\.c?js$/.test(name)) rmSync(join(dist, name));
 }
-const input = { snapyard: 'cli/main.ts', index: 'index.ts', ...Object.fromEntries(sideEntries) };
-await build({
+const { output } = await build({
   cwd: root,
-  input,
+  input: { snapyard: 'cli/main.ts', index: 'index.ts', ...Object.fromEntries(sideEntries) },
   platform: 'node',
   external: (id) => /^[@a-z]/.test(id) && !id.endsWith('.ts') && !BUNDLED_PACKAGES.test(id),
   checks: { ineffectiveChunkOptimization: false },
@@ -37,13 +37,16 @@ await build({
     format: 'cjs',
     strict: true,
     dynamicImportInCjs: false,
-    // The library leaves its host's loader alone.
-    intro: ({ isEntry, name }) => (isEntry && name !== 'index' ? "require('./code-cache.cjs').use();" : ''),
+    chunkFileNames: 'chunk-[name]-[hash].js',
+    intro: ({ isEntry }) => (isEntry ? "require = require('./chunk-loader.cjs').load;" : ''),
   },
 });
 writeFileSync(join(dist, 'package.json'), '{ "type": "commonjs" }\n');
-copyFileSync(join(root, 'scripts/code-cache.cjs'), join(dist, 'code-cache.cjs'));
-(await import(pathToFileURL(join(dist, 'code-cache.cjs')).href)).write(Object.keys(input));
+const loader = join(dist, 'chunk-loader.cjs');
+copyFileSync(join(root, 'scripts/chunk-loader.cjs'), loader);
+createRequire(import.meta.url)(loader).writeBytecode(
+  output.filter(({ isEntry }) => !isEntry).map(({ fileName }) => fileName),
+);
 chmodSync(join(dist, 'snapyard.js'), 0o755);
 buildPageHasher(join(root, 'core/page-hasher'), join(dist, 'page-hasher.node'));
 if (process.platform === 'linux') {
