@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { badInput, errorCode, type Settings } from '../../core/index.js';
 import { type ApiCall, callApi } from '../client/call-api.js';
 import { findServer } from '../client/daemon-address.js';
-import { NODE_STATUS, type NodeStatus } from './protocol.js';
+import { ListedNode } from './node-routes.js';
 
 async function callGateway<Reply>(settings: Settings, call: ApiCall<Reply>): Promise<Reply> {
   try {
@@ -13,8 +13,8 @@ async function callGateway<Reply>(settings: Settings, call: ApiCall<Reply>): Pro
   }
 }
 
-export function listNodes(settings: Settings, signal: AbortSignal): Promise<NodeStatus[]> {
-  return callGateway(settings, { method: 'GET', path: '/nodes', reply: z.array(NODE_STATUS), signal });
+export function listNodes(settings: Settings, signal: AbortSignal): Promise<ListedNode[]> {
+  return callGateway(settings, { method: 'GET', path: '/nodes', reply: z.array(ListedNode), signal });
 }
 
 export async function drainNode(settings: Settings, id: string, signal: AbortSignal): Promise<void> {

@@ -5,6 +5,24 @@ import { NODE_STATUS } from './protocol.js';
 
 const tags = ['nodes'];
 
+const count = z.number().default(0);
+
+/** What clients see of a node. Parsing drops the rest, so the members' own protocol can grow apart from it. */
+export const ListedNode = NODE_STATUS.pick({
+  id: true,
+  url: true,
+  state: true,
+  silentMs: true,
+  identity: true,
+  starts: true,
+})
+  .extend({
+    usage: NODE_STATUS.shape.usage.omit({ isDraining: true }),
+    cache: z.object({ hits: count, misses: count, cacheBytes: count, storeBytes: count, peerBytes: count }),
+  })
+  .meta({ id: 'Node' });
+export type ListedNode = z.output<typeof ListedNode>;
+
 export const NODE_ROUTES = {
   list: createRoute({
     method: 'get',
@@ -12,7 +30,7 @@ export const NODE_ROUTES = {
     ...needs('read-only'),
     path: '/nodes',
     summary: 'List the nodes, as of their last heartbeats',
-    responses: { 200: json(z.array(NODE_STATUS)), ...FAILURES },
+    responses: { 200: json(z.array(ListedNode)), ...FAILURES },
   }),
   drain: createRoute({
     method: 'post',

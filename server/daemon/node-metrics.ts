@@ -10,6 +10,7 @@ type Reading = Record<string, number> | number;
 
 /** The node's figures for Prometheus. */
 export class NodeMetrics {
+  readonly #operations: Histogram;
   readonly #phases: Histogram;
   readonly #jobs: Histogram;
   readonly #prunedBytes: Counter;
@@ -17,16 +18,23 @@ export class NodeMetrics {
 
   constructor(private readonly registry: Registry) {
     const registers = [registry];
+    this.#operations = new Histogram({
+      name: 'snapyard_operation_duration_seconds',
+      help: 'Time of creates, resumes, captures and commits.',
+      labelNames: ['operation'],
+      buckets: SECONDS_BUCKETS,
+      registers,
+    });
     this.#phases = new Histogram({
-      name: 'snapyard_operation_seconds',
-      help: 'Time of creates, resumes, captures and commits, by phase. The phase "total" is the whole.',
+      name: 'snapyard_operation_phase_duration_seconds',
+      help: 'Time of the phases of those operations.',
       labelNames: ['operation', 'phase'],
       buckets: SECONDS_BUCKETS,
       registers,
     });
     this.#jobs = new Histogram({
-      name: 'snapyard_job_seconds',
-      help: 'Time of builds, pulls, prunes and checks, by how they ended.',
+      name: 'snapyard_job_duration_seconds',
+      help: 'Time of jobs, their wait included, by how they ended.',
       labelNames: ['kind', 'state'],
       buckets: [1, 5, 15, 60, 300, 900, 3600],
       registers,
@@ -44,9 +52,8 @@ export class NodeMetrics {
   }
 
   observeTiming({ operation, totalMs, phaseMs }: TimingEvent): void {
-    for (const [phase, ms] of Object.entries({ ...phaseMs, total: totalMs })) {
-      this.#phases.observe({ operation, phase }, ms / 1000);
-    }
+    this.#operations.observe({ operation }, totalMs / 1000);
+    for (const [phase, ms] of Object.entries(phaseMs)) this.#phases.observe({ operation, phase }, ms / 1000);
   }
 
   observeJob({ kind, state, createdMs, result }: Job): void {
@@ -65,17 +72,13 @@ export class NodeMetrics {
       const { running, paused, lost } = node.usage();
       return { running, paused, lost };
     });
-    this.#sampled(Gauge, 'guest_memory_bytes', 'Guest memory that is promised, and its limit.', 'kind', () => {
-      const { memoryBytes, maxMemoryBytes } = node.usage();
-      return { promised: memoryBytes, limit: maxMemoryBytes };
-    });
-    this.#sampled(
-      Gauge,
-      'pending_commits',
-      'Captures not yet in the repository.',
-      '',
-      () => node.usage().pendingCommits,
-    );
+    for (const [name, help, field] of [
+      ['guest_memory_bytes', 'Guest memory that is promised.', 'memoryBytes'],
+      ['guest_memory_limit_bytes', 'The most guest memory that may be promised.', 'maxMemoryBytes'],
+      ['pending_commits', 'Captures not yet in the repository.', 'pendingCommits'],
+    ] as const) {
+      this.#sampled(Gauge, name, help, '', () => node.usage()[field]);
+    }
     this.#sampled(Gauge, 'jobs', 'Jobs that have not ended.', 'state', () => {
       const count = (wanted: string): number => jobs.list().filter(({ state }) => state === wanted).length;
       return { waiting: count('waiting'), running: count('running') };
@@ -89,16 +92,17 @@ export class NodeMetrics {
       store: await counted('storeBytes'),
       peer: await counted('peerBytes'),
     }));
-    this.#sampled(Counter, 'store_reads_total', 'Requests that reads sent to the store.', '', () =>
+    this.#sampled(Counter, 'store_read_requests_total', 'Requests that reads sent to the store.', '', () =>
       counted('requests'),
     );
   }
 
   watchPeers(peers: PeerService): void {
     this.#sampled(Gauge, 'peers', 'Other nodes that serve peers.', '', () => peers.counters().peers);
-    this.#sampled(Counter, 'peer_service_bytes_total', 'Bytes sent to peers, and fetched for them.', 'flow', () => {
-      const { uploadedBytes, storeBytes, peerBytes } = peers.counters();
-      return { sent: uploadedBytes, from_store: storeBytes, from_peers: peerBytes };
+    this.#sampled(Counter, 'peer_sent_bytes_total', 'Bytes sent to peers.', '', () => peers.counters().uploadedBytes);
+    this.#sampled(Counter, 'peer_fetched_bytes_total', 'Bytes fetched for peers, by source.', 'source', () => {
+      const { storeBytes, peerBytes } = peers.counters();
+      return { store: storeBytes, peer: peerBytes };
     });
   }
 

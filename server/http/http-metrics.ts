@@ -6,7 +6,7 @@ export const SECONDS_BUCKETS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.
 export class HttpMetrics {
   readonly registry = new Registry();
   readonly #requests = new Histogram({
-    name: 'snapyard_http_request_seconds',
+    name: 'snapyard_http_request_duration_seconds',
     help: 'Time from a request to the end of its response.',
     labelNames: ['route', 'status'],
     buckets: SECONDS_BUCKETS,

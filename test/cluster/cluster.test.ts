@@ -166,6 +166,9 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'ip', '
     expect(Object.keys(metrics.sandboxes).sort()).toEqual(idsOf(made).sort());
     const facts = { id: 'c', usage: { running: 1 }, starts: { count: 1 }, cache: { hits: expect.any(Number) } };
     await expect.poll(async () => (await api('GET', '/nodes')).body[2], PATIENCE).toMatchObject(facts);
+    const [{ usage, cache }] = (await api('GET', '/nodes')).body;
+    expect(usage).not.toHaveProperty('isDraining');
+    expect(Object.keys(cache)).toEqual(['hits', 'misses', 'cacheBytes', 'storeBytes', 'peerBytes']);
   });
 
   it('carries signed URLs, guest ports and upgrades', async () => {

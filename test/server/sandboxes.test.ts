@@ -132,7 +132,9 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox'))(
       expect(await sandbox('resume', id)).toMatchObject({ state: 'running' });
 
       const { body: metrics } = await daemon.call('GET', '/metrics');
-      expect(metrics).toMatch(/^snapyard_operation_seconds_count\{operation="resume",phase="vmm"\} [1-9]/m);
+      expect(metrics).toMatch(
+        /^snapyard_operation_phase_duration_seconds_count\{operation="resume",phase="vmm"\} [1-9]/m,
+      );
       expect(metrics).toMatch(/^snapyard_read_bytes_total\{source="store"\} [1-9]/m);
       expect(metrics).toMatch(/^snapyard_cache_reads_total\{result="hit"\} [1-9]/m);
       expect(metrics).toMatch(/^snapyard_pending_commits \d/m);

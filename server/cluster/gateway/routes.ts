@@ -7,7 +7,7 @@ import { REPOSITORY_ROUTES } from '../../routes/repository-routes.js';
 import { SANDBOX_ROUTES } from '../../routes/sandbox-routes.js';
 import { TEMPLATE_ROUTES } from '../../routes/template-routes.js';
 import { addStatusRoute } from '../../status-page/route.js';
-import { NODE_ROUTES } from '../node-routes.js';
+import { ListedNode, NODE_ROUTES } from '../node-routes.js';
 import { NODE_CALLS } from '../protocol.js';
 import type { Cluster, Handler } from './cluster.js';
 import { namedNode, toAnyNode } from './forwarding.js';
@@ -16,7 +16,8 @@ import { create, describe, fork, resume, toOwner } from './sandbox-handlers.js';
 import { gatherStatus } from './status.js';
 import { addTags, linkUpload, listJobs, registerBuild, toBuild, toJob, upload } from './work-handlers.js';
 
-const listNodes: Handler = async ({ fleet }, c) => c.json(fleet.all.sort((a, b) => a.id.localeCompare(b.id)));
+const listNodes: Handler = async ({ fleet }, c) =>
+  c.json(fleet.all.sort((a, b) => a.id.localeCompare(b.id)).map((node) => ListedNode.parse(node)));
 
 const drainNode: Handler = async ({ fleet }, c) => {
   await fleet.link.call(await namedNode(fleet, present(c.req.param('nodeID'))), NODE_CALLS.drain, {}, c.req.raw.signal);
