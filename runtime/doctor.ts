@@ -1,7 +1,7 @@
 import { accessSync, constants, existsSync } from 'node:fs';
 import { findProgram, type Settings, toSnapyardError } from '../core/index.js';
 import { agentBinary } from './agent/index.js';
-import { findFirecracker, findJailer, INSTALL_FIRECRACKER } from './drivers/firecracker/installation.js';
+import { findFirecracker, INSTALL_FIRECRACKER } from './drivers/firecracker/installation.js';
 import { whyNoKvm } from './drivers/host-cpu.js';
 import { openDriver } from './drivers/open-driver.js';
 import { describeKernel, keptKernelPath } from './kernel/boot-files.js';
@@ -56,11 +56,10 @@ const kvm: Examination = () => {
 };
 
 const firecracker: Examination = async (settings) => {
-  const path = findFirecracker(settings);
-  if (path === undefined) return missing('It is not installed.', INSTALL_FIRECRACKER);
+  if (findFirecracker(settings) === undefined) return missing('It is not installed.', INSTALL_FIRECRACKER);
   const { version } = (await openDriver({ ...settings, vmm: 'firecracker' })).identity;
   if (settings.jailer === false) return limited(`${version}, outside a jail`, 'Leave out --jailer off.');
-  return findJailer(path) ? ok(`${version}, jailed`) : limited(`${version}, without its jailer`, INSTALL_FIRECRACKER);
+  return ok(`${version}, jailed`);
 };
 
 const kernel: Examination = async (settings) => {

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { Ajv } from 'ajv';
 import { beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { parse } from 'yaml';
-import { loadSettings, MiB, packagePath } from '../../core/index.js';
+import { findProgram, loadSettings, MiB, packagePath } from '../../core/index.js';
 import { openFirecrackerDriver } from '../../runtime/drivers/firecracker/firecracker-driver.js';
 import { openNetwork } from '../../runtime/network/open-network.js';
 import { hasPrograms, hasPublicData, hasRoot, publicDataPath } from '../support/requirements.js';
@@ -38,6 +38,13 @@ async function startFake(how: 'boot' | 'restore') {
       .map((line) => JSON.parse(line));
   return { vm, files, requests };
 }
+
+it.skipIf(findProgram('jailer'))('refuses Firecracker without its jailer, and says where that belongs', async () => {
+  const home = scratchDir();
+  const opening = openFirecrackerDriver(loadSettings({}, { SNAPYARD_HOME: home }), join(home, 'firecracker-v1.16.1'));
+  const hint = expect.stringContaining(join(home, 'jailer-v1.16.1'));
+  await expect(opening).rejects.toMatchObject({ code: 'no-jailer', hint });
+});
 
 describe.runIf(hasRoot() && hasPrograms('ip', 'nft'))('the Firecracker driver', () => {
   beforeAll(enterOwnHost);

@@ -9,7 +9,7 @@ import { VmmProcess } from '../vmm-process.js';
 import { ApiClient } from './api-client.js';
 import { DiffStaging } from './diff-staging.js';
 import { type Enclosure, plainEnclosure } from './enclosure.js';
-import { findJailer, INSTALL_FIRECRACKER } from './installation.js';
+import { INSTALL_FIRECRACKER, requireJailer } from './installation.js';
 import { jailEnclosure } from './jail.js';
 import { bootRequests, createDiffRequest, LAYOUT_VERSION, LOAD, PAUSE, RESUME } from './requests.js';
 
@@ -52,8 +52,7 @@ async function describe(settings: Settings, path: string): Promise<{ version: st
 }
 
 export async function openFirecrackerDriver(settings: Settings, path: string): Promise<Driver> {
-  const jailer = settings.jailer === false ? undefined : findJailer(path);
-  if (settings.jailer && !jailer) throw unavailable('no-jailer', 'The jailer is not installed.', INSTALL_FIRECRACKER);
+  const jailer = settings.jailer === false ? undefined : requireJailer(path);
 
   async function spawn(options: SpawnOptions, signal?: AbortSignal): Promise<Instance> {
     checkMachineSize(options);
