@@ -9,6 +9,7 @@ import { describeHotSet } from '../../cache/index.js';
 import { dataRanges, KiB, loadSettings, MiB, packagePath, parseReference } from '../../core/index.js';
 import { openRepository, resolveSnapshot } from '../../repository/index.js';
 import { Mount } from '../../runtime/fuse/mount.js';
+import { preload } from '../../runtime/fuse/preload.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
@@ -168,6 +169,14 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     await serveFile('part', DISK);
     expect(fs.statSync(mount.pathOf('part')).ino).not.toBe(ino);
     expect(fs.readFileSync(mount.pathOf('part')).equals(DISK)).toBe(true);
+  });
+
+  it('preloads the whole of a range that is longer than the read-ahead', async () => {
+    const { mount, serveFile } = await openMount();
+    await serveFile('memory', MEMORY);
+    const range = { offset: 4 * KiB, length: MiB + 300 * KiB };
+    await preload(mount.pathOf('memory'), [range], new AbortController().signal);
+    await expect.poll(async () => (await mount.call('stats')).servedBytes, { timeout: 10_000 }).toBe(range.length);
   });
 
   it("holds a read while the repository's folder is not mounted", async () => {
