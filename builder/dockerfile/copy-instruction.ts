@@ -1,6 +1,7 @@
 import { badDockerfile, expandText, OCI_DIGEST_SHAPE, parsePathList, type Variables } from '../../formats/index.js';
 import type { CopyAction, CopyOrigin, CopySource } from '../recipe.js';
 import { cannotHonour, type Line, reachesOutside, readFlags } from './flags.js';
+import { chosenByImage, maskedLine } from './image-variables.js';
 
 const URL_SHAPE = /^https?:\/\//i;
 const GIT_SHAPE = /^(git@|git:\/\/|ssh:\/\/)|^https?:\/\/.*\.git(#.*)?$/;
@@ -8,11 +9,13 @@ const GIT_SHAPE = /^(git@|git:\/\/|ssh:\/\/)|^https?:\/\/.*\.git(#.*)?$/;
 /** COPY and ADD. `--link` changes only how Docker caches, so it needs nothing here. */
 export async function copyAction(
   line: Line,
-  variables: Variables,
-  findOrigin: (from: string | undefined) => Promise<CopyOrigin>,
+  { variables, masked }: { variables: Variables; masked: Variables },
+  findOrigin: (from: string | undefined, isChosenByImage: boolean) => Promise<CopyOrigin>,
 ): Promise<CopyAction> {
   const isAdd = line.keyword === 'ADD';
-  const flags = readFlags(line, ['chown', 'chmod', 'link', isAdd ? 'checksum' : 'from']);
+  const knownFlags = ['chown', 'chmod', 'link', isAdd ? 'checksum' : 'from'];
+  const flags = readFlags(line, knownFlags);
+  const ownLine = maskedLine(line, masked);
   const flag = (name: string): string | undefined => flags.get(name)?.at(-1);
   const words = parsePathList(line.hereDocuments.length > 0 ? line.text.replace(/(<<-?) +/g, '$1') : line.text);
   const destination = line.expand(words.pop() ?? '');
@@ -33,6 +36,7 @@ export async function copyAction(
     if (!isAdd) throw badDockerfile('COPY cannot take a URL.', 'Use ADD.');
     if (line.isFromImage) throw reachesOutside('a URL');
     if (!URL.canParse(path)) throw badDockerfile(`${path} is not a valid URL.`);
+    if (URL.parse(ownLine.expand(word))?.origin !== new URL(path).origin) throw chosenByImage('which host ADD calls');
     return { kind: 'url', url: path, digest };
   });
   if (digest !== undefined && !(OCI_DIGEST_SHAPE.test(digest) && sources.length === 1 && sources[0]?.kind === 'url')) {
@@ -40,7 +44,7 @@ export async function copyAction(
   }
   return {
     kind: 'copy',
-    from: await findOrigin(flag('from')),
+    from: await findOrigin(flag('from'), flag('from') !== readFlags(ownLine, knownFlags).get('from')?.at(-1)),
     sources,
     destination,
     owner: flag('chown'),

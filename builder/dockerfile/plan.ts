@@ -18,6 +18,7 @@ import { type StageSettings, settingsAfter } from '../steps/stage-settings.js';
 import { copyAction } from './copy-instruction.js';
 import { findBase } from './find-base.js';
 import { type Line, reachesOutside, readFlags, warnOfSkip } from './flags.js';
+import { chosenByImage, maskedVariablesAfter, maskedVariablesOf } from './image-variables.js';
 import {
   checkKeyword,
   type DockerfileContent,
@@ -46,6 +47,8 @@ interface PlannedStage extends Stage {
   settings: StageSettings;
   /** Its ONBUILD instructions. */
   onBuild: string[];
+  /** Its variables, without the values that an image gave them. */
+  masked: Variables;
 }
 
 /** Turns a Dockerfile into the stages that its target needs. It reads the bases' settings, and none of their layers. */
@@ -151,8 +154,8 @@ class Planner {
         earlier,
         written ? parsePlatform(written) : this.request.platform,
       );
-      const { settings, onBuild } = await this.#describe(base);
-      const started: PlannedStage = { label: labelOf(line), base, steps: [], settings, onBuild: [] };
+      const { settings, masked, onBuild } = await this.#describe(base);
+      const started: PlannedStage = { label: labelOf(line), base, steps: [], settings, masked, onBuild: [] };
       return { stage: started, triggers: onBuild.flatMap((text) => triggersOf(text, line, base)) };
     });
     let hasCommand = false;
@@ -163,9 +166,11 @@ class Planner {
         if (line.keyword === 'ONBUILD') stage.onBuild.push(line.text);
         const reason = SKIPPED_KEYWORDS.get(line.keyword);
         if (reason) return warnOfSkip(line, line.keyword, reason);
-        const action = await this.#actionOf(line, scope);
+        const action = await this.#actionOf(line, scope, stage.masked);
         stage.steps.push({ ...action, label: labelOf(line) });
         stage.settings = settingsAfter(settings, action);
+        const names = action.kind === 'env' ? action.variables.map(([name]) => name) : [];
+        if (names.length > 0) stage.masked = maskedVariablesAfter(stage.masked, line, scope, names);
       });
       hasCommand ||= instruction.keyword === 'CMD';
     }
@@ -173,14 +178,15 @@ class Planner {
     return this.#stages.push(stage) - 1;
   }
 
-  async #actionOf(line: Line, scope: Scope): Promise<Action> {
+  async #actionOf(line: Line, scope: Scope, masked: Variables): Promise<Action> {
     if (line.keyword === 'RUN') return runAction(line, this.#buildArgs);
     if (line.keyword !== 'COPY' && line.keyword !== 'ADD') return settingAction(line, scope);
     const { image, buildEnv } = scope.settings;
-    return copyAction(line, variablesOf(image, buildEnv), (from) => this.#findOrigin(from, line));
+    const variables = variablesOf(image, buildEnv);
+    return copyAction(line, { variables, masked }, (from, isChosenByImage) => this.#findOrigin(from, line, isChosenByImage));
   }
 
-  async #findOrigin(from: string | undefined, { place, isFromImage }: Line): Promise<CopyOrigin> {
+  async #findOrigin(from: string | undefined, { place, isFromImage }: Line, isChosenByImage: boolean): Promise<CopyOrigin> {
     const { sections, ignore } = this.content;
     if (from === undefined) return { kind: 'folder', path: this.request.contextDir, ignore };
     if (/^\d+$/.test(from)) {
@@ -188,8 +194,9 @@ class Planner {
       if (!section) throw badDockerfile(`There is no stage ${from}.`, 'Stages count from 0.');
       return { kind: 'stage', index: await this.#planSection(section) };
     }
-    if (isFromImage && !sections.some(({ name }) => name === from.toLowerCase()))
-      throw reachesOutside(`--from=${from}`);
+    const isStage = sections.some(({ name }) => name === from.toLowerCase());
+    if (!isStage && isFromImage) throw reachesOutside(`--from=${from}`);
+    if (!isStage && isChosenByImage) throw chosenByImage('what --from names');
     const base = await this.#findBase(from, sections, this.request.platform);
     if (base.kind === 'stage') return base;
     const stage = { label: `${place}: --from=${from}`, base, steps: [], ...(await this.#describe(base)) };
@@ -203,10 +210,10 @@ class Planner {
     return findBase(text, { contextDir: this.request.contextDir, platform }, this.context);
   }
 
-  async #describe(base: Base): Promise<Pick<PlannedStage, 'settings' | 'onBuild'>> {
+  async #describe(base: Base): Promise<Pick<PlannedStage, 'settings' | 'masked' | 'onBuild'>> {
     if (base.kind === 'stage') return present(this.#stages[base.index]);
     const { image, labels, onBuild } = await this.bases.open(base);
-    return { settings: { image, labels, buildEnv: new Map() }, onBuild };
+    return { settings: { image, labels, buildEnv: new Map() }, masked: maskedVariablesOf(image), onBuild };
   }
 }
 

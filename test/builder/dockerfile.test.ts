@@ -259,6 +259,42 @@ describe("an image's ONBUILD", () => {
   });
 });
 
+describe("an image's variables", () => {
+  const baseWith = (config: object) => `oci:${writeLayout(scratchDir(), [[]], config)}`;
+
+  it('choose neither a path on the host nor a server', async () => {
+    const outside = writeFiles(scratchDir(), { secret: 's' });
+    const withEnv = baseWith({ Env: [`TOOLS=${outside}`, 'FILE=http://127.0.0.1:1/token', 'PORT=1', 'KEY=OWN'] });
+    for (const [base, lines] of [
+      [withEnv, 'ARG TOOLS=./tools\nCOPY --from=$TOOLS secret /'],
+      [withEnv, 'ENV OTHER=${TOOLS:-./tools}\nFROM base\nCOPY --from=$OTHER secret /'],
+      [withEnv, `ENV OWN=./tools\nENV $KEY=${outside}\nCOPY --from=$OWN secret /`],
+      [withEnv, 'ADD $FILE /'],
+      [withEnv, 'ADD http://127.0.0.1:$PORT/token /'],
+      [baseWith({ OnBuild: [`ENV TOOLS=${outside}`] }), 'COPY --from=$TOOLS secret /'],
+    ]) {
+      const building = builderOf().build(`FROM ${base} AS base\n${lines}`);
+      await expect(building, lines).rejects.toMatchObject({ exitCode: 2, code: 'untrusted-variable' });
+    }
+  });
+
+  it("may choose a stage and a URL's path, and give way to the Dockerfile's own", async () => {
+    const paths: unknown[] = [];
+    const server = createServer((request, response) => response.end(String(paths.push(request.url))));
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    onTestFinished(() => void server.close());
+    const { build } = builderOf({ 'tools/a': 'a' });
+    await build(`FROM ./tools AS first
+      FROM ${baseWith({ Env: ['STAGE=first', 'VERSION=3', 'TOOLS=/absent'] })}
+      ARG HOST=127.0.0.1:${(server.address() as { port: number }).port}
+      ENV TOOLS=./tools
+      COPY --from=$STAGE a /a
+      COPY --from=$TOOLS a /b
+      ADD http://$HOST/$VERSION/c /`);
+    expect(paths).toEqual(['/3/c']);
+  });
+});
+
 it("does not let an archive plant its disk in the step cache under another image's digest", async () => {
   const layout = writeLayout(scratchDir(), [[file('a', 'a')]]);
   const [{ digest }] = JSON.parse(readFileSync(join(layout, 'index.json'), 'utf8')).manifests;

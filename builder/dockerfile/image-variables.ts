@@ -1,0 +1,33 @@
+// The host opens what `--from` and a URL name. A base image sets variables too, and even shadows an ARG, so each such
+// word is expanded a second time with the image's values masked, to see whether the image had a say in it.
+import { badInput } from '../../core/index.js';
+import { expandWord, type ImageSettings, type Variables } from '../../formats/index.js';
+import { variablesOf } from '../image-settings.js';
+import type { Line } from './flags.js';
+import { type Scope, settingAction } from './setting-instructions.js';
+
+/** It cannot be part of a host's name. */
+const MASK = '<image>';
+
+export function maskedVariablesOf(image: ImageSettings): Variables {
+  return new Map([...variablesOf(image, new Map()).keys()].map((name) => [name, MASK]));
+}
+
+export function maskedLine(line: Line, masked: Variables): Line {
+  return { ...line, expand: (word) => expandWord(word, masked, line.escapeCharacter) };
+}
+
+/** What an ENV or ARG line adds to the masked variables. `names` are those that it really sets. */
+export function maskedVariablesAfter(masked: Variables, line: Line, scope: Scope, names: readonly string[]): Variables {
+  const action = line.isFromImage ? undefined : settingAction(maskedLine(line, masked), scope);
+  const values = new Map(action?.kind === 'env' ? action.variables : []);
+  return new Map([...masked, ...names.map((name): [string, string] => [name, values.get(name) ?? MASK])]);
+}
+
+export function chosenByImage(what: string): Error {
+  return badInput(
+    'untrusted-variable',
+    `A variable that the base image sets decides ${what}.`,
+    'Write it out, or set it with ENV or with an ARG whose name the image does not use.',
+  );
+}
