@@ -14,6 +14,7 @@ export { type ReadDisk, UNCLEAN_DISK, UNSUPPORTED_DISK } from './ext4/volume.js'
 export { type DiskSink, Ext4Writer } from './ext4/writer.js';
 export * from './oci/config.js';
 export * from './oci/digests.js';
+export * from './oci/docker-archive.js';
 export { checkDocumentSize, MAX_DOCUMENT_BYTES } from './oci/json-document.js';
 export * from './oci/manifest.js';
 export * from './oci/platform.js';

@@ -155,6 +155,7 @@ export class TreeEditor {
     if (parentNames.some((parentName) => parentName.startsWith(RESERVED_PREFIX))) return true;
     const name = names.at(-1);
     if (!name?.startsWith(WHITEOUT_PREFIX)) return false;
+    if (name === WHITEOUT_PREFIX) throw badEntry(names.join('/'), 'is a whiteout that names nothing');
     const parent = findInode(this.writer.root, parentNames);
     if (parent?.type !== 'directory') return true;
     if (name === OPAQUE_MARKER) this.#hideLowerChildren(parent);

@@ -30,7 +30,7 @@ export function pullAddresses(name: ImageName, settings: RegistrySettings): Endp
       // A mirror's path is a prefix of the image's, as in the proxy projects of Harbor and Artifactory.
       const { origin, host, pathname } = new URL(url);
       const prefix = pathname.replace(/^\/v2(?=\/|$)/, '').replace(/\/$/, '');
-      return { host, base: new URL(`${origin}/v2${prefix}/${name.path}/`), mayBePlain: false };
+      return { host, base: new URL(`${origin}/v2${prefix}/${name.path}/`), mayBePlain: false, mirrorOf: name.host };
     });
   const own = ownAddress(name, settings);
   if (!settings.registryMirrorsOnly) return [...mirrors, own];

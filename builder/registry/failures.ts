@@ -25,8 +25,15 @@ function oneLine(text: string): string {
 
 async function statusWithReason(reply: Reply): Promise<string> {
   const body = parseSecretJson(await reply.bytes(16 * KiB).then(String, () => ''));
-  const reason = textOf(memberOf(memberOf(body, 'errors'), '0'), 'message');
+  const first = memberOf(memberOf(body, 'errors'), '0');
+  const reason = textOf(first, 'message') || textOf(first, 'code');
   return reason ? `${reply.status}, ${oneLine(reason)}` : String(reply.status);
+}
+
+/** A registry's notices, such as that an image is deprecated. */
+export function warningsOf(reply: Reply): string[] {
+  const warnings = (reply.header('warning') ?? '').matchAll(/299 - "((?:[^"\\]|\\.)*)"/g);
+  return Array.from(warnings, ([, text = '']) => oneLine(text.replace(/\\(.)/g, '$1')));
 }
 
 function retryAfterMs(reply: Reply): number | undefined {

@@ -1,5 +1,5 @@
 import { collect, errorCode, errorMessage, log } from '../../core/index.js';
-import { MAX_DOCUMENT_BYTES, OCI_MEDIA_TYPES } from '../../formats/index.js';
+import { MANIFEST_MEDIA_TYPES, MAX_DOCUMENT_BYTES } from '../../formats/index.js';
 import { pullAddresses } from './addresses.js';
 import { type BlobId, type BlobRange, BlobReads } from './blob-reads.js';
 import { connectionFailure, PassingFailure, refusal } from './failures.js';
@@ -28,8 +28,7 @@ export class RegistryPuller implements AsyncDisposable {
 
   async manifest(tagOrDigest: string): Promise<Buffer> {
     const signal = this.#session.signalWith();
-    const { index, manifest, dockerIndex, dockerManifest } = OCI_MEDIA_TYPES;
-    const headers = { accept: [index, manifest, dockerIndex, dockerManifest].join(', ') };
+    const headers = { accept: MANIFEST_MEDIA_TYPES.join(', ') };
     const fetchFrom = async ({ endpoint }: BlobReads): Promise<Buffer> => {
       const reply = await endpoint.send({ method: 'GET', target: `manifests/${tagOrDigest}`, headers, signal });
       if (!reply.isOk) throw await refusal(reply, endpoint.host, formatImageName(this.name));

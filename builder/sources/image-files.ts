@@ -33,7 +33,7 @@ export function filesOfFolder(folder: string): FindFile {
   };
 }
 
-/** Lists an uncompressed tar by hopping from header to header. */
+/** Lists an uncompressed tar by hopping from header to header. If one folder holds everything, names start there. */
 export async function filesOfTar(path: string): Promise<FindFile> {
   const members = new Map<string, ByteRange | string>();
   const file = await open(path);
@@ -49,14 +49,22 @@ export async function filesOfTar(path: string): Promise<FindFile> {
   } finally {
     await file.close();
   }
+  const top = soleFolderOf([...members.keys()]);
   return async (name) => {
-    let member: ByteRange | string | undefined = name;
+    let member: ByteRange | string | undefined = `${top}/${memberName(name)}`;
     for (let links = 0; typeof member === 'string' && links < MAX_LINKS_FOLLOWED; links++) {
       member = members.get(memberName(member));
     }
     const range = member;
     return typeof range === 'object' ? { size: range.length, open: () => fileChunks(path, range) } : undefined;
   };
+}
+
+/** Empty when there is none. The `._` files that macOS adds do not count. */
+function soleFolderOf(names: readonly string[]): string {
+  const paths = names.filter((name) => !name.startsWith('._'));
+  const top = paths[0]?.split('/')[0] ?? '';
+  return paths.every((path) => path.startsWith(`${top}/`)) ? top : '';
 }
 
 function seekingStream(fd: number, sizeBytes: number): ByteStream {

@@ -32,6 +32,8 @@ export interface LocalImage {
 /** No image archive has these at its top, and nearly every root file system starts with one. */
 const ROOT_NAMES = new Set('bin boot dev etc home lib lib64 opt proc root run sbin srv sys tmp usr var'.split(' '));
 
+const IMAGE_NAMES = /^(blobs|oci-layout|manifest\.json)$|[0-9a-f]{64}/;
+
 const MAX_ENTRIES_SNIFFED = 1000;
 
 function notAnImage(name: string, fault: string): Error {
@@ -111,8 +113,8 @@ async function mayHoldImage(path: string, name: string, { signal }: SourceOption
       if (entry.type === 'file') unpackedBytes += entry.ranges.reduce((sum, range) => sum + range.length, 0);
       checkLimit(LIMITS, 'unpackedBytes', unpackedBytes);
       const [top = '', ...below] = pathComponents(entry.path);
-      if (ROOT_NAMES.has(top) || below.length > 2) return false;
-      if (/^(blobs|oci-layout|manifest\.json)$|[0-9a-f]{64}/.test(top)) return true;
+      if (ROOT_NAMES.has(top) || below.length > 3) return false;
+      if (IMAGE_NAMES.test(top) || IMAGE_NAMES.test(below[0] ?? '')) return true;
     }
     return false;
   } finally {

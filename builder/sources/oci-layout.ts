@@ -3,6 +3,7 @@ import {
   choosePlatform,
   type Descriptor,
   hostPlatform,
+  imageEntries,
   type Platform,
   parseManifest,
   parseOciConfig,
@@ -20,7 +21,7 @@ const tagsOf = ({ annotations }: Descriptor): string[] => TAG_ANNOTATIONS.flatMa
 
 export async function readLayoutIndex(find: FindFile, name: string): Promise<Descriptor[]> {
   const index = parseManifest(await readDocumentFile(find, 'index.json', name), `index.json in ${name}`);
-  return index.kind === 'index' ? index.manifests : [];
+  return index.kind === 'index' ? imageEntries(index) : [];
 }
 
 export async function openOciLayout(

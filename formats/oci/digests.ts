@@ -4,6 +4,9 @@ import { badInput } from '../../core/index.js';
 /** Digests become paths and URLs, so nothing looser is accepted. */
 export const OCI_DIGEST_SHAPE = /^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$/;
 
+/** Any algorithm. An index may list such an entry beside those that we can verify. */
+export const ANY_DIGEST_SHAPE = /^[a-z0-9]+([+._-][a-z0-9]+)*:[\w=-]+$/;
+
 export function ociDigest(bytes: Uint8Array | string): string {
   return `sha256:${createHash('sha256').update(bytes).digest('hex')}`;
 }

@@ -1,6 +1,6 @@
 import * as z from 'zod/mini';
 import { badInput } from '../../core/index.js';
-import { DigestCheck, OCI_DIGEST_SHAPE } from './digests.js';
+import { ANY_DIGEST_SHAPE, DigestCheck, OCI_DIGEST_SHAPE } from './digests.js';
 import { checkDocumentSize, parseJsonDocument } from './json-document.js';
 import { choosePlatform, type Platform } from './platform.js';
 
@@ -10,6 +10,7 @@ export interface Descriptor {
   size: number;
   annotations: Record<string, string>;
   platform?: Platform | undefined;
+  artifactType?: string | undefined;
 }
 
 export interface ImageIndex {
@@ -34,6 +35,14 @@ export const OCI_MEDIA_TYPES = {
   dockerConfig: 'application/vnd.docker.container.image.v1+json',
 } as const;
 
+export const MANIFEST_MEDIA_TYPES: readonly string[] = [
+  OCI_MEDIA_TYPES.index,
+  OCI_MEDIA_TYPES.manifest,
+  OCI_MEDIA_TYPES.dockerIndex,
+  OCI_MEDIA_TYPES.dockerManifest,
+];
+const CONFIG_MEDIA_TYPES: readonly string[] = ['', OCI_MEDIA_TYPES.config, OCI_MEDIA_TYPES.dockerConfig];
+
 const MAX_INDEX_DEPTH = 8;
 
 function annotationsSchema(): z.ZodMiniType<Record<string, string>> {
@@ -43,31 +52,45 @@ function annotationsSchema(): z.ZodMiniType<Record<string, string>> {
   );
 }
 
-function descriptorSchema(): z.ZodMiniType<Descriptor> {
+function descriptorSchema(digestShape: RegExp): z.ZodMiniType<Descriptor> {
   return z.object({
     mediaType: z._default(z.string(), ''),
-    digest: z.string().check(z.regex(OCI_DIGEST_SHAPE, 'not a sha256 or sha512 digest')),
+    digest: z.string().check(z.regex(digestShape, 'not a sha256 or sha512 digest')),
     size: z.int().check(z.nonnegative()),
     annotations: annotationsSchema(),
+    artifactType: z.optional(z.string()),
     platform: z.optional(z.object({ os: z.string(), architecture: z.string(), variant: z.optional(z.string()) })),
   });
 }
 
 /** Reads an OCI or Docker manifest or index. They are told apart by content, since `mediaType` is optional. */
 export function parseManifest(bytes: Buffer, what: string): ImageIndex | ImageManifest {
-  const descriptor = descriptorSchema();
+  const descriptor = descriptorSchema(OCI_DIGEST_SHAPE);
   const schema = z.object({
     schemaVersion: z.literal(2, 'only schema version 2 is supported'),
     artifactType: z.optional(z.string()),
-    manifests: z.nullish(z.array(descriptor)),
+    manifests: z.nullish(z.array(descriptorSchema(ANY_DIGEST_SHAPE))),
     config: z.optional(descriptor),
     layers: z.nullish(z.array(descriptor)),
     annotations: annotationsSchema(),
   });
   const { artifactType, manifests, config, layers, annotations } = parseJsonDocument(bytes, schema, what);
+  // Another tool might read it as the other kind, and see other content under the same digest.
+  if (manifests && (config || layers)) {
+    throw badInput('bad-image', `${what} is both an index and an image.`, 'Do not trust it. Build the image again.');
+  }
   return config
     ? { kind: 'image', artifactType, config, layers: layers ?? [], annotations }
     : { kind: 'index', manifests: manifests ?? [] };
+}
+
+/** The entries of an index that may lead to an image. Artifacts come last, as an overlaybd image is marked as one. */
+export function imageEntries({ manifests }: ImageIndex): Descriptor[] {
+  const isArtifact = ({ artifactType = '' }: Descriptor): boolean => !CONFIG_MEDIA_TYPES.includes(artifactType);
+  return manifests
+    .filter(({ mediaType }) => mediaType === '' || MANIFEST_MEDIA_TYPES.includes(mediaType))
+    .filter(({ digest }) => OCI_DIGEST_SHAPE.test(digest))
+    .sort((a, b) => Number(isArtifact(a)) - Number(isArtifact(b)));
 }
 
 /** Fetches a manifest, an index or a config, which need not be verified yet. */
@@ -92,35 +115,12 @@ export async function resolveManifest(
   for (let depth = 0; depth < MAX_INDEX_DEPTH; depth++) {
     const manifest = parseManifest(await readDocument(descriptor, read, what), what);
     if (manifest.kind === 'index') {
-      descriptor = choosePlatform(manifest.manifests, platform, imageName);
+      descriptor = choosePlatform(imageEntries(manifest), platform, imageName);
       continue;
     }
     const { mediaType } = manifest.config;
-    if (['', OCI_MEDIA_TYPES.config, OCI_MEDIA_TYPES.dockerConfig].includes(mediaType)) {
-      return { digest: descriptor.digest, manifest };
-    }
+    if (CONFIG_MEDIA_TYPES.includes(mediaType)) return { digest: descriptor.digest, manifest };
     throw badInput('not-an-image', `${imageName} is an artifact (${mediaType}), not an image.`, 'Name an image.');
   }
   throw badInput('bad-image', `${imageName} nests over ${MAX_INDEX_DEPTH} indexes.`, 'Name one of its images.');
-}
-
-export interface DockerArchiveEntry {
-  configPath: string;
-  layerPaths: string[];
-  tags: string[];
-}
-
-/** Reads the `manifest.json` of a `docker save` archive. */
-export function parseDockerArchiveManifest(bytes: Buffer, what: string): DockerArchiveEntry[] {
-  const names = z.nullish(z.array(z.string()));
-  const entries = parseJsonDocument(
-    bytes,
-    z.array(z.object({ Config: z.string(), Layers: names, RepoTags: names })),
-    what,
-  );
-  return entries.map((entry) => ({
-    configPath: entry.Config,
-    layerPaths: entry.Layers ?? [],
-    tags: entry.RepoTags ?? [],
-  }));
 }

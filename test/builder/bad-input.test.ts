@@ -5,7 +5,7 @@ import { describe, expect, it } from 'vitest';
 import { compress } from 'zstd-napi';
 import { LIMITS } from '../../builder/limits.js';
 import { MiB, SnapyardError } from '../../core/index.js';
-import { ociDigest } from '../../formats/index.js';
+import { ociDigest, parseManifest, parseOciConfig } from '../../formats/index.js';
 import { blobPath, dir, file, hardLink, type Member, symlink, tar, writeLayout } from '../support/images.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
 import { buildDisk, diskOfLayers, savedAs } from './build-disk.js';
@@ -119,5 +119,23 @@ describe('an image past a limit', () => {
     const layers = [[file('a'), file('b')], [file('c/d')]];
     await diskOfLayers(layers, { limits: { ...LIMITS, entries: 4 } });
     await expect(diskOfLayers(layers, { limits: { ...LIMITS, entries: 3 } })).rejects.toThrow('limit of 3 entries');
+  });
+});
+
+describe('what the image specification forbids', () => {
+  const json = (value: object) => Buffer.from(JSON.stringify(value));
+
+  it('a whiteout with no name is refused', async () => {
+    await expect(diskOfLayers([[file('etc/.wh.')]])).rejects.toMatchObject(refusal('bad-entry', 'names nothing'));
+  });
+
+  it('a document that is both an index and an image is refused', () => {
+    const config = { digest: ociDigest(''), size: 0 };
+    const both = json({ schemaVersion: 2, manifests: [config], config, layers: [] });
+    expect(() => parseManifest(both, 'It')).toThrow('both an index and an image');
+  });
+
+  it('a root file system of an unknown type is refused', () => {
+    expect(() => parseOciConfig(json({ rootfs: { type: 'layers+base' } }), 'It')).toThrow('rootfs.type');
   });
 });

@@ -11,7 +11,7 @@ import { parseImageName } from '../../builder/registry/image-name.js';
 import { RegistryPuller } from '../../builder/registry/puller.js';
 import { RegistryPusher } from '../../builder/registry/pusher.js';
 import { openRegistrySource, type RegistrySourceOptions } from '../../builder/registry/registry-source.js';
-import { collect, configureLog, realWorld } from '../../core/index.js';
+import { collect, configureLog, log, realWorld } from '../../core/index.js';
 import { OCI_MEDIA_TYPES, ociDigest, parsePlatform } from '../../formats/index.js';
 import { type DockerRegistry, LOGIN, skopeo, startDockerRegistry } from '../support/docker-registry.js';
 import { addBlob, addImage, writeIndex } from '../support/images.js';
@@ -364,6 +364,30 @@ describe.runIf(hasPrograms('docker-registry', 'skopeo', 'openssl'))('the registr
       const registryMirrors = [wantsLogin, registry].map(({ host }) => ({ url: `http://${host}` }));
       expect(await pull('app:v1', { credentials: LOGIN, settings: { registryMirrors } })).toEqual(DIGESTS);
       expect(wantsLogin.requests.filter(({ headers }) => headers.authorization)).toEqual([]);
+    });
+
+    it('tells a mirror, and only a mirror, which registry is meant', async () => {
+      const server = await front();
+      const namespaces = () =>
+        new Set(server.requests.splice(0).map(({ url = '' }) => new URLSearchParams(url.split('?')[1]).get('ns')));
+      const registryMirrors = [{ registry: 'registry.test', url: `http://${server.host}` }];
+      expect(await pull('registry.test/library/app:v1', { settings: { registryMirrors } })).toEqual(DIGESTS);
+      expect(namespaces()).toEqual(new Set(['registry.test']));
+      await pull(server.image);
+      expect(namespaces()).toEqual(new Set([null]));
+    });
+
+    it("shows each of a registry's warnings once, and an error's code when it has no message", async () => {
+      const warn = vi.spyOn(log, 'warn').mockImplementation(() => {});
+      onTestFinished(() => warn.mockRestore());
+      const server = await front(({ response, forward }) => {
+        response.setHeader('warning', ['299 - "Use \\"v2\\""', '299 - "Old, too"']);
+        forward();
+      });
+      await pull(server.image);
+      expect(warn.mock.calls).toEqual([[`${server.host} says: Use "v2"`], [`${server.host} says: Old, too`]]);
+      server.handle = ({ answer }) => answer(404, {}, '{"errors": [{"code": "NAME_UNKNOWN"}]}');
+      await expect(pull(server.image)).rejects.toThrow('404, NAME_UNKNOWN');
     });
 
     it('finishes from the registry what a mirror began', async () => {

@@ -1,12 +1,12 @@
 import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import { mkdirSync, readFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, it } from 'vitest';
 import { compress } from 'zstd-napi';
 import { findLocalImage } from '../../builder/sources/open-source.js';
-import { OCI_MEDIA_TYPES, parsePlatform, toByteString } from '../../formats/index.js';
+import { hostPlatform, OCI_MEDIA_TYPES, parsePlatform, toByteString } from '../../formats/index.js';
 import { canMountDisks, diskTree, folderTree, withoutFields } from '../support/disk-tree.js';
 import { addBlob, addImage, file, tar, writeIndex, writeLayout } from '../support/images.js';
 import { hasPrograms, hasPublicData, publicDataPath } from '../support/requirements.js';
@@ -66,6 +66,31 @@ describe.runIf(canMountDisks())('sources', () => {
       for (const source of sources) expect(await textOfA(source), source).toBe('image');
     },
   );
+
+  it("finds a layout in an archive's only folder, but not beside other files", async () => {
+    const folder = scratchDir();
+    writeLayout(join(folder, 'app.oci'), [[file('a', 'image')]]);
+    writeFileSync(join(folder, '._app.oci'), '');
+    writeFileSync(join(folder, 'a'), 'root');
+    const archive = (...names: string[]) => savedAs('app.tgz', execFileSync('tar', ['-cz', ...names], { cwd: folder }));
+    expect(await textOfA(archive('._app.oci', './app.oci'))).toBe('image');
+    expect(await textOfA(`oci-archive:${archive('app.oci')}:latest`)).toBe('image');
+    expect(await textOfA(archive('app.oci', 'a'))).toBe('root');
+  });
+
+  it('passes over entries of an index that are no images, or have an unknown kind of digest', async () => {
+    const layout = scratchDir();
+    const image = addImage(layout, [[file('a', 'image')]]);
+    const others = [
+      addBlob(layout, 'application/xml', Buffer.from('<a/>')),
+      { ...image, digest: 'multihash+base58:QmRZxt2b1FVZPNqd8hsiykDL3TdBDeTSPX9Kv46HmX4Gx8' },
+    ];
+    const artifact = { ...addImage(layout, [[file('a', 'artifact')]]), artifactType: 'application/vnd.example' };
+    const manifests = [...others, artifact, image].map((entry) => ({ ...entry, platform: hostPlatform() }));
+    const index = addBlob(layout, OCI_MEDIA_TYPES.index, { schemaVersion: 2, manifests });
+    writeIndex(layout, { notes: others[0]!, future: others[1]!, latest: index });
+    expect(await textOfA(layout)).toBe('image');
+  });
 
   it('picks by tag and by platform, and never an attestation', async () => {
     const layout = join(scratchDir(), 'with:colon');
