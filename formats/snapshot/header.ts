@@ -26,7 +26,10 @@ export function checkHeader(format: ObjectFormat, bytes: Buffer): void {
   if (bytes.length < HEADER_BYTES || bytes.toString('latin1', 0, 4) !== format.magic) {
     throw malformed(format.noun, 'is another kind of object');
   }
-  const version = bytes.readUInt16LE(4);
+  checkVersion(format, bytes.readUInt16LE(4));
+}
+
+export function checkVersion(format: Omit<ObjectFormat, 'magic'>, version: number): void {
   if (version > format.version) {
     throw unavailable(
       'newer-format',

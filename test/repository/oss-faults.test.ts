@@ -241,9 +241,16 @@ describe.runIf(hasMinio())('oss under faults', () => {
       await backend.delete(keys);
       expect(proxy.requests).toHaveLength(2);
       expect(proxy.requests[1]!.requestBytes).toBeLessThan(proxy.requests[0]!.requestBytes);
-      expect(proxy.requests[0]!.headers['content-md5']).toBeDefined();
+      const checksums = Object.keys(proxy.requests[0]!.headers).filter((name) => /md5|checksum/.test(name));
+      expect(checksums).toEqual(['content-md5']);
       proxy.faultFor = inTurn([failing('AccessDenied')]);
       await expect(backend.delete(keys)).rejects.toMatchObject({ code: 'access-denied' });
+    });
+
+    it("refuses a newer release's ticket as newer, and not as damaged", async () => {
+      const { direct } = await setUp();
+      await direct.put('.oss/staged/a', text('{"version": 2}'));
+      await expect(collect(direct.listStaged())).rejects.toMatchObject({ code: 'newer-format' });
     });
 
     it('recognises a staged write that it completed without hearing so', async () => {

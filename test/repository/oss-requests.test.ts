@@ -4,6 +4,7 @@ import { describe, expect, it } from 'vitest';
 import { objectTarget, parseBucketAddress } from '../../repository/backends/oss/address.js';
 import { silenceSdkVersionWarning } from '../../repository/backends/oss/credentials.js';
 import { Signer, sha256Hex } from '../../repository/backends/oss/signature.js';
+import { Transport } from '../../repository/backends/oss/transport.js';
 
 describe('bucket addresses', () => {
   it.each([
@@ -35,6 +36,15 @@ describe('bucket addresses', () => {
       expect.objectContaining({ kind: 'bad-input', message: expect.not.stringContaining('hunter2') }),
     );
   });
+});
+
+it.each(['ENOTFOUND', 'ERR_TLS_CERT_ALTNAME_INVALID'])('suggests path addressing when a bucket host gives %s', (code) => {
+  const hintFor = (s3Addressing?: 'path') => {
+    const address = parseBucketAddress('s3://b-1', { s3Region: 'a', s3Endpoint: 'https://s3.example', s3Addressing });
+    return new Transport(address).failure(Object.assign(new Error(code), { code })).failure.hint;
+  };
+  expect(hintFor()).toContain('--s3-addressing path');
+  expect(hintFor('path')).not.toContain('--s3-addressing');
 });
 
 it('signs any request as the AWS SDK does', async () => {

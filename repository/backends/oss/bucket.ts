@@ -40,7 +40,7 @@ export class Bucket {
     readonly credentials: CredentialSource,
     readonly world: World,
   ) {
-    this.transport = new Transport(address.endpoint);
+    this.transport = new Transport(address);
     this.retrier = new Retrier(world);
     this.secondRequests = new SecondRequests(world);
     this.#signer = new Signer(address.region);

@@ -65,14 +65,15 @@ export class Sdk {
     });
     client.middlewareStack.add(
       (next, context) => (args) => {
-        // Many stores know only this checksum, which DeleteObjects requires.
+        // DeleteObjects requires a checksum. Every store knows MD5, and some refuse the CRC that the SDK insists on.
         const { headers, body } = args.request as SdkRequest;
         if (context.commandName === 'DeleteObjectsCommand' && body !== undefined) {
           headers['content-md5'] = createHash('md5').update(body).digest('base64');
+          for (const name of Object.keys(headers)) if (/^x-amz-(sdk-)?checksum-/.test(name)) delete headers[name];
         }
         return next(args);
       },
-      { step: 'build' },
+      { step: 'finalizeRequest', priority: 'high' },
     );
     return client;
   }

@@ -1,4 +1,5 @@
 import { damaged, forEachConcurrent, MiB, newNonce, unavailable } from '../../../core/index.js';
+import { checkVersion } from '../../../formats/index.js';
 import type { StagedWrite } from '../backend.js';
 import { TransientError } from '../retry.js';
 import { PRIVATE_FOLDER } from './bucket.js';
@@ -8,7 +9,7 @@ import { garbledReply } from './refusals.js';
 import { type Sdk, s3, UploadGoneError } from './sdk.js';
 
 const TICKET_FOLDER = `${PRIVATE_FOLDER}staged/`;
-const TICKET_VERSION = 1;
+const TICKET = { noun: 'ticket of an unfinished upload', version: 1 };
 const UPLOAD_PART_BYTES = 16 * MiB;
 const CONCURRENT_UPLOAD_PARTS = 4;
 const MAX_UPLOADS = 6;
@@ -99,7 +100,7 @@ export class Staging {
       return UploadId;
     }, abortSignal);
     const partCount = Math.max(1, Math.ceil(bytes.length / UPLOAD_PART_BYTES));
-    const ticket = JSON.stringify({ version: TICKET_VERSION, key, uploadId, partCount });
+    const ticket = JSON.stringify({ version: TICKET.version, key, uploadId, partCount });
     await bucket.put(TICKET_FOLDER + token, Buffer.from(ticket), abortSignal);
     try {
       await forEachConcurrent(Array(partCount).keys(), CONCURRENT_UPLOAD_PARTS, (index) => {
@@ -136,7 +137,7 @@ export class Staging {
     const ticket = parseTicket(object.bytes);
     if (ticket) return ticket;
     const message = `${TICKET_FOLDER}${token} in ${this.sdk.bucket.address.location} cannot be read.`;
-    throw damaged('s3-bad-ticket', message, 'If no newer snapyard wrote it, delete it while no prune runs.');
+    throw damaged('s3-bad-ticket', message, 'Delete it while no prune runs.');
   }
 
   #objectOf(key: string): { Bucket: string; Key: string } {
@@ -146,11 +147,15 @@ export class Staging {
 }
 
 function parseTicket(bytes: Buffer): Ticket | undefined {
+  let fields: Record<string, unknown>;
   try {
-    const { version, key, uploadId, partCount } = JSON.parse(bytes.toString());
-    const isWhole = typeof key === 'string' && typeof uploadId === 'string' && Number.isInteger(partCount);
-    return version === TICKET_VERSION && isWhole ? { key, uploadId, partCount } : undefined;
+    fields = { ...JSON.parse(bytes.toString()) };
   } catch {
     return undefined;
   }
+  const { version, key, uploadId, partCount } = fields;
+  if (typeof version !== 'number') return undefined;
+  checkVersion(TICKET, version);
+  const isWhole = typeof key === 'string' && typeof uploadId === 'string' && typeof partCount === 'number';
+  return isWhole ? { key, uploadId, partCount } : undefined;
 }

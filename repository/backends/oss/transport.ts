@@ -2,6 +2,7 @@ import http, { type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import { errorCode, errorMessage, unavailable } from '../../../core/index.js';
 import { TransientError } from '../retry.js';
+import type { BucketAddress } from './address.js';
 
 const READ_SILENCE_MS = 6000;
 /** A store answers a write only when it is on disk. */
@@ -23,15 +24,15 @@ export class Transport {
   readonly #client: typeof http | typeof https;
   readonly #agent: http.Agent;
 
-  constructor(private readonly endpoint: URL) {
-    this.#client = endpoint.protocol === 'https:' ? https : http;
+  constructor(private readonly address: BucketAddress) {
+    this.#client = address.endpoint.protocol === 'https:' ? https : http;
     this.#agent = new this.#client.Agent({ keepAlive: true, timeout: KEEP_ALIVE_MS });
   }
 
   /** Resolves when the headers have arrived. The caller reads the body, which frees the connection. */
   send({ method, path, headers, body, signal }: HttpRequest): Promise<IncomingMessage> {
     const timeout = method === 'GET' ? READ_SILENCE_MS : WRITE_SILENCE_MS;
-    const { protocol, port } = this.endpoint;
+    const { protocol, port } = this.address.endpoint;
     const hostname = headers.host?.replace(/:\d+$/, '').replace(/^\[|\]$/g, '');
     return new Promise<IncomingMessage>((resolve, reject) => {
       signal?.throwIfAborted();
@@ -67,13 +68,15 @@ export class Transport {
 
   failure(error: unknown): TransientError {
     const code = errorCode(error) ?? '';
-    const { origin } = this.endpoint;
+    const { origin } = this.address.endpoint;
+    const styleHint = this.address.isPathStyle ? '' : ' If it has no host name for each bucket, set --s3-addressing path.';
     if (/CERT|SELF_SIGNED|UNABLE_TO_VERIFY|ERR_SSL|EPROTO/.test(code)) {
-      const hint = 'Check that the endpoint speaks TLS. For a private authority, set NODE_EXTRA_CA_CERTS.';
+      const hint = `Check that the endpoint speaks TLS. For a private authority, set NODE_EXTRA_CA_CERTS.${styleHint}`;
       return new TransientError(unavailable('s3-tls', `No secure connection to ${origin}: ${code}.`, hint), 3);
     }
     const message = `The S3 endpoint ${origin} cannot be reached: ${errorMessage(error) || code}.`;
-    return new TransientError(unavailable('s3-unreachable', message, 'Check --s3-endpoint, and that the store is up.'));
+    const hint = 'Check --s3-endpoint, and that the store is up.';
+    return new TransientError(unavailable('s3-unreachable', message, code === 'ENOTFOUND' ? hint + styleHint : hint));
   }
 
   close(): void {
