@@ -1,9 +1,10 @@
-import { notFound, randomFraction, type WorkOptions } from '../../core/index.js';
+import { notFound, type WorkOptions } from '../../core/index.js';
 import { CONFIG_KEY } from '../keys.js';
 import type { Repository } from '../repository.js';
 import { assignBlame, type Blame, type DamagedObject, distinct } from './blame.js';
 import { Findings } from './findings.js';
 import { checkPacks } from './packs.js';
+import { isChosen, type Reading } from './reading.js';
 import { type Census, checkSnapshots } from './snapshots.js';
 import { checkDerived, checkHandshake } from './upkeep-objects.js';
 
@@ -29,8 +30,8 @@ export interface Examination {
   blame: Blame;
 }
 
-export async function examine(repository: Repository, options: CheckOptions): Promise<Examination> {
-  const { readShare = 0, signal, onProgress } = options;
+export async function examine(repository: Repository, reading: Reading, options: WorkOptions): Promise<Examination> {
+  const { signal, onProgress } = options;
   const findings = new Findings();
   if ((await findings.attempt(CONFIG_KEY, () => repository.exists(signal))) === false) {
     throw notFound('no-repository', `There is no repository at ${repository.backend.location}.`, 'Check --repo.');
@@ -38,12 +39,12 @@ export async function examine(repository: Repository, options: CheckOptions): Pr
   onProgress?.({ phase: 'Checking snapshots', done: 0 });
   await checkHandshake(repository, findings, signal);
   const census = await checkSnapshots(repository, findings, signal);
-  const totals = await checkPacks(repository, census.marks, readShare, findings, options);
-  if (readShare > 0) {
+  const totals = await checkPacks(repository, census.marks, reading, findings, options);
+  if (reading !== 0) {
     await checkDerived(
       repository,
       census.hotSetKeys,
-      () => randomFraction(repository.world) < readShare,
+      (key) => isChosen(reading, key, repository.world),
       findings,
       signal,
     );
@@ -62,5 +63,5 @@ export async function examine(repository: Repository, options: CheckOptions): Pr
 
 /** Verifies a repository, and changes nothing. Commits and prunes may go on beside it. */
 export async function check(repository: Repository, options: CheckOptions = {}): Promise<CheckReport> {
-  return (await examine(repository, options)).report;
+  return (await examine(repository, options.readShare ?? 0, options)).report;
 }

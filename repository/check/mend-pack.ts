@@ -22,7 +22,7 @@ import { finishRound, pronounce } from '../prune/rounds.js';
 import type { Repository } from '../repository.js';
 import { findPages, type LocalCopies } from './donor.js';
 import { Findings } from './findings.js';
-import { type PackContent, readPackContent, verifyContent } from './packs.js';
+import { type PackContent, readPackContent, verifyContent } from './pack-content.js';
 
 const NO_BYTES = Buffer.alloc(0);
 

@@ -39,7 +39,10 @@ export interface RepairReport extends CheckReport {
 export async function repair(repository: Repository, options: RepairOptions = {}): Promise<RepairReport> {
   const { signal } = options;
   const seen = new Set<string>();
-  let examination = await examine(repository, options);
+  let examination = await examine(repository, options.readShare ?? 0, options);
+  const { readBytes } = examination.report;
+  // Data that was sound is not read again.
+  const examineAgain = (): Promise<Examination> => examine(repository, seen, options);
   // Mending a record or a segment can bring to light damage that lay behind it.
   while (examination.report.objects.some(({ key }) => !seen.has(key))) {
     const unseen = examination.report.objects.map(({ key }) => key).filter((key) => !seen.has(key));
@@ -47,16 +50,17 @@ export async function repair(repository: Repository, options: RepairOptions = {}
       seen.add(key);
       await mend(repository, key, examination, options);
     }
-    examination = await examine(repository, options);
+    examination = await examineAgain();
   }
   if (options.donor && examination.blame.subjects.length > 0) {
     for (const subject of examination.blame.subjects) await copyAgain(repository, options.donor, subject, options);
-    examination = await examine(repository, options);
+    examination = await examineAgain();
   }
-  if (await dropCachedSteps(repository, examination.blame, signal)) examination = await examine(repository, options);
+  if (await dropCachedSteps(repository, examination.blame, signal)) examination = await examineAgain();
   const remaining = new Set(examination.report.objects.map(({ key }) => key));
   return {
     ...examination.report,
+    readBytes,
     repaired: [...seen].filter((key) => !remaining.has(key)).sort(),
     addedIndexEntries: await rebuildIndex(repository, examination.census.marks, signal),
   };

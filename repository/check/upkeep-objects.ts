@@ -24,14 +24,14 @@ export async function checkHandshake(repository: Repository, findings: Findings,
 export async function checkDerived(
   repository: Repository,
   hotSetKeys: readonly string[],
-  isRead: () => boolean,
+  isRead: (key: string) => boolean,
   findings: Findings,
   signal?: AbortSignal,
 ): Promise<void> {
   const { backend } = repository;
   await forEachConcurrent(hotSetKeys.filter(isRead), 4, (key) => checkHotSet(repository, key, findings, signal));
   await forEachConcurrent(backend.list(PREFIXES.index, { signal }), CONCURRENT_READS, async ({ key }) => {
-    if (isRead()) await findings.attempt(key, () => getDocument(backend, key, INDEX_ENTRY, signal));
+    if (isRead(key)) await findings.attempt(key, () => getDocument(backend, key, INDEX_ENTRY, signal));
   });
 }
 

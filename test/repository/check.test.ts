@@ -1,6 +1,6 @@
 import { readFileSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { NodeCache, repairFromCache, storeHotSet } from '../../cache/index.js';
 import { collect, MiB, parseRefName } from '../../core/index.js';
 import {
@@ -128,6 +128,18 @@ test('mends a frame of a compacted pack from a second repository', async () => {
   expect((await repair(fresh(), { ...ALL, donor })).repaired).toEqual([pack]);
   expect(readFileSync(join(folder, pack)).equals(sound)).toBe(true);
   expect((await read('half')).equals(HALF)).toBe(true);
+});
+
+test('a repair reads a sound pack once, and still reports what it could not mend', async () => {
+  const { repository, folder, pack, fresh } = await sample();
+  await commitDisk(repository, 'sound', pagesOf(count(500, 20)));
+  flipBit(join(folder, pack), -10);
+  const get = vi.spyOn(repository.backend, 'get');
+  const report = await repair(fresh(), ALL);
+  const wholeReads = get.mock.calls.filter(([key, options]) => key.startsWith('packs/') && !options?.range);
+  expect(wholeReads.filter(([key]) => key !== pack)).toHaveLength(1);
+  expect(report).toMatchObject({ repaired: [], damagedNames: ['whole:latest'] });
+  expect(report.readBytes).toBeGreaterThan(statSync(join(folder, pack)).size);
 });
 
 test('brings back lost packs and maps from the node cache', async () => {
