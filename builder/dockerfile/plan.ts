@@ -183,10 +183,16 @@ class Planner {
     if (line.keyword !== 'COPY' && line.keyword !== 'ADD') return settingAction(line, scope);
     const { image, buildEnv } = scope.settings;
     const variables = variablesOf(image, buildEnv);
-    return copyAction(line, { variables, masked }, (from, isChosenByImage) => this.#findOrigin(from, line, isChosenByImage));
+    return copyAction(line, { variables, masked }, (from, isChosenByImage) =>
+      this.#findOrigin(from, line, isChosenByImage),
+    );
   }
 
-  async #findOrigin(from: string | undefined, { place, isFromImage }: Line, isChosenByImage: boolean): Promise<CopyOrigin> {
+  async #findOrigin(
+    from: string | undefined,
+    { place, isFromImage }: Line,
+    isChosenByImage: boolean,
+  ): Promise<CopyOrigin> {
     const { sections, ignore } = this.content;
     if (from === undefined) return { kind: 'folder', path: this.request.contextDir, ignore };
     if (/^\d+$/.test(from)) {

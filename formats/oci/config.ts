@@ -46,7 +46,10 @@ export function parseOciConfig(bytes: Buffer, what: string): OciConfig {
       }),
     ),
     rootfs: z.nullish(
-      z.object({ type: z.nullish(z.literal('layers', 'only "layers" is supported')), diff_ids: z.nullish(z.array(z.string().check(z.regex(OCI_DIGEST_SHAPE, 'not a digest')))) }),
+      z.object({
+        type: z.nullish(z.literal('layers', 'only "layers" is supported')),
+        diff_ids: z.nullish(z.array(z.string().check(z.regex(OCI_DIGEST_SHAPE, 'not a digest')))),
+      }),
     ),
   });
   const { os, architecture, variant, config, rootfs } = parseJsonDocument(bytes, schema, what);

@@ -1,6 +1,14 @@
 import { crc32 } from 'node:zlib';
 import { asBuffer, blake3Hex, forEachConcurrent, present } from '../../core/index.js';
-import { decodeHashList, FRAME_PAGES, hashAt, malformed, type PackRef, type PackTable, slotsOf } from '../../formats/index.js';
+import {
+  decodeHashList,
+  FRAME_PAGES,
+  hashAt,
+  malformed,
+  type PackRef,
+  type PackTable,
+  slotsOf,
+} from '../../formats/index.js';
 import { packKey } from '../keys.js';
 import { groupIntoRequests } from '../pages/pack-reader.js';
 import { runPageJob } from '../pages/workers.js';

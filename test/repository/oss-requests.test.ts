@@ -38,14 +38,17 @@ describe('bucket addresses', () => {
   });
 });
 
-it.each(['ENOTFOUND', 'ERR_TLS_CERT_ALTNAME_INVALID'])('suggests path addressing when a bucket host gives %s', (code) => {
-  const hintFor = (s3Addressing?: 'path') => {
-    const address = parseBucketAddress('s3://b-1', { s3Region: 'a', s3Endpoint: 'https://s3.example', s3Addressing });
-    return new Transport(address).failure(Object.assign(new Error(code), { code })).failure.hint;
-  };
-  expect(hintFor()).toContain('--s3-addressing path');
-  expect(hintFor('path')).not.toContain('--s3-addressing');
-});
+it.each(['ENOTFOUND', 'ERR_TLS_CERT_ALTNAME_INVALID'])(
+  'suggests path addressing when a bucket host gives %s',
+  (code) => {
+    const hintFor = (s3Addressing?: 'path') => {
+      const address = parseBucketAddress('s3://b-1', { s3Region: 'a', s3Endpoint: 'https://s3.example', s3Addressing });
+      return new Transport(address).failure(Object.assign(new Error(code), { code })).failure.hint;
+    };
+    expect(hintFor()).toContain('--s3-addressing path');
+    expect(hintFor('path')).not.toContain('--s3-addressing');
+  },
+);
 
 it('signs any request as the AWS SDK does', async () => {
   silenceSdkVersionWarning();

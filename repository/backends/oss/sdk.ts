@@ -73,7 +73,7 @@ export class Sdk {
         }
         return next(args);
       },
-      { step: 'finalizeRequest', priority: 'high' },
+      { step: 'build', priority: 'low' },
     );
     return client;
   }

@@ -69,7 +69,9 @@ export class Transport {
   failure(error: unknown): TransientError {
     const code = errorCode(error) ?? '';
     const { origin } = this.address.endpoint;
-    const styleHint = this.address.isPathStyle ? '' : ' If it has no host name for each bucket, set --s3-addressing path.';
+    const styleHint = this.address.isPathStyle
+      ? ''
+      : ' If it has no host name for each bucket, set --s3-addressing path.';
     if (/CERT|SELF_SIGNED|UNABLE_TO_VERIFY|ERR_SSL|EPROTO/.test(code)) {
       const hint = `Check that the endpoint speaks TLS. For a private authority, set NODE_EXTRA_CA_CERTS.${styleHint}`;
       return new TransientError(unavailable('s3-tls', `No secure connection to ${origin}: ${code}.`, hint), 3);
