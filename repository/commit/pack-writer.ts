@@ -25,9 +25,10 @@ interface OpenPack extends KnownPack {
   compressions: Array<Promise<void>>;
 }
 
-interface OpenFrame {
-  memory: ArrayBuffer;
-  pageCount: number;
+/** Frames on their way to be compressed, each in its own `FRAME_BYTES` of `pages`. */
+interface Batch {
+  pages: Buffer<ArrayBuffer>;
+  frameCount: number;
 }
 
 /** Gathers new pages into frames and packs, and compresses and uploads them in the background. */
@@ -37,8 +38,10 @@ export class PackWriter {
   readonly #uploads = new TaskGroup(CONCURRENT_UPLOADS);
   readonly #unindexed: Array<{ ref: PackRef; keys: string[] }> = [];
   #pack: OpenPack | undefined;
-  #frame: OpenFrame | undefined;
-  #batch: OpenFrame[] = [];
+  /** Memory is used again, since each few megabytes of new buffers cost a full garbage collection. */
+  readonly #spare: Array<Batch['pages']> = [];
+  #batch: Batch | undefined;
+  #openFramePages = 0;
 
   constructor(
     private readonly repository: Repository,
@@ -49,7 +52,7 @@ export class PackWriter {
 
   /** `flush` must be awaited before the next `add` whenever this is true. */
   get mustFlush(): boolean {
-    return this.#batch.length >= BATCH_FRAMES || this.#pack?.frames.length === PACK_FRAMES;
+    return this.#batch?.frameCount === BATCH_FRAMES || this.#pack?.frames.length === PACK_FRAMES;
   }
 
   /** Copies page `index` of `pages`. The pack's digest and frame count are filled in when it is closed. */
@@ -60,28 +63,24 @@ export class PackWriter {
       frames: [],
       compressions: [],
     };
-    this.#frame ??= { memory: new ArrayBuffer(FRAME_BYTES), pageCount: 0 };
-    const [pack, frame] = [this.#pack, this.#frame];
-    const packPage = pack.frames.length * FRAME_PAGES + frame.pageCount;
-    pages.copy(
-      new Uint8Array(frame.memory),
-      frame.pageCount * PAGE_BYTES,
-      index * PAGE_BYTES,
-      (index + 1) * PAGE_BYTES,
-    );
+    this.#batch ??= { pages: this.#spare.pop() ?? Buffer.allocUnsafeSlow(BATCH_FRAMES * FRAME_BYTES), frameCount: 0 };
+    const [pack, batch] = [this.#pack, this.#batch];
+    const packPage = pack.frames.length * FRAME_PAGES + this.#openFramePages;
+    const batchPage = batch.frameCount * FRAME_PAGES + this.#openFramePages;
+    pages.copy(batch.pages, batchPage * PAGE_BYTES, index * PAGE_BYTES, (index + 1) * PAGE_BYTES);
     hashes.copy(pack.hashes, packPage * DIGEST_BYTES, index * DIGEST_BYTES, (index + 1) * DIGEST_BYTES);
-    if (++frame.pageCount === FRAME_PAGES) this.endFrame();
+    if (++this.#openFramePages === FRAME_PAGES) this.endFrame();
     return { pack, packPage };
   }
 
   /** Called between parts, so that reading one never fetches another's pages. */
   endFrame(): void {
-    if (!this.#frame || !this.#pack) return;
+    if (this.#openFramePages === 0 || !this.#pack || !this.#batch) return;
     const start = this.#pack.frames.length * FRAME_PAGES * DIGEST_BYTES;
-    const hashes = this.#pack.hashes.subarray(start, start + this.#frame.pageCount * DIGEST_BYTES);
+    const hashes = this.#pack.hashes.subarray(start, start + this.#openFramePages * DIGEST_BYTES);
     this.#pack.frames.push({ digest: frameDigest(hashes), hashes, stored: Buffer.alloc(0) });
-    this.#batch.push(this.#frame);
-    this.#frame = undefined;
+    this.#batch.frameCount++;
+    this.#openFramePages = 0;
   }
 
   async flush(): Promise<void> {
@@ -109,23 +108,22 @@ export class PackWriter {
   }
 
   async #compressBatch(): Promise<void> {
-    const [pack, batch] = [this.#pack, this.#batch.splice(0)];
-    if (!pack || batch.length === 0) return;
-    const packed = pack.frames.slice(-batch.length);
-    const frames = batch.map(({ memory, pageCount }, index) => ({
-      pages: new Uint8Array(memory, 0, pageCount * PAGE_BYTES),
-      hashes: new Uint8Array(present(packed[index]).hashes),
-    }));
-    const memories = batch.map(({ memory }) => memory);
+    const [pack, batch] = [this.#pack, this.#batch];
+    if (!pack || !batch) return;
+    this.#batch = undefined;
+    const packed = pack.frames.slice(-batch.frameCount);
+    const input = {
+      pages: batch.pages,
+      pageCounts: packed.map(({ hashes }) => hashes.length / DIGEST_BYTES),
+      compression: this.compression,
+    };
     await this.#compressions.start(() => {
-      const job = runPageJob(
-        'compress',
-        { frames, compression: this.compression },
-        frames.length * FRAME_PAGES,
-        memories,
-      ).then(({ stored }) => {
-        for (const [index, frame] of packed.entries()) frame.stored = asBuffer(present(stored[index]));
-      });
+      const job = runPageJob('compress', input, packed.length * FRAME_PAGES, [batch.pages.buffer]).then(
+        ({ pages, stored }) => {
+          this.#spare.push(Buffer.from(pages.buffer));
+          for (const [index, frame] of packed.entries()) frame.stored = asBuffer(present(stored[index]));
+        },
+      );
       pack.compressions.push(job);
       return job;
     });

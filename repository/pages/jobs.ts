@@ -27,6 +27,12 @@ export interface FrameToWrite {
   writes: number[];
 }
 
+export interface FramesToCompress {
+  pages: Uint8Array<ArrayBuffer>;
+  pageCounts: number[];
+  compression: Compression;
+}
+
 const space = Buffer.allocUnsafeSlow(FRAME_BYTES);
 
 export const PAGE_JOBS = {
@@ -46,20 +52,18 @@ export const PAGE_JOBS = {
     return { pages, hashes };
   },
 
-  compress({
-    frames,
-    compression,
-  }: {
-    frames: Array<{ pages: Uint8Array; hashes: Uint8Array }>;
-    compression: Compression;
-  }): {
+  /** Each frame has `FRAME_BYTES` of `pages` to itself. `pages` is handed back. */
+  compress({ pages, pageCounts, compression }: FramesToCompress): {
+    pages: Uint8Array<ArrayBuffer>;
     stored: Uint8Array[];
   } {
-    const stored = frames.map(({ pages, hashes }) => {
-      const presentMask = slotMask(0, pages.length / PAGE_BYTES);
-      return encodeFrame({ presentMask, hashes: asBuffer(hashes), pages: asBuffer(pages) }, compression);
+    const stored = pageCounts.map((count, frame) => {
+      const own = asBuffer(pages).subarray(frame * FRAME_BYTES, frame * FRAME_BYTES + count * PAGE_BYTES);
+      // A whole frame stores none of its hashes.
+      const hashes = Buffer.alloc(count * DIGEST_BYTES);
+      return encodeFrame({ presentMask: slotMask(0, count), hashes, pages: own }, compression);
     });
-    return { stored };
+    return { pages, stored };
   },
 
   /** Verifies frames, and gives the hashes of each one's pages, or null where it is damaged. */
@@ -114,5 +118,6 @@ export function runJobHere<Name extends JobName>(name: Name, input: JobInput<Nam
 
 export function loadNativeLibraries(): void {
   const pages = Buffer.alloc(PAGE_BYTES);
-  PAGE_JOBS.compress({ frames: [{ pages, hashes: blake3(hashPages(pages)) }], compression: 'fast' });
+  blake3(hashPages(pages));
+  PAGE_JOBS.compress({ pages, pageCounts: [1], compression: 'fast' });
 }
