@@ -1,7 +1,6 @@
 import {
   closeSync,
   constants,
-  mkdirSync,
   openSync,
   readdirSync,
   readSync,
@@ -13,7 +12,7 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { LRUCache } from 'lru-cache';
-import { errorCode, PAGE_BYTES } from '../../core/index.js';
+import { errorCode, makeFolderSync, PAGE_BYTES } from '../../core/index.js';
 import { type ExtentFacts, evictionOrder } from './eviction.js';
 import { LANE_COUNT, LANES, Lane, type LaneName, type Place } from './lane.js';
 
@@ -37,7 +36,7 @@ export class Extents {
     private readonly budgetBytes: number,
   ) {
     this.#folder = join(root, 'extents');
-    mkdirSync(this.#folder, { recursive: true, mode: 0o700 });
+    makeFolderSync(this.#folder, 0o700);
     const lane = (name: LaneName): Lane =>
       new Lane(join(root, `${name}-end`), extentBytes, () => {
         this.#list();
