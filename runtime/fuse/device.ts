@@ -41,8 +41,13 @@ export function mountDevice(directory: string, allowsOthers: boolean): number {
 function mountDirectly(directory: string, options: string[]): number {
   const fd = openSync('/dev/fuse', 'r+');
   const all = [`fd=${fd}`, 'rootmode=40000', 'user_id=0', `group_id=${process.getgid?.()}`, ...options];
-  mount('snapyard', directory, 'fuse.snapyard', MS_NOSUID | MS_NODEV | MS_NOATIME, all.join(','));
-  return fd;
+  try {
+    mount('snapyard', directory, 'fuse.snapyard', MS_NOSUID | MS_NODEV | MS_NOATIME, all.join(','));
+    return fd;
+  } catch (error) {
+    closeSync(fd);
+    throw error;
+  }
 }
 
 function mountWithFusermount(directory: string, options: string[]): number {

@@ -98,6 +98,12 @@ export class FileSystem {
         return DONE;
       case OPCODES.setattr:
       case OPCODES.create:
+      case OPCODES.mknod:
+      case OPCODES.mkdir:
+      case OPCODES.symlink:
+      case OPCODES.link:
+      case OPCODES.rename:
+      case OPCODES.rename2:
         return EROFS;
       default:
         // This includes fsync and flush, which the kernel then treats as done and never sends again.

@@ -7,7 +7,12 @@ export const OPCODES = {
   forget: 2,
   getattr: 3,
   setattr: 4,
+  symlink: 6,
+  mknod: 8,
+  mkdir: 9,
   unlink: 10,
+  rename: 12,
+  link: 13,
   open: 14,
   read: 15,
   write: 16,
@@ -22,6 +27,7 @@ export const OPCODES = {
   destroy: 38,
   batchForget: 42,
   fallocate: 43,
+  rename2: 45,
   lseek: 46,
 } as const;
 

@@ -1,3 +1,4 @@
+import { setTimeout as delay } from 'node:timers/promises';
 import type { CounterValues, NodeCache, SnapshotReader, Touch } from '../../cache/index.js';
 import {
   type ByteRange,
@@ -6,6 +7,7 @@ import {
   type ErrorData,
   errorMessage,
   errorToData,
+  isKind,
   log,
   present,
   type Settings,
@@ -20,7 +22,7 @@ import { FileSystem } from './file-system.js';
 import { type ForeignDisk, openForeignDisk } from './foreign-disk.js';
 import { type LayerFile, stackLayers, zeros } from './layer.js';
 import { LocalFile } from './local-file.js';
-import { Session } from './session.js';
+import { RETRY_DELAY_MS, Session } from './session.js';
 import { snapshotContents } from './snapshot-contents.js';
 
 export interface MountOptions {
@@ -101,6 +103,21 @@ export class MountService {
   /** Starts to stream a snapshot's hot set, and gives the memory in it. */
   async loadHotSet(prefix: string): Promise<ByteRange[]> {
     return (await this.#readers.get(prefix)?.hotRanges('memory')) ?? [];
+  }
+
+  /**
+   * Brings a small file onto this node, so that reading it then holds no thread of the owner's through an outage.
+   * It waits for as long as the store is away and the file is served. Any other failure is left for that read to meet.
+   */
+  async fetch(name: string): Promise<void> {
+    for (let file = this.#files.find(name); file; file = this.#files.find(name)) {
+      try {
+        return void (await file.read(0, file.size));
+      } catch (error) {
+        if (!isKind(error, 'unavailable')) return;
+        await delay(RETRY_DELAY_MS);
+      }
+    }
   }
 
   /** Resolves once the reads of a file that are waiting now have been answered. */

@@ -18,7 +18,7 @@ export interface SessionOptions {
 }
 
 const { EINTR, EIO, ENOSPC } = constants.errno;
-const RETRY_DELAY_MS = 500;
+export const RETRY_DELAY_MS = 500;
 const KILL_CHECK_MS = 100;
 const ANSWER_CHECK_MS = 5;
 

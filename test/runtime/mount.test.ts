@@ -9,7 +9,7 @@ import { describeHotSet } from '../../cache/index.js';
 import { dataRanges, KiB, loadSettings, MiB, packagePath, parseReference } from '../../core/index.js';
 import { openRepository, resolveSnapshot } from '../../repository/index.js';
 import { Mount } from '../../runtime/fuse/mount.js';
-import { preload } from '../../runtime/fuse/preload.js';
+import { adviceFor, preload } from '../../runtime/fuse/preload.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
@@ -57,6 +57,9 @@ describe.runIf(hasRoot())('snapyard mount', () => {
     expect(() => fs.writeFileSync(path('memory'), '')).toThrow(/EROFS/);
     expect(() => fs.writeFileSync(path('new'), '')).toThrow(/EROFS/);
     expect(() => fs.unlinkSync(path('memory'))).toThrow(/EROFS/);
+    expect(() => fs.mkdirSync(path('new'))).toThrow(/EROFS/);
+    for (const change of [fs.renameSync, fs.linkSync, fs.symlinkSync])
+      expect(() => change(path('memory'), path('new'))).toThrow(/EROFS/);
     expect(spawnSync('fallocate', ['--punch-hole', '--length', '4096', path('memory')]).status).not.toBe(0);
     expect(fs.readFileSync(path('memory')).equals(MEMORY)).toBe(true);
     expect(fs.readFileSync(path('disk')).equals(DISK)).toBe(true);
@@ -137,6 +140,12 @@ describe.runIf(hasRoot())('snapyard mount', () => {
   });
 });
 
+it('advises all of a range to a kernel that heeds only the first 128 KiB of each advice', () => {
+  const advice = [...adviceFor({ offset: 4 * KiB, length: 300 * KiB })];
+  const heededKiB = advice.map(({ offset, length }) => [offset / KiB, (offset + Math.min(length, 128 * KiB)) / KiB]);
+  expect(heededKiB.flat()).toEqual([4, 132, 132, 260, 260, 304]);
+});
+
 describe.runIf(hasRoot())('a mount for VMs', () => {
   async function openMount(repo?: string) {
     const folder = scratchDir();
@@ -179,7 +188,7 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     await expect.poll(async () => (await mount.call('stats')).servedBytes, { timeout: 10_000 }).toBe(range.length);
   });
 
-  it("holds a read while the repository's folder is not mounted", async () => {
+  it("holds a read and a fetch while the repository's folder is not mounted", async () => {
     const { home } = await importedSnapshot();
     const settings = loadSettings({}, { SNAPYARD_HOME: home });
     await using repository = await openRepository(settings);
@@ -187,9 +196,16 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     await mount.call('serveSnapshot', '', await resolveSnapshot(repository, parseReference('app')));
     fs.renameSync(settings.repo, `${settings.repo}.away`);
     const reading = readFile(mount.pathOf('memory'));
-    const early = await Promise.race([reading.catch((error) => error.code), delay(3000, 'waiting')]);
+    const [fetching, abandoned] = [mount.call('fetch', 'state'), mount.call('fetch', 'disk')];
+    const early = await Promise.race([reading.catch((error) => error.code), fetching, delay(3000, 'waiting')]);
+    await mount.remove(['disk']);
+    await abandoned;
     fs.renameSync(`${settings.repo}.away`, settings.repo);
     expect([early, (await reading).equals(MEMORY)]).toEqual(['waiting', true]);
+
+    await fetching;
+    fs.renameSync(settings.repo, `${settings.repo}.away`);
+    expect(await readFile(mount.pathOf('state'), 'utf8')).toBe('state');
   });
 
   it('holds a read through an outage, and still lets a reader be killed', async () => {
