@@ -8,3 +8,4 @@ export { type MountSource, mountSnapshot } from './fuse/mount-snapshot.js';
 export * from './machine/index.js';
 export type { EgressRules } from './network/guest-network.js';
 export * from './sandbox/index.js';
+export { askForShortSlices, lowerPriority } from './scheduling.js';

@@ -2,6 +2,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { errorMessage, log, toSnapyardError, unavailable } from '../../core/index.js';
+import { weighSession } from '../scheduling.js';
 import type { Phase, SpawnOptions, Vmm, VmmExit } from './driver.js';
 import { Lifeline } from './lifeline.js';
 
@@ -41,6 +42,7 @@ export class VmmProcess {
       throw error;
     }
     if (this.#child.pid !== undefined) lifeline.tieTo(this.#child.pid);
+    weighSession(this.#child.pid);
     log.debug(`Started ${name}.`, { pid: this.#child.pid, program, args });
 
     this.#child.on('error', (error) => this.#keep(`${error.message}\n`));

@@ -11,6 +11,7 @@ import {
   unavailable,
 } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
+import { weighSession } from '../scheduling.js';
 import { Caller } from './calls.js';
 import { unmountDevice } from './device.js';
 import type { MountOptions, MountService } from './service.js';
@@ -35,6 +36,7 @@ export class Mount extends Caller<MountService> implements AsyncDisposable {
       stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
     });
     super(server);
+    weighSession(server.pid);
     this.#server = server;
     this.directory = options.directory;
     this.#exitStatus = new Promise((resolve) => {

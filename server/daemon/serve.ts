@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { Cleanup, configureLog, log, type Settings, type SnapyardError, unavailable } from '../../core/index.js';
 import { openNodeCache, servePeers } from '../../p2p/index.js';
-import { Orchestrator, type TimingEvent } from '../../runtime/index.js';
+import { askForShortSlices, Orchestrator, type TimingEvent } from '../../runtime/index.js';
 import { announceDaemon } from '../client/daemon-address.js';
 import { Membership } from '../cluster/node/membership.js';
 import { type Api, createApi } from '../http/api.js';
@@ -96,6 +96,7 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   addStatusRoute(api, () => status.report({ hasRepository: true }));
   listener.traffic.push(new SandboxTraffic(sandboxSourceOf(node)));
   cleanup.use(await announceDaemon(settings, listener.url));
+  askForShortSlices();
   listener.api = api;
   closedFor = undefined;
   const joined = membership && cleanup.use(await membership.join(daemon, listener));

@@ -1,6 +1,4 @@
-// Does one job apart from the daemon and at a low priority, so that neither its work nor its crash touches the API.
-import { readdirSync } from 'node:fs';
-import { constants, getPriority, setPriority } from 'node:os';
+// Does one job apart from the daemon, so that neither its work nor its crash touches the API.
 import { buildTemplate, StepError } from '../../builder/index.js';
 import { pullSnapshot } from '../../cache/index.js';
 import { configureLog, errorToData, formatReference, type Progress } from '../../core/index.js';
@@ -8,8 +6,6 @@ import { openNodeCache } from '../../p2p/index.js';
 import { check, measureUsage, openRepository, prune, resolveSnapshot, tagSnapshot } from '../../repository/index.js';
 import type { Assignment, Report, WorkResult } from './work.js';
 
-/** About a third of a guest's share of a busy core. Much less, and a build's VM would not boot in time. */
-const ADDED_NICENESS = 5;
 const PROGRESS_INTERVAL_MS = 200;
 /** How long it may take to clean up when it is told to stop, or when the daemon has died. */
 const STOP_WAIT_MS = 10_000;
@@ -56,10 +52,6 @@ async function perform({ settings, work }: Assignment, signal: AbortSignal): Pro
       return await measureUsage(repository, { ...work, ...options });
   }
 }
-
-// On Linux each thread has a priority of its own.
-const niceness = Math.min(constants.priority.PRIORITY_LOW, getPriority() + ADDED_NICENESS);
-for (const thread of readdirSync('/proc/self/task')) setPriority(Number(thread), niceness);
 
 const stopping = new AbortController();
 function stop(): void {

@@ -1,9 +1,13 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { entryPoint, errorToData, unavailable } from '../../core/index.js';
+import { lowerPriority } from '../../runtime/index.js';
 import type { Assignment, Report } from './work.js';
 
-/** Runs a job's process to its end. The last report is always a result or a failure. */
+/** About a third of a guest's share of a busy core. Much less, and a build's VM would not boot in time. */
+const ADDED_NICENESS = 5;
+
+/** Runs a job's process to its end, at a low priority. The last report is always a result or a failure. */
 export async function runApart(
   assignment: Assignment,
   signal: AbortSignal,
@@ -19,6 +23,7 @@ export async function runApart(
       serialization: 'advanced',
       stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
     });
+    if (child.pid !== undefined) lowerPriority(child.pid, ADDED_NICENESS);
     const closed = once(child, 'close');
     signal.addEventListener('abort', () => child.kill(), { once: true });
     child.on('message', (report: Report) => {
