@@ -1,10 +1,10 @@
-import { mkdir, open, rename, rm } from 'node:fs/promises';
+import { open, rename, rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { newNonce } from '../core/index.js';
+import { makeFolder, newNonce } from '../core/index.js';
 
 /** Writes a file that other processes, and a later start after a power cut, see whole or not at all. */
 export async function writeWhole(path: string, content: Uint8Array | string): Promise<void> {
-  await mkdir(dirname(path), { recursive: true });
+  await makeFolder(dirname(path));
   const temporary = `${path}.${newNonce()}.tmp`;
   try {
     await using file = await open(temporary, 'wx');

@@ -2,6 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { Envd } from './envd/envd.js';
 import { isSignedFileRequest } from './envd/signature.js';
+import type { Traffic } from './http/listener.js';
 import { PortProxy } from './proxy/port-proxy.js';
 import { ENVD_PORT, sandboxRouteOf } from './sandbox-route.js';
 import type { SandboxSource } from './sandbox-source.js';
@@ -10,7 +11,7 @@ import type { SandboxSource } from './sandbox-source.js';
  * Serves every request that is addressed to a sandbox: envd, and the proxy to guest ports. Offer it each request
  * before any other route, on a server with no request timeout. Both methods give false for what is not theirs.
  */
-export class SandboxTraffic {
+export class SandboxTraffic implements Traffic {
   readonly #envd: Envd;
   readonly #proxy: PortProxy;
 

@@ -1,10 +1,18 @@
 import { execFile } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
-import { access, constants, mkdir, rename, rm } from 'node:fs/promises';
+import { access, constants, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
-import { errorMessage, findHome, findProgram, newNonce, packagePath, unavailable } from '../../core/index.js';
+import {
+  errorMessage,
+  findHome,
+  findProgram,
+  makeFolder,
+  newNonce,
+  packagePath,
+  unavailable,
+} from '../../core/index.js';
 
 const FLAGS = ['-static', '-pthread', '-std=gnu11', '-D_GNU_SOURCE', '-Os', '-s', '-Wall', '-Wextra'];
 const INSTALL_HINT =
@@ -16,7 +24,7 @@ export async function compileGuestProgram(sources: readonly string[], output: st
   if (process.platform !== 'linux' || !compiler) {
     throw unavailable('no-compiler', 'The guest agent is not built, and building it needs Linux and cc.', INSTALL_HINT);
   }
-  await mkdir(dirname(output), { recursive: true });
+  await makeFolder(dirname(output));
   const temporary = `${output}.${newNonce()}`;
   try {
     await promisify(execFile)(compiler, [...FLAGS, ...sources, '-o', temporary]);

@@ -1,22 +1,19 @@
-// Attaches /dev/fuse to a folder, and reads its requests on the event loop.
+// Attaches /dev/fuse to a folder, and takes it off again.
 import { spawnSync } from 'node:child_process';
 import { closeSync, constants, openSync } from 'node:fs';
-import { type OnReadOpts, Socket, type SocketConstructorOpts } from 'node:net';
 import { errorCode, errorMessage, findProgram, koffi, systemCall, unavailable } from '../../core/index.js';
-import { MAX_REQUEST_BYTES } from './protocol.js';
+import { openSocketPair } from './socket-pair.js';
 
 const mount = systemCall<[source: string, target: string, type: string, flags: number, options: string]>(
   'int mount(const char *, const char *, const char *, unsigned long, const char *)',
 );
 const umount2 = systemCall<[target: string, flags: number]>('int umount2(const char *, int)');
-const socketpair = systemCall<[number, number, number, Buffer]>('int socketpair(int, int, int, void *)');
 const recvmsg = systemCall<[fd: number, header: Buffer, flags: number]>('int64_t recvmsg(int, void *, int)');
-const dup3 = systemCall<[from: number, to: number, flags: number]>('int dup3(int, int, int)');
 const fcntl = systemCall<[fd: number, command: number, argument: number]>('int fcntl(int, int, int)');
 
 const [MS_NOSUID, MS_NODEV, MS_NOATIME] = [2, 4, 1024];
 const [MNT_FORCE, MNT_DETACH, UMOUNT_NOFOLLOW] = [1, 2, 8];
-const [AF_UNIX, SOCK_STREAM, O_CLOEXEC, F_SETFL] = [1, 1, 0o2000000, 4];
+const F_SETFL = 4;
 const [MSG_DONTWAIT, MSG_CMSG_CLOEXEC] = [0x40, 0x40000000];
 
 const isRoot = (): boolean => process.getuid?.() === 0;
@@ -70,12 +67,6 @@ function fusermount(args: string[], socket: number | 'ignore' = 'ignore'): void 
   if (status !== 0) throw new Error(String(stderr).trim());
 }
 
-function openSocketPair(): [number, number] {
-  const pair = Buffer.alloc(8);
-  socketpair(AF_UNIX, SOCK_STREAM | O_CLOEXEC, 0, pair);
-  return [pair.readInt32LE(0), pair.readInt32LE(4)];
-}
-
 /** Takes one SCM_RIGHTS message. The offsets are those of a 64-bit `struct msghdr`. */
 function receiveDescriptor(socket: number): number {
   const memory = Buffer.alloc(128);
@@ -96,28 +87,4 @@ export function unmountDevice(directory: string): void {
   } catch (error) {
     if (isRoot() && !['EINVAL', 'ENOENT'].includes(errorCode(error) ?? '')) throw error;
   }
-}
-
-/**
- * Calls `onRequest` with each message, until the mount is gone. Node polls only sockets and pipes, and a
- * read in its thread pool would double the cost of a request. So a socket is made, and the device is put
- * in its place before the event loop first looks at it.
- */
-export function readRequests(fd: number, onRequest: (message: Buffer) => void, onUnmounted: () => void): Socket {
-  const [placeholder, unused] = openSocketPair();
-  closeSync(unused);
-  const buffer = Buffer.allocUnsafeSlow(MAX_REQUEST_BYTES);
-  const callback = (length: number): boolean => {
-    onRequest(buffer.subarray(0, length));
-    return true;
-  };
-  const options: SocketConstructorOpts & { onread: OnReadOpts } = {
-    fd: placeholder,
-    writable: false,
-    onread: { buffer, callback },
-  };
-  // The error is ENODEV, which is how the kernel reports an unmount.
-  const socket = new Socket(options).on('error', onUnmounted);
-  dup3(fd, placeholder, O_CLOEXEC);
-  return socket;
 }

@@ -3,8 +3,8 @@ import type { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { setTimeout as delay } from 'node:timers/promises';
 import { errorCode, errorMessage, isKind, log } from '../../core/index.js';
-import { readRequests } from './device.js';
 import { decodeRequest, encodeReplyHeader, OPCODES, type Request } from './protocol.js';
+import { readRequests } from './read-requests.js';
 
 /** A reply's body, or a positive errno. */
 export type Answer = Buffer | number;

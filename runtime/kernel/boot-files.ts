@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
-import { mkdir, mkdtemp, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
+import { mkdtemp, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { blake3Hex, ignoring, notFound, type Settings, type WorkOptions } from '../../core/index.js';
+import { blake3Hex, ignoring, makeFolder, notFound, type Settings, type WorkOptions } from '../../core/index.js';
 import { writeWhole } from '../write-whole.js';
 import { MAX_KERNEL_BYTES } from './decompress.js';
 import { fetchKernel } from './distribution.js';
@@ -58,7 +58,7 @@ export async function keepDistributionKernel(dataDir: string, work: WorkOptions 
   if (existsSync(path)) return path;
   work.onProgress?.({ phase: 'Fetching the guest kernel', done: 0 });
   const kernelsDir = dirname(dirname(path));
-  await mkdir(kernelsDir, { recursive: true });
+  await makeFolder(kernelsDir);
   await removeAbandonedDownloads(kernelsDir);
   const staging = await mkdtemp(join(kernelsDir, 'download-'));
   try {

@@ -1,6 +1,6 @@
-import { mkdir, readdir } from 'node:fs/promises';
+import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { errorMessage, findProgram, type SnapyardError, unavailable } from '../../core/index.js';
+import { errorMessage, findProgram, makeFolder, type SnapyardError, unavailable } from '../../core/index.js';
 import { runProgram } from '../run-program.js';
 
 /** Debian's and Ubuntu's names for their newest kernel for VMs. */
@@ -42,7 +42,7 @@ export async function fetchKernel(folder: string, signal?: AbortSignal): Promise
   try {
     await download(folder, [], signal).catch(async () => {
       // The system's package lists are missing or old, and only root may renew those.
-      await mkdir(join(folder, 'lists/partial'), { recursive: true });
+      await makeFolder(join(folder, 'lists/partial'));
       const ownLists = ['-o', `Dir::State::Lists=${join(folder, 'lists')}`, '-o', `Dir::Cache=${folder}`];
       await runProgram('apt-get', [...ownLists, 'update'], { signal, timeoutMs: DOWNLOAD_TIMEOUT_MS });
       await download(folder, ownLists, signal);

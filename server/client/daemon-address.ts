@@ -1,8 +1,8 @@
 // How the commands of a home find its daemon.
-import { mkdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
+import { readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
-import { badInput, errorMessage, ignoring, type Settings, unavailable } from '../../core/index.js';
+import { badInput, errorMessage, ignoring, makeFolder, type Settings, unavailable } from '../../core/index.js';
 import { readLocalKey } from '../keys/key-files.js';
 
 const Announcement = z.object({ version: z.literal(1), url: z.string(), certificate: z.string().optional() });
@@ -21,7 +21,7 @@ function pathOf({ stateDir }: Settings): string {
 /** Disposing of it takes the address back. */
 export async function announceDaemon(settings: Settings, url: string): Promise<AsyncDisposable> {
   const path = pathOf(settings);
-  await mkdir(settings.stateDir, { recursive: true });
+  await makeFolder(settings.stateDir);
   await writeFile(`${path}.new`, JSON.stringify({ version: 1, url, pid: process.pid, certificate: settings.tlsCert }));
   await rename(`${path}.new`, path);
   return { [Symbol.asyncDispose]: () => rm(path, { force: true }) };

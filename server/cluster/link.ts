@@ -6,15 +6,8 @@ import { buffer } from 'node:stream/consumers';
 import { rootCertificates } from 'node:tls';
 import { urlToHttpOptions } from 'node:url';
 import { z } from 'zod';
-import {
-  badInput,
-  type ErrorKind,
-  EXIT_CODES,
-  errorFromData,
-  errorMessage,
-  type Settings,
-  unavailable,
-} from '../../core/index.js';
+import { badInput, type ErrorKind, errorFromData, errorMessage, type Settings, unavailable } from '../../core/index.js';
+import { isErrorKind } from '../http/failures.js';
 import { responseTo } from '../proxy/relay.js';
 import { CALL_PREFIX, type Call } from './protocol.js';
 import { ClusterSecret, VOUCHER_HEADER } from './secret.js';
@@ -24,10 +17,11 @@ const CALL_TIMEOUT_MS = 5000;
 const IDLE_TIMEOUT_MS = 60_000;
 export const NO_ANSWER = 'member-unreachable';
 
-const KIND = z.custom<ErrorKind>((kind) => typeof kind === 'string' && Object.hasOwn(EXIT_CODES, kind));
 const ENVELOPE = z.object({
   reply: z.optional(z.unknown()),
-  error: z.optional(z.object({ kind: KIND, code: z.string(), message: z.string(), hint: z.string() })),
+  error: z.optional(
+    z.object({ kind: z.custom<ErrorKind>(isErrorKind), code: z.string(), message: z.string(), hint: z.string() }),
+  ),
 });
 
 /** A node, or without `id` a scheduler. */

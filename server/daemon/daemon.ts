@@ -5,6 +5,7 @@ import type { Jobs } from '../jobs/jobs.js';
 import type { StatusReporter } from '../status-page/reporter.js';
 import type { Builds } from '../templates/builds.js';
 import type { Uploads } from '../templates/uploads.js';
+import type { RecentStarts } from './recent-starts.js';
 
 /** What the daemon's handlers work with. */
 export interface Daemon {
@@ -16,4 +17,5 @@ export interface Daemon {
   builds: Builds;
   uploads: Uploads;
   status: StatusReporter;
+  starts: RecentStarts;
 }

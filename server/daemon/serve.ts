@@ -12,7 +12,7 @@ import { prunePolicyOf, schedulePrune } from '../jobs/prune-schedule.js';
 import { ensureLocalKey } from '../keys/key-files.js';
 import { KeyRing } from '../keys/key-ring.js';
 import { SandboxTraffic } from '../sandbox-traffic.js';
-import { RecentStarts, StatusReporter } from '../status-page/reporter.js';
+import { StatusReporter } from '../status-page/reporter.js';
 import { addStatusRoute } from '../status-page/route.js';
 import { Builds } from '../templates/builds.js';
 import { Uploads } from '../templates/uploads.js';
@@ -21,6 +21,7 @@ import type { Daemon } from './daemon.js';
 import { addJobRoutes } from './job-handlers.js';
 import { NodeMetrics } from './node-metrics.js';
 import { sandboxSourceOf } from './node-sandboxes.js';
+import { RecentStarts } from './recent-starts.js';
 import { addRepositoryRoutes } from './repository-handlers.js';
 import { addSandboxRoutes } from './sandbox-handlers.js';
 import { addSnapshotRoutes } from './snapshot-handlers.js';
@@ -65,7 +66,6 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   const starts = new RecentStarts();
   const onTiming = (event: TimingEvent): void => {
     nodeMetrics.observeTiming(event);
-    membership?.starts.add(event);
     starts.record(event);
   };
   const stopWaitMs = settings.stopWait;
@@ -78,7 +78,7 @@ export async function serve(settings: Settings, { signal, onReady }: ServeOption
   const jobs = cleanup.use(new Jobs(settings, (job) => nodeMetrics.observeJob(job)));
   const uploads = await Uploads.open(settings);
   const status = cleanup.use(new StatusReporter(settings, node, starts));
-  const daemon: Daemon = { settings, node, cache, jobs, uploads, status, builds: new Builds(jobs) };
+  const daemon: Daemon = { settings, node, cache, jobs, uploads, status, starts, builds: new Builds(jobs) };
   nodeMetrics.watch(daemon);
   cleanup.defer(schedulePrune(jobs, settings.pruneInterval, prunePolicy));
 

@@ -54,8 +54,8 @@ export function failureOf(thrown: unknown): Failure & { code: FailureStatus } {
   return { code: status, message: `${message} ${hint}`, error_code: code, kind, hint };
 }
 
-function isErrorKind(text: string): text is ErrorKind {
-  return Object.hasOwn(EXIT_CODES, text);
+export function isErrorKind(value: unknown): value is ErrorKind {
+  return typeof value === 'string' && Object.hasOwn(EXIT_CODES, value);
 }
 
 export function errorOfFailure({

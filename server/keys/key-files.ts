@@ -1,7 +1,7 @@
 // API keys on disk: a file for each key that holds its hash, and the one key that this home's own commands send.
 import { createHash, randomBytes } from 'node:crypto';
 import { readdirSync, readFileSync } from 'node:fs';
-import { link, mkdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
+import { link, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import * as z from 'zod/mini';
 import {
@@ -11,6 +11,7 @@ import {
   errorMessage,
   ignoring,
   log,
+  makeFolder,
   newNonce,
   notFound,
   type Settings,
@@ -55,7 +56,7 @@ function pathOf(home: KeyHome, name: string): string {
 
 /** Others see the file whole or not at all. `link` refuses to replace one, and `rename` does. */
 async function writePrivate(path: string, content: string, place: typeof link | typeof rename): Promise<void> {
-  await mkdir(join(path, '..'), { recursive: true });
+  await makeFolder(join(path, '..'));
   const temporary = `${path}.${newNonce()}.tmp`;
   try {
     await writeFile(temporary, content, { mode: 0o600, flush: true });

@@ -77,7 +77,7 @@ export const STATUS_REPORT = z.object({
 
 export type StatusReport = z.infer<typeof STATUS_REPORT>;
 export type RepositoryStatus = z.infer<typeof REPOSITORY>;
-export type NodeStatus = z.infer<typeof NODE>;
+export type NodeFigures = z.infer<typeof NODE>;
 export type SandboxRow = z.infer<typeof SANDBOX>;
 export type TreeRow = z.infer<typeof TREE_ROW>;
 export type Start = z.infer<typeof START>;

@@ -1,32 +1,21 @@
 import { errorFromData, formatReference, type Settings } from '../../core/index.js';
 import type { Usage } from '../../repository/index.js';
-import type { Orchestrator, SandboxInfo, TimingEvent } from '../../runtime/index.js';
+import type { Orchestrator, SandboxInfo } from '../../runtime/index.js';
+import type { RecentStarts } from '../daemon/recent-starts.js';
 import { runApart } from '../jobs/run-apart.js';
 import { Measurement } from './measurement.js';
 import {
   listedSandboxes,
-  type NodeStatus,
+  type NodeFigures,
   type ReportScope,
   type RepositoryStatus,
-  type Start,
   type StatusReport,
 } from './report.js';
 import { readTemplateTree } from './template-tree.js';
 
-const KEPT_STARTS = 200;
 const LISTING_REST_MS = 4000;
 const USAGE_REST_MS = 60_000;
 const NO_READS = { hits: 0, misses: 0, cacheBytes: 0, peerBytes: 0, storeBytes: 0 };
-
-/** A node's latest creates and resumes. */
-export class RecentStarts {
-  readonly starts: Start[] = [];
-
-  record({ operation, totalMs, phaseMs }: TimingEvent): void {
-    if (operation !== 'create' && operation !== 'resume') return;
-    if (this.starts.push({ operation, totalMs, phaseMs }) > KEPT_STARTS) this.starts.shift();
-  }
-}
 
 type MeasuredUsage = Usage & { measuredMs: number };
 
@@ -64,7 +53,7 @@ export class StatusReporter implements AsyncDisposable {
 
   async report({ hasRepository }: ReportScope): Promise<StatusReport> {
     const measurements = hasRepository ? [this.#tree, this.#usage, this.#released] : [];
-    const [node] = await Promise.all([this.#nodeStatus(), ...measurements.map((each) => each.refresh())]);
+    const [node] = await Promise.all([this.#nodeFigures(), ...measurements.map((each) => each.refresh())]);
     const problems = new Set(measurements.flatMap(({ problem }) => problem ?? []));
     return {
       repository: hasRepository ? this.#repositoryStatus() : null,
@@ -78,11 +67,11 @@ export class StatusReporter implements AsyncDisposable {
     this.#stopping.abort();
   }
 
-  async #nodeStatus(): Promise<NodeStatus> {
+  async #nodeFigures(): Promise<NodeFigures> {
     const { id, identity } = this.node;
     const { cache = NO_READS } = await this.node.readStats();
     const vmm = `${identity.vmm} ${identity.version}, ${identity.accelerator}`;
-    return { id, vmm, ...this.node.usage(), cache, starts: this.recent.starts };
+    return { id, vmm, ...this.node.usage(), cache, starts: this.recent.latest };
   }
 
   #repositoryStatus(): RepositoryStatus {

@@ -2,7 +2,7 @@
 import { html } from 'hono/html';
 import { formatSize } from '../../core/index.js';
 import { bar, empty, facts, formatAge, formatCount, formatMs, type Markup, section, sum } from './markup.js';
-import type { NodeStatus, RepositoryStatus, Start, StatusReport } from './report.js';
+import type { NodeFigures, RepositoryStatus, Start, StatusReport } from './report.js';
 
 const PHASES = { prepare: 'Preparing', vmm: 'Loading the VM', agent: 'Reaching the guest' };
 
@@ -26,8 +26,8 @@ function storageCard(repository: RepositoryStatus | null): Markup {
   return section('storage', 'Storage', `measured ${formatAge(usage.measuredMs)}`, content);
 }
 
-function cacheCard(nodes: readonly NodeStatus[]): Markup {
-  const total = (counter: keyof NodeStatus['cache']): number => sum(nodes, ({ cache }) => cache[counter]);
+function cacheCard(nodes: readonly NodeFigures[]): Markup {
+  const total = (counter: keyof NodeFigures['cache']): number => sum(nodes, ({ cache }) => cache[counter]);
   const reads = total('hits') + total('misses');
   if (reads === 0) return section('cache', 'Cache', '', empty('No guest has read anything yet.'));
   const rows = [

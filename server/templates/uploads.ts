@@ -1,10 +1,10 @@
 import { createHash, createHmac, randomBytes } from 'node:crypto';
 import { createWriteStream } from 'node:fs';
-import { mkdir, readdir, rename, rm, stat, utimes } from 'node:fs/promises';
+import { readdir, rename, rm, stat, utimes } from 'node:fs/promises';
 import type { IncomingMessage } from 'node:http';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { formatSize, GiB, ignoring, newNonce, type Settings, unavailable } from '../../core/index.js';
+import { formatSize, GiB, ignoring, makeFolder, newNonce, type Settings, unavailable } from '../../core/index.js';
 import { boundedBody } from '../http/bodies.js';
 import { HttpError } from '../http/failures.js';
 import { isSameSecret } from '../plain-http.js';
@@ -31,7 +31,7 @@ export class Uploads {
 
   static async open({ stateDir, maxUploadSize = DEFAULT_MAX_UPLOAD_BYTES }: Settings): Promise<Uploads> {
     const dir = join(stateDir, 'uploads');
-    await mkdir(dir, { recursive: true, mode: 0o700 });
+    await makeFolder(dir, 0o700);
     for (const name of await readdir(dir)) if (name.endsWith(UNFINISHED)) await rm(join(dir, name));
     const uploads = new Uploads(dir, maxUploadSize);
     await uploads.#sweep();

@@ -11,13 +11,12 @@ import { NODE_CALLS } from '../protocol.js';
 import { Adoption } from './adoption.js';
 import { addAnswers } from './answers.js';
 import { Heartbeats } from './heartbeats.js';
-import { NodeReport, StartTimes } from './report.js';
+import { NodeReport } from './report.js';
 
 const DEFAULT_DRAIN_TIMEOUT_MS = 60_000;
 
 /** A daemon's part in a cluster. It is made before the daemon starts, so that bad settings are refused at once. */
 export class Membership {
-  readonly starts = new StartTimes();
   readonly #link: Link;
   readonly #schedulers: Member[];
   #nodeId: string | undefined;
@@ -43,7 +42,7 @@ export class Membership {
     await writeMember(node.repository, node.id, { clusterId: link.secret.clusterId, url });
     this.#nodeId = node.id;
 
-    const heartbeats = new Heartbeats(node, new NodeReport(settings, node, url, this.starts), link, this.#schedulers);
+    const heartbeats = new Heartbeats(node, new NodeReport(settings, node, url, daemon.starts), link, this.#schedulers);
     const adoption = new Adoption(node, link, this.#schedulers);
     const drain = async (signal?: AbortSignal): Promise<object> => {
       await Promise.all([node.drain(signal), heartbeats.beatNow()]);

@@ -1,28 +1,12 @@
 import { listCachedSnapshots } from '../../../cache/index.js';
 import { errorMessage, log, type Settings } from '../../../core/index.js';
-import type { Orchestrator, TimingEvent } from '../../../runtime/index.js';
+import type { Orchestrator } from '../../../runtime/index.js';
+import type { RecentStarts } from '../../daemon/recent-starts.js';
 import type { Holdings, NodeFacts } from '../protocol.js';
 
 /** Surveying the cache walks its index. */
 const SURVEY_INTERVAL_MS = 60_000;
 const MAX_CACHED = 512;
-const KEPT_STARTS = 256;
-
-/** The times of the latest creates and resumes. */
-export class StartTimes {
-  readonly #latestMs: number[] = [];
-  #count = 0;
-
-  add({ operation, totalMs }: TimingEvent): void {
-    if (operation === 'create' || operation === 'resume') this.#latestMs[this.#count++ % KEPT_STARTS] = totalMs;
-  }
-
-  summary(): NodeFacts['starts'] {
-    const sorted = this.#latestMs.toSorted((a, b) => a - b);
-    const at = (share: number): number => Math.round(sorted[Math.floor(sorted.length * share)] ?? 0);
-    return { count: this.#count, medianMs: at(0.5), p99Ms: at(0.99) };
-  }
-}
 
 /** What a node says of itself. Slow facts are gathered aside and told one heartbeat late, so that none holds it up. */
 export class NodeReport {
@@ -35,7 +19,7 @@ export class NodeReport {
     private readonly settings: Settings,
     private readonly node: Orchestrator,
     private readonly url: string,
-    private readonly starts: StartTimes,
+    private readonly starts: RecentStarts,
   ) {}
 
   facts(): NodeFacts {
