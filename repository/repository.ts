@@ -1,5 +1,5 @@
 import { hostname } from 'node:os';
-import { badInput, damaged, KiB, newNonce, realWorld, type Settings, type World } from '../core/index.js';
+import { badInput, damaged, KiB, errorCode, newNonce, notFound, realWorld, type Settings, type World } from '../core/index.js';
 import { CONFIG, type Compression, encodeDocument, HOLDER } from '../formats/index.js';
 import type { Backend } from './backends/backend.js';
 import { openBackend } from './backends/open.js';
@@ -49,20 +49,25 @@ export class Repository implements AsyncDisposable {
   /** False while the place is empty. It throws when the place holds a newer format, or something else. */
   async exists(signal?: AbortSignal): Promise<boolean> {
     if (await this.#hasConfig(signal)) return true;
-    for await (const { key } of this.backend.list('', { signal })) {
-      // Another first writer may have just made it.
-      if (await this.#hasConfig(signal)) return true;
+    const found = await this.#findAnything(signal);
+    if (found === undefined) return false;
+    // Another first writer may have just made it.
+    if (await this.#hasConfig(signal)) return true;
       const { location } = this.backend;
       if (await this.#holdsSnapshots(signal)) {
         throw damaged('missing-config', `${location} has lost its config object.`, 'Run snapyard check --repair.');
       }
       throw badInput(
         'not-a-repository',
-        `${location} is not a snapyard repository, and holds something else (${key}).`,
-        'Give --repo an empty or new folder or prefix.',
+        `${location} is not a snapyard repository, and holds something else (${found}).`,
+        'Name an empty or new folder or prefix.',
       );
-    }
-    return false;
+  }
+
+  /** For work that would seem to succeed on a mistyped or unmounted place. */
+  async require(signal?: AbortSignal): Promise<void> {
+    if (await this.exists(signal)) return;
+    throw notFound('no-repository', `There is no repository at ${this.backend.location}.`, 'Check --repo.');
   }
 
   /** The first write creates the repository. */
@@ -86,6 +91,16 @@ export class Repository implements AsyncDisposable {
 
   [Symbol.asyncDispose](): PromiseLike<void> {
     return this.backend[Symbol.asyncDispose]();
+  }
+
+  async #findAnything(signal?: AbortSignal): Promise<string | undefined> {
+    try {
+      for await (const { key } of this.backend.list('', { signal })) return key;
+      return undefined;
+    } catch (error) {
+      if (errorCode(error) === 'linked-folder') return 'a link to a folder';
+      throw error;
+    }
   }
 
   async #holdsSnapshots(signal?: AbortSignal): Promise<boolean> {

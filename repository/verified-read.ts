@@ -1,11 +1,12 @@
 import { damaged, isKind, type SnapyardError, unavailable } from '../core/index.js';
 import { type DocumentFormat, decodeDocument } from '../formats/index.js';
 import type { Backend, ReadOptions } from './backends/backend.js';
-import { CONFIG_KEY } from './keys.js';
+import { CONFIG_KEY, PREFIXES } from './keys.js';
 
 /** Bytes can be spoiled on the way, so stored data is called damaged only after this many bad reads. */
 const READ_ATTEMPTS = 10;
 const CHECK_HINT = 'Run snapyard check --read-data to see what is affected, and --repair to mend it.';
+const REF_HINT = 'Remove that name with snapyard rm, then tag or copy its snapshot back before the next prune.';
 
 /** Repeats a read whose bytes fail verification. It is the one place that does. */
 export async function retryingDamage<T>(
@@ -19,7 +20,8 @@ export async function retryingDamage<T>(
     } catch (error) {
       if (!isKind(error, 'damaged') || error.code !== 'damaged-object') throw error;
       if (attempt + 1 < READ_ATTEMPTS) continue;
-      throw damaged('damaged-data', `${key} in ${backend.location} is damaged: ${error.message}.`, CHECK_HINT, error);
+      const hint = key.startsWith(PREFIXES.refs) ? REF_HINT : CHECK_HINT;
+      throw damaged('damaged-data', `${key} in ${backend.location} is damaged: ${error.message}.`, hint, error);
     }
   }
 }

@@ -1,4 +1,4 @@
-import { notFound, type WorkOptions } from '../../core/index.js';
+import type { WorkOptions } from '../../core/index.js';
 import { CONFIG_KEY } from '../keys.js';
 import type { Repository } from '../repository.js';
 import { assignBlame, type Blame, type DamagedObject, distinct } from './blame.js';
@@ -33,9 +33,7 @@ export interface Examination {
 export async function examine(repository: Repository, reading: Reading, options: WorkOptions): Promise<Examination> {
   const { signal, onProgress } = options;
   const findings = new Findings();
-  if ((await findings.attempt(CONFIG_KEY, () => repository.exists(signal))) === false) {
-    throw notFound('no-repository', `There is no repository at ${repository.backend.location}.`, 'Check --repo.');
-  }
+  await findings.attempt(CONFIG_KEY, () => repository.require(signal));
   onProgress?.({ phase: 'Checking snapshots', done: 0 });
   await checkHandshake(repository, findings, signal);
   const census = await checkSnapshots(repository, findings, signal);

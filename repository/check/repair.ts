@@ -88,6 +88,7 @@ async function mend(
     await backend.delete([markerKey(key.slice(PREFIXES.outcomes.length))], { signal });
     await backend.delete([key], { signal });
   } else if (key.endsWith('.hot')) await mendHotSet(repository, key, options);
+  else if (parseSnapshotKey(key)?.kind === 'committed') await backend.put(key, Buffer.alloc(0), { signal });
   else if (subject) await restoreRecord(repository, subject, signal);
   else if (key.startsWith(PREFIXES.maps)) await restoreSegment(repository, key, blame.subjects, options);
   else if (pack) await mendPack(repository, pack, census.marks.packs.get(pack.id)?.masks, options);

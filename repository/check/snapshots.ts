@@ -1,6 +1,6 @@
 import { collect, forEachConcurrent, formatReference, type RefName } from '../../core/index.js';
 import { type RecordName, recordName, type SnapshotRecord } from '../../formats/index.js';
-import { PREFIXES, parseRefKey, parseSandboxKey, parseSnapshotKey, recordKey, segmentKey } from '../keys.js';
+import { PREFIXES, parseRefKey, parseSandboxKey, parseSnapshotKey, recordKey, sealKey, segmentKey } from '../keys.js';
 import { readRef } from '../names/refs.js';
 import { Marks, segmentsOf } from '../prune/marks.js';
 import { CONCURRENT_READS } from '../prune/roots.js';
@@ -47,14 +47,19 @@ export async function checkSnapshots(
     const sandbox = await findings.attempt(key, () => readSandboxRecord(repository, id, signal));
     for (const pin of sandbox?.pins ?? []) subjectFor(pin).sandboxes.push(id);
   });
+  const unsealed = new Set(census.subjects.values());
   for (const { key } of await collect(backend.list(PREFIXES.snapshots, { signal }))) {
     const name = parseSnapshotKey(key);
-    if (name?.kind === 'committed') subjectFor(name);
+    if (name?.kind === 'committed') unsealed.delete(subjectFor(name));
     if (name?.kind === 'hot') census.hotSetKeys.push(key);
   }
 
   await forEachConcurrent(census.subjects.values(), CONCURRENT_READS, async (subject) => {
     const record = await readSubject(repository, subject, findings, signal);
+    // The name is read again, because prune may have taken the seal since, but only if the name went first.
+    if (unsealed.has(subject) && !findings.has(recordKey(subject)) && (await recordInRefs(repository, subject, signal))) {
+      findings.add({ key: sealKey(subject), problem: 'it is missing, so the id finds nothing', isAbsence: false });
+    }
     for (const segment of record ? segmentsOf(record) : []) {
       const key = segmentKey(segment.id);
       if (!findings.has(key)) await findings.attempt(key, () => census.marks.addSegment(segment));
@@ -75,7 +80,10 @@ export async function readSubject(
     if (!found) throw missingObject(repository.backend, recordKey(subject));
     return found;
   });
-  if (stored) return stored.record;
+  return stored?.record ?? recordInRefs(repository, subject, signal);
+}
+
+async function recordInRefs(repository: Repository, subject: Subject, signal?: AbortSignal): Promise<SnapshotRecord | undefined> {
   for (const name of subject.names) {
     const ref = await readRef(repository, name, signal);
     if (ref?.record.nonce === subject.nonce) return ref.record;

@@ -75,7 +75,7 @@ async function choose(source: Repository, selection: CopySelection, signal?: Abo
     if (ref) entry.names.set(formatReference(ref), { name: ref.name, tag: ref.tag, pinned: ref.pinned });
     chosen.set(record.id, entry);
   };
-  await source.exists(signal);
+  await source.require(signal);
   const ids = new Set<string>();
   for (const reference of selection.references) {
     if ('id' in reference) {

@@ -1,4 +1,4 @@
-import { readFileSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import { readFileSync, rmSync, statSync, symlinkSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { NodeCache, repairFromCache, storeHotSet } from '../../cache/index.js';
@@ -6,6 +6,7 @@ import { collect, MiB, parseRefName } from '../../core/index.js';
 import {
   check,
   copySnapshots,
+  PosixBackend,
   prune,
   Repository,
   removeReferences,
@@ -198,4 +199,32 @@ test('takes a step that it cannot mend out of the build cache', async () => {
   flipBit(join(folder, pack), -10);
   expect((await check(fresh(), ALL)).damagedNames).toEqual(['build-cache/run:1', 'whole:latest']);
   expect((await repair(fresh(), ALL)).damagedNames).toEqual(['whole:latest']);
+});
+
+test('finds that a named snapshot has lost its seal, and puts it back', async () => {
+  const { folder, whole, fileLike, fresh } = await sample();
+  const seal = fileLike(new RegExp(`${whole.nonce}.committed`));
+  rmSync(join(folder, seal));
+  expect((await check(fresh())).objects).toMatchObject([{ key: seal }]);
+  expect(await repair(fresh(), ALL)).toMatchObject({ objects: [], repaired: [seal] });
+  expect(await resolveSnapshot(fresh(), { id: whole.id })).toEqual(whole);
+});
+
+test('takes a ref that is a plain file, as in a bucket, for damage that stops prune', async () => {
+  const { folder, fresh } = await sample();
+  writeFileSync(join(folder, 'refs/half.tags/synced.cell'), 'bytes');
+  expect((await check(fresh())).damagedNames).toEqual(['half:synced']);
+  await expect(prune(fresh(), { graceMs: 0 })).rejects.toMatchObject({ hint: expect.stringContaining('snapyard rm') });
+  await removeReferences(fresh(), [parseRefName('half:synced')]);
+  expect((await check(fresh())).objects).toEqual([]);
+});
+
+test('a backup fails when its source is no repository, or its target holds something else', async () => {
+  const backUpTo = (source: Repository, target: Repository) =>
+    collect(copySnapshots({ source, target }, { references: [], isEverything: true }));
+  await expect(backUpTo(folderRepository(), folderRepository())).rejects.toMatchObject({ code: 'no-repository' });
+  const folder = scratchDir();
+  symlinkSync(scratchDir(), join(folder, 'link'));
+  const target = new Repository(new PosixBackend(folder));
+  await expect(backUpTo((await sample()).repository, target)).rejects.toMatchObject({ code: 'not-a-repository' });
 });

@@ -253,6 +253,14 @@ describe.runIf(hasMinio())('oss under faults', () => {
       await expect(collect(direct.listStaged())).rejects.toMatchObject({ code: 'newer-format' });
     });
 
+    it("refuses to list a folder repository's files, whose names it would not see", async () => {
+      const { direct } = await setUp();
+      await direct.put('refs/a.cell.tags/head.cell', text('a ref'));
+      expect(await collect(direct.list('refs/'))).toHaveLength(1);
+      await direct.put('refs/a.tags/v1.cell/value.1-00', text('a file'));
+      await expect(collect(direct.list('refs/'))).rejects.toMatchObject({ code: 'folder-layout' });
+    });
+
     it('recognises a staged write that it completed without hearing so', async () => {
       const { proxy, direct, backend } = await setUp();
       const staged = await backend.stage('a', text('new'));

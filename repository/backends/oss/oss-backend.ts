@@ -1,4 +1,4 @@
-import { MiB, realWorld, type Settings, type World } from '../../../core/index.js';
+import { badInput, MiB, realWorld, type Settings, type World } from '../../../core/index.js';
 import type { Backend, CallOptions, CellValue, ListedObject, ReadOptions, StagedWrite } from '../backend.js';
 import { parseBucketAddress, type S3Settings } from './address.js';
 import { Bucket, isMissingKey, PRIVATE_FOLDER } from './bucket.js';
@@ -13,6 +13,8 @@ import { Staging } from './staging.js';
 
 /** Multipart costs five more requests, and packs are sent side by side anyway. */
 const MAX_SINGLE_PUT_BYTES = 64 * MiB;
+
+const FOLDER_CELL = /^(refs|sandboxes)\/.*\.cell\/(head|value)\./;
 
 export type OssSettings = S3Settings & Pick<Settings, 's3Profile' | 'stateDir' | 'singleWriter'>;
 
@@ -85,6 +87,11 @@ export class OssBackend implements Backend {
 
   async *list(prefix: string, { signal }: CallOptions = {}): AsyncIterable<ListedObject> {
     for await (const object of listObjects(this.#sdk, prefix, signal)) {
+      // Such names would go unseen, and prune would take all that they hold.
+      if (FOLDER_CELL.test(object.key)) {
+        const message = `${this.location} holds the files of a folder repository (${object.key}).`;
+        throw badInput('folder-layout', message, 'Fill an empty prefix from the folder with snapyard copy --all.');
+      }
       // Web consoles make an empty object for each folder.
       const isFolder = object.key === '' || object.key.endsWith('/');
       if (!isFolder && !object.key.startsWith(PRIVATE_FOLDER)) yield object;

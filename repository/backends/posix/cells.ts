@@ -3,7 +3,8 @@
 import type { Stats } from 'node:fs';
 import { mkdir, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { damaged, errorCode, ignoring, newNonce } from '../../../core/index.js';
+import { errorCode, ignoring, newNonce } from '../../../core/index.js';
+import { malformed } from '../../../formats/index.js';
 import type { CellValue } from '../backend.js';
 import { syncDirectory, writeNewFile } from './durable.js';
 
@@ -20,19 +21,28 @@ function versionsIn(names: readonly string[], kind: 'head' | 'value'): string[] 
   return names.filter((name) => name.startsWith(`${kind}.`)).map((name) => name.slice(kind.length + 1));
 }
 
+async function listCell(directory: string): Promise<string[] | undefined> {
+  try {
+    return await ignoring(['ENOENT', 'ESTALE'], readdir(directory));
+  } catch (error) {
+    if (errorCode(error) !== 'ENOTDIR' || !(await ignoring(['ENOTDIR'], stat(directory)))) throw error;
+    throw malformed('cell', 'is a plain file, as in a bucket. Only snapyard copy turns a bucket into a folder');
+  }
+}
+
 async function useCurrentValue<T>(
   directory: string,
   use: (path: string, version: string) => Promise<T>,
 ): Promise<T | undefined> {
   for (let attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
-    const names = await ignoring(['ENOENT', 'ESTALE'], readdir(directory));
+    const names = await listCell(directory);
     if (names === undefined) return undefined;
     // A listing that races with a rename may show both heads, or neither.
     const [version] = versionsIn(names, 'head').sort((a, b) => generationOf(b) - generationOf(a));
     const result = version && (await ignoring(['ENOENT', 'ESTALE'], use(join(directory, `value.${version}`), version)));
     if (result) return result;
   }
-  throw damaged('damaged-object', `${directory} has no current value.`, 'Run snapyard check to see what is affected.');
+  throw malformed('cell', 'has no current value');
 }
 
 export function readCell(directory: string): Promise<CellValue | undefined> {

@@ -181,7 +181,7 @@ export class PosixBackend implements Backend {
 
   #explain(error: unknown): never {
     if (errorCode(error) !== 'ENOTDIR') throw error;
-    throw badInput('not-a-repository', `${this.location} is not a repository folder.`, 'Check --repo.', error);
+    throw badInput('not-a-repository', `${this.location} is not a repository folder.`, 'Check the path.', error);
   }
 
   async #temporaryPath(key: string, { signal }: CallOptions): Promise<string> {
