@@ -1,6 +1,8 @@
 import { formatPlatform, type ImageSettings, type OciConfig } from '../formats/index.js';
 
-const unlessEmpty = <T extends { length: number }>(value: T): T | undefined => (value.length > 0 ? value : undefined);
+export function unlessEmpty<T extends { length: number }>(value: T | undefined): T | undefined {
+  return value?.length ? value : undefined;
+}
 
 export function imageSettingsOf(config: OciConfig, source: string): ImageSettings {
   return {

@@ -16,6 +16,7 @@ export * from './settings/definitions.js';
 export { findHome } from './settings/home.js';
 export * from './settings/load.js';
 export { type ListenAddress, repositoryLocation } from './settings/values.js';
+export * from './signals.js';
 export * from './sparse.js';
 export * from './syscalls.js';
 export * from './units.js';

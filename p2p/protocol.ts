@@ -9,9 +9,9 @@ import {
   decodeDocument,
   digestField,
   encodeDocument,
-  MAX_PACK_FRAMES,
   malformed,
-  nonceField,
+  maskField,
+  packRefField,
   recordNameField,
 } from '../formats/index.js';
 import { type ClusterKey, SEAL_BYTES } from './cluster-key.js';
@@ -29,9 +29,9 @@ const requestSchema = z.object({
   subject: z.union([
     z.object({ hotSet: recordNameField }),
     z.object({
-      pack: z.object({ id: nonceField, digest: digestField, frameCount: countField.check(z.lte(MAX_PACK_FRAMES)) }),
+      pack: packRefField,
       wants: z
-        .array(z.object({ index: countField, digest: digestField, mask: countField.check(z.lte(0xffff)) }))
+        .array(z.object({ index: countField, digest: digestField, mask: maskField }))
         .check(z.maxLength(RANGE_FRAMES)),
     }),
   ]),

@@ -1,5 +1,15 @@
 import { hostname } from 'node:os';
-import { badInput, damaged, KiB, errorCode, newNonce, notFound, realWorld, type Settings, type World } from '../core/index.js';
+import {
+  badInput,
+  damaged,
+  errorCode,
+  KiB,
+  newNonce,
+  notFound,
+  realWorld,
+  type Settings,
+  type World,
+} from '../core/index.js';
 import { CONFIG, type Compression, encodeDocument, HOLDER } from '../formats/index.js';
 import type { Backend } from './backends/backend.js';
 import { openBackend } from './backends/open.js';
@@ -53,15 +63,15 @@ export class Repository implements AsyncDisposable {
     if (found === undefined) return false;
     // Another first writer may have just made it.
     if (await this.#hasConfig(signal)) return true;
-      const { location } = this.backend;
-      if (await this.#holdsSnapshots(signal)) {
-        throw damaged('missing-config', `${location} has lost its config object.`, 'Run snapyard check --repair.');
-      }
-      throw badInput(
-        'not-a-repository',
-        `${location} is not a snapyard repository, and holds something else (${found}).`,
-        'Name an empty or new folder or prefix.',
-      );
+    const { location } = this.backend;
+    if (await this.#holdsSnapshots(signal)) {
+      throw damaged('missing-config', `${location} has lost its config object.`, 'Run snapyard check --repair.');
+    }
+    throw badInput(
+      'not-a-repository',
+      `${location} is not a snapyard repository, and holds something else (${found}).`,
+      'Name an empty or new folder or prefix.',
+    );
   }
 
   /** For work that would seem to succeed on a mistyped or unmounted place. */

@@ -1,11 +1,11 @@
 import { hostPlatform, parsePlatform, type SnapshotRecord } from '../../formats/index.js';
+import { unlessEmpty } from '../image-settings.js';
 
 /** An OCI config that says how to run the snapshot's disk. It has no date, so every export gives the same digest. */
 export function encodeImageConfig(
   { image, labels }: SnapshotRecord,
   layers: ReadonlyArray<{ digest: string }>,
 ): Buffer {
-  const unlessEmpty = (list: string[] | undefined): string[] | undefined => (list?.length ? list : undefined);
   const config = {
     ...(image?.platform ? parsePlatform(image.platform) : hostPlatform()),
     config: {

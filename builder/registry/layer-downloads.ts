@@ -1,4 +1,4 @@
-import { present } from '../../core/index.js';
+import { eitherSignal, present } from '../../core/index.js';
 import { UnnamedFile } from '../unnamed-file.js';
 import type { BlobId } from './blob-reads.js';
 import type { RegistryPuller } from './puller.js';
@@ -70,7 +70,7 @@ export class LayerDownloads implements AsyncDisposable {
   ) {}
 
   async *open(index: number, abort?: AbortSignal): AsyncGenerator<Buffer> {
-    const signal = AbortSignal.any([this.#closing.signal, ...(abort ? [abort] : [])]);
+    const signal = eitherSignal(this.#closing.signal, abort);
     const spool = this.#spools.get(index);
     this.#firstUnstarted = Math.max(this.#firstUnstarted, index + 1);
     this.#downloadAhead(signal);

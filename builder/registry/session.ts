@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import { realWorld, type World } from '../../core/index.js';
+import { eitherSignal, realWorld, type World } from '../../core/index.js';
 import type { RegistrySettings } from './addresses.js';
 import { Backoff } from './backoff.js';
 import { findDockerCredentials, type RegistryCredentials } from './credentials.js';
@@ -39,7 +39,7 @@ export class RegistrySession implements AsyncDisposable {
     this.world = options.world ?? realWorld;
     this.#environment = environment;
     this.#transport = new Transport({ environment, caFile: settings.registryCa, stallMs });
-    this.#signal = AbortSignal.any([this.#closing.signal, ...(options.signal ? [options.signal] : [])]);
+    this.#signal = eitherSignal(this.#closing.signal, options.signal);
     // Every request that is under way listens to it.
     setMaxListeners(0, this.#signal);
   }
@@ -58,7 +58,7 @@ export class RegistrySession implements AsyncDisposable {
 
   /** Aborts with `signal`, and when the session ends. */
   signalWith(signal?: AbortSignal): AbortSignal {
-    return signal ? AbortSignal.any([signal, this.#signal]) : this.#signal;
+    return eitherSignal(this.#signal, signal);
   }
 
   backoff(signal: AbortSignal, maxTries = DEFAULT_TRIES): Backoff {

@@ -70,7 +70,7 @@ export const SETTING_DEFINITIONS = {
   vmm: { parse: oneOf(['firecracker', 'qemu']), placeholder: 'VMM', description: 'firecracker or qemu' },
   accel: { parse: oneOf(['kvm', 'tcg']), placeholder: 'ACCEL', description: 'kvm, or tcg to force emulation' },
   firecracker: { parse: path, placeholder: 'FILE', description: 'the Firecracker program, when it is not on PATH' },
-  jailer: { parse: onOrOff, placeholder: 'on|off', description: 'jail Firecracker; on where the jailer is installed' },
+  jailer: { parse: onOrOff, placeholder: 'on|off', description: 'jail Firecracker; on by default' },
   kernel: { parse: path, placeholder: 'FILE', description: 'the guest kernel, instead of the distribution’s' },
   network: { parse: oneOf(['tap', 'user']), placeholder: 'KIND', description: 'tap (needs root) or user' },
   linkRange: { parse: text, placeholder: 'CIDR', description: 'addresses for the links to sandboxes' },

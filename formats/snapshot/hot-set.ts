@@ -3,9 +3,9 @@ import { crc32 } from 'node:zlib';
 import * as z from 'zod/mini';
 import { blake3, DIGEST_BYTES, formatUuid, MiB } from '../../core/index.js';
 import { type DocumentFormat, decodeDocument, encodeDocument } from './document.js';
-import { bytesField, countField, digestField, nonceField } from './fields.js';
+import { bytesField, countField, maskField, packRefField } from './fields.js';
 import { checkHeader, encodeHeader, HEADER_BYTES, malformed, type ObjectFormat } from './header.js';
-import { MAX_PACK_FRAMES, type PackRef } from './pack.js';
+import type { PackRef } from './pack.js';
 import type { RecordName } from './record.js';
 
 const HOT_SET: ObjectFormat = { noun: 'hot set', magic: 'SYHS', version: 1 };
@@ -73,14 +73,12 @@ interface StoredIndex extends Pick<HotSetPlan, 'addedTouchCount' | 'packReads'> 
 }
 
 function indexFormat(): DocumentFormat<StoredIndex> {
-  const upTo = (most: number): typeof countField => countField.check(z.lte(most));
-  const pack = z.object({ id: nonceField, digest: digestField, frameCount: upTo(MAX_PACK_FRAMES) });
-  const frames = z.array(z.object({ index: countField, mask: upTo(0xffff) }));
+  const frames = z.array(z.object({ index: countField, mask: maskField }));
   const schema = z.object({
     parts: z.array(z.string()),
     touches: bytesField,
     addedTouchCount: countField,
-    packReads: z.array(z.object({ pack, frames })),
+    packReads: z.array(z.object({ pack: packRefField, frames })),
     entries: bytesField,
   });
   return { noun: HOT_SET.noun, magic: 'SYHI', version: 1, schema };

@@ -1,3 +1,4 @@
+export * from './condemned-set.js';
 export * from './config.js';
 export * from './document.js';
 export * from './fields.js';

@@ -57,7 +57,11 @@ export async function checkSnapshots(
   await forEachConcurrent(census.subjects.values(), CONCURRENT_READS, async (subject) => {
     const record = await readSubject(repository, subject, findings, signal);
     // The name is read again, because prune may have taken the seal since, but only if the name went first.
-    if (unsealed.has(subject) && !findings.has(recordKey(subject)) && (await recordInRefs(repository, subject, signal))) {
+    if (
+      unsealed.has(subject) &&
+      !findings.has(recordKey(subject)) &&
+      (await recordInRefs(repository, subject, signal))
+    ) {
       findings.add({ key: sealKey(subject), problem: 'it is missing, so the id finds nothing', isAbsence: false });
     }
     for (const segment of record ? segmentsOf(record) : []) {
@@ -83,7 +87,11 @@ export async function readSubject(
   return stored?.record ?? recordInRefs(repository, subject, signal);
 }
 
-async function recordInRefs(repository: Repository, subject: Subject, signal?: AbortSignal): Promise<SnapshotRecord | undefined> {
+async function recordInRefs(
+  repository: Repository,
+  subject: Subject,
+  signal?: AbortSignal,
+): Promise<SnapshotRecord | undefined> {
   for (const name of subject.names) {
     const ref = await readRef(repository, name, signal);
     if (ref?.record.nonce === subject.nonce) return ref.record;

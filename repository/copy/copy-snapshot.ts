@@ -1,4 +1,4 @@
-import { errorCode, type RefName, type WorkOptions } from '../../core/index.js';
+import { eitherSignal, errorCode, type RefName, type WorkOptions } from '../../core/index.js';
 import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
 import { commitSnapshot } from '../commit/commit.js';
 import type { PartSources } from '../commit/store-parts.js';
@@ -118,7 +118,7 @@ export async function commitCopy(
 /** A lease keeps trying through an outage, and a copy must not wait for ever. */
 async function isHeldSoon({ world }: Repository, lease: Lease, signal?: AbortSignal): Promise<boolean> {
   const answered = new AbortController();
-  const waiting = world.sleep(LEASE_WAIT_MS, AbortSignal.any([answered.signal, ...(signal ? [signal] : [])]));
+  const waiting = world.sleep(LEASE_WAIT_MS, eitherSignal(answered.signal, signal));
   try {
     return await Promise.race([lease.isHeld, waiting.then(() => false)]);
   } finally {

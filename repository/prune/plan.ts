@@ -111,7 +111,7 @@ async function chooseCompactions(
 }
 
 /** The stored bytes of the pages that are present and not in `masks`. */
-export function deadBytes({ frames }: PackTable, masks: Uint16Array): number {
+function deadBytes({ frames }: PackTable, masks: Uint16Array): number {
   let bytes = 0;
   for (const [index, { length, presentMask }] of frames.entries()) {
     const [held, dead] = [countBits(presentMask), countBits(presentMask & ~(masks[index] ?? 0))];

@@ -1,12 +1,12 @@
 import { chmod, type FileHandle, link, mkdir, open, readdir, rename, rm, rmdir, stat, unlink } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { badInput, errorCode, forEachConcurrent, ignoring, MiB, newNonce, unavailable } from '../../../core/index.js';
+import { badInput, errorCode, forEachConcurrent, ignoring, newNonce, unavailable } from '../../../core/index.js';
 import type { Backend, CallOptions, CellValue, ListedObject, ReadOptions, StagedWrite } from '../backend.js';
 import { advanceCell, prepareCell, readCell } from './cells.js';
 import { makeDurableDirectory, syncDirectory, syncParents, writeNewFile } from './durable.js';
 import { isCellKey, listFolder, STAGING_DIRECTORY } from './listing.js';
+import { readChunks, readRange } from './reads.js';
 
-const STREAM_CHUNK_BYTES = MiB / 4;
 const PLACE_ATTEMPTS = 8;
 const STALE_READ_ATTEMPTS = 4;
 const MAX_KEY_IN_TOKEN = 200;
@@ -209,36 +209,5 @@ export class PosixBackend implements Backend {
       }
     }
     if (isDurable) await syncParents(this.location, path);
-  }
-}
-
-async function readRange(file: FileHandle, offset: number, length: number): Promise<Buffer> {
-  const wanted = length > 8 * MiB ? Math.max(0, Math.min(length, (await file.stat()).size - offset)) : length;
-  const bytes = Buffer.allocUnsafeSlow(wanted);
-  let filled = 0;
-  while (filled < wanted) {
-    const { bytesRead } = await file.read(bytes, filled, wanted - filled, offset + filled);
-    if (bytesRead === 0) break;
-    filled += bytesRead;
-  }
-  return bytes.subarray(0, filled);
-}
-
-async function* readChunks(
-  file: FileHandle,
-  offset: number,
-  length: number,
-  signal?: AbortSignal,
-): AsyncGenerator<Buffer> {
-  try {
-    for (let done = 0; done < length; ) {
-      signal?.throwIfAborted();
-      const chunk = await readRange(file, offset + done, Math.min(STREAM_CHUNK_BYTES, length - done));
-      if (chunk.length === 0) return;
-      done += chunk.length;
-      yield chunk;
-    }
-  } finally {
-    await file.close();
   }
 }
