@@ -2,12 +2,11 @@ import type { RouteHandler } from '@hono/zod-openapi';
 import { mapConcurrent } from '../../core/index.js';
 import type { Api, ApiEnv } from '../http/api.js';
 import type { TemplateBuild } from '../routes/catalogue-schemas.js';
-import { nameOfTemplate } from '../routes/names.js';
+import { nameOfTemplate, templateNotFound } from '../routes/names.js';
 import { pageOfRefs } from '../routes/paging.js';
 import { TEMPLATE_ROUTES as ROUTES } from '../routes/template-routes.js';
 import { buildsOf, lastRefs, templateOf } from '../templates/catalogue.js';
 import type { Daemon } from './daemon.js';
-import { templateNotFound } from './template-handlers.js';
 
 const CONCURRENT_LOOKUPS = 16;
 

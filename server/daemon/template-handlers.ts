@@ -1,5 +1,5 @@
 import { isOnUnlistedLocalPort } from '../../builder/index.js';
-import { collect, errorCode, isSnapshotId, MiB, notFound, type RefName, type SnapyardError } from '../../core/index.js';
+import { collect, errorCode, isSnapshotId, MiB, type RefName } from '../../core/index.js';
 import {
   findRefs,
   listRefNames,
@@ -13,14 +13,10 @@ import type { Api } from '../http/api.js';
 import { HttpError } from '../http/failures.js';
 import { originOf } from '../http/public-address.js';
 import { hasRole } from '../keys/key-ring.js';
-import { e2bTag, nameOfTemplate } from '../routes/names.js';
+import { e2bTag, nameOfTemplate, templateNotFound } from '../routes/names.js';
 import { TEMPLATE_ROUTES as ROUTES } from '../routes/template-routes.js';
 import { planRecipe } from '../templates/recipe.js';
 import type { Daemon } from './daemon.js';
-
-export function templateNotFound(name: string): SnapyardError {
-  return notFound('name-not-found', `There is no template ${JSON.stringify(name)}.`, 'Run snapyard ls to see them.');
-}
 
 /** A tag may also be written whole, as name:tag. */
 function bareTags(name: string, tags: readonly string[]): string[] {

@@ -1,7 +1,14 @@
 // Between E2B's template names and the repository's. E2B folds case, and its default tag is `default`.
 
-import type { Reference, RefName } from '../../core/index.js';
-import { DEFAULT_TAG, formatReference, isSnapshotId, parseReference, parseRefName } from '../../core/index.js';
+import type { Reference, RefName, SnapyardError } from '../../core/index.js';
+import {
+  DEFAULT_TAG,
+  formatReference,
+  isSnapshotId,
+  notFound,
+  parseReference,
+  parseRefName,
+} from '../../core/index.js';
 import { writableName } from '../../repository/index.js';
 
 const E2B_DEFAULT_TAG = 'default';
@@ -31,4 +38,8 @@ export function e2bTag(tag: string): string {
 
 export function e2bName({ name, tag }: RefName): string {
   return formatReference({ name, tag: e2bTag(tag) });
+}
+
+export function templateNotFound(name: string): SnapyardError {
+  return notFound('name-not-found', `There is no template ${JSON.stringify(name)}.`, 'Run snapyard ls to see them.');
 }

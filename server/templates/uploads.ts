@@ -16,6 +16,10 @@ const GRANT_MS = 3_600_000;
 const KEPT_MS = 24 * 3_600_000;
 const UNFINISHED = '.part';
 
+export function badUploadLink(): HttpError {
+  return new HttpError(401, 'unauthenticated', 'The upload link is wrong or has expired.', 'Build again.');
+}
+
 /**
  * The tars of COPY steps. They are only ever read by the builder, which unpacks nothing on the host. A client's
  * hash cannot be checked, so each key has its own uploads.
@@ -57,7 +61,7 @@ export class Uploads {
   async receive(grant: string | undefined, request: IncomingMessage): Promise<void> {
     const [name = '', expiresMs, signature] = grant?.split('.') ?? [];
     if (!isSameSecret(signature, this.#sign(`${name}.${expiresMs}`)) || Number(expiresMs) < Date.now()) {
-      throw new HttpError(401, 'unauthenticated', 'The upload link is wrong or has expired.', 'Build again.');
+      throw badUploadLink();
     }
     const roomBytes = this.maxBytes * TOTAL_SHARES - (await this.#sweep());
     const temporary = join(this.dir, newNonce() + UNFINISHED);

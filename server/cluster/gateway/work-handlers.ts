@@ -2,8 +2,8 @@
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { z } from 'zod';
 import { notFound, present } from '../../../core/index.js';
-import { HttpError } from '../../http/failures.js';
 import { nameOfTemplate } from '../../routes/names.js';
+import { badUploadLink } from '../../templates/uploads.js';
 import { NODE_CALLS, type NodeStatus } from '../protocol.js';
 import type { Handler } from './cluster.js';
 import type { Fleet } from './fleet.js';
@@ -53,8 +53,7 @@ export const linkUpload: Handler = async (cluster, c) => {
 /** It has no key. The node checks the link's grant. */
 export const upload: Handler = async ({ fleet, relay }, c) => {
   const id = c.req.query('node') ?? '';
-  if (!fleet.get(id))
-    throw new HttpError(401, 'unauthenticated', 'The upload link is wrong or has expired.', 'Build again.');
+  if (!fleet.get(id)) throw badUploadLink();
   await relay.stream(await namedNode(fleet, id), c.env.incoming, c.env.outgoing, c.req.raw.signal);
   return RESPONSE_ALREADY_SENT;
 };
