@@ -6,7 +6,7 @@ import { findProgram, present } from '../../core/index.js';
 import { commandLine } from '../support/cli.js';
 import { testKernel } from '../support/kernel.js';
 
-function writeRootFileSystem(root: string) {
+export function writeRootFileSystem(root: string) {
   const copy = (from: string, to = from) => {
     fs.mkdirSync(dirname(join(root, to)), { recursive: true });
     fs.copyFileSync(from, join(root, to));

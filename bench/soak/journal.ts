@@ -1,0 +1,59 @@
+import { appendFileSync } from 'node:fs';
+import { errorMessage, toSnapyardError } from '../../core/index.js';
+
+/** A VMM that waits in the warm pool may be handed out just after it was killed. */
+const NOTICE_MS = 5000;
+
+export interface Kill {
+  /** A node's id, or the name of a command. */
+  victim: string;
+  /** Until when it may make calls fail. A daemon's lasts until that is ready again. */
+  untilMs: number;
+  /** A VMM's kill explains the trouble of one sandbox only. */
+  isOfOneVm: boolean;
+  blamedFor?: string;
+}
+
+/** What was done, what was killed, and each failure that no kill explains. */
+export class Journal {
+  readonly done = new Map<string, number>();
+  readonly cutShort = new Map<string, number>();
+  readonly kills: Kill[] = [];
+  readonly faults: string[] = [];
+
+  constructor(private readonly path: string) {}
+
+  note(line: string): void {
+    appendFileSync(this.path, `${Date.now()} ${line}\n`);
+  }
+
+  count(what: string, subject = '', tally = this.done): void {
+    tally.set(what, (tally.get(what) ?? 0) + 1);
+    this.note(`${what} ${subject}`);
+  }
+
+  fault(message: string): void {
+    this.faults.push(message);
+    this.note(`FAULT ${message}`);
+    console.error(`Fault: ${message}`);
+  }
+
+  /** Whether a kill since then accounts for what happened to `subject`. */
+  explains(victim: string, subject: string, sinceMs: number): boolean {
+    const recent = this.kills.filter((kill) => kill.victim === victim && kill.untilMs >= sinceMs - NOTICE_MS);
+    if (recent.some(({ isOfOneVm, blamedFor }) => !isOfOneVm || blamedFor === subject)) return true;
+    const unspent = recent.find(({ blamedFor }) => blamedFor === undefined);
+    if (unspent) unspent.blamedFor = subject;
+    return unspent !== undefined;
+  }
+
+  /** Even under a kill, nothing may be reported as damaged, missing or unexpected. */
+  judge(what: string, error: unknown, victim: string, subject: string, sinceMs: number): void {
+    const { kind, code } = toSnapyardError(error);
+    const account = `${subject} on ${victim}: ${code}: ${errorMessage(error)}`;
+    const mayFollowKill = kind === 'unavailable' || code === 'sandbox-paused';
+    if (mayFollowKill && this.explains(victim, subject, sinceMs))
+      this.count(what, `cut short, ${account}`, this.cutShort);
+    else this.fault(`${what} ${account}`);
+  }
+}

@@ -1,0 +1,59 @@
+// What /proc says of the soak's own descendants. No other process is ever looked at, or signalled.
+import { readdirSync, readFileSync } from 'node:fs';
+import { errorCode, systemCall } from '../../core/index.js';
+
+const PR_SET_CHILD_SUBREAPER = 36;
+
+export interface Descendant {
+  pid: number;
+  command: string;
+}
+
+/** Makes orphans this process's children, so that one which is leaked stays in sight. */
+export function adoptOrphans(): void {
+  systemCall<[option: number, value: number]>('int prctl(int, unsigned long)')(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+function unlessGone<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (['ENOENT', 'ESRCH'].includes(errorCode(error) ?? '')) return undefined;
+    throw error;
+  }
+}
+
+function readProc(pid: number, file: string): string {
+  return unlessGone(() => readFileSync(`/proc/${pid}/${file}`, 'utf8')) ?? '';
+}
+
+/** Zombies hold nothing, and are left out. */
+export function descendantsOf(parent: number): Descendant[] {
+  const threads = unlessGone(() => readdirSync(`/proc/${parent}/task`)) ?? [];
+  const children = threads.flatMap((thread) => readProc(parent, `task/${thread}/children`).match(/\d+/g) ?? []);
+  return children.map(Number).flatMap((pid) => {
+    const status = readProc(pid, 'status');
+    if (status === '' || (/^State:\tZ/m.test(status) && /^Threads:\t1$/m.test(status))) return [];
+    return [{ pid, command: readProc(pid, 'cmdline').replaceAll('\0', ' ') }, ...descendantsOf(pid)];
+  });
+}
+
+export function vmmsOf(parent: number): Descendant[] {
+  return descendantsOf(parent).filter(({ command }) => /^\S*(qemu-system|firecracker)/.test(command));
+}
+
+export function mountProcessesOf(parent: number): Descendant[] {
+  return descendantsOf(parent).filter(({ command }) => command.includes('mount.process'));
+}
+
+export function kill(pid: number): boolean {
+  return unlessGone(() => process.kill(pid, 'SIGKILL')) ?? false;
+}
+
+export function residentMiB(pid: number): number {
+  return Number(/^VmRSS:\s+(\d+)/m.exec(readProc(pid, 'status'))?.[1]) / 1024;
+}
+
+export function countDescriptors(pid: number): number {
+  return readdirSync(`/proc/${pid}/fd`).length;
+}

@@ -1,0 +1,59 @@
+import { join } from 'node:path';
+import type { Cleanup } from '../../core/index.js';
+import { enterOwnHost } from '../../test/runtime/own-host.js';
+import { commandLine } from '../../test/support/cli.js';
+import { testKernel } from '../../test/support/kernel.js';
+import { type S3Server, startMinio } from '../../test/support/minio.js';
+import type { Journal } from './journal.js';
+import { Node } from './node.js';
+import { adoptOrphans } from './processes.js';
+
+/** Small enough that the caches evict all through a long run. */
+const CACHE_SIZE = '256M';
+
+/** MinIO, two nodes on one repository, and a third home in which commands run. */
+export interface Rig {
+  folder: string;
+  journal: Journal;
+  store: S3Server;
+  /** The repository's keys start with this. */
+  prefix: string;
+  /** Its daemon and its mount are never killed, so that their memory and descriptors can be judged. */
+  steady: Node;
+  victim: Node;
+  nodes: Node[];
+  cli: ReturnType<typeof commandLine>;
+}
+
+/** Moves this process to a network namespace with no route out, once all that it needs has been fetched. */
+export async function isolate(): Promise<{ kernel: string }> {
+  const kernel = await testKernel();
+  await (await startMinio())[Symbol.asyncDispose]();
+  enterOwnHost();
+  adoptOrphans();
+  return { kernel };
+}
+
+export async function openRig(folder: string, kernel: string, journal: Journal, cleanup: Cleanup): Promise<Rig> {
+  const store = cleanup.use(await startMinio());
+  const location = store.newLocation();
+  const variables = {
+    ...store.environment(),
+    SNAPYARD_REPO: location,
+    SNAPYARD_KERNEL: kernel,
+    SNAPYARD_CACHE_SIZE: CACHE_SIZE,
+  };
+  const startNode = async (id: string, port: number): Promise<Node> => {
+    const home = join(folder, id);
+    const limits = { SNAPYARD_WARM_POOL: '1', SNAPYARD_MAX_MEMORY: '64G' };
+    const { env } = commandLine(home, { ...variables, ...limits, SNAPYARD_LISTEN: `127.0.0.1:${port}` });
+    const node = cleanup.use(new Node(id, home, env, journal));
+    await node.client();
+    return node;
+  };
+  const steady = await startNode('steady', 8001);
+  const victim = await startNode('victim', 8002);
+  const cli = commandLine(join(folder, 'commands'), variables);
+  const prefix = `${new URL(location).pathname.slice(1)}/`;
+  return { folder, journal, store, prefix, steady, victim, nodes: [steady, victim], cli };
+}
