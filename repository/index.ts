@@ -22,6 +22,7 @@ export { readMember, writeMember } from './members.js';
 export { BUILD_CACHE_PREFIX, writableName } from './names/pattern.js';
 export { listRefNames, listRefs, type Ref, readRef, resolveSnapshot } from './names/refs.js';
 export { removeName, removeReferences, setPinned, tagSnapshot } from './names/tagging.js';
+export { NodeClaim } from './node-claim.js';
 export * from './pages/maps.js';
 export * from './pages/pack-reader.js';
 export { runPageJob, warmWorkers } from './pages/workers.js';

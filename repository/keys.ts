@@ -20,6 +20,7 @@ export const PREFIXES = {
   rounds: 'rounds/',
   peers: 'peers/',
   members: 'members/',
+  nodes: 'nodes/',
 } as const;
 
 export const packKey = (id: string): string => `${PREFIXES.packs}${id.slice(0, 2)}/${id}`;

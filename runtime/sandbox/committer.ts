@@ -2,7 +2,7 @@ import { errorMessage, log } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import type { Capture } from '../machine/capture.js';
 import { syncCaptureFolder } from '../machine/capture-folder.js';
-import { keepTrying } from './retry.js';
+import { type FaultListener, keepTrying } from './retry.js';
 import type { TimingEvent } from './types.js';
 
 /** Each commit keeps every core busy and holds packs in memory. */
@@ -12,7 +12,7 @@ const SYNC_AFTER_MS = 2000;
 
 export interface CommitterEvents {
   /** Resolves once every sandbox that depends on the capture has pinned its commit. */
-  onCommitted(capture: Capture): Promise<void>;
+  onCommitted(capture: Capture, onFault: FaultListener): Promise<void>;
   /** The capture has reached the disk. The notes that lead to it must follow. */
   onSynced(capture: Capture): Promise<void>;
   onTiming(event: TimingEvent): void;
@@ -70,6 +70,16 @@ export class Committer {
     return job?.outcome ?? Promise.resolve();
   }
 
+  /** Waits for the outcome of every commit, and gives the failures. */
+  async outcomes(): Promise<unknown[]> {
+    const failures = new Map<string, unknown>();
+    for (;;) {
+      const ids = [...this.#jobs.keys()].filter((id) => !failures.has(id));
+      if (ids.length === 0) return [...failures].flatMap(([id, error]) => (this.#jobs.has(id) ? [error] : []));
+      await Promise.all(ids.map((id) => this.outcomeOf(id).catch((error: unknown) => failures.set(id, error))));
+    }
+  }
+
   async idle(): Promise<void> {
     while (this.#jobs.size > 0) {
       for (const job of this.#jobs.values()) job.hurry();
@@ -93,7 +103,7 @@ export class Committer {
       const record = await keepTrying(`The commit of ${capture.id}`, this.signal, () => this.#inTurn(attempt), onFault);
       if (!record) return;
       const storedMs = performance.now();
-      await this.events.onCommitted(capture);
+      await this.events.onCommitted(capture, onFault);
       await publish?.(record).catch(onFault);
       await capture.settle();
       const phaseMs = { store: storedMs - startedMs, publish: performance.now() - storedMs };

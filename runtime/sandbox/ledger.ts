@@ -5,7 +5,7 @@ import { changeSandboxRecord, type Repository, readSandboxRecord } from '../../r
 import { currentBootId } from '../machine/capture-folder.js';
 import { refuseIfVanished } from '../vanished-store.js';
 import type { NodeFolder } from './node-folder.js';
-import { keepTrying } from './retry.js';
+import { type FaultListener, keepTrying } from './retry.js';
 import { sandboxElsewhere, sandboxNotFound } from './states.js';
 import { decodeData, encodeData, type SandboxData } from './stored.js';
 
@@ -40,6 +40,7 @@ export class Ledger {
   #writing: Promise<unknown> = Promise.resolve();
   #nextWrite: Promise<void> | undefined;
   #catchingUp: Promise<void> | undefined;
+  readonly #faultListeners = new Set<FaultListener>();
   #changes = 0;
   #changesWritten = 0;
   #syncedCheckpointId: string | undefined;
@@ -110,17 +111,28 @@ export class Ledger {
   }
 
   /** Writes through any outage, until all that was noted is in the record or the sandbox is not this node's. */
-  async catchUp(): Promise<void> {
+  async catchUp(onFault: FaultListener = () => {}): Promise<void> {
     const { signal } = this.context;
     const isBehind = (): boolean => this.#changesWritten < this.#changes && !this.isClosed;
     const attempt = (): Promise<void> =>
       this.write().catch((error: unknown) => (isBehind() ? Promise.reject(error) : undefined));
+    const tellAll = (error: unknown): void => {
+      for (const listener of this.#faultListeners) listener(error);
+      this.#faultListeners.clear();
+    };
     while (isBehind()) {
-      this.#catchingUp ??= keepTrying(`The record of sandbox ${this.id}`, signal, attempt).finally(() => {
+      this.#faultListeners.add(onFault);
+      this.#catchingUp ??= keepTrying(`The record of sandbox ${this.id}`, signal, attempt, tellAll).finally(() => {
         this.#catchingUp = undefined;
+        this.#faultListeners.clear();
       });
       await this.#catchingUp;
     }
+  }
+
+  /** Waits out an outage. Any other failure rejects, although the write is tried again. */
+  outcome(): Promise<void> {
+    return new Promise((resolve, reject) => this.catchUp(reject).then(resolve, reject));
   }
 
   /** Notices that another node has taken the sandbox, or removed it. */

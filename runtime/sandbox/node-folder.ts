@@ -1,10 +1,10 @@
 import { randomBytes } from 'node:crypto';
-import { renameSync, rmSync, writeFileSync } from 'node:fs';
+import { renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { blake3Hex, conflict, errorMessage, ignoring, isKind, log, type Settings } from '../../core/index.js';
 import { decodeDocument, encodeDocument } from '../../formats/index.js';
-import { syncPath } from '../machine/capture-folder.js';
+import { currentBootId, syncPath } from '../machine/capture-folder.js';
 import { lockFolder } from '../machine/folder-lock.js';
 import { writeWhole } from '../write-whole.js';
 import { decodeData, encodeData, NOTE, type Note } from './stored.js';
@@ -40,6 +40,12 @@ export class NodeFolder implements AsyncDisposable {
       unlock();
       throw error;
     }
+  }
+
+  /** Differs for a copy of the folder, and after a boot. While it is the same, the lock shows that no other process has it. */
+  get instance(): string {
+    const { dev, ino } = statSync(this.path, { bigint: true });
+    return `${currentBootId()}/${dev}/${ino}`;
   }
 
   /** It outlives the process at once. It is not synced yet, which is why it says in which boot it was written. */

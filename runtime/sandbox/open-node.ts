@@ -1,12 +1,13 @@
-import type { Cleanup, Settings } from '../../core/index.js';
-import { openRepository } from '../../repository/index.js';
+import type { Cleanup, Settings, SnapyardError } from '../../core/index.js';
+import { NodeClaim, openRepository } from '../../repository/index.js';
 import { Host } from '../machine/host.js';
 import { Capacity } from './capacity.js';
 import { Committer } from './committer.js';
 import { NodeFolder } from './node-folder.js';
 import { endTtl } from './operations.js';
 import { watchOwnership } from './ownership.js';
-import { recover } from './recovery.js';
+import { ensureRepository, recover } from './recovery.js';
+import type { FaultListener } from './retry.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 import { stop } from './shutdown.js';
 import type { TimingEvent } from './types.js';
@@ -37,14 +38,18 @@ export async function openNode(
   const hostOptions = { capturesDir: folder.capturesDir, idleSnapshots: IDLE_SNAPSHOTS, warmPool, logFormat };
   const host = cleanup.use(await Host.open(settings, repository, hostOptions));
   await Promise.all([host.driver(), host.mount.attach()]);
+  await ensureRepository(repository, folder, signal);
+  const claim = cleanup.use(await NodeClaim.take(repository, folder.nodeId, folder.instance, signal));
 
   const stopping = new AbortController();
+  // The records that name this node are now another daemon's, so nothing more may be written.
+  void claim.lost.then((error) => stopping.abort(error));
   cleanup.defer(() => stopping.abort());
   const sandboxes = new Map<string, Sandbox>();
-  const onCommitted = async ({ id }: { id: string }): Promise<void> => {
+  const onCommitted = async ({ id }: { id: string }, onFault: FaultListener): Promise<void> => {
     const dependents = [...sandboxes.values()].filter((sandbox) => sandbox.dependsOn(id));
     for (const sandbox of dependents) sandbox.change();
-    await Promise.all(dependents.map((sandbox) => sandbox.publish()));
+    await Promise.all(dependents.map((sandbox) => sandbox.publish(onFault)));
   };
   const onSynced = async ({ id }: { id: string }): Promise<void> => {
     const holders = [...sandboxes.values()].filter(({ info }) => info.checkpoint.id === id);
@@ -57,6 +62,10 @@ export async function openNode(
     sandboxes,
     onTiming,
     signal: stopping.signal,
+    failed: Promise.race([
+      claim.lost,
+      new Promise<SnapyardError | undefined>((resolve) => host.onMountEnded(() => resolve(host.mountFailure))),
+    ]),
     capacity: new Capacity(settings),
     committer: new Committer({ onCommitted, onSynced, onTiming }, stopping.signal),
     onTtlEnded: (sandbox) => void endTtl(sandbox),

@@ -40,7 +40,7 @@ export interface Outcome {
 export class Orchestrator implements AsyncDisposable {
   readonly id: string;
   readonly repository: Repository;
-  /** Resolves if the mount is lost. Nothing can start after that, so the daemon should exit and be restarted. */
+  /** Resolves if the mount is lost, or another daemon has taken the id. Nothing can start after that, so it should exit. */
   readonly failed: Promise<SnapyardError | undefined>;
 
   private constructor(
@@ -50,7 +50,7 @@ export class Orchestrator implements AsyncDisposable {
   ) {
     this.id = node.folder.nodeId;
     this.repository = node.repository;
-    this.failed = new Promise((resolve) => node.host.onMountEnded(() => resolve(node.host.mountFailure)));
+    this.failed = node.failed;
   }
 
   static async open(
@@ -104,7 +104,7 @@ export class Orchestrator implements AsyncDisposable {
       const { checkpoint } = sandbox.info;
       if (wait && checkpoint.state === 'captured') {
         await this.node.committer.outcomeOf(checkpoint.id);
-        await sandbox.ledger.catchUp();
+        await sandbox.ledger.outcome();
         sandbox.ledger.throwIfRefused();
       }
       return { changed, sandbox: sandbox.info };
@@ -187,7 +187,7 @@ export class Orchestrator implements AsyncDisposable {
     return this.node.capacity.hasRoom(memoryBytes);
   }
 
-  /** Refuses new sandboxes for good, and pauses, commits and releases all that it has. */
+  /** Refuses new sandboxes for good, and pauses, commits and releases all that it has. It throws if any has to stay. */
   drain(signal?: AbortSignal): Promise<void> {
     return abortable(drain(this.node), signal);
   }

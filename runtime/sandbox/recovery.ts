@@ -17,6 +17,7 @@ import { Capture } from '../machine/capture.js';
 import { currentBootId, readCaptureFolder } from '../machine/capture-folder.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
 import { removeFolder } from '../machine/workspace.js';
+import type { NodeFolder } from './node-folder.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
 import { afterLoss, decodeData, type Note, type SandboxData } from './stored.js';
 
@@ -46,15 +47,22 @@ export async function readAllRecords(
   return all;
 }
 
-export async function recover(node: NodeContext, signal: AbortSignal | undefined): Promise<void> {
-  const { folder, repository, host, committer } = node;
-  const notes = await folder.readNotes();
-  // A shared folder that is not mounted yet looks empty, and every capture would then be cleared as unwanted.
-  if (notes.size > 0 && !(await repository.exists(signal))) {
+/** A shared folder that is not mounted yet looks empty, and every capture would then be cleared as unwanted. */
+export async function ensureRepository(
+  repository: Repository,
+  folder: NodeFolder,
+  signal?: AbortSignal,
+): Promise<void> {
+  if ((await folder.readNotes()).size > 0 && !(await repository.exists(signal))) {
     const message = `${repository.backend.location} is empty, but this node has sandboxes to commit to it.`;
     throw unavailable('store-away', message, `Mount it again. To give them up, remove ${folder.path}.`);
   }
   await repository.create(signal);
+}
+
+export async function recover(node: NodeContext, signal: AbortSignal | undefined): Promise<void> {
+  const { folder, repository, host, committer } = node;
+  const notes = await folder.readNotes();
   const records = await readAllRecords(repository, signal);
   const isUnreadable = (id: string): boolean => records.has(id) && !records.get(id);
   // Letting go of a capture deletes it, so after a failure these holds are kept.

@@ -5,6 +5,8 @@ const FIRST_DELAY_MS = 250;
 const OUTAGE_DELAY_MS = 2000;
 const FAULT_DELAY_MS = 60_000;
 
+export type FaultListener = (error: unknown) => void;
+
 /**
  * Tries until it succeeds or `signal` aborts, because giving up would lose a sandbox. `onFault` hears of
  * each failure that is not an outage, and so is unlikely to pass by itself. It may throw, to give up.
@@ -13,7 +15,7 @@ export async function keepTrying<T>(
   what: string,
   signal: AbortSignal,
   attempt: () => Promise<T>,
-  onFault: (error: unknown) => void = () => {},
+  onFault: FaultListener = () => {},
 ): Promise<T> {
   for (let failures = 0; ; failures++) {
     signal.throwIfAborted();

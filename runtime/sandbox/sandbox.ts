@@ -8,6 +8,7 @@ import { Checkpoint } from './checkpoint.js';
 import type { Committer } from './committer.js';
 import { Ledger, type LedgerContext, type Standing } from './ledger.js';
 import { MetricHistory } from './metrics.js';
+import type { FaultListener } from './retry.js';
 import { checkTransition, nodeDraining, type State, sandboxLost, sandboxNotFound, sandboxPaused } from './states.js';
 import { afterLoss, describeSandbox, type SandboxData } from './stored.js';
 import type { SandboxInfo, TimingEvent } from './types.js';
@@ -18,6 +19,7 @@ export interface NodeContext extends LedgerContext {
   capacity: Capacity;
   committer: Committer;
   sandboxes: Map<string, Sandbox>;
+  failed: Promise<SnapyardError | undefined>;
   onTiming(event: TimingEvent): void;
   onTtlEnded(sandbox: Sandbox): void;
 }
@@ -127,8 +129,8 @@ export class Sandbox {
   }
 
   /** Lets the record follow in the background, and then takes a checkpoint at rest off the mount. */
-  publish(): Promise<void> {
-    const published = this.ledger.catchUp();
+  publish(onFault?: FaultListener): Promise<void> {
+    const published = this.ledger.catchUp(onFault);
     const rest = async (): Promise<void> => {
       if (!this.#running && this.checkpoint.captureId === undefined) await this.checkpoint.moveTo(undefined);
     };

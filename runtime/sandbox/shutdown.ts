@@ -5,6 +5,7 @@ import { pause } from './operations.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 
 const CONCURRENT_PAUSES = 4;
+const CONCURRENT_RELEASES = 16;
 /** A guest that hangs, or waits for the store, keeps the others from their turn only so long. */
 const TURN_MS = 5000;
 
@@ -29,19 +30,22 @@ async function publishAll({ committer, sandboxes }: NodeContext): Promise<void> 
   await Promise.all([...sandboxes.values()].map(({ ledger }) => ledger.catchUp()));
 }
 
+/** It waits out an outage. A sandbox that fails otherwise stays on this node, and does not hold up the others. */
 export async function drain(node: NodeContext): Promise<void> {
-  const failures = await pauseAll(node);
-  await publishAll(node);
-  await forEachConcurrent([...node.sandboxes.values()], 16, release);
+  const failures = [...(await pauseAll(node)), ...(await node.committer.outcomes())];
+  await forEachConcurrent([...node.sandboxes.values()], CONCURRENT_RELEASES, async (sandbox) => {
+    await release(sandbox).catch((error: unknown) => failures.push(error));
+  });
   if (failures.length > 0) throw failures[0];
 }
 
 async function release(sandbox: Sandbox): Promise<void> {
+  await sandbox.ledger.outcome();
   // One whose pause failed may have been paused since, and its capture is on this node only.
   if (sandbox.machine || !sandbox.ledger.isOwned || sandbox.checkpoint.captureId !== undefined) return;
   sandbox.ending ??= 'release';
   sandbox.change();
-  await sandbox.ledger.catchUp();
+  await sandbox.ledger.outcome();
   await sandbox.idle();
 }
 

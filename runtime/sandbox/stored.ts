@@ -67,7 +67,7 @@ const DATA = z.object({
 
 export const NOTE: DocumentFormat<Omit<Note, 'data'> & { data: unknown }> = {
   noun: 'sandbox note',
-  magic: 'SYSN',
+  magic: 'SYNT',
   version: 1,
   schema: z.object({ data: z.unknown(), captureId: z.optional(idField), isRemoved: z.boolean(), bootId: z.string() }),
 };

@@ -3,7 +3,7 @@ import { mkdirSync, readdirSync, renameSync, rmSync, statfsSync, writeFileSync }
 import { setTimeout as delay } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { collect, MiB, parseRefName, type Settings, unavailable } from '../../core/index.js';
-import { listSandboxIds } from '../../repository/index.js';
+import { listSandboxIds, readSandboxRecord } from '../../repository/index.js';
 import { type CreateOptions, Orchestrator, type TimingEvent } from '../../runtime/index.js';
 import { CaptureStore } from '../../runtime/machine/capture-store.js';
 import { commandLine } from '../support/cli.js';
@@ -15,6 +15,15 @@ import { buildTestTemplate, childrenOf, isAlive, mountsUnder, sh, testHomes } fr
 const LIFECYCLES = Number(process.env.TEST_LIFECYCLES ?? 5);
 const START_SLEEPER = 'sleep 1000 >/dev/null 2>&1 & echo $! >/sleeper';
 const SLEEPER_LIVES = 'kill -0 $(cat /sleeper) 2>/dev/null && echo alive || echo gone';
+
+function failWritesOf({ repository: { backend } }: Orchestrator, id: string) {
+  const replaceCell = backend.replaceCell.bind(backend);
+  return vi
+    .spyOn(backend, 'replaceCell')
+    .mockImplementation((key, ...rest) =>
+      key.includes(id) ? Promise.reject(new Error('A fault.')) : replaceCell(key, ...rest),
+    );
+}
 
 describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
   let homes: Awaited<ReturnType<typeof testHomes>>;
@@ -298,6 +307,29 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
       .waitFor(async () => expect((await own.get(healthy)).state).toBe('paused'), 30_000)
       .finally(() => hung.map((pid) => process.kill(pid, 'SIGCONT')));
     await draining;
+  });
+
+  it.each([
+    ['commit', () => vi.spyOn(CaptureStore.prototype, 'commit').mockRejectedValue(new Error('A fault.'))],
+    ['record', failWritesOf],
+  ])('ends a drain with the cause when a %s keeps failing, and releases the other sandboxes', async (_, fail) => {
+    await using own = await open(homes.newSettings({ warmPool: 0 }));
+    const [stuck, healthy] = await Promise.all([create({}, own), create({}, own)]);
+    await own.pause(healthy, { wait: true });
+    {
+      using _fault = fail(own, stuck);
+      await expect(own.drain()).rejects.toThrow('A fault.');
+      await expect(own.pause(stuck, { wait: true })).rejects.toThrow('A fault.');
+      expect([(await node.get(stuck)).node, (await node.get(healthy)).node]).toEqual([own.id, null]);
+    }
+    await vi.waitFor(() => own.drain(), 90_000);
+    expect(await node.get(stuck)).toMatchObject({ node: null, state: 'paused', checkpoint: { state: 'committed' } });
+  });
+
+  it('refuses a second daemon with its node id, before that touches a sandbox', async () => {
+    const id = await create();
+    await expect(open(homes.newSettings({ nodeId: node.id }))).rejects.toEqual(failure('node-id-taken'));
+    expect((await readSandboxRecord(node.repository, id))?.data).toMatchObject({ state: 'running' });
   });
 
   it('leaks no process, mount, descriptor or file', { timeout: 60_000 + LIFECYCLES * 10_000 }, async () => {
