@@ -1,18 +1,21 @@
+import * as z from 'zod/mini';
 import { unavailable } from '../../core/index.js';
 
 /** What made a snapshot's memory and state. */
-export interface VmmIdentity {
-  vmm: string;
-  version: string;
+export const VMM_IDENTITY = z.object({
+  vmm: z.string(),
+  version: z.string(),
   /** Dotted numbers. A VMM loads states of its own first number that are no newer than its own. */
-  snapshotFormat: string;
-  accelerator: string;
-  architecture: string;
+  snapshotFormat: z.string(),
+  accelerator: z.string(),
+  architecture: z.string(),
   /** The CPU that the guest sees. */
-  cpu: string;
+  cpu: z.string(),
   /** The version of the set of devices, their names and their addresses. */
-  layout: number;
-}
+  layout: z.number(),
+});
+
+export type VmmIdentity = z.output<typeof VMM_IDENTITY>;
 
 function describeIdentity(identity: VmmIdentity): string {
   const { vmm, version, snapshotFormat, accelerator, architecture, cpu, layout } = identity;

@@ -1,24 +1,15 @@
 // The calls between members. Each can be made twice. Fields may be added, since unknown ones are dropped.
 import { z } from 'zod';
+import { VMM_IDENTITY } from '../../runtime/index.js';
 import { ListedSandbox, SandboxQuery } from '../routes/sandbox-schemas.js';
 import { STATUS_REPORT } from '../status-page/report.js';
 
 export const CALL_PREFIX = '/cluster/v1/';
 
-const IDENTITY = z.object({
-  vmm: z.string(),
-  version: z.string(),
-  snapshotFormat: z.string(),
-  accelerator: z.string(),
-  architecture: z.string(),
-  cpu: z.string(),
-  layout: z.number(),
-});
-
 const NODE_FACTS = z.object({
   id: z.string(),
   url: z.url(),
-  identity: IDENTITY,
+  identity: VMM_IDENTITY,
   usage: z.object({
     running: z.number(),
     paused: z.number(),
@@ -44,7 +35,7 @@ export const NODE_STATUS = NODE_FACTS.extend({
 });
 
 /** What a start asks of a node. Without `identity` it is a boot, which any VMM can do. */
-const NEEDS = z.object({ snapshotId: z.string(), memoryBytes: z.number(), identity: z.optional(IDENTITY) });
+const NEEDS = z.object({ snapshotId: z.string(), memoryBytes: z.number(), identity: z.optional(VMM_IDENTITY) });
 
 const WHEREABOUTS = z.object({
   owner: z.nullable(z.string()),
