@@ -46,7 +46,9 @@ export function mountProcessesOf(parent: number): Descendant[] {
   return descendantsOf(parent).filter(({ command }) => command.includes('mount.process'));
 }
 
+/** An id whose process has ended may be a stranger's by now. */
 export function kill(pid: number): boolean {
+  if (!descendantsOf(process.pid).some((descendant) => descendant.pid === pid)) return false;
   return unlessGone(() => process.kill(pid, 'SIGKILL')) ?? false;
 }
 

@@ -18,7 +18,7 @@ const SETTLE_MS = 90_000;
 const EXPIRY_MS = 420_000;
 const MAX_LISTED = 5;
 /** What a repository with no names keeps. Its cells are tombstones, or prune would have kept their snapshots. */
-const KEPT_KEYS = /^(config$|round\.cell$|refs\/|sandboxes\/|\.oss\/probe)/;
+const KEPT_KEYS = /^(config$|round\.cell$|refs\/|nodes\/|sandboxes\/|\.oss\/probe)/;
 /** What a home keeps when nothing runs, besides its cache. */
 const KEPT_FILES = /^$/;
 
