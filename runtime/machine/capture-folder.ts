@@ -1,6 +1,6 @@
 // A capture's local form: its sparse files, and a manifest that says what they lie over.
-import { existsSync, linkSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
-import { open, readdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { existsSync, linkSync, mkdirSync, renameSync, writeFileSync } from 'node:fs';
+import { readdir, readFile, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import * as z from 'zod/mini';
 import { damaged, errorMessage, ignoring, log, mapConcurrent } from '../../core/index.js';
@@ -12,6 +12,8 @@ import {
   type SnapshotDetails,
 } from '../../formats/index.js';
 import type { LayerFile } from '../fuse/layer.js';
+import { currentBootId, syncPath } from './durability.js';
+import { removeFolder } from './workspace.js';
 
 export interface CapturedPart {
   size: number;
@@ -54,11 +56,6 @@ const MANIFEST: DocumentFormat<CaptureManifest & { bootId: string }> = {
   }),
 };
 
-/** Changes whenever the host starts. What was written but not synced is good only within one boot. */
-export function currentBootId(): string {
-  return readFileSync('/proc/sys/kernel/random/boot_id', 'latin1').trim();
-}
-
 function withPaths(manifest: CaptureManifest, pathOf: (path: string, name: string) => string): CaptureManifest {
   const parts = Object.entries(manifest.parts).map(([name, part]): [string, CapturedPart] => {
     const layers = part.layers.map(({ path, ranges }, index) => ({ path: pathOf(path, `${name}.${index}`), ranges }));
@@ -84,11 +81,6 @@ export function writeCaptureFolder(folder: string, manifest: CaptureManifest, ma
   return withPaths(stored, (path) => resolve(folder, path));
 }
 
-export async function syncPath(path: string): Promise<void> {
-  const file = await open(path, 'r');
-  await file.sync().finally(() => file.close());
-}
-
 /** Lets the capture outlive a loss of power too. */
 export async function syncCaptureFolder(folder: string): Promise<void> {
   await mapConcurrent(await readdir(folder), 2, (name) => syncPath(join(folder, name)));
@@ -99,8 +91,7 @@ export async function syncCaptureFolder(folder: string): Promise<void> {
 
 /** It never fails, since the capture's commit stands either way and the next start clears what is left. */
 export async function removeCaptureFolder(folder: string): Promise<void> {
-  // A sync that is under way may add its mark after the folder was listed.
-  await rm(folder, { recursive: true, force: true, maxRetries: 3 }).catch((error: unknown) =>
+  await removeFolder(folder).catch((error: unknown) =>
     log.warn(`${folder} could not be removed: ${errorMessage(error)}`),
   );
 }

@@ -1,5 +1,12 @@
-import { mkdir } from 'node:fs/promises';
-import { Cleanup, errorFromData, KiB, type Settings, type SnapyardError, type WorkOptions } from '../../core/index.js';
+import {
+  Cleanup,
+  errorFromData,
+  KiB,
+  makeFolder,
+  type Settings,
+  type SnapyardError,
+  type WorkOptions,
+} from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { Lease, type Repository } from '../../repository/index.js';
 import type { Driver } from '../drivers/driver.js';
@@ -37,6 +44,7 @@ export class Host implements AsyncDisposable {
   readonly pool: WarmPool;
   /** Set if the mount has been lost, which ends every machine. */
   mountFailure: SnapyardError | undefined;
+  readonly mountLost: Promise<SnapyardError>;
   readonly #mountWatchers = new Set<() => void>();
   readonly #drivers = new Map<string, Promise<Driver>>();
 
@@ -54,9 +62,10 @@ export class Host implements AsyncDisposable {
     this.store = store;
     this.pool = cleanup.use(new WarmPool(options.warmPool ?? 0));
     cleanup.defer(() => Promise.all([...this.machines].map((machine) => machine[Symbol.asyncDispose]())));
-    void mount.lost.then((failure) => {
+    this.mountLost = mount.lost.then((failure) => {
       this.mountFailure = failure ?? mountEnded(`${mount.directory} was unmounted.`);
       for (const watcher of this.#mountWatchers) watcher();
+      return this.mountFailure;
     });
   }
 
@@ -80,7 +89,7 @@ export class Host implements AsyncDisposable {
     });
     void cleanup.use(mount).attach();
     const capturesDir = options.capturesDir ?? workspace.newPath('captures');
-    await mkdir(capturesDir, { recursive: true, mode: 0o700 });
+    await makeFolder(capturesDir, 0o700);
     return new Host(settings, repository, workspace, mount, capturesDir, options, cleanup.move());
   }
 

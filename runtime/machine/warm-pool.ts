@@ -22,10 +22,6 @@ export class WarmPool implements AsyncDisposable {
 
   constructor(private readonly sparesPerKind: number) {}
 
-  get size(): number {
-    return [...this.#kinds.values()].reduce((sum, { spares }) => sum + spares.length, 0);
-  }
-
   /** A waiting VMM if there is one, and otherwise a new one. */
   async take(driver: Driver, request: BerthRequest, signal?: AbortSignal): Promise<Spare> {
     const { rules = {}, ...general } = request;

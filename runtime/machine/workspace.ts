@@ -1,6 +1,6 @@
 import { mkdir, mkdtemp, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { errorMessage, log } from '../../core/index.js';
+import { errorMessage, log, makeFolder } from '../../core/index.js';
 import { unmountDevice } from '../fuse/device.js';
 import { lockFolder } from './folder-lock.js';
 
@@ -16,7 +16,7 @@ export class Workspace implements AsyncDisposable {
   /** First clears the workspaces of processes that died. */
   static async create(stateDir: string): Promise<Workspace> {
     const root = join(stateDir, 'machines');
-    await mkdir(root, { recursive: true });
+    await makeFolder(root);
     await Promise.all((await readdir(root)).map((name) => sweep(join(root, name))));
     for (;;) {
       // mkdtemp's mode 0700 is what keeps other users from the guests' disks and memory.

@@ -4,9 +4,10 @@ import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
 import { commitSnapshot, type PartSources, tagSnapshot } from '../../repository/index.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
 import { dataOfChild, newSandboxId } from './new-sandbox.js';
-import { capture, start } from './operations.js';
+import { capture } from './operations.js';
 import { keepTrying } from './retry.js';
 import { Sandbox } from './sandbox.js';
+import { start } from './starting.js';
 import { type ForkResult, MAX_FORK_COUNT, type SnapshotOptions } from './types.js';
 
 /** Returns when the snapshot is committed and named. The queue is free again as soon as it is captured. */

@@ -1,10 +1,19 @@
 import { randomBytes } from 'node:crypto';
 import { renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
-import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
+import { readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { blake3Hex, conflict, errorMessage, ignoring, isKind, log, type Settings } from '../../core/index.js';
+import {
+  blake3Hex,
+  conflict,
+  errorMessage,
+  ignoring,
+  isKind,
+  log,
+  makeFolder,
+  type Settings,
+} from '../../core/index.js';
 import { decodeDocument, encodeDocument } from '../../formats/index.js';
-import { currentBootId, syncPath } from '../machine/capture-folder.js';
+import { currentBootId, syncPath } from '../machine/durability.js';
 import { lockFolder } from '../machine/folder-lock.js';
 import { writeWhole } from '../write-whole.js';
 import { decodeData, encodeData, NOTE, type Note } from './stored.js';
@@ -28,7 +37,7 @@ export class NodeFolder implements AsyncDisposable {
   /** Each repository has a folder of its own, so that a start with the wrong one discards nothing of another's. */
   static async open(settings: Settings, location: string): Promise<NodeFolder> {
     const path = join(settings.stateDir, 'node', blake3Hex(Buffer.from(location)).slice(0, 16));
-    await mkdir(join(path, 'notes'), { recursive: true, mode: 0o700 });
+    await makeFolder(join(path, 'notes'), 0o700);
     const unlock = lockFolder(path);
     if (!unlock) {
       const hint = 'Stop it, or give this one its own SNAPYARD_HOME.';

@@ -1,15 +1,15 @@
-import type { Cleanup, Settings, SnapyardError } from '../../core/index.js';
+import type { Cleanup, Settings } from '../../core/index.js';
 import { NodeClaim, openRepository } from '../../repository/index.js';
 import { Host } from '../machine/host.js';
 import { Capacity } from './capacity.js';
 import { Committer } from './committer.js';
 import { NodeFolder } from './node-folder.js';
-import { endTtl } from './operations.js';
 import { watchOwnership } from './ownership.js';
 import { ensureRepository, recover } from './recovery.js';
 import type { FaultListener } from './retry.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 import { stop } from './shutdown.js';
+import { endTtl } from './ttl.js';
 import type { TimingEvent } from './types.js';
 
 const DEFAULT_WARM_POOL = 2;
@@ -62,10 +62,7 @@ export async function openNode(
     sandboxes,
     onTiming,
     signal: stopping.signal,
-    failed: Promise.race([
-      claim.lost,
-      new Promise<SnapyardError | undefined>((resolve) => host.onMountEnded(() => resolve(host.mountFailure))),
-    ]),
+    failed: Promise.race([claim.lost, host.mountLost]),
     capacity: new Capacity(settings),
     committer: new Committer({ onCommitted, onSynced, onTiming }, stopping.signal),
     onTtlEnded: (sandbox) => void endTtl(sandbox),

@@ -9,12 +9,14 @@ import type { EgressRules } from '../network/guest-network.js';
 import { checkForkCount, fork, snapshot } from './branching.js';
 import { checkTtl, dataFromTemplate, newSandboxId, policyOf } from './new-sandbox.js';
 import { type OrchestratorOptions, openNode } from './open-node.js';
-import { pause, remove, resume, setNetwork, setTtl, start } from './operations.js';
+import { pause, remove, setNetwork } from './operations.js';
 import { adopt, describeAnywhere, isVisible, take, withSandbox } from './ownership.js';
-import { readAllRecords } from './recovery.js';
+import { readAllRecords } from './records.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
 import { drain } from './shutdown.js';
+import { resume, start } from './starting.js';
 import { describeSandbox } from './stored.js';
+import { setTtl } from './ttl.js';
 import {
   type CreateOptions,
   DEFAULT_TTL_MS,
@@ -41,7 +43,7 @@ export class Orchestrator implements AsyncDisposable {
   readonly id: string;
   readonly repository: Repository;
   /** Resolves if the mount is lost, or another daemon has taken the id. Nothing can start after that, so it should exit. */
-  readonly failed: Promise<SnapyardError | undefined>;
+  readonly failed: Promise<SnapyardError>;
 
   private constructor(
     private readonly node: NodeContext,

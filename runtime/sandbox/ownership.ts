@@ -1,12 +1,11 @@
 // Finds a sandbox on this node or in the repository, and takes over those that are free.
 import { setTimeout as delay } from 'node:timers/promises';
 import { errorCode, forEachConcurrent } from '../../core/index.js';
-import { readSandboxRecord } from '../../repository/index.js';
 import { isSandboxId } from './new-sandbox.js';
-import type { FoundSandbox } from './recovery.js';
+import { requireRecord } from './records.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
 import { sandboxElsewhere, sandboxNotFound } from './states.js';
-import { afterLoss, decodeData, describeSandbox } from './stored.js';
+import { afterLoss, describeSandbox } from './stored.js';
 import type { SandboxInfo } from './types.js';
 
 const MAX_TAKEOVER_ATTEMPTS = 3;
@@ -25,12 +24,6 @@ function findLocal({ sandboxes }: NodeContext, id: string): Sandbox | undefined 
   return sandbox;
 }
 
-async function findStored({ repository }: NodeContext, id: string, signal?: AbortSignal): Promise<FoundSandbox> {
-  const record = await readSandboxRecord(repository, id, signal);
-  if (record) return { record, data: decodeData(id, record) };
-  throw sandboxNotFound(id);
-}
-
 /** Another node may have taken a sandbox that was at rest here. */
 async function findCurrent(node: NodeContext, id: string): Promise<Sandbox | undefined> {
   const ledger = findLocal(node, id)?.ledger;
@@ -41,7 +34,7 @@ async function findCurrent(node: NodeContext, id: string): Promise<Sandbox | und
 export async function describeAnywhere(node: NodeContext, id: string, signal?: AbortSignal): Promise<SandboxInfo> {
   const local = await findCurrent(node, id);
   if (local?.ledger.isOwned) return local.info;
-  const { record, data } = await findStored(node, id, signal);
+  const { record, data } = await requireRecord(node.repository, id, signal);
   return describeSandbox(id, record.owner, data);
 }
 
@@ -70,7 +63,7 @@ function settleClaim(sandbox: Sandbox): void {
 }
 
 async function borrow(node: NodeContext, id: string): Promise<Sandbox> {
-  const { record, data } = await findStored(node, id, node.signal);
+  const { record, data } = await requireRecord(node.repository, id, node.signal);
   const local = findLocal(node, id);
   if (local) return local;
   if (data.state === 'running') throw sandboxElsewhere(id, record.owner);
@@ -81,7 +74,7 @@ async function borrow(node: NodeContext, id: string): Promise<Sandbox> {
 export async function adopt(node: NodeContext, id: string, from?: string | null): Promise<SandboxInfo> {
   node.capacity.checkOpen();
   if (!(await findCurrent(node, id))) {
-    const { record, data } = await findStored(node, id, node.signal);
+    const { record, data } = await requireRecord(node.repository, id, node.signal);
     if (from !== undefined && record.owner !== from) throw sandboxElsewhere(id, record.owner);
     const loss = data.state === 'running' ? afterLoss(data, `Its node ${record.owner} was given up for dead.`) : {};
     if (!findLocal(node, id)) new Sandbox(id, node, { ...data, ...loss }, { found: record });

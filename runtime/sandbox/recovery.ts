@@ -1,51 +1,18 @@
 // Finds a node's sandboxes again, whether it stopped in good order or was killed.
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import {
-  Cleanup,
-  errorCode,
-  errorMessage,
-  forEachConcurrent,
-  isKind,
-  log,
-  notFound,
-  unavailable,
-} from '../../core/index.js';
+import { Cleanup, errorMessage, isKind, log, notFound, unavailable } from '../../core/index.js';
 import type { SandboxRecord } from '../../formats/index.js';
-import { findRecord, listSandboxIds, loadRecord, type Repository, readSandboxRecord } from '../../repository/index.js';
+import { findRecord, loadRecord, type Repository } from '../../repository/index.js';
 import { Capture } from '../machine/capture.js';
-import { currentBootId, readCaptureFolder } from '../machine/capture-folder.js';
+import { readCaptureFolder } from '../machine/capture-folder.js';
+import { currentBootId } from '../machine/durability.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
 import { removeFolder } from '../machine/workspace.js';
 import type { NodeFolder } from './node-folder.js';
+import { type FoundSandbox, readAllRecords } from './records.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
-import { afterLoss, decodeData, type Note, type SandboxData } from './stored.js';
-
-const CONCURRENT_READS = 32;
-
-export interface FoundSandbox {
-  record: SandboxRecord;
-  data: SandboxData;
-}
-
-/** Every sandbox record that can be read. The others are listed with no value. */
-export async function readAllRecords(
-  repository: Repository,
-  signal?: AbortSignal,
-): Promise<Map<string, FoundSandbox | undefined>> {
-  const all = new Map<string, FoundSandbox | undefined>();
-  await forEachConcurrent(listSandboxIds(repository, signal), CONCURRENT_READS, async (id) => {
-    try {
-      const record = await readSandboxRecord(repository, id, signal);
-      if (record) all.set(id, { record, data: decodeData(id, record) });
-    } catch (error) {
-      if (!isKind(error, 'damaged') && errorCode(error) !== 'newer-format') throw error;
-      log.warn(`Sandbox ${id} is left out: ${errorMessage(error)}`);
-      all.set(id, undefined);
-    }
-  });
-  return all;
-}
+import { afterLoss, type Note } from './stored.js';
 
 /** A shared folder that is not mounted yet looks empty, and every capture would then be cleared as unwanted. */
 export async function ensureRepository(

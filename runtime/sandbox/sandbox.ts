@@ -19,12 +19,12 @@ export interface NodeContext extends LedgerContext {
   capacity: Capacity;
   committer: Committer;
   sandboxes: Map<string, Sandbox>;
-  failed: Promise<SnapyardError | undefined>;
+  failed: Promise<SnapyardError>;
   onTiming(event: TimingEvent): void;
   onTtlEnded(sandbox: Sandbox): void;
 }
 
-/** One sandbox's state, and the queue in which its operations run one at a time. They are in operations.ts. */
+/** One sandbox's state, and the queue in which its operations run one at a time. */
 export class Sandbox {
   readonly ledger: Ledger;
   readonly checkpoint: Checkpoint;

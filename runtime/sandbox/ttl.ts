@@ -1,0 +1,30 @@
+import { errorMessage, log } from '../../core/index.js';
+import { pause, remove } from './operations.js';
+import type { Sandbox } from './sandbox.js';
+
+const TTL_RETRY_MS = 10_000;
+
+export function setTtl(sandbox: Sandbox, ttlMs: number): void {
+  sandbox.requireMachine();
+  sandbox.change({ endMs: Date.now() + ttlMs });
+  void sandbox.publish();
+}
+
+export async function endTtl(sandbox: Sandbox): Promise<void> {
+  const hasEnded = (): boolean => sandbox.machine !== undefined && Date.now() >= sandbox.data.endMs;
+  if (!hasEnded()) return sandbox.armTtl();
+  const { onTimeout } = sandbox.data;
+  try {
+    await sandbox.enqueue(async () => {
+      if (!hasEnded()) sandbox.armTtl();
+      else if (onTimeout === 'remove') await remove(sandbox);
+      else if (onTimeout === 'pause') await pause(sandbox);
+      // A guest can keep its disk from closing, with a swap file for one. That must not buy it more time.
+      else await pause(sandbox, false).catch(() => pause(sandbox));
+    });
+  } catch (error) {
+    if (!sandbox.machine) return;
+    log.warn(`Sandbox ${sandbox.id} runs on past its TTL: ${errorMessage(error)}`);
+    sandbox.armTtl(TTL_RETRY_MS);
+  }
+}
