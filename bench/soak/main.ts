@@ -94,8 +94,11 @@ function report({ done, cutShort, faults }: Journal, findings: readonly verdict.
     ...findings,
   ];
   console.log('\n| Check | Found | |\n|---|---|---|');
-  for (const { check, found, isGood } of all) console.log(`| ${check} | ${found} | ${isGood ? 'ok' : '**failed**'} |`);
-  return all.every(({ isGood }) => isGood);
+  for (const { check, found, isGood } of all)
+    console.log(
+      `| ${check} | ${found} | ${isGood === undefined ? 'too short to judge' : isGood ? 'ok' : '**failed**'} |`,
+    );
+  return all.every(({ isGood }) => isGood !== false);
 }
 
 const plan = readPlan();

@@ -1,5 +1,5 @@
 // What /proc says of the soak's own descendants. No other process is ever looked at, or signalled.
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { errorCode, systemCall } from '../../core/index.js';
 
 const PR_SET_CHILD_SUBREAPER = 36;
@@ -56,6 +56,7 @@ export function residentMiB(pid: number): number {
   return Number(/^VmRSS:\s+(\d+)/m.exec(readProc(pid, 'status'))?.[1]) / 1024;
 }
 
-export function countDescriptors(pid: number): number {
-  return readdirSync(`/proc/${pid}/fd`).length;
+/** What each descriptor is open on. */
+export function descriptorsOf(pid: number): string[] {
+  return readdirSync(`/proc/${pid}/fd`).flatMap((fd) => unlessGone(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? []);
 }

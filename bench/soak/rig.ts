@@ -9,7 +9,7 @@ import { Node } from './node.js';
 import { adoptOrphans } from './processes.js';
 
 /** Small enough that the caches evict all through a long run. */
-const CACHE_SIZE = '256M';
+const CACHE_SIZE = '64M';
 
 /** MinIO, two nodes on one repository, and a third home in which commands run. */
 export interface Rig {

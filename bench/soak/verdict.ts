@@ -7,10 +7,12 @@ import { PREFIXES } from '../../repository/index.js';
 import { ip } from '../../test/runtime/own-host.js';
 import { mountsUnder } from '../../test/runtime/test-template.js';
 import { percentile } from '../measure.js';
-import { countDescriptors, descendantsOf, mountProcessesOf, residentMiB, vmmsOf } from './processes.js';
+import { descendantsOf, descriptorsOf, mountProcessesOf, residentMiB, vmmsOf } from './processes.js';
 import type { Rig } from './rig.js';
 
 const MAX_MEMORY_GROWTH = 1.1;
+/** Until then, bounded caches in memory are still filling. */
+const LEAST_JUDGED_MS = 590_000;
 const SAMPLE_INTERVAL_MS = 1000;
 /** Connections that are kept alive must have time to close. */
 const SETTLE_MS = 90_000;
@@ -19,13 +21,17 @@ const EXPIRY_MS = 420_000;
 const MAX_LISTED = 5;
 /** What a repository with no names keeps. Its cells are tombstones, or prune would have kept their snapshots. */
 const KEPT_KEYS = /^(config$|round\.cell$|refs\/|nodes\/|sandboxes\/|\.oss\/probe)/;
-/** What a home keeps when nothing runs, besides its cache. */
-const KEPT_FILES = /^$/;
+/** What a home keeps when nothing runs. */
+const KEPT_FILES =
+  /^(api-key$|keys\/|kernels\/|cache\/data-|state\/(programs\/|s3-probes\/|node\/\w+\/id$))(?!.*\.tmp$)/;
+/** A process keeps so many of the cache's files open, the ones that it used last. */
+const OPEN_EXTENTS = 64;
 
 export interface Finding {
   check: string;
   found: string;
-  isGood: boolean;
+  /** Undefined when the run was too short to tell. */
+  isGood: boolean | undefined;
 }
 
 export function noneOf(check: string, leaks: readonly string[]): Finding {
@@ -52,18 +58,22 @@ export function watchMemory(rig: Rig, signal: AbortSignal): Promise<Finding[]> {
   return Promise.all(
     steadyProcesses(rig).map(async ([name, pid]) => {
       const samples: number[] = [];
+      const startedMs = Date.now();
       while (await delay(SAMPLE_INTERVAL_MS, true, { signal }).catch(() => false)) samples.push(residentMiB(pid));
       rig.journal.note(`memory of the ${name}: ${samples.map(Math.round).join(' ')}`);
       const third = (index: number): number =>
         Math.round(percentile(samples.slice((index * samples.length) / 3, ((index + 1) * samples.length) / 3), 0.5));
+      const isJudged = Date.now() - startedMs >= LEAST_JUDGED_MS;
       const found = `${third(0)}, ${third(1)}, ${third(2)} MiB`;
-      return {
-        check: `Memory of the steady ${name}, by thirds`,
-        found,
-        isGood: third(2) <= third(1) * MAX_MEMORY_GROWTH,
-      };
+      const isGood = isJudged ? third(2) <= third(1) * MAX_MEMORY_GROWTH : undefined;
+      return { check: `Memory of the steady ${name}, by thirds`, found, isGood };
     }),
   );
+}
+
+function countDescriptors(pid: number): number {
+  const all = descriptorsOf(pid);
+  return all.length - Math.min(OPEN_EXTENTS, all.filter((path) => path.includes('/extents/')).length);
 }
 
 /** Call it while the nodes are idle, and its result when they are idle again. */
@@ -84,6 +94,7 @@ export function watchIdleNodes(rig: Rig): () => Promise<Finding[]> {
       noneOf('VMMs and guest files of idle nodes', [...vmms.map(({ pid }) => `VMM ${pid}`), ...uppers]),
       ...before.map(({ name, pid, count }) => {
         const now = countDescriptors(pid);
+        if (now > count) rig.journal.note(`descriptors of the ${name}: ${descriptorsOf(pid).join(' ')}`);
         return { check: `Descriptors of the steady ${name}`, found: `${count}, then ${now}`, isGood: now <= count };
       }),
     ];
