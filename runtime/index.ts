@@ -1,7 +1,7 @@
 export * from './agent/index.js';
 export { examineMachine } from './doctor.js';
 export type { MachineSize, Vm } from './drivers/driver.js';
-export { findMismatch, VMM_IDENTITY } from './drivers/identity.js';
+export { findMismatch, identityFields } from './drivers/identity.js';
 export { openDriver } from './drivers/open-driver.js';
 export type { ForeignDisk } from './fuse/foreign-disk.js';
 export { type MountSource, mountSnapshot } from './fuse/mount-snapshot.js';

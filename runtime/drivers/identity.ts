@@ -1,21 +1,33 @@
-import * as z from 'zod/mini';
 import { unavailable } from '../../core/index.js';
 
-/** What made a snapshot's memory and state. */
-export const VMM_IDENTITY = z.object({
-  vmm: z.string(),
-  version: z.string(),
+type IdentityOf<Text, Count> = {
+  vmm: Text;
+  version: Text;
   /** Dotted numbers. A VMM loads states of its own first number that are no newer than its own. */
-  snapshotFormat: z.string(),
-  accelerator: z.string(),
-  architecture: z.string(),
+  snapshotFormat: Text;
+  accelerator: Text;
+  architecture: Text;
   /** The CPU that the guest sees. */
-  cpu: z.string(),
+  cpu: Text;
   /** The version of the set of devices, their names and their addresses. */
-  layout: z.number(),
-});
+  layout: Count;
+};
 
-export type VmmIdentity = z.output<typeof VMM_IDENTITY>;
+/** What made a snapshot's memory and state. */
+export type VmmIdentity = IdentityOf<string, number>;
+
+/** The fields of its schema. The caller brings the leaves, since records are parsed with zod/mini and the API with zod. */
+export function identityFields<Text, Count>(text: Text, count: Count): IdentityOf<Text, Count> {
+  return {
+    vmm: text,
+    version: text,
+    snapshotFormat: text,
+    accelerator: text,
+    architecture: text,
+    cpu: text,
+    layout: count,
+  };
+}
 
 function describeIdentity(identity: VmmIdentity): string {
   const { vmm, version, snapshotFormat, accelerator, architecture, cpu, layout } = identity;

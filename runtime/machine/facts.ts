@@ -4,9 +4,9 @@ import { badInput, unavailable } from '../../core/index.js';
 import { hostPlatform, type ImageSettings, type MachineFacts, type SnapshotDetails } from '../../formats/index.js';
 import { AGENT_PROTOCOL_VERSION } from '../agent/index.js';
 import type { MachineSize } from '../drivers/driver.js';
-import { VMM_IDENTITY, type VmmIdentity } from '../drivers/identity.js';
+import { identityFields, type VmmIdentity } from '../drivers/identity.js';
 
-const FACTS = z.extend(VMM_IDENTITY, { agentProtocol: z.number() });
+const FACTS = z.object({ ...identityFields(z.string(), z.number()), agentProtocol: z.number() });
 
 const OFFER_OF_BOOT = 'Boot afresh from its disk, which keeps files but not processes.';
 

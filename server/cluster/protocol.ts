@@ -1,10 +1,12 @@
 // The calls between members. Each can be made twice. Fields may be added, since unknown ones are dropped.
 import { z } from 'zod';
-import { VMM_IDENTITY } from '../../runtime/index.js';
+import { identityFields } from '../../runtime/index.js';
 import { ListedSandbox, SandboxQuery } from '../routes/sandbox-schemas.js';
 import { STATUS_REPORT } from '../status-page/report.js';
 
 export const CALL_PREFIX = '/cluster/v1/';
+
+const VMM_IDENTITY = z.object(identityFields(z.string(), z.number()));
 
 const NODE_FACTS = z.object({
   id: z.string(),
