@@ -1,6 +1,6 @@
 // The steps that a boot and a restore share.
 import { mkdir } from 'node:fs/promises';
-import { Cleanup, type SnapyardError, unavailable } from '../../core/index.js';
+import { Cleanup, eitherSignal, type SnapyardError, unavailable } from '../../core/index.js';
 import type { ImageSettings } from '../../formats/index.js';
 import { AGENT_PORT, connectAgent } from '../agent/index.js';
 import type { Driver, Vm } from '../drivers/driver.js';
@@ -56,7 +56,7 @@ export class Launch extends Cleanup {
     const agent = await connectAgent((dialing) => berth.network.connect(AGENT_PORT, dialing), {
       after: origin.isRestored ? 'restore' : 'boot',
       hostname: plan.hostname,
-      signal: signal ? AbortSignal.any([signal, died.signal]) : died.signal,
+      signal: eitherSignal(died.signal, signal),
     });
     void ended.then(() => agent.close());
 

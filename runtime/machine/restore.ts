@@ -1,3 +1,4 @@
+import { abortable } from '../../cache/index.js';
 import { present, type WorkOptions } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { checkCompatible } from '../drivers/identity.js';
@@ -21,12 +22,17 @@ export async function restoreMachine(
   launch.defer(async () => (await served)?.[Symbol.asyncDispose]());
   // The hot set arrives while the VMM is spawned and the guest starts.
   void served.then((snapshot) => snapshot?.warm());
+  // Read from the mount through an outage, the state would hold a thread of the pool for each restore.
+  const fetching = served
+    .then((snapshot) => snapshot && host.mount.call('fetch', snapshot.fileOf('state')))
+    .catch(() => {});
   const driver = await host.driver(identity);
   checkCompatible(identity, driver.identity);
 
   const request = { settings: host.settings, workspace: host.workspace, size, rules: options.network };
   const berth = launch.use(await host.pool.take(driver, request, signal));
   const snapshot = await serving;
+  await abortable(fetching, signal);
   const files = { memory: snapshot.pathOf('memory'), state: snapshot.pathOf('state') };
   const diskBytes = present(snapshot.partSizes.disk);
   return await launch.finish(

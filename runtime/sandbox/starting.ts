@@ -1,3 +1,4 @@
+import { eitherSignal } from '../../core/index.js';
 import { checkCompatible } from '../drivers/identity.js';
 import { restoreNeeds } from '../machine/facts.js';
 import type { Machine } from '../machine/machine.js';
@@ -46,7 +47,7 @@ export async function start(
   caller?: AbortSignal,
 ): Promise<void> {
   const failed = new AbortController();
-  const signal = AbortSignal.any([sandbox.signal, failed.signal, ...(caller ? [caller] : [])]);
+  const signal = eitherSignal(AbortSignal.any([sandbox.signal, failed.signal]), caller);
   let freeRoom: (() => void) | undefined;
   try {
     freeRoom = sandbox.node.capacity.reserve(sandbox.data.memoryBytes);
