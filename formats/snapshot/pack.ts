@@ -1,6 +1,6 @@
 import { crc32 } from 'node:zlib';
 import { type ByteRange, blake3, blake3Hex, DIGEST_BYTES } from '../../core/index.js';
-import { claimedMask, countBits, FRAME_PAGES, hashAt, MAX_STORED_FRAME_BYTES, slotsOf } from './frame.js';
+import { claimedMask, countBits, FRAME_PAGES, hashAt, MAX_STORED_FRAME_BYTES, slotMask, slotsOf } from './frame.js';
 import { checkHeader, encodeHeader, HEADER_BYTES, malformed, type ObjectFormat } from './header.js';
 
 const PACK: ObjectFormat = { noun: 'pack', magic: 'SYPK', version: 1 };
@@ -44,12 +44,21 @@ export interface PackedFrame {
   /** The hashes of all its pages, or none when `stored` is empty. */
   hashes: Buffer;
   stored: Buffer;
+  /** The CRC-32 of `stored`, if that is known already. */
+  checksum?: number;
   /** For a damaged frame, the pages that it ought to hold. */
   damagedMask?: number;
 }
 
 function maskOf({ stored, damagedMask }: PackedFrame): number {
   return damagedMask ?? claimedMask(stored);
+}
+
+function presentHashes(frame: PackedFrame): Buffer[] {
+  const [mask, { hashes }] = [maskOf(frame), frame];
+  return mask === slotMask(0, hashes.length / DIGEST_BYTES)
+    ? [hashes]
+    : slotsOf(mask).map((slot) => hashAt(hashes, slot));
 }
 
 export function packDigest(frameDigests: readonly string[]): string {
@@ -62,9 +71,12 @@ export function packTableBytes(frameCount: number): number {
 }
 
 export function encodePack(frames: readonly PackedFrame[]): Buffer {
-  const hashList = Buffer.concat(
-    frames.flatMap((frame) => slotsOf(maskOf(frame)).map((slot) => hashAt(frame.hashes, slot))),
-  );
+  return Buffer.concat(packPieces(frames));
+}
+
+/** A pack is these, joined. */
+export function packPieces(frames: readonly PackedFrame[]): Buffer[] {
+  const hashList = Buffer.concat(frames.flatMap(presentHashes));
   const table = Buffer.alloc(packTableBytes(frames.length) - DIGEST_BYTES);
   encodeHeader(PACK).copy(table);
   table.writeUInt32LE(frames.length, FRAME_COUNT_AT);
@@ -75,9 +87,9 @@ export function encodePack(frames: readonly PackedFrame[]): Buffer {
     table.writeUInt32LE(frame.stored.length, at + DIGEST_BYTES);
     table.writeUInt16LE(maskOf(frame), at + DIGEST_BYTES + 4);
     table.writeUInt16LE(frame.damagedMask === undefined ? 0 : FLAG_DAMAGED, at + DIGEST_BYTES + 6);
-    table.writeUInt32LE(crc32(frame.stored), at + DIGEST_BYTES + 8);
+    table.writeUInt32LE(frame.checksum ?? crc32(frame.stored), at + DIGEST_BYTES + 8);
   }
-  return Buffer.concat([table, blake3(table), hashList, ...frames.map(({ stored }) => stored)]);
+  return [table, blake3(table), hashList, ...frames.map(({ stored }) => stored)];
 }
 
 /** Reads the table at the start of `bytes`, and checks it against the digest in `pack`. */

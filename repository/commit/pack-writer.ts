@@ -1,12 +1,13 @@
 import { asBuffer, DIGEST_BYTES, newNonce, PAGE_BYTES, present, TaskGroup } from '../../core/index.js';
 import {
   type Compression,
-  encodePack,
   FRAME_BYTES,
   FRAME_PAGES,
   frameDigest,
+  type PackedFrame,
   type PackRef,
   packDigest,
+  packPieces,
 } from '../../formats/index.js';
 import type { Marker } from '../handshake/marker.js';
 import { packKey } from '../keys.js';
@@ -14,6 +15,7 @@ import { runPageJob, WORKER_COUNT } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
 import type { KnownPack, PageAddress } from './page-table.js';
 import { indexPack, sampleKeys } from './sample-index.js';
+import { joinInTurns } from './turns.js';
 
 /** 32 MiB of pages. Counting frames, not stored bytes, gives a page its address before it is compressed. */
 const PACK_FRAMES = 512;
@@ -21,7 +23,7 @@ const BATCH_FRAMES = 32;
 const CONCURRENT_UPLOADS = 2;
 
 interface OpenPack extends KnownPack {
-  frames: Array<{ digest: string; hashes: Buffer; stored: Buffer }>;
+  frames: PackedFrame[];
   compressions: Array<Promise<void>>;
 }
 
@@ -119,9 +121,12 @@ export class PackWriter {
     };
     await this.#compressions.start(() => {
       const job = runPageJob('compress', input, packed.length * FRAME_PAGES, [batch.pages.buffer]).then(
-        ({ pages, stored }) => {
+        ({ pages, stored, checksums }) => {
           this.#spare.push(Buffer.from(pages.buffer));
-          for (const [index, frame] of packed.entries()) frame.stored = asBuffer(present(stored[index]));
+          for (const [index, frame] of packed.entries()) {
+            frame.stored = asBuffer(present(stored[index]));
+            frame.checksum = checksums[index];
+          }
         },
       );
       pack.compressions.push(job);
@@ -137,7 +142,7 @@ export class PackWriter {
     pack.ref.digest = packDigest(pack.frames.map(({ digest }) => digest));
     await this.#uploads.start(async () => {
       await Promise.all(pack.compressions);
-      const bytes = encodePack(pack.frames.splice(0));
+      const bytes = await joinInTurns(packPieces(pack.frames.splice(0)));
       await this.repository.backend.put(packKey(pack.ref.id), bytes, { signal: this.signal });
       this.storedBytes += bytes.length;
       this.repository.onPackStored?.(bytes);

@@ -4,6 +4,7 @@ import type { KnownPages } from './known-pages.js';
 import type { MapWriter, StoredPage } from './map-writer.js';
 import type { PackWriter } from './pack-writer.js';
 import { isZeroHash, type PageAddress, sameHash } from './page-table.js';
+import { inTurns } from './turns.js';
 import type { Window } from './windows.js';
 
 /** Sharing fewer pages than this is not worth the requests that one more pack costs every reader. */
@@ -33,9 +34,12 @@ export class PagePlacer {
       changed.filter((index) => !this.#findUsable(hashes, index)),
     );
 
-    for (const [index, position] of positions.entries()) {
-      if (this.writer.mustFlush) await this.writer.flush();
-      map.set(position, isZeroHash(hashes, index) ? undefined : (kept.get(index) ?? this.#store(pages, hashes, index)));
+    for await (const indexes of inTurns([...positions.keys()])) {
+      for (const index of indexes) {
+        if (this.writer.mustFlush) await this.writer.flush();
+        const page = isZeroHash(hashes, index) ? undefined : (kept.get(index) ?? this.#store(pages, hashes, index));
+        map.set(present(positions[index]), page);
+      }
     }
   }
 

@@ -1,5 +1,6 @@
 // The loops over pages that cost real time. They run in workers, or in place when they are small.
 import { writeSync } from 'node:fs';
+import { crc32 } from 'node:zlib';
 import { asBuffer, blake3, DIGEST_BYTES, hashPages, isAllZero, PAGE_BYTES } from '../../core/index.js';
 import {
   type Compression,
@@ -56,6 +57,7 @@ export const PAGE_JOBS = {
   compress({ pages, pageCounts, compression }: FramesToCompress): {
     pages: Uint8Array<ArrayBuffer>;
     stored: Uint8Array[];
+    checksums: number[];
   } {
     const stored = pageCounts.map((count, frame) => {
       const own = asBuffer(pages).subarray(frame * FRAME_BYTES, frame * FRAME_BYTES + count * PAGE_BYTES);
@@ -63,7 +65,7 @@ export const PAGE_JOBS = {
       const hashes = Buffer.alloc(count * DIGEST_BYTES);
       return encodeFrame({ presentMask: slotMask(0, count), hashes, pages: own }, compression);
     });
-    return { pages, stored };
+    return { pages, stored, checksums: stored.map((frame) => crc32(frame)) };
   },
 
   /** Verifies frames, and gives the hashes of each one's pages, or null where it is damaged. */

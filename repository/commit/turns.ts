@@ -1,0 +1,26 @@
+// A daemon commits on the thread that answers its API, so long work gives way every millisecond or so.
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { MiB } from '../../core/index.js';
+
+const PAGES_PER_TURN = 256;
+const BYTES_PER_TURN = MiB;
+
+export async function* inTurns<T>(pages: readonly T[]): AsyncGenerator<T[]> {
+  for (let first = 0; first < pages.length; first += PAGES_PER_TURN) {
+    if (first > 0) await nextTurn();
+    yield pages.slice(first, first + PAGES_PER_TURN);
+  }
+}
+
+export async function joinInTurns(pieces: readonly Buffer[]): Promise<Buffer> {
+  const joined = Buffer.allocUnsafe(pieces.reduce((sum, { length }) => sum + length, 0));
+  let [filled, turnStart] = [0, 0];
+  for (const piece of pieces) {
+    if (filled - turnStart >= BYTES_PER_TURN) {
+      await nextTurn();
+      turnStart = filled;
+    }
+    filled += piece.copy(joined, filled);
+  }
+  return joined;
+}
