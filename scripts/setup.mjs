@@ -2,7 +2,7 @@
 // It uses only Node's own modules, because it runs before any package is installed.
 import { spawnSync } from 'node:child_process';
 import { existsSync, statSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
+import { delimiter, dirname, join } from 'node:path';
 import { SYSTEM_PACKAGES } from './system-packages.mjs';
 
 function isInstalled(program) {
@@ -42,10 +42,17 @@ function installSystemPackages(task) {
   if (!succeeds('apt-get', install, { DEBIAN_FRONTEND: 'noninteractive' })) stop('apt-get could not install them.');
 }
 
+/** zstd-napi may have to be compiled. Node's headers usually lie beside it, but node-gyp would download them. */
+function localHeaders() {
+  const prefix = dirname(dirname(process.execPath));
+  const canUse = !process.env.npm_config_nodedir && existsSync(join(prefix, 'include/node/common.gypi'));
+  return canUse ? { npm_config_nodedir: prefix } : {};
+}
+
 function installNpmPackages() {
   const installed = statSync('node_modules/.package-lock.json', { throwIfNoEntry: false });
   if (installed && installed.mtimeMs >= statSync('package-lock.json').mtimeMs) return;
-  if (!succeeds('npm', ['ci', '--include=dev'], { JOBS: 'max' })) stop('npm ci failed.');
+  if (!succeeds('npm', ['ci', '--include=dev'], { JOBS: 'max', ...localHeaders() })) stop('npm ci failed.');
 }
 
 installSystemPackages(process.argv[2]);
