@@ -1,4 +1,5 @@
 // The public types. They stand apart from the internal ones, so that those can change while these are kept.
+/// <reference lib="esnext.disposable" preserve="true" />
 
 /** Each overrides the environment and the settings file, as the flag of the same name does. */
 export interface SnapyardOptions {
