@@ -1,5 +1,5 @@
-import type { Command } from 'commander';
-import { configureLog, loadSettings, type Settings, type WorkOptions } from '../core/index.js';
+import type { Command, Option } from 'commander';
+import { badInput, configureLog, isKind, loadSettings, type Settings, type WorkOptions } from '../core/index.js';
 import { printable } from './output.js';
 import { ProgressBar } from './progress-bar.js';
 
@@ -21,6 +21,7 @@ export function setAction<Arguments extends unknown[]>(
   command: Command,
   body: (invocation: Invocation, ...args: Arguments) => Promise<void>,
 ): void {
+  command.options.forEach(nameInErrors);
   command.action(async (...args) => {
     const flags = command.optsWithGlobals();
     const settings = loadSettings(flags);
@@ -55,6 +56,18 @@ export function setAction<Arguments extends unknown[]>(
     } finally {
       bar.clear();
       process.off('SIGINT', interrupt).off('SIGTERM', interrupt);
+    }
+  });
+}
+
+function nameInErrors(option: Option): void {
+  const { parseArg } = option;
+  if (!parseArg) return;
+  option.argParser((text, earlier) => {
+    try {
+      return parseArg(text, earlier);
+    } catch (error) {
+      throw isKind(error, 'bad-input') ? badInput(error.code, `${option.long}: ${error.message}`, error.hint) : error;
     }
   });
 }

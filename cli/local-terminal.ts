@@ -1,20 +1,10 @@
 // Joins this process's standard streams to a command in a guest.
 import { once } from 'node:events';
-import { badInput, Cleanup } from '../core/index.js';
+import { Cleanup } from '../core/index.js';
 import type { GuestProcess, TerminalSize } from '../runtime/index.js';
 
 export function terminalSize(): TerminalSize {
   return { columns: process.stdout.columns || 80, rows: process.stdout.rows || 24 };
-}
-
-/** Reads `KEY=value`, or `KEY` to pass on this process's own value, as Docker does. */
-export function parseVariables(entries: readonly string[] = []): Record<string, string> {
-  const pairs = entries.flatMap((entry) => {
-    const [name = '', value = process.env[name]] = entry.split(/=(.*)/s, 2);
-    if (name === '') throw badInput('bad-variable', `${JSON.stringify(entry)} has no name.`, 'Write KEY=value.');
-    return value === undefined ? [] : [[name, value]];
-  });
-  return Object.fromEntries(pairs);
 }
 
 /** Gives the command's exit status. `onOutput` is called before each piece is written. */

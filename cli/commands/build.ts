@@ -6,6 +6,7 @@ import { shareCommits } from '../../p2p/index.js';
 import { openRepository } from '../../repository/index.js';
 import { addExamples, repeated, setAction } from '../action.js';
 import { parseLabels } from '../labels.js';
+import { parseVariables } from '../variables.js';
 
 interface Options {
   name: string;
@@ -14,13 +15,13 @@ interface Options {
   target?: string;
   boot: boolean;
   cache: boolean;
-  platform?: string;
-  diskSize?: string;
-  cpus?: string;
-  memory?: string;
+  platform?: BuildRequest['platform'];
+  diskSize?: number;
+  cpus?: number;
+  memory?: number;
   startCmd?: string;
   readyCmd?: string;
-  readyTimeout?: string;
+  readyTimeout?: number;
   label?: string[];
 }
 
@@ -37,13 +38,13 @@ export function define(command: Command): void {
     .option('--target <STAGE>', 'the stage of the Dockerfile to stop at')
     .option('--no-boot', 'stop at the disk')
     .option('--no-cache', 'use no result of an earlier build')
-    .option('--platform <OS/ARCH>', "the image to take from an index; by default, this machine's")
-    .option('--disk-size <SIZE>', 'the size of the disk; by default, the image and room to work')
-    .option('--cpus <COUNT>', "the guest's CPUs")
-    .option('--memory <SIZE>', "the guest's memory")
+    .option('--platform <OS/ARCH>', "the image to take from an index; by default, this machine's", parsePlatform)
+    .option('--disk-size <SIZE>', 'the size of the disk; by default, the image and room to work', parseSize)
+    .option('--cpus <COUNT>', "the guest's CPUs", (text) => parseInteger(text, 1))
+    .option('--memory <SIZE>', "the guest's memory", parseSize)
     .option('--start-cmd <COMMAND>', 'a shell line to leave running in the template')
     .option('--ready-cmd <COMMAND>', 'a shell line to repeat until it succeeds, before the snapshot')
-    .option('--ready-timeout <DURATION>', 'how long to wait for that; by default, 10m')
+    .option('--ready-timeout <DURATION>', 'how long to wait for that; by default, 10m', parseDuration)
     .option('--label <KEY=VALUE>', 'a label for the template; may be repeated', repeated);
   addExamples(
     command,
@@ -61,33 +62,25 @@ export function define(command: Command): void {
   });
 }
 
-function parsed<T>(text: string | undefined, parse: (text: string) => T): T | undefined {
-  return text === undefined ? undefined : parse(text);
-}
-
 function requestOf(source: string, options: Options): BuildRequest {
   const { file, buildArg, target } = options;
   if (file === undefined && (buildArg || target !== undefined)) {
     throw badInput('bad-usage', '--build-arg and --target need a Dockerfile.', 'Name one with -f.');
   }
-  const buildArgs = (buildArg ?? []).flatMap((entry) => {
-    const [name = '', value = process.env[name]] = entry.split(/=(.*)/s, 2);
-    return value === undefined ? [] : [[name, value]];
-  });
   return {
     name: parseRefName(options.name),
     from:
       file === undefined
         ? { source }
-        : { dockerfile: file, contextDir: source, buildArgs: Object.fromEntries(buildArgs), target },
-    platform: parsed(options.platform, parsePlatform),
-    diskBytes: parsed(options.diskSize, parseSize),
+        : { dockerfile: file, contextDir: source, buildArgs: parseVariables(buildArg), target },
+    platform: options.platform,
+    diskBytes: options.diskSize,
     boot: options.boot,
-    cpus: parsed(options.cpus, parseInteger),
-    memoryBytes: parsed(options.memory, parseSize),
+    cpus: options.cpus,
+    memoryBytes: options.memory,
     startCommand: options.startCmd,
     readyCommand: options.readyCmd,
-    readyTimeoutMs: parsed(options.readyTimeout, parseDuration),
+    readyTimeoutMs: options.readyTimeout,
     noCache: !options.cache,
     labels: parseLabels(options.label),
   };

@@ -6,6 +6,7 @@ import {
   type CheckReport,
   check,
   openRepository,
+  PREFIXES,
   type RepairReport,
   type Repository,
   repair,
@@ -40,15 +41,19 @@ export function define(command: Command): void {
       : await check(repository, { ...invocation, readShare });
     invocation.print(report, describe(report));
     if (report.objects.length === 0) return;
-    const next = options.repair
-      ? 'Repair with --from a backup, or remove what is affected and prune.'
-      : 'Run snapyard check --repair, with --from if you have a backup.';
     throw damaged(
       'damaged-data',
       `Damaged objects: ${report.objects.length}. Snapshots affected: ${report.damaged.length}.`,
-      next,
+      options.repair ? hintAfterRepair(report) : 'Run snapyard check --repair, with --from if you have a backup.',
     );
   });
+}
+
+/** A damaged ref's snapshot is sound, and a prune would take it once the name is gone. */
+function hintAfterRepair({ objects }: CheckReport): string {
+  return objects.some(({ key }) => key.startsWith(PREFIXES.refs))
+    ? 'Remove each damaged name, then tag or copy it back before the next prune.'
+    : 'Repair with --from a backup, or remove what is affected and prune.';
 }
 
 function parseShare(value: boolean | string | undefined): number {

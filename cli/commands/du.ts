@@ -2,6 +2,7 @@ import type { Command } from 'commander';
 import { formatSize } from '../../core/index.js';
 import { measureUsage, openRepository, type Usage } from '../../repository/index.js';
 import { addExamples, setAction } from '../action.js';
+import { warnIfMissing } from '../missing-repository.js';
 import { formatTable } from '../output.js';
 
 export function define(command: Command): void {
@@ -15,6 +16,7 @@ export function define(command: Command): void {
     await using repository = await openRepository(invocation.settings);
     const usage = await measureUsage(repository, { ...invocation, pattern, isByName: options.byName });
     invocation.print(usage, formatUsage(usage));
+    await warnIfMissing(repository, invocation);
   });
 }
 

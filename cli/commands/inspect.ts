@@ -15,17 +15,17 @@ export function define(command: Command): void {
   command
     .description('show a snapshot')
     .argument('<REF>', 'a name, name:tag or snapshot id')
-    .option('--ancestors <N>', 'how many generations to trace', String(DEFAULT_MAX_ANCESTORS));
+    .option('--ancestors <N>', 'how many generations to trace', (text) => parseInteger(text), DEFAULT_MAX_ANCESTORS);
   addExamples(command, 'snapyard inspect app:v2');
 
-  setAction(command, async ({ settings, signal, print }, ref: string, options: { ancestors: string }) => {
-    const maxAncestors = parseInteger(options.ancestors);
+  setAction(command, async ({ settings, signal, print }, ref: string, options: { ancestors: number }) => {
     await using repository = await openRepository(settings);
     const record = await resolveSnapshot(repository, parseReference(ref), signal);
-    const description = await describeSnapshot(repository, record, { maxAncestors, signal });
+    const description = await describeSnapshot(repository, record, { maxAncestors: options.ancestors, signal });
     const { hotSet } = description;
     const pages = (hotSet && (await readableHotSet(repository, record, signal))?.pages) ?? null;
-    print({ ...description, hotSet: hotSet && { ...hotSet, pages } }, formatDescription(description, pages));
+    const shown = { ...description, labels: description.labels ?? {}, hotSet: hotSet && { ...hotSet, pages } };
+    print(shown, formatDescription(description, pages));
   });
 }
 

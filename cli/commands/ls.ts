@@ -6,10 +6,12 @@ import {
   parseDuration,
   parseInteger,
   parseRefName,
+  type RefName,
   type SnapyardError,
 } from '../../core/index.js';
 import { findRefs, forkTree, openRepository, type RefQuery, type TreeNode } from '../../repository/index.js';
 import { addExamples, repeated, setAction } from '../action.js';
+import { warnIfMissing } from '../missing-repository.js';
 import { printRows } from '../print-rows.js';
 
 /** Deeper lines lose their leftmost columns. */
@@ -17,11 +19,11 @@ const MAX_DRAWN_DEPTH = 24;
 
 interface Options {
   label?: string[];
-  olderThan?: string;
-  newerThan?: string;
+  olderThan?: number;
+  newerThan?: number;
   all?: boolean;
-  limit?: string;
-  after?: string;
+  limit?: number;
+  after?: RefName;
   tree?: boolean;
 }
 
@@ -30,11 +32,11 @@ export function define(command: Command): void {
     .description('list names')
     .argument('[NAME]', 'a name, name:tag, or a pattern with * and ?')
     .option('--label <KEY[=VALUE]>', 'only snapshots with this label; may be repeated', repeated)
-    .option('--older-than <DURATION>', 'only names that last moved at least this long ago')
-    .option('--newer-than <DURATION>', 'only names that moved since')
+    .option('--older-than <DURATION>', 'only names that last moved at least this long ago', parseDuration)
+    .option('--newer-than <DURATION>', 'only names that moved since', parseDuration)
     .option('-a, --all', "also the build cache's names")
-    .option('--limit <N>', 'at most this many')
-    .option('--after <NAME[:TAG]>', 'start after this name, the last of the page before')
+    .option('--limit <N>', 'at most this many', (text) => parseInteger(text, 1))
+    .option('--after <NAME[:TAG]>', 'start after this name, the last of the page before', parseRefName)
     .option('--tree', 'draw which snapshot descends from which');
   addExamples(
     command,
@@ -43,7 +45,8 @@ export function define(command: Command): void {
     'snapyard ls --tree',
   );
 
-  setAction(command, async ({ settings, signal, isJson }, pattern: string | undefined, options: Options) => {
+  setAction(command, async (invocation, pattern: string | undefined, options: Options) => {
+    const { settings, signal, isJson } = invocation;
     const query = { pattern, ...parseQuery(options) };
     await using repository = await openRepository(settings);
     let firstDamage: SnapyardError | undefined;
@@ -64,6 +67,7 @@ export function define(command: Command): void {
       });
     }
     if (firstDamage) throw firstDamage;
+    await warnIfMissing(repository, invocation);
   });
 }
 
@@ -73,14 +77,7 @@ function parseQuery({ label, olderThan, newerThan, all, limit, after }: Options)
     if (key) return { key, value };
     throw badInput('bad-label', `${JSON.stringify(entry)} is not a label.`, 'Write KEY or KEY=VALUE.');
   });
-  return {
-    labels,
-    olderThanMs: olderThan === undefined ? undefined : parseDuration(olderThan),
-    newerThanMs: newerThan === undefined ? undefined : parseDuration(newerThan),
-    hasBuildCache: all,
-    limit: limit === undefined ? undefined : parseInteger(limit, 1),
-    after: after === undefined ? undefined : parseRefName(after),
-  };
+  return { labels, olderThanMs: olderThan, newerThanMs: newerThan, hasBuildCache: all, limit, after };
 }
 
 function treeRows({ id, parent, createdAt, refs, depth }: TreeNode): object[] {

@@ -2,6 +2,7 @@ import type { Command } from 'commander';
 import { formatReference, formatSize, parseDuration, parseInteger } from '../../core/index.js';
 import { openRepository, type PruneReport, prune } from '../../repository/index.js';
 import { addExamples, setAction } from '../action.js';
+import { warnIfMissing } from '../missing-repository.js';
 
 interface Options {
   dryRun?: boolean;
@@ -33,6 +34,7 @@ export function define(command: Command): void {
     await using repository = await openRepository(invocation.settings);
     const report = await prune(repository, { ...invocation, ...ages, dryRun, keepLast, match });
     invocation.print(report, describe(report));
+    await warnIfMissing(repository, invocation);
   });
 }
 

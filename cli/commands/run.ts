@@ -12,19 +12,15 @@ import {
 import type { ImageSettings, SnapshotRecord } from '../../formats/index.js';
 import { openRepository, resolveSnapshot } from '../../repository/index.js';
 import { CommandNotStarted, type ForeignDisk, Host, type Machine } from '../../runtime/index.js';
-import { addExamples, type Invocation, repeated, setAction } from '../action.js';
-import { attachStreams, parseVariables, terminalSize } from '../local-terminal.js';
+import { addExamples, type Invocation, setAction } from '../action.js';
+import { addGuestCommandFlags, contextOf, type GuestCommandFlags } from '../guest-command.js';
+import { attachStreams, terminalSize } from '../local-terminal.js';
 import { printable } from '../output.js';
 
 /** A snapshot, or an overlaybd image in its registry. */
 type Origin = SnapshotRecord | { foreign: ForeignDisk; image: ImageSettings };
 
-interface Options {
-  interactive?: boolean;
-  tty?: boolean;
-  env?: string[];
-  user?: string;
-  workdir?: string;
+interface Options extends GuestCommandFlags {
   boot?: boolean;
   cpus?: number;
   memory?: number;
@@ -33,15 +29,10 @@ interface Options {
 }
 
 export function define(command: Command): void {
-  command
+  addGuestCommandFlags(command, 'send input from a terminal too; piped input is always sent')
     .description('restore a snapshot, run one command in it, and discard the VM')
     .argument('<REF>', 'a name, name:tag or snapshot id, or docker://IMAGE for an overlaybd image')
     .argument('[CMD...]', "the command, after --; by default the image's own")
-    .option('-i, --interactive', 'send input from a terminal too; piped input is always sent')
-    .option('-t, --tty', 'give the command a terminal')
-    .option('-e, --env <KEY=VALUE>', 'set a variable; may be repeated', repeated)
-    .option('-u, --user <USER[:GROUP]>', "run as this user, instead of the image's")
-    .option('-w, --workdir <DIR>', "run in this directory, instead of the image's")
     .option('--boot', 'boot afresh from the disk, even when the snapshot has memory')
     .option('--cpus <N>', 'CPUs, for a boot', (text) => parseInteger(text, 1))
     .option('--memory <SIZE>', 'memory, for a boot', parseSize)
@@ -52,7 +43,7 @@ export function define(command: Command): void {
   setAction(command, async (invocation, ref: string, words: string[], options: Options) => {
     const { settings, signal } = invocation;
     const reference = isRegistryAddress(ref) ? undefined : parseReference(ref);
-    const env = { ...(options.tty && { TERM: process.env.TERM ?? 'xterm' }), ...parseVariables(options.env) };
+    const context = contextOf(options);
     await using repository = await openRepository(settings);
     await using host = await Host.open(settings, repository);
     const origin: Origin = reference
@@ -71,10 +62,7 @@ export function define(command: Command): void {
     try {
       process.exitCode = await machine.explainingDeath(async () => {
         const stdin = sendsInput && !terminal;
-        const child = await machine.spawn(
-          { argv, env, user: options.user, cwd: options.workdir, stdin, terminal },
-          signal,
-        );
+        const child = await machine.spawn({ argv, ...context, stdin, terminal }, signal);
         return attachStreams(child, sendsInput, () => {
           outputMs ??= performance.now();
         });

@@ -3,7 +3,7 @@ import { parseReference } from '../../../core/index.js';
 import { SandboxClient } from '../../../server/index.js';
 import { addExamples, repeated, setAction } from '../../action.js';
 import { parseLabels } from '../../labels.js';
-import { parseVariables } from '../../local-terminal.js';
+import { parseVariables } from '../../variables.js';
 import { parseSeconds, shownSandbox } from './shown.js';
 
 interface Options {
