@@ -1,0 +1,57 @@
+// npx tsx test/release/store-repository.ts: stores a repository as this release writes it. Build first.
+import { ok } from 'node:assert';
+import { execFileSync } from 'node:child_process';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { inheritHotSet, NodeCache, storeHotSet } from '../../cache/index.js';
+import { Cleanup, loadSettings, packagePath, parseRefName } from '../../core/index.js';
+import { recordName } from '../../formats/index.js';
+import {
+  bytesSource,
+  type CommitRequest,
+  commitSnapshot,
+  openRepository,
+  prune,
+  removeReferences,
+  setPinned,
+} from '../../repository/index.js';
+import { dataFromTemplate } from '../../runtime/sandbox/new-sandbox.js';
+import { encodeData } from '../../runtime/sandbox/stored.js';
+import { archivePath, DETAILS, HOT_SET, PARTS, removedDisk, SANDBOX_ID, SANDBOX_POLICY } from './stored-content.js';
+
+await using cleanup = new Cleanup();
+const home = mkdtempSync(join(tmpdir(), 'snapyard-fixture-'));
+cleanup.defer(() => rmSync(home, { recursive: true }));
+const settings = loadSettings({}, { SNAPYARD_HOME: home });
+const repository = cleanup.use(await openRepository(settings));
+const cache = cleanup.use(new NodeCache(settings, repository));
+
+async function commit(parts: Record<string, Buffer>, names: string[], more: Partial<CommitRequest> = {}) {
+  const sources = Object.fromEntries(Object.entries(parts).map(([part, bytes]) => [part, bytesSource(bytes)]));
+  return (await commitSnapshot(repository, { parts: sources, names: names.map(parseRefName), ...more })).record;
+}
+
+const removed = await commit({ disk: removedDisk() }, ['removed']);
+const base = await commit(PARTS.base(), ['team/app:Base'], { ...DETAILS, parent: removed, parentId: null });
+await setPinned(repository, parseRefName('team/app:Base'), true);
+await storeHotSet(cache, base, HOT_SET);
+await inheritHotSet(cache, base, await commit(PARTS.child(), ['child'], { parent: base }));
+await commit(PARTS.paused(), [], {
+  parent: base,
+  sandbox: {
+    id: SANDBOX_ID,
+    change(_, record) {
+      const started = dataFromTemplate({ template: 'team/app:Base' }, SANDBOX_POLICY, base);
+      const data = encodeData({ ...started, state: 'paused', revision: 1, committed: recordName(record) });
+      return { owner: null, pins: [record], data };
+    },
+  },
+});
+await removeReferences(repository, [parseRefName('removed')]);
+ok((await prune(repository, { graceMs: 0 })).compactedPacks > 0, 'No pack was compacted.');
+
+const { version } = JSON.parse(readFileSync(packagePath('package.json'), 'utf8'));
+// The reserve is 256 KiB of noise, which the next prune puts back.
+const flags = ['--exclude=./reserve', '--sort=name', '--owner=0', '--group=0', '--numeric-owner'];
+writeFileSync(archivePath(version), execFileSync('tar', ['-cz', ...flags, '-C', settings.repo, '.']), { flag: 'wx' });

@@ -1,0 +1,94 @@
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Command } from 'commander';
+import { expect, test } from 'vitest';
+import { buildProgram } from '../../cli/program.js';
+import { EXIT_CODES } from '../../core/errors.js';
+import { packagePath, SETTING_DEFINITIONS, type SettingDefinition, settingSpellings } from '../../core/index.js';
+import * as exported from '../../index.js';
+import { commandLine } from '../support/cli.js';
+import { scratchDir } from '../support/scratch.js';
+import { unpackRepository } from './stored-content.js';
+import { expectKept, fieldsOf, type Surface } from './surface.js';
+
+test('keeps every export, and every member of its types', () => {
+  const types = readFileSync(packagePath('library/types.ts'), 'utf8');
+  const interfaces = [...types.matchAll(/^export interface (\w+)(?: extends ([\w, ]+))? \{$(.*?)^\}/gms)];
+  const error = new exported.SnapyardError('conflict', 'code', 'message', 'hint');
+  expectKept('library', [
+    ['exports', Object.keys(exported)],
+    ['SnapyardError', Object.keys(error)],
+    ['exit codes', Object.entries(EXIT_CODES).map(([kind, status]) => `${kind}=${status}`)],
+    ...interfaces.map(([, name = '', bases = '', body = '']): Surface[number] => [
+      name,
+      [...(bases.match(/\w+/g) ?? []), ...(body.match(/(?<=^ {2})\w+\??/gm) ?? [])],
+    ]),
+  ]);
+});
+
+function usageOf(command: Command, path: string): Surface {
+  const places = command.registeredArguments.map(({ variadic }, at) => `$${at + 1}${variadic ? '...' : ''}`);
+  const flags = command.options.flatMap(({ short, long, required, optional, argChoices = [] }) => [
+    ...[short, long].flatMap((flag) => (flag ? flag + (required ? '=' : optional ? '[=]' : '') : [])),
+    ...argChoices.map((choice) => `${long}=${choice}`),
+  ]);
+  const children = command.commands.flatMap((child) => [child.name(), ...child.aliases()]);
+  return [
+    [path, [...children, ...places, ...flags]],
+    ...command.commands.flatMap((child) => usageOf(child, `${path} ${child.name()}`)),
+  ];
+}
+
+test('keeps every command and flag', async () => {
+  expectKept('commands', usageOf(await buildProgram(), 'snapyard'));
+});
+
+test("keeps every setting's key in the file, and its variables", () => {
+  const definitions: Record<string, SettingDefinition<unknown>> = SETTING_DEFINITIONS;
+  const settings = Object.entries(definitions).map(([key, { otherVariables = [] }]): Surface[number] => {
+    const { fileKey, variable } = settingSpellings(key);
+    return [fileKey, [variable, ...otherVariables]];
+  });
+  expectKept('settings', settings);
+});
+
+test('keeps every field that the repository commands print with --json', { timeout: 300_000 }, async () => {
+  const home = scratchDir();
+  unpackRepository('0.1.0', home);
+  mkdirSync(join(home, 'tree'));
+  writeFileSync(join(home, 'disk'), 'disk');
+  const cli = commandLine(home);
+  const surface: Surface = [];
+  for (const line of [
+    'ls',
+    'ls --tree',
+    'inspect team/app:Base',
+    'inspect child',
+    'du',
+    'diff team/app:Base child',
+    'pull child',
+    'cache ls',
+    'cache stats',
+    'cache clear',
+    'copy child --to HOME/copy',
+    'export child --disk-file HOME/out --overlaybd HOME/layout',
+    'import --name new --disk-file HOME/disk',
+    'build HOME/tree --name built --no-boot',
+    'tag child new:2',
+    'pin new:2',
+    'rm built',
+    'prune --keep-last 1 --older-than 0s --dry-run',
+    'check',
+    'key add ci',
+    'key ls',
+    'key revoke ci',
+  ]) {
+    const [command = '', ...args] = line.split(' ').map((word) => word.replace('HOME', home));
+    surface.push([line, fieldsOf(JSON.parse((await cli.ok(command, ...args, '--json')).stdout))]);
+  }
+  expectKept('json', surface);
+});
+
+test('notices what has gone', () => {
+  expect(() => expectKept('settings', [['repo', ['SNAPYARD_REPO']]])).toThrow();
+});
