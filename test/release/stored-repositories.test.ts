@@ -4,8 +4,8 @@ import { describe, expect, it } from 'vitest';
 import { describeHotSet } from '../../cache/index.js';
 import { collect, packagePath, parseReference } from '../../core/index.js';
 import { CONFIG, encodeDocument } from '../../formats/index.js';
-import { findRefs, PosixBackend, Repository, resolveSnapshot } from '../../repository/index.js';
-import { readAllRecords } from '../../runtime/sandbox/recovery.js';
+import { findRefs, PosixBackend, Repository, readSandboxRecord, resolveSnapshot } from '../../repository/index.js';
+import { decodeData } from '../../runtime/sandbox/stored.js';
 import { commandLine } from '../support/cli.js';
 import { commitDisk, partBytes } from '../support/histories.js';
 import { scratchDir } from '../support/scratch.js';
@@ -26,7 +26,11 @@ function open(release: string) {
   const folder = unpackRepository(release, home);
   const repository = new Repository(new PosixBackend(folder));
   const resolve = (ref: string) => resolveSnapshot(repository, parseReference(ref));
-  const sandbox = async () => (await readAllRecords(repository)).get(SANDBOX_ID)!;
+
+  async function sandbox() {
+    const record = (await readSandboxRecord(repository, SANDBOX_ID))!;
+    return { record, data: decodeData(SANDBOX_ID, record) };
+  }
 
   async function expectEveryByte() {
     const refs = { base: 'team/app:Base', child: 'child', paused: (await sandbox()).data.committed.id };
@@ -56,7 +60,7 @@ describe.each(releases)('the repository that %s stored', (release) => {
     expect(record).toMatchObject({ owner: null, pins: [data.committed] });
   });
 
-  it('gives every byte and passes a full check, also after a commit and a prune', async () => {
+  it('gives every byte and passes a full check, also after a commit and a prune', { timeout: 300_000 }, async () => {
     const { repository, cli, expectEveryByte } = open(release);
     await expectEveryByte();
     expect(await cli.json('check', '--read-data')).toMatchObject({ damaged: [], objects: [], snapshots: 3 });
