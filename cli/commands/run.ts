@@ -37,7 +37,7 @@ export function define(command: Command): void {
     .option('--cpus <N>', 'CPUs, for a boot', (text) => parseInteger(text, 1))
     .option('--memory <SIZE>', 'memory, for a boot', parseSize)
     .option('--no-internet', 'cut the guest off from the outside')
-    .option('--stats', 'print times and bytes read on stderr');
+    .option('--stats', 'print times and bytes read on stderr; fetches from a registry are not counted');
   addExamples(command, "snapyard run py -- python3 -c 'print(6*7)'", 'snapyard run -it py -- sh');
 
   setAction(command, async (invocation, ref: string, words: string[], options: Options) => {
@@ -114,7 +114,6 @@ async function printStats(
 ): Promise<void> {
   const exitMs = performance.now();
   const { servedBytes, cache } = await host.mount.call('stats');
-  // What an overlaybd image fetches from its registry is not counted.
   const fetchedBytes = cache && cache.storeBytes + cache.peerBytes;
   const fetched = cache ? `, for which ${formatSize(fetchedBytes ?? 0)} was fetched in ${cache.requests} requests` : '';
   const start = wasRestored ? 'restore' : 'boot';
