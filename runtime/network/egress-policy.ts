@@ -43,8 +43,13 @@ export function parseEgressRules({ internet = true, allowOut = [], denyOut = [] 
   return policy;
 }
 
-export function allowsDomain(policy: EgressPolicy, name: string): boolean {
-  return policy.allowedDomains.some((domain) =>
+/** The first of the allowed domains that covers `name`. */
+export function domainAllowing(policy: EgressPolicy, name: string): string | undefined {
+  return policy.allowedDomains.find((domain) =>
     domain.startsWith('*.') ? name.endsWith(domain.slice(1)) : name === domain,
   );
+}
+
+export function allowsDomain(policy: EgressPolicy, name: string): boolean {
+  return domainAllowing(policy, name) !== undefined;
 }

@@ -2,6 +2,7 @@ import { networkInterfaces } from 'node:os';
 import { type AddressRange, formatRange, rangeHolds } from './addresses.js';
 import type { EgressPolicy } from './egress-policy.js';
 import { DNS_ADDRESS, GUEST_ADDRESS, TAP_NAME } from './guest-network.js';
+import { addressesOnlyIn, type Resolved } from './resolved-addresses.js';
 
 export const UPLINK_NAME = 'uplink';
 
@@ -55,7 +56,7 @@ export const BASE_RULES = `
   }`;
 
 /** Every outgoing packet passes these, so a new rule also cuts connections that are open. */
-export function egressScript(policy: EgressPolicy, ranges: HostRanges, resolved: readonly string[]): string {
+export function egressScript(policy: EgressPolicy, ranges: HostRanges, resolved: Resolved): string {
   // The host's own table refuses its addresses too, also those that it gains later.
   const ownAddresses = hostAddresses().filter((address) => !rangeHolds(ranges.links, address));
   return `
@@ -76,9 +77,12 @@ export function egressScript(policy: EgressPolicy, ranges: HostRanges, resolved:
         accept
       }
     }
-    ${allowResolvedScript(resolved)}`;
+    ${resolvedScript([], resolved)}`;
 }
 
-export function allowResolvedScript(addresses: readonly string[]): string {
-  return addresses.length === 0 ? '' : `add element inet sandbox resolved { ${addresses.join(', ')} }\n`;
+/** Empty when the same addresses stay open. */
+export function resolvedScript(before: Resolved, after: Resolved): string {
+  const change = (verb: string, addresses: string[]): string =>
+    addresses.length === 0 ? '' : `${verb} element inet sandbox resolved { ${addresses.join(', ')} }\n`;
+  return change('delete', addressesOnlyIn(before, after)) + change('add', addressesOnlyIn(after, before));
 }

@@ -4,7 +4,7 @@ import type { Socket } from 'node:net';
 import { Cleanup, errorCode, unavailable } from '../../core/index.js';
 import { type AddressRange, formatAddress, formatRange } from './addresses.js';
 import { startDnsRelay } from './dns-relay.js';
-import { allowsDomain, type EgressPolicy, parseEgressRules } from './egress-policy.js';
+import { allowsDomain, domainAllowing, type EgressPolicy, parseEgressRules } from './egress-policy.js';
 import {
   DNS_ADDRESS,
   GATEWAY_ADDRESS,
@@ -18,10 +18,9 @@ import { LINK_PREFIX, prepareHost } from './host-firewall.js';
 import { addAddress, addDefaultRoute, addNeighbour, addVethPair, bringUp, setUpTap } from './links.js';
 import { Namespace } from './namespace.js';
 import { Nftables } from './nftables.js';
-import { allowResolvedScript, BASE_RULES, egressScript, type HostRanges, UPLINK_NAME } from './sandbox-firewall.js';
+import { type Resolved, withAnswer } from './resolved-addresses.js';
+import { BASE_RULES, egressScript, type HostRanges, resolvedScript, UPLINK_NAME } from './sandbox-firewall.js';
 import { dial, socketInside } from './sockets.js';
-
-const MAX_RESOLVED_ADDRESSES = 4096;
 
 function addTap(): void {
   const noIpv6 = '/proc/sys/net/ipv6/conf/default/disable_ipv6';
@@ -77,8 +76,7 @@ export async function openTapNetwork(ranges: HostRanges, firstPolicy: EgressPoli
   const apply = (script: string): void => namespace.inside(() => firewall.apply(script));
 
   let policy = firstPolicy;
-  /** The addresses that allowed domains led to, each with the name that was asked for. */
-  let resolved = new Map<string, string>();
+  let resolved: Resolved = [];
   apply(`${BASE_RULES}\n${egressScript(policy, ranges, [])}`);
   await prepareHost();
   addUplink(namespace, ranges.links);
@@ -87,10 +85,12 @@ export async function openTapNetwork(ranges: HostRanges, firstPolicy: EgressPoli
     // A name is a message to whoever serves it, so a guest that may reach nothing may not ask.
     mayResolve: (name) => !policy.deniesAll || allowsDomain(policy, name),
     onResolved: (name, addresses) => {
-      const fresh = addresses.filter((address) => !resolved.has(address));
-      if (fresh.length === 0 || !allowsDomain(policy, name) || resolved.size >= MAX_RESOLVED_ADDRESSES) return;
-      apply(allowResolvedScript(fresh));
-      for (const address of fresh) resolved.set(address, name);
+      const domain = domainAllowing(policy, name);
+      if (domain === undefined || addresses.length === 0) return;
+      const next = withAnswer(resolved, domain, name, addresses);
+      const script = resolvedScript(resolved, next);
+      if (script !== '') apply(script);
+      resolved = next;
     },
   });
   setUp.defer(stopRelay);
@@ -113,8 +113,8 @@ export async function openTapNetwork(ranges: HostRanges, firstPolicy: EgressPoli
     },
     setRules: async (rules) => {
       const next = parseEgressRules(rules);
-      const stillAllowed = new Map([...resolved].filter(([, name]) => allowsDomain(next, name)));
-      apply(egressScript(next, ranges, [...stillAllowed.keys()]));
+      const stillAllowed = resolved.filter(({ name }) => allowsDomain(next, name));
+      apply(egressScript(next, ranges, stillAllowed));
       [policy, resolved] = [next, stillAllowed];
     },
     [Symbol.asyncDispose]: () => cleanup[Symbol.asyncDispose](),

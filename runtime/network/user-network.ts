@@ -9,12 +9,13 @@ function needsRoot(what: string): SnapyardError {
   return unavailable('rules-need-root', `QEMU’s user networking cannot ${what}.`, 'Run snapyard as root.');
 }
 
-function isAllOrNothing(policy: EgressPolicy): boolean {
-  return policy.denied.length === 0 || (policy.deniesAll && policy.allowed.length + policy.allowedDomains.length === 0);
+function requireAllOrNothing({ denied, deniesAll, allowed, allowedDomains }: EgressPolicy): void {
+  if (denied.length === 0 || (deniesAll && allowed.length + allowedDomains.length === 0)) return;
+  throw needsRoot('allow some addresses and deny others');
 }
 
 export function openUserNetwork(policy: EgressPolicy): UserNetwork {
-  if (!isAllOrNothing(policy)) throw needsRoot('allow some addresses and deny others');
+  requireAllOrNothing(policy);
   let isRestricted = policy.deniesAll;
   let forward: ForwardPort | undefined;
   // Guests reach 127.0.0.1 through their gateway, and must not find an agent's port there.
@@ -38,7 +39,7 @@ export function openUserNetwork(policy: EgressPolicy): UserNetwork {
     },
     setRules: async (rules) => {
       const next = parseEgressRules(rules);
-      if (!isAllOrNothing(next)) throw needsRoot('allow some addresses and deny others');
+      requireAllOrNothing(next);
       if (forward && next.deniesAll !== isRestricted) throw needsRoot('change the rules of a running guest');
       isRestricted = next.deniesAll;
     },

@@ -11,6 +11,7 @@ import type { RestoreFiles } from '../../runtime/drivers/driver.js';
 import { addVethPair } from '../../runtime/network/links.js';
 import { Namespace } from '../../runtime/network/namespace.js';
 import { openNetwork } from '../../runtime/network/open-network.js';
+import { MAX_RESOLVED } from '../../runtime/network/resolved-addresses.js';
 import { boundSocket, dial, socketInside } from '../../runtime/network/sockets.js';
 import { testKernel } from '../support/kernel.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
@@ -35,13 +36,21 @@ async function reachable(guest: Guest, ...addresses: string[]) {
   return (await guest.sh(script)).split('\n').filter(Boolean);
 }
 
-/** Says that every name is at OTHER_PUBLIC. */
+const CROWD_SIZE = 1024;
+
+/** Says that every name is at OTHER_PUBLIC, but `crowdN` at many addresses of its own. */
 function answerTo(query: Buffer) {
+  const crowd = /crowd(\d)/.exec(query.toString('latin1'))?.[1];
+  const addresses = crowd
+    ? Array.from({ length: CROWD_SIZE }, (_, index) => [198, 18, 4 * Number(crowd) + (index >> 8), index & 0xff])
+    : [OTHER_PUBLIC.split('.').map(Number)];
   const isAddressQuery = query.readUInt16BE(query.length - 4) === 1;
-  const record = Buffer.from([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4, ...OTHER_PUBLIC.split('.').map(Number)]);
-  const reply = Buffer.concat(isAddressQuery ? [query, record] : [query]);
+  const records = (isAddressQuery ? addresses : []).map((address) =>
+    Buffer.from([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4, ...address]),
+  );
+  const reply = Buffer.concat([query, ...records]);
   reply.writeUInt16BE(0x8180, 2);
-  reply.writeUInt16BE(Number(isAddressQuery), 6);
+  reply.writeUInt16BE(records.length, 6);
   return reply;
 }
 
@@ -170,6 +179,28 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'ip', 'nft', 'iptables')
     expect(await reachable(guest, OTHER_PUBLIC, PUBLIC)).toEqual([OTHER_PUBLIC]);
     await guest.network.setRules({ internet: false });
     expect(await reachable(guest, OTHER_PUBLIC)).toEqual([]);
+  });
+
+  it('keeps an address open while any name that led to it is allowed', async () => {
+    await using guest = await bench.restore(template, { internet: false, allowOut: ['a.test', 'b.test'] });
+    await guest.sh('nslookup -type=a a.test; nslookup -type=a b.test');
+    await guest.network.setRules({ internet: false, allowOut: ['b.test'] });
+    expect(await reachable(guest, OTHER_PUBLIC)).toEqual([OTHER_PUBLIC]);
+  });
+
+  it('makes room for new addresses by closing the oldest of the busiest domain', async () => {
+    await using guest = await bench.restore(template, { internet: false, allowOut: ['quiet.test', '*.busy.test'] });
+    await guest.sh(
+      'for name in quiet crowd0.busy crowd1.busy crowd2.busy crowd3.busy; do nslookup -type=a $name.test; done',
+    );
+    const open = guest.network.inside(() => nft('list set inet sandbox resolved')).match(/(\d+\.){3}\d+/g);
+    expect(open).toHaveLength(MAX_RESOLVED);
+    expect(['198.18.0.0', '198.18.0.1', '198.18.15.255'].map((address) => open.includes(address))).toEqual([
+      false,
+      true,
+      true,
+    ]);
+    expect(await reachable(guest, OTHER_PUBLIC)).toEqual([OTHER_PUBLIC]);
   });
 
   it('gives out each address once, and says when there is none left', async () => {
