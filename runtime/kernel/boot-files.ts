@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { constants, existsSync } from 'node:fs';
 import { mkdtemp, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { blake3Hex, ignoring, makeFolder, notFound, type Settings, type WorkOptions } from '../../core/index.js';
@@ -10,11 +10,14 @@ import { buildInitrd } from './initrd.js';
 import { findModules, type KernelModule } from './modules.js';
 
 const ABANDONED_AFTER_MS = 2 * 3600_000;
+/** A jailed VMM reads its kernel and initrd as a user of its own. */
+const BOOT_FILE_MODE = 0o644;
 
 interface Kernel {
   elf: Buffer;
   release: string;
-  wasPacked: boolean;
+  /** The file is not packed, and any user may read it. */
+  isUsableInPlace: boolean;
   modules: KernelModule[];
 }
 
@@ -31,7 +34,8 @@ async function readKernel(path: string): Promise<Kernel> {
   const image = await readFile(path);
   const elf = await unpackKernel(image, path);
   const release = kernelRelease(elf, path);
-  return { elf, release, wasPacked: elf !== image, modules: await findModules(path, elf, release) };
+  const isUsableInPlace = elf === image && (info.mode & constants.S_IROTH) !== 0;
+  return { elf, release, isUsableInPlace, modules: await findModules(path, elf, release) };
 }
 
 /** Fails as a boot would, if the file cannot be a guest's kernel. */
@@ -64,7 +68,7 @@ export async function keepDistributionKernel(dataDir: string, work: WorkOptions 
   try {
     const { elf, modules } = await readKernel(await fetchKernel(staging, work.signal));
     const kept = join(staging, 'kept');
-    await writeWhole(join(kept, 'vmlinux'), elf);
+    await writeWhole(join(kept, 'vmlinux'), elf, BOOT_FILE_MODE);
     for (const { name, bytes } of modules) await writeWhole(join(kept, 'modules', `${name}.ko`), bytes);
     await ignoring(['ENOTEMPTY', 'EEXIST'], rename(kept, dirname(path)));
     return path;
@@ -75,7 +79,7 @@ export async function keepDistributionKernel(dataDir: string, work: WorkOptions 
 
 async function keepDerived(settings: Settings, kind: string, bytes: Buffer): Promise<string> {
   const path = join(settings.dataDir, 'kernels/v1/derived', `${kind}-${blake3Hex(bytes).slice(0, 32)}`);
-  if (!existsSync(path)) await writeWhole(path, bytes);
+  if (!existsSync(path)) await writeWhole(path, bytes, BOOT_FILE_MODE);
   return path;
 }
 
@@ -86,9 +90,9 @@ export async function prepareBootFiles(
   work: WorkOptions = {},
 ): Promise<{ kernel: string; initrd: string }> {
   const path = options.kernel ?? settings.kernel ?? (await keepDistributionKernel(settings.dataDir, work));
-  const { elf, wasPacked, modules } = await readKernel(path);
+  const { elf, isUsableInPlace, modules } = await readKernel(path);
   return {
-    kernel: wasPacked ? await keepDerived(settings, 'vmlinux', elf) : path,
+    kernel: isUsableInPlace ? path : await keepDerived(settings, 'vmlinux', elf),
     initrd: await keepDerived(settings, 'initrd', buildInitrd(options.agent, modules)),
   };
 }

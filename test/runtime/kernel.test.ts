@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
@@ -78,6 +78,16 @@ describe.runIf(hasPrograms('xz', 'zstd', 'lz4', 'busybox'))('the guest kernel', 
       execFileSync('busybox', ['cpio', '-t'], { input, encoding: 'utf8', stdio: 'pipe' }).match(/\d\d-.*/g),
     ).toEqual(['00-virtio.ko', '01-virtio_blk.ko', '02-net_failover.ko', '03-virtio_net.ko']);
     expect(input.includes('depends=net-failover')).toBe(true);
+  });
+
+  it('can be read by a jail’s user, with its initrd, whatever the umask', async () => {
+    const umask = process.umask(0o077);
+    onTestFinished(() => void process.umask(umask));
+    const elf = elfKernel('ext4\0virtio_mmio\0virtio_blk\0virtio_net');
+    const own = join(writeFiles({ elf }), 'elf');
+    const { kernel, initrd } = await prepare(own);
+    expect([kernel, initrd, own].map((path) => statSync(path).mode & 0o777)).toEqual([0o644, 0o644, 0o600]);
+    expect(readFileSync(kernel)).toEqual(elf);
   });
 
   it('has an initrd from which cpio reads every file back', () => {
