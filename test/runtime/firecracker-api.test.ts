@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { readFileSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Ajv } from 'ajv';
@@ -44,6 +45,23 @@ it.skipIf(findProgram('jailer'))('refuses Firecracker without its jailer, and sa
   const opening = openFirecrackerDriver(loadSettings({}, { SNAPYARD_HOME: home }), join(home, 'firecracker-v1.16.1'));
   const hint = expect.stringContaining(join(home, 'jailer-v1.16.1'));
   await expect(opening).rejects.toMatchObject({ code: 'no-jailer', hint });
+});
+
+it.runIf(hasRoot()).each([
+  ['nodev', 'mounted nodev.'],
+  ['noexec', 'mounted noexec.'],
+  ['nodev,noexec', 'mounted nodev and noexec.'],
+  ['nosuid', undefined],
+])('knows whether a jail works in a state folder that is mounted %s', async (flags, cause) => {
+  const [programs, home] = [scratchDir(), scratchDir()];
+  for (const name of ['firecracker', 'jailer'])
+    writeFileSync(join(programs, name), '#!/bin/sh\necho v1.16.1', { mode: 0o755 });
+  execFileSync('mount', ['-t', 'tmpfs', '-o', flags, 'state', home], { timeout: 30_000 });
+  onTestFinished(() => void execFileSync('umount', [home]));
+  const settings = loadSettings({}, { SNAPYARD_HOME: home });
+  const open = (jailer: boolean) => openFirecrackerDriver({ ...settings, jailer }, join(programs, 'firecracker'));
+  if (cause) await expect(open(true)).rejects.toThrow(cause);
+  expect((await open(cause === undefined)).identity.version).toBe('1.16.1');
 });
 
 describe.runIf(hasRoot() && hasPrograms('ip', 'nft'))('the Firecracker driver', () => {

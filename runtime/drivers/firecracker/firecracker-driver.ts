@@ -9,7 +9,7 @@ import { VmmProcess } from '../vmm-process.js';
 import { ApiClient } from './api-client.js';
 import { DiffStaging } from './diff-staging.js';
 import { type Enclosure, plainEnclosure } from './enclosure.js';
-import { INSTALL_FIRECRACKER, requireJailer } from './installation.js';
+import { checkPlaceForJails, INSTALL_FIRECRACKER, requireJailer } from './installation.js';
 import { jailEnclosure } from './jail.js';
 import { bootRequests, createDiffRequest, LAYOUT_VERSION, LOAD, PAUSE, RESUME } from './requests.js';
 
@@ -53,6 +53,7 @@ async function describe(settings: Settings, path: string): Promise<{ version: st
 
 export async function openFirecrackerDriver(settings: Settings, path: string): Promise<Driver> {
   const jailer = settings.jailer === false ? undefined : requireJailer(path);
+  if (jailer) checkPlaceForJails(settings.stateDir);
 
   async function spawn(options: SpawnOptions, signal?: AbortSignal): Promise<Instance> {
     checkMachineSize(options);

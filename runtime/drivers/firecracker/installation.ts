@@ -1,9 +1,13 @@
 import { existsSync, realpathSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { findProgram, type Settings, unavailable } from '../../../core/index.js';
+import { findProgram, type Settings, systemCall, unavailable } from '../../../core/index.js';
 
 export const INSTALL_FIRECRACKER =
   'Put firecracker and jailer, 1.15 or later, from https://github.com/firecracker-microvm/firecracker/releases on PATH, or name the first with --firecracker.';
+
+const STATVFS = { bytes: 112, flagsOffset: 72 };
+const HARMFUL_MOUNT_FLAGS = { nodev: 4, noexec: 8 };
+const statvfs = systemCall<[path: string, status: Buffer]>('int statvfs(const char *, void *)');
 
 export function findFirecracker(settings: Settings): string | undefined {
   const path = settings.firecracker ?? findProgram('firecracker');
@@ -17,4 +21,20 @@ export function requireJailer(firecracker: string): string {
   if (jailer !== undefined) return jailer;
   const hint = `Put it at ${beside}, from the same release. With --jailer off, Firecracker runs as root without one.`;
   throw unavailable('no-jailer', 'Firecracker is installed, but its jailer is not.', hint);
+}
+
+/** The jailer puts /dev/kvm and a copy of Firecracker in each jail. Where those cannot be used, all it says is "denied". */
+export function checkPlaceForJails(stateDir: string): void {
+  let existing = stateDir;
+  while (!existsSync(existing)) existing = dirname(existing);
+  const status = Buffer.alloc(STATVFS.bytes);
+  statvfs(existing, status);
+  const flags = status.readUInt32LE(STATVFS.flagsOffset);
+  const harmful = Object.entries(HARMFUL_MOUNT_FLAGS).flatMap(([name, bit]) => (flags & bit ? [name] : []));
+  if (harmful.length === 0) return;
+  throw unavailable(
+    'no-jailer',
+    `Firecracker cannot be jailed in ${stateDir}, which is mounted ${harmful.join(' and ')}.`,
+    'Remount it with dev and exec, or set SNAPYARD_HOME to a folder on another file system.',
+  );
 }
