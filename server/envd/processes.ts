@@ -34,8 +34,10 @@ const Selected = z.object({ process: Selector });
 const Pty = z
   .object({ size: z.object({ cols: z.uint32().optional(), rows: z.uint32().optional() }).optional() })
   .transform(({ size }) => ({ columns: size?.cols || 80, rows: size?.rows || 24 }));
+/** Either alphabet, padded or not, as protobuf JSON allows. Node would skip over anything else, and decode the rest. */
+const Base64 = z.string().refine((text) => !/[^\w+/\r\n=-]|=[^=\r\n]/.test(text), 'expected base64');
 const Input = z
-  .object({ stdin: z.string().optional(), pty: z.string().optional() })
+  .object({ stdin: Base64.optional(), pty: Base64.optional() })
   .transform(({ stdin, pty }) => Buffer.from(stdin ?? pty ?? '', 'base64'));
 const Start = z.object({
   process: z.object({

@@ -265,6 +265,8 @@ describe.runIf(canContainAgent())('envd', () => {
       post('/filesystem.Filesystem/Stat', '{"path":', 'application/json'),
       post('/filesystem.Filesystem/Remove', '{}', 'application/json'),
       post('/process.Process/SendSignal', '{"process":{"pid":-1},"signal":9}', 'application/json'),
+      post('/process.Process/SendInput', '{"process":{"pid":2},"input":{"stdin":"echo hi"}}', 'application/json'),
+      post('/process.Process/SendInput', '{"process":{"pid":2},"input":{"pty":"IQ==IQ=="}}', 'application/json'),
       post('/process.Process/Update', '{"process":{"pid":2},"pty":{"size":{"cols":70000}}}', 'application/json'),
     ]);
     expect(responses.map(({ status }) => status)).toEqual(responses.map(() => 400));
