@@ -16,6 +16,7 @@ export async function runApart(
   let hasOutcome = false;
   let cause: unknown;
   try {
+    signal.throwIfAborted();
     // In a group of its own, so that a Ctrl-C reaches it only through the daemon.
     const child = fork(entryPoint('job.process'), {
       execArgv: [],
@@ -25,13 +26,14 @@ export async function runApart(
     });
     if (child.pid !== undefined) lowerPriority(child.pid, ADDED_NICENESS);
     const closed = once(child, 'close');
-    signal.addEventListener('abort', () => child.kill(), { once: true });
+    const stop = (): void => void child.kill();
+    signal.addEventListener('abort', stop);
     child.on('message', (report: Report) => {
       hasOutcome ||= 'result' in report || 'failure' in report;
       onReport(report);
     });
     child.send?.(assignment, () => {});
-    const [status, killedBy] = await closed;
+    const [status, killedBy] = await closed.finally(() => signal.removeEventListener('abort', stop));
     cause = killedBy ?? `status ${status}`;
   } catch (error) {
     cause = error;
