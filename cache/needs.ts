@@ -14,6 +14,7 @@ import {
 import type { DiskCache } from './disk/disk-cache.js';
 import type { LocalData } from './local-data.js';
 import type { FrameWant } from './peer-source.js';
+import { type Stretch, segmentsByIndex, stretchesIn } from './stretches.js';
 
 const CONCURRENT_READS = 16;
 /** A gibibyte of the map is looked at at a time, which bounds memory. */
@@ -122,20 +123,7 @@ export function touchesWithin(record: SnapshotRecord, touches: readonly Touch[])
     .filter(({ count }) => count > 0);
 }
 
-function stretchesOf(
-  record: SnapshotRecord,
-  touches: readonly Touch[],
-): Array<{ ref: SegmentRef; first: number; end: number }> {
-  const parts = new Map(
-    Object.entries(record.parts).map(([part, map]) => [part, new Map(map.segments.map((ref) => [ref.index, ref]))]),
-  );
-  const stretches = [];
-  for (const { part, page, count } of touches) {
-    for (let index = Math.floor(page / SEGMENT_PAGES); index * SEGMENT_PAGES < page + count; index++) {
-      const ref = parts.get(part)?.get(index);
-      const start = index * SEGMENT_PAGES;
-      if (ref) stretches.push({ ref, first: Math.max(0, page - start), end: page + count - start });
-    }
-  }
-  return stretches;
+function stretchesOf(record: SnapshotRecord, touches: readonly Touch[]): Stretch[] {
+  const parts = new Map(Object.entries(record.parts).map(([part, map]) => [part, segmentsByIndex(map)]));
+  return touches.flatMap(({ part, page, count }) => stretchesIn(parts.get(part) ?? new Map(), page, page + count));
 }

@@ -12,16 +12,10 @@ import type { Fetcher, Reading } from './fetcher.js';
 import type { PartReader } from './part-reader.js';
 import type { FrameWant } from './peer-source.js';
 import type { ReadAhead, SequentialRun } from './read-ahead.js';
+import { type Stretch, segmentsByIndex, stretchesIn } from './stretches.js';
 import { abortable } from './waiting.js';
 
 const CONCURRENT_SEGMENTS = 8;
-
-/** The pages from `first` up to `end` of one segment. */
-interface Stretch {
-  ref: SegmentRef;
-  first: number;
-  end: number;
-}
 
 /** One part of a snapshot, read through the cache. The buffers that it gives belong to the caller. */
 export class SnapshotPart implements PartReader {
@@ -36,7 +30,7 @@ export class SnapshotPart implements PartReader {
     private readonly onRead: (offset: number, length: number) => void,
   ) {
     this.size = map.size;
-    this.#segments = new Map(map.segments.map((ref) => [ref.index, ref]));
+    this.#segments = segmentsByIndex(map);
   }
 
   /** The bytes if this node has them all, at no cost of a request or a turn of the loop. */
@@ -124,15 +118,8 @@ export class SnapshotPart implements PartReader {
   }
 
   #stretches(offset: number, length: number): Stretch[] {
-    const stretches: Stretch[] = [];
-    const firstPage = Math.floor(offset / PAGE_BYTES);
     const endPage = length > 0 ? Math.ceil((offset + length) / PAGE_BYTES) : 0;
-    for (let index = Math.floor(firstPage / SEGMENT_PAGES); index * SEGMENT_PAGES < endPage; index++) {
-      const ref = this.#segments.get(index);
-      const start = index * SEGMENT_PAGES;
-      if (ref) stretches.push({ ref, first: Math.max(0, firstPage - start), end: endPage - start });
-    }
-    return stretches;
+    return stretchesIn(this.#segments, Math.floor(offset / PAGE_BYTES), endPage);
   }
 
   async #forEachPiece(

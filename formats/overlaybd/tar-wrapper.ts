@@ -1,48 +1,35 @@
 import type { ByteRange } from '../../core/index.js';
+import { isTarHeader, parseOctal, TAR_BLOCK_BYTES } from '../tar/header.js';
 import { damagedLayer } from './errors.js';
 
-const BLOCK_BYTES = 512;
 const [SIZE_AT, CHECKSUM_AT, TYPE_AT, MAGIC_AT] = [124, 148, 156, 257];
 /** A PAX header, its records and the member's header. overlaybd allows the records one block. */
-export const WRAPPER_HEAD_BYTES = 3 * BLOCK_BYTES;
+export const WRAPPER_HEAD_BYTES = 3 * TAR_BLOCK_BYTES;
 
-function readOctal(header: Buffer, at: number, length: number): number {
-  const digits = /^ *([0-7]*)[ \0]*$/.exec(header.toString('latin1', at, at + length))?.[1];
-  return digits === undefined ? Number.NaN : Number.parseInt(`0${digits}`, 8);
-}
-
-function checksumOf(header: Uint8Array | Int8Array): number {
-  let sum = 0;
-  for (let at = 0; at < BLOCK_BYTES; at++) sum += at >= CHECKSUM_AT && at < TYPE_AT ? 0x20 : (header[at] ?? 0);
-  return sum;
-}
-
-function isTarHeader(header: Buffer): boolean {
-  if (header.length < BLOCK_BYTES || header.toString('latin1', MAGIC_AT, MAGIC_AT + 5) !== 'ustar') return false;
-  const signed = new Int8Array(header.buffer, header.byteOffset, BLOCK_BYTES);
-  return [checksumOf(header), checksumOf(signed)].includes(readOctal(header, CHECKSUM_AT, 8));
+function isUstarHeader(header: Buffer): boolean {
+  return header.toString('latin1', MAGIC_AT, MAGIC_AT + 5) === 'ustar' && isTarHeader(header);
 }
 
 function firstMember(head: Buffer): ByteRange {
   if (head.toString('latin1', TYPE_AT, TYPE_AT + 1) !== 'x') {
-    return { offset: BLOCK_BYTES, length: readOctal(head, SIZE_AT, 12) };
+    return { offset: TAR_BLOCK_BYTES, length: parseOctal(head, SIZE_AT, 12) };
   }
-  const member = head.subarray(2 * BLOCK_BYTES);
-  if (!isTarHeader(member)) throw damagedLayer('its tar wrapper has no member after the PAX header');
-  const paxSize = /(?:^|\n)\d+ size=(\d+)\n/.exec(head.toString('latin1', BLOCK_BYTES, 2 * BLOCK_BYTES))?.[1];
-  return { offset: WRAPPER_HEAD_BYTES, length: Number(paxSize) || readOctal(member, SIZE_AT, 12) };
+  const member = head.subarray(2 * TAR_BLOCK_BYTES);
+  if (!isUstarHeader(member)) throw damagedLayer('its tar wrapper has no member after the PAX header');
+  const paxSize = /(?:^|\n)\d+ size=(\d+)\n/.exec(head.toString('latin1', TAR_BLOCK_BYTES, 2 * TAR_BLOCK_BYTES))?.[1];
+  return { offset: WRAPPER_HEAD_BYTES, length: Number(paxSize) || parseOctal(member, SIZE_AT, 12) };
 }
 
 /** Where the layer lies in a blob that starts with `head`. A blob that is no tar is its own payload. */
 export function findPayload(head: Buffer, blobBytes: number): ByteRange {
-  if (!isTarHeader(head)) return { offset: 0, length: blobBytes };
+  if (!isUstarHeader(head)) return { offset: 0, length: blobBytes };
   const payload = firstMember(head);
   if (!(payload.offset + payload.length <= blobBytes)) throw damagedLayer('its tar wrapper is cut short');
   return payload;
 }
 
 function encodeHeader(name: string, type: string, size: number): Buffer {
-  const header = Buffer.alloc(BLOCK_BYTES);
+  const header = Buffer.alloc(TAR_BLOCK_BYTES);
   const writeOctal = (value: number, at: number, digits: number): number =>
     header.write(value.toString(8).padStart(digits, '0'), at, 'latin1');
   header.write(name);
@@ -52,8 +39,10 @@ function encodeHeader(name: string, type: string, size: number): Buffer {
   writeOctal(0, 136, 11);
   header.write(type, TYPE_AT);
   header.write('ustar\x0000', MAGIC_AT, 'latin1');
-  writeOctal(checksumOf(header), CHECKSUM_AT, 6);
-  header.write(' ', CHECKSUM_AT + 7);
+  // The checksum's own field counts as spaces.
+  const checksum = header.fill(' ', CHECKSUM_AT, TYPE_AT).reduce((sum, byte) => sum + byte, 0);
+  writeOctal(checksum, CHECKSUM_AT, 6);
+  header.writeUInt8(0, CHECKSUM_AT + 6);
   return header;
 }
 
@@ -64,8 +53,8 @@ export function encodeWrapper(payloadBytes: number): { head: Buffer; tail: Buffe
   const record = `${field.length + 2}${field}`;
   const head = Buffer.alloc(WRAPPER_HEAD_BYTES);
   encodeHeader('overlaybd.pax', 'x', record.length).copy(head);
-  head.write(record, BLOCK_BYTES);
-  encodeHeader('overlaybd.commit', '0', 0).copy(head, 2 * BLOCK_BYTES);
-  const paddingBytes = (BLOCK_BYTES - (payloadBytes % BLOCK_BYTES)) % BLOCK_BYTES;
-  return { head, tail: Buffer.alloc(paddingBytes + 2 * BLOCK_BYTES) };
+  head.write(record, TAR_BLOCK_BYTES);
+  encodeHeader('overlaybd.commit', '0', 0).copy(head, 2 * TAR_BLOCK_BYTES);
+  const paddingBytes = (TAR_BLOCK_BYTES - (payloadBytes % TAR_BLOCK_BYTES)) % TAR_BLOCK_BYTES;
+  return { head, tail: Buffer.alloc(paddingBytes + 2 * TAR_BLOCK_BYTES) };
 }
