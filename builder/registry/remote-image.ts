@@ -32,7 +32,7 @@ export async function resolveRemoteImage(puller: RegistryPuller, platform: Platf
   };
   const readManifest = async (wanted: Descriptor): Promise<Buffer> =>
     wanted === start ? first : puller.manifest(wanted.digest);
-  const { digest, manifest } = await resolveManifest(start, platform, readManifest, label);
+  const { digest, manifest } = await resolveManifest([start], platform, readManifest, label);
 
   const what = `The config of ${label}`;
   const readBlob = async (wanted: Descriptor): Promise<Buffer> => Buffer.concat(await collect(puller.download(wanted)));

@@ -2,10 +2,18 @@ import { createWriteStream, readSync } from 'node:fs';
 import { open, realpath, stat } from 'node:fs/promises';
 import { join, posix, sep } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { type ByteRange, badInput, collect, ignoring, KiB } from '../../core/index.js';
-import { ByteStream, checkDocumentSize, fromByteString, pathComponents, readTar } from '../../formats/index.js';
+import { badInput, collect, ignoring, KiB } from '../../core/index.js';
+import {
+  ByteStream,
+  checkDocumentSize,
+  type FileData,
+  fromByteString,
+  pathComponents,
+  readTar,
+} from '../../formats/index.js';
 import { decompress } from '../layers/decompress.js';
 import { fileChunks } from '../layers/file-chunks.js';
+import { denseContent } from '../layers/file-tree.js';
 import { checkLimit, LIMITS } from '../limits.js';
 
 const MAX_LINKS_FOLLOWED = 8;
@@ -35,28 +43,44 @@ export function filesOfFolder(folder: string): FindFile {
 
 /** Lists an uncompressed tar by hopping from header to header. If one folder holds everything, names start there. */
 export async function filesOfTar(path: string): Promise<FindFile> {
-  const members = new Map<string, ByteRange | string>();
+  const members = new Map<string, ImageFile | string>();
+  let fragmentCount = 0;
   const file = await open(path);
   try {
     const input = seekingStream(file.fd, (await file.stat()).size);
     for await (const entry of readTar(input)) {
       const name = memberName(fromByteString(entry.path));
-      if (entry.type === 'file') members.set(name, { offset: input.position, length: entry.size });
+      if (entry.type === 'file') {
+        members.set(name, tarMember(path, input.position, entry));
+        fragmentCount += Math.max(0, entry.ranges.length - 1);
+      }
       if (entry.type === 'hard-link') members.set(name, fromByteString(entry.target));
       if (entry.type === 'symlink') members.set(name, posix.resolve('/', name, '..', fromByteString(entry.target)));
-      checkLimit(LIMITS, 'entries', members.size);
+      checkLimit(LIMITS, 'entries', members.size + fragmentCount);
     }
   } finally {
     await file.close();
   }
   const top = soleFolderOf([...members.keys()]);
   return async (name) => {
-    let member: ByteRange | string | undefined = `${top}/${memberName(name)}`;
+    let member: ImageFile | string | undefined = `${top}/${memberName(name)}`;
     for (let links = 0; typeof member === 'string' && links < MAX_LINKS_FOLLOWED; links++) {
       member = members.get(memberName(member));
     }
-    const range = member;
-    return typeof range === 'object' ? { size: range.length, open: () => fileChunks(path, range) } : undefined;
+    return typeof member === 'object' ? member : undefined;
+  };
+}
+
+/** A member may be sparse: bsdtar stores a file's holes as such without being asked. */
+function tarMember(path: string, offset: number, { size, ranges }: FileData): ImageFile {
+  const length = ranges.reduce((sum, range) => sum + range.length, 0);
+  const content = (): AsyncIterable<Buffer> => fileChunks(path, { offset, length });
+  return {
+    size,
+    open(): AsyncIterable<Buffer> {
+      checkLimit(LIMITS, 'unpackedBytes', size);
+      return length === size ? content() : denseContent({ size, ranges, content });
+    },
   };
 }
 

@@ -1,6 +1,5 @@
-import { badInput, present } from '../../core/index.js';
+import { badInput } from '../../core/index.js';
 import {
-  choosePlatform,
   type Descriptor,
   hostPlatform,
   imageEntries,
@@ -34,10 +33,9 @@ export async function openOciLayout(
   // Untagged entries beside tagged ones are signatures and the like.
   const tagged = entries.filter((entry) => tagsOf(entry).length > 0);
   const matches = chooseByTag(tagged.length > 0 ? tagged : entries, tagsOf, tag, name);
-  const start = matches.length === 1 ? present(matches[0]) : choosePlatform(matches, platform, name);
 
   const read = (descriptor: Descriptor): Promise<Buffer> => readDocumentFile(find, blobName(descriptor), name);
-  const { digest, manifest } = await resolveManifest(start, platform, read, name);
+  const { digest, manifest } = await resolveManifest(matches, platform, read, name);
   const what = `The config of ${name}`;
   const config = parseOciConfig(await readDocument(manifest.config, read, what), what);
   const layers: ImageLayer[] = [];

@@ -2,7 +2,7 @@ import * as z from 'zod/mini';
 import { badInput } from '../../core/index.js';
 import { ANY_DIGEST_SHAPE, DigestCheck, OCI_DIGEST_SHAPE } from './digests.js';
 import { checkDocumentSize, parseJsonDocument } from './json-document.js';
-import { choosePlatform, type Platform } from './platform.js';
+import { choosePlatform, missingPlatform, type Platform } from './platform.js';
 
 export interface Descriptor {
   mediaType: string;
@@ -42,8 +42,10 @@ export const MANIFEST_MEDIA_TYPES: readonly string[] = [
   OCI_MEDIA_TYPES.dockerManifest,
 ];
 const CONFIG_MEDIA_TYPES: readonly string[] = ['', OCI_MEDIA_TYPES.config, OCI_MEDIA_TYPES.dockerConfig];
+const INDEX_MEDIA_TYPES: readonly string[] = [OCI_MEDIA_TYPES.index, OCI_MEDIA_TYPES.dockerIndex];
 
-const MAX_INDEX_DEPTH = 8;
+/** In the search for one image, however its indexes nest. */
+const MAX_MANIFESTS_READ = 32;
 
 function annotationsSchema(): z.ZodMiniType<Record<string, string>> {
   return z.pipe(
@@ -103,24 +105,42 @@ export async function readDocument(descriptor: Descriptor, read: DocumentReader,
   return bytes;
 }
 
-/** Follows indexes from `start` down to the platform's image, verifying each document. */
+/** The entries to try, in order. An index that names no platform may hold any, so each of those is looked into. */
+function candidatesFor(images: readonly Descriptor[], wanted: Platform): Descriptor[] {
+  const named = choosePlatform(images, wanted);
+  if (named) return [named];
+  return images
+    .filter(({ platform }) => platform === undefined)
+    .filter(({ mediaType }, at) => at === 0 || INDEX_MEDIA_TYPES.includes(mediaType));
+}
+
+/** Follows indexes down to the platform's image, verifying each document. A sole start is taken for any platform. */
 export async function resolveManifest(
-  start: Descriptor,
-  platform: Platform,
+  starts: readonly Descriptor[],
+  wanted: Platform,
   read: DocumentReader,
   imageName: string,
 ): Promise<{ digest: string; manifest: ImageManifest }> {
   const what = `The manifest of ${imageName}`;
-  let descriptor = start;
-  for (let depth = 0; depth < MAX_INDEX_DEPTH; depth++) {
+  let offered: Platform[] = [];
+  const choose = (entries: readonly Descriptor[]): Descriptor[] => {
+    // Attestations (`unknown/unknown`) are never chosen, nor offered.
+    const images = entries.filter(({ platform }) => platform?.os !== 'unknown');
+    offered = offered.concat(images.flatMap(({ platform }) => platform ?? []));
+    return candidatesFor(images, wanted);
+  };
+  let pending = starts.length === 1 ? starts : choose(starts);
+  for (let count = 0; count < MAX_MANIFESTS_READ; count++) {
+    const [descriptor, ...later] = pending;
+    if (!descriptor) throw missingPlatform(imageName, wanted, offered);
     const manifest = parseManifest(await readDocument(descriptor, read, what), what);
     if (manifest.kind === 'index') {
-      descriptor = choosePlatform(imageEntries(manifest), platform, imageName);
+      pending = [...choose(imageEntries(manifest)), ...later];
       continue;
     }
     const { mediaType } = manifest.config;
     if (CONFIG_MEDIA_TYPES.includes(mediaType)) return { digest: descriptor.digest, manifest };
     throw badInput('not-an-image', `${imageName} is an artifact (${mediaType}), not an image.`, 'Name an image.');
   }
-  throw badInput('bad-image', `${imageName} nests over ${MAX_INDEX_DEPTH} indexes.`, 'Name one of its images.');
+  throw badInput('bad-image', `${imageName} nests ${MAX_MANIFESTS_READ} indexes or more.`, 'Name one of its images.');
 }

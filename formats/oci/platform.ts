@@ -64,19 +64,11 @@ export function missingPlatform(what: string, wanted: Platform, offered: readonl
   );
 }
 
-/** Picks from an index's entries. Attestations (`unknown/unknown`) are never chosen, nor offered. */
+/** The entry that names the platform, if one does. */
 export function choosePlatform<Entry extends { platform?: Platform | undefined }>(
   entries: readonly Entry[],
   wanted: Platform,
-  what: string,
-): Entry {
-  const images = entries.filter(({ platform }) => platform?.os !== 'unknown');
-  const matching = images.filter(({ platform }) => platform && platformMatches(platform, wanted));
-  const chosen =
-    matching.find(({ platform }) => platform && variantOf(platform) === variantOf(wanted)) ??
-    matching[0] ??
-    images.find(({ platform }) => platform === undefined);
-  if (chosen) return chosen;
-  const offered = images.flatMap(({ platform }) => platform ?? []);
-  throw missingPlatform(what, wanted, offered);
+): Entry | undefined {
+  const matching = entries.filter(({ platform }) => platform && platformMatches(platform, wanted));
+  return matching.find(({ platform }) => platform && variantOf(platform) === variantOf(wanted)) ?? matching[0];
 }

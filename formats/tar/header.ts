@@ -10,7 +10,8 @@ export function textField(block: Buffer, offset: number, length: number): ByteSt
   return block.toString('latin1', offset, end);
 }
 
-function parseOctal(block: Buffer, offset: number, length: number): number {
+/** NaN when the field holds anything else. */
+export function parseOctal(block: Buffer, offset: number, length: number): number {
   const digits = /^[ \0]*([0-7]*)(?: *$| *\0)/.exec(block.toString('latin1', offset, offset + length))?.[1];
   return digits === undefined ? Number.NaN : Number.parseInt(digits || '0', 8);
 }

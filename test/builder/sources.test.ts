@@ -6,12 +6,13 @@ import { gzipSync } from 'node:zlib';
 import { describe, expect, it } from 'vitest';
 import { compress } from 'zstd-napi';
 import { findLocalImage } from '../../builder/sources/open-source.js';
-import { hostPlatform, OCI_MEDIA_TYPES, parsePlatform, toByteString } from '../../formats/index.js';
+import { hostPlatform, OCI_MEDIA_TYPES, ociDigest, parsePlatform, toByteString } from '../../formats/index.js';
 import { canMountDisks, diskTree, folderTree, withoutFields } from '../support/disk-tree.js';
 import { addBlob, addImage, file, tar, writeIndex, writeLayout } from '../support/images.js';
 import { hasPrograms, hasPublicData, publicDataPath } from '../support/requirements.js';
 import { scratchDir } from '../support/scratch.js';
 import { buildDisk, savedAs } from './build-disk.js';
+import { writeFiles } from './build-recipe.js';
 
 const textOfA = async (source: string, platform?: string) => diskTree(await buildDisk(source, { platform })).a?.text;
 
@@ -109,6 +110,37 @@ describe.runIf(canMountDisks())('sources', () => {
     });
     await expect(buildDisk(layout)).rejects.toMatchObject({ code: 'several-images' });
     await expect(buildDisk(`${layout}:v2`)).rejects.toMatchObject({ kind: 'not-found' });
+  });
+
+  it('looks into each nested index that names no platform, up to a limit', async () => {
+    const layout = scratchDir();
+    const indexOf = (manifests: unknown[]) => addBlob(layout, OCI_MEDIA_TYPES.index, { schemaVersion: 2, manifests });
+    const [arm, amd] = ['linux/arm64', 'linux/amd64'].map((name) =>
+      indexOf([{ ...addImage(layout, [[file('a', name)]], {}, parsePlatform(name)), platform: parsePlatform(name) }]),
+    );
+    let wide = arm;
+    for (let depth = 0; depth < 6; depth++) wide = indexOf(Array(50).fill(wide));
+    writeIndex(layout, { both: indexOf([indexOf([arm]), amd]), wide: wide! });
+    expect(await textOfA(`${layout}:both`, 'linux/amd64')).toBe('linux/amd64');
+    await expect(buildDisk(`${layout}:both`, { platform: 'linux/s390x' })).rejects.toMatchObject({
+      hint: 'Choose one with --platform: linux/arm64, linux/amd64.',
+    });
+    await expect(buildDisk(`${layout}:wide`, { platform: 'linux/amd64' })).rejects.toThrow('32 indexes');
+  });
+
+  it.each(['gnu', 'posix'])('reads a layer that a %s archive stores as a sparse file', async (format) => {
+    const text = `start${'\0'.repeat(100_000)}end`;
+    const layer = tar([file('a', text)]);
+    const layout = writeFiles(scratchDir(), {
+      'manifest.json': '[{"Config":"config.json","Layers":["layer.tar"]}]',
+      'config.json': JSON.stringify({ ...hostPlatform(), rootfs: { type: 'layers', diff_ids: [ociDigest(layer)] } }),
+    });
+    execFileSync('cp', ['--sparse=always', savedAs('layer.tar', layer), layout]);
+    const archive = execFileSync('tar', ['-cS', `--format=${format}`, '.'], { cwd: layout });
+    expect(archive.length).toBeLessThan(layer.length);
+    const { a } = diskTree(await buildDisk(savedAs('app.tar', archive)));
+    expect(a).toEqual(diskTree(await buildDisk(layout)).a);
+    expect(a?.size).toBe(text.length);
   });
 
   it('copies a folder exactly', async () => {
