@@ -2,7 +2,7 @@ import { execFile } from 'node:child_process';
 import { readFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
-import { badInput, errorCode, ignoring, log } from '../../core/index.js';
+import { badInput, errorCode, errorMessage, ignoring, log } from '../../core/index.js';
 import { canonicalHost, DOCKER_HUB } from './image-name.js';
 import { memberOf, parseSecretJson, textOf } from './secret-json.js';
 
@@ -73,7 +73,11 @@ export async function findDockerCredentials(
   signal: AbortSignal,
 ): Promise<RegistryCredentials | undefined> {
   const file = environment.REGISTRY_AUTH_FILE || join(dockerConfigDir(environment), 'config.json');
-  const text = await ignoring(['ENOENT', 'ENOTDIR'], readFile(file, 'utf8'));
+  const text = await ignoring(['ENOENT', 'ENOTDIR'], readFile(file, 'utf8')).catch((error: unknown) => {
+    // As with a helper that fails: a public image needs nothing from it.
+    log.warn(`${file} cannot be read (${errorMessage(error)}), so it gave no credentials for ${host}.`);
+    return undefined;
+  });
   if (!text?.trim()) return undefined;
   const config = parseSecretJson(text);
   const helper = entryFor(memberOf(config, 'credHelpers'), host, path) ?? memberOf(config, 'credsStore') ?? '';

@@ -248,6 +248,20 @@ describe.runIf(hasPrograms('docker-registry', 'skopeo', 'openssl'))('the registr
       }
     });
 
+    it('pulls a public image although the configuration cannot be read', async () => {
+      const DOCKER_CONFIG = scratchDir();
+      mkdirSync(join(DOCKER_CONFIG, 'config.json'));
+      const server = await front(({ url, request, response, forward }) => {
+        if (url.startsWith('/token')) return response.end('{"token": "anonymous"}');
+        if (request.headers.authorization) return forward();
+        response.writeHead(401, { 'www-authenticate': 'Bearer realm="/token"' }).end();
+      });
+      const warn = vi.spyOn(log, 'warn').mockImplementation(() => {});
+      onTestFinished(() => warn.mockRestore());
+      expect(await pull(server.image, { environment: { DOCKER_CONFIG } })).toEqual(DIGESTS);
+      expect(warn).toHaveBeenCalledWith(expect.stringContaining('config.json cannot be read'));
+    });
+
     it('does not quote a broken configuration', async () => {
       await expect(pullLocked({ environment: dockerConfig('{"password": hunter2}') })).rejects.toThrow(
         /^(?!.*hunter2).*not a valid Docker configuration/,
