@@ -1,10 +1,10 @@
 import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { buffer } from 'node:stream/consumers';
-import { badInput, ignoring, notFound } from '../../core/index.js';
+import { badInput, formatSize, ignoring, notFound } from '../../core/index.js';
 import {
   atPlace,
+  ByteStream,
   badDockerfile,
   decodeLines,
   type Instruction,
@@ -43,9 +43,23 @@ export interface DockerfileContent {
 }
 
 /** One byte past the limit is enough to refuse it. */
-function readLimited(path: string): Promise<Buffer | undefined> {
-  const stream = path === '-' ? process.stdin : createReadStream(path, { end: MAX_DOCKERFILE_BYTES });
-  return ignoring(['ENOENT', 'ENOTDIR', 'EISDIR'], buffer(stream));
+async function readLimited(path: string): Promise<Buffer | undefined> {
+  const stream = path === '-' ? process.stdin : createReadStream(path);
+  const input = new ByteStream(stream[Symbol.asyncIterator]());
+  try {
+    return await ignoring(['ENOENT', 'ENOTDIR', 'EISDIR'], input.read(MAX_DOCKERFILE_BYTES + 1));
+  } finally {
+    stream.destroy();
+  }
+}
+
+async function readIgnoreLines(path: string, contextDir: string): Promise<string[]> {
+  const bytes = (await readLimited(`${path}.dockerignore`)) ?? (await readLimited(join(contextDir, '.dockerignore')));
+  if (!bytes) return [];
+  if (bytes.length <= MAX_DOCKERFILE_BYTES) return decodeLines(bytes);
+  // To drop its last rules would copy what they keep out.
+  const message = `The .dockerignore is over the limit of ${formatSize(MAX_DOCKERFILE_BYTES)}.`;
+  throw badInput('over-limit', message, 'Use patterns in place of single names.');
 }
 
 export function checkKeyword({ keyword, text, flags }: Instruction): void {
@@ -65,11 +79,11 @@ export async function readDockerfile(path: string, contextDir: string): Promise<
   if (!context.isDirectory()) throw badInput('bad-source', `The context ${contextDir} is not a folder.`, hint);
   const bytes = (await readLimited(path)) ?? (await readLimited(join(contextDir, path)));
   if (!bytes) throw notFound('dockerfile-not-found', `There is no file ${path}.`, 'Check the path after -f.');
-  const ignore = (await readLimited(`${path}.dockerignore`)) ?? (await readLimited(join(contextDir, '.dockerignore')));
+  const ignore = await readIgnoreLines(path, contextDir);
 
   const fileName = path === '-' ? 'Dockerfile' : basename(path);
   const { escapeCharacter, instructions } = parseDockerfile(bytes, fileName);
-  const content: DockerfileContent = { preamble: [], sections: [], ignore: ignore ? decodeLines(ignore) : [] };
+  const content: DockerfileContent = { preamble: [], sections: [], ignore };
   for (const instruction of instructions) {
     const place = `${fileName} line ${instruction.line}`;
     try {

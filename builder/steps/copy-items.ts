@@ -23,7 +23,7 @@ import { decompress } from '../layers/decompress.js';
 import { fileChunks } from '../layers/file-chunks.js';
 import { bytesData, denseContent, type FileTree, treeEntries } from '../layers/file-tree.js';
 import type { CopySource } from '../recipe.js';
-import { download } from './download.js';
+import { download, downloadName } from './download.js';
 
 /** One thing to copy: a file, or a directory's content. */
 export interface CopyItem {
@@ -94,7 +94,7 @@ export async function copyItemsOf(
     const path = join(context.stagingDir, `download-${newNonce()}`);
     const size = await download({ url, digest: source.digest }, path, context);
     const data = { size, ranges: size > 0 ? [{ offset: 0, length: size }] : [], content: () => fileChunks(path) };
-    return [fileItem(url.pathname.split('/').at(-1) || 'download', 0o600, data)];
+    return [fileItem(downloadName(url), 0o600, data)];
   }
   const { signal } = context.work;
   const { tree, keepsOwners } = origin;

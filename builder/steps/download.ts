@@ -1,12 +1,19 @@
 import { createWriteStream } from 'node:fs';
+import { unescape as percentDecode } from 'node:querystring';
 import { pipeline } from 'node:stream/promises';
 import { errorMessage, notFound, SnapyardError, unavailable } from '../../core/index.js';
-import { DigestCheck } from '../../formats/index.js';
+import { DigestCheck, pathComponents } from '../../formats/index.js';
 import type { BuildContext } from '../build-context.js';
 import { checkLimit, LIMITS } from '../limits.js';
 import { Transport } from '../registry/transport.js';
 
 const STALL_MS = 60_000;
+const DEFAULT_NAME = 'download';
+
+/** Decoded before it is split, so that an encoded slash cannot make the name a path. */
+export function downloadName({ pathname }: URL): string {
+  return pathname.endsWith('/') ? DEFAULT_NAME : (pathComponents(percentDecode(pathname)).at(-1) ?? DEFAULT_NAME);
+}
 
 /** Saves what a URL gives, and gives its size. */
 export async function download(
@@ -17,7 +24,7 @@ export async function download(
   const { signal = new AbortController().signal } = work;
   // Neither a password nor a signed query belongs in a message.
   const shown = url.origin + url.pathname;
-  const login = Buffer.from(decodeURIComponent(`${url.username}:${url.password}`)).toString('base64');
+  const login = Buffer.from(percentDecode(`${url.username}:${url.password}`)).toString('base64');
   const check = digest === undefined ? undefined : new DigestCheck(digest, shown);
   let done = 0;
   async function* received(): AsyncGenerator<Buffer> {

@@ -4,10 +4,11 @@ import { once } from 'node:events';
 import { chownSync, existsSync, readFileSync, symlinkSync, utimesSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
+import { text as textOf } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import type { Step } from '../../builder/index.js';
-import { parseRefName } from '../../core/index.js';
+import { MiB, parseRefName } from '../../core/index.js';
 import { ociDigest } from '../../formats/index.js';
 import { commandLine } from '../support/cli.js';
 import { canMountDisks } from '../support/disk-tree.js';
@@ -117,6 +118,17 @@ describe.runIf(canMountDisks())('COPY and ADD', () => {
       'has the digest',
     );
   });
+
+  it("decode a URL's file name and its login, in which a bare % stands for itself", async () => {
+    const server = createServer(({ headers }, response) => response.end(atob(headers.authorization?.slice(6) ?? '')));
+    onTestFinished(() => void server.close());
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    const host = `127.0.0.1:${server.address().port}`;
+    const urls = [`me%40x:50%off@${host}/g%2B%2B.deb`, `${host}/..%2F..%2Fup`, `${host}/100%`, `${host}/a/`];
+    const tree = await builderOf().buildTree(`FROM scratch\nADD ${urls.map((url) => `http://${url}`).join(' ')} /d/`);
+    expect(Object.keys(tree).sort()).toEqual(['d', 'd/100%', 'd/download', 'd/g++.deb', 'd/up']);
+    expect(tree['d/g++.deb']?.text).toBe('me@x:50%off');
+  });
 });
 
 describe.runIf(canMountDisks())('a Dockerfile', () => {
@@ -193,6 +205,25 @@ describe.runIf(canMountDisks())('a Dockerfile', () => {
     expect(error).toMatchObject({ kind: 'bad-input', message: expect.stringMatching(/^Dockerfile line 4: /) });
     expect(error.message).toContain(words);
     expect([logs, existsSync(join(home, 'repository'))]).toEqual([[], false]);
+  });
+
+  it('is read from standard input, but no further than the limit', async () => {
+    const { start } = commandLine(scratchDir());
+    const buildFrom = () => start('build', '-f', '-', scratchDir(), '--name', 'app', '--no-boot');
+    const [sound, endless] = [buildFrom(), buildFrom()];
+    sound.stdin.end('FROM scratch\n');
+    endless.stdin.on('error', () => {}).write(Buffer.alloc(5 * MiB, '#'));
+    const [[soundStatus], [status], errors] = await Promise.all([
+      once(sound, 'exit'),
+      once(endless, 'exit'),
+      textOf(endless.stderr),
+    ]);
+    expect([soundStatus, status, errors]).toEqual([0, 2, expect.stringContaining('over the limit')]);
+  });
+
+  it('is refused when the end of its .dockerignore would be lost', async () => {
+    const { build } = builderOf({ '.dockerignore': `${'#'.repeat(4 * MiB)}\nsecret\n`, secret: 's' });
+    await expect(build('FROM scratch\nCOPY . /')).rejects.toThrow('.dockerignore is over the limit');
   });
 
   it('is built by the command, which warns of what it skips', async () => {
