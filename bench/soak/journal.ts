@@ -3,6 +3,8 @@ import { errorMessage, toSnapyardError } from '../../core/index.js';
 
 /** A VMM that waits in the warm pool may be handed out just after it was killed. */
 const NOTICE_MS = 5000;
+/** What the API and envd say of a sandbox that was rolled back just before a command. */
+const ROLLED_BACK_CODES = ['sandbox-paused', 'sandbox-not-running'];
 
 export interface Kill {
   /** A node's id, or the name of a command. */
@@ -51,7 +53,7 @@ export class Journal {
   judge(what: string, error: unknown, victim: string, subject: string, sinceMs: number): void {
     const { kind, code } = toSnapyardError(error);
     const account = `${subject} on ${victim}: ${code}: ${errorMessage(error)}`;
-    const mayFollowKill = kind === 'unavailable' || code === 'sandbox-paused';
+    const mayFollowKill = kind === 'unavailable' || ROLLED_BACK_CODES.includes(code);
     if (mayFollowKill && this.explains(victim, subject, sinceMs))
       this.count(what, `cut short, ${account}`, this.cutShort);
     else this.fault(`${what} ${account}`);
