@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
+import { copyFileSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
@@ -12,6 +12,7 @@ import { startDockerRegistry } from '../support/docker-registry.js';
 import { writeLayout } from '../support/images.js';
 import { testKernel } from '../support/kernel.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
+import { scratchDir } from '../support/scratch.js';
 import { compileConsumer, output, pack } from './packed.js';
 
 /** Installs with no registry: the package gets what it declares from this checkout, and nothing else. */
@@ -46,6 +47,12 @@ it('the README names only npm scripts that exist', () => {
   const named = [...shellBlocks.join('').matchAll(/^npm (?:run )?(\S+)/gm)].map(([, name]) => name);
   expect(named).toContain('demo');
   expect(Object.keys(scripts)).toEqual(expect.arrayContaining(named));
+});
+
+it('says how to install when npm has left out the tools of the build', async () => {
+  const folder = scratchDir();
+  copyFileSync(packagePath('scripts/prepare.mjs'), join(folder, 'prepare.mjs'));
+  await expect(output(['node', 'prepare.mjs'], folder)).rejects.toThrow('npm pack --silent URL');
 });
 
 const canRun = hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'python3', 'docker-registry', 'skopeo');
