@@ -2,6 +2,9 @@ import { type Settings, unavailable } from '../../core/index.js';
 import type { EndpointAddress } from './endpoint.js';
 import { canonicalHost, DOCKER_HUB, type ImageName, isLoopback, parseImageName } from './image-name.js';
 
+/** Other spellings of this machine, as a URL normalises them. */
+const OTHER_LOCAL_HOSTS = /^(0\.0\.0\.0|\[::\]|\[::ffff:(7f[0-9a-f]{2}:[0-9a-f]+|0:0)\]|(.+\.)?localhost\.?)$/;
+
 export type RegistrySettings = Pick<
   Settings,
   'registryMirrors' | 'registryMirrorsOnly' | 'registryCa' | 'insecureRegistries'
@@ -19,7 +22,7 @@ function isListedInsecure(host: string, { insecureRegistries = [] }: RegistrySet
 /** Whether pulling an image would call a port on this machine that the settings do not name as a registry. */
 export function isOnUnlistedLocalPort(image: string, settings: RegistrySettings): boolean {
   const { host, base } = ownAddress(parseImageName(image), settings);
-  return isLoopback(base) && !isListedInsecure(host, settings);
+  return (isLoopback(base) || OTHER_LOCAL_HOSTS.test(base.hostname)) && !isListedInsecure(host, settings);
 }
 
 /** Where to look for an image, in order: its registry's mirrors, then the registry. */

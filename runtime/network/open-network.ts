@@ -1,12 +1,13 @@
 import { existsSync, readFileSync } from 'node:fs';
-import { badInput, type Settings, unavailable } from '../../core/index.js';
-import { type AddressRange, parseRange } from './addresses.js';
+import { badInput, present, type Settings, unavailable } from '../../core/index.js';
+import { type AddressRange, formatAddress, formatRange, parseRange, rangeHolds } from './addresses.js';
 import { parseEgressRules } from './egress-policy.js';
-import type { EgressRules, GuestNetwork } from './guest-network.js';
+import { type EgressRules, GUEST_ADDRESS, type GuestNetwork } from './guest-network.js';
 import type { HostRanges } from './sandbox-firewall.js';
 import { openTapNetwork } from './tap-network.js';
 import { openUserNetwork } from './user-network.js';
 
+const GUEST_RANGE = present(parseRange(`${GUEST_ADDRESS}/24`));
 const DEFAULT_LINK_RANGE = '10.207.0.0/16';
 const [CAP_NET_ADMIN, CAP_SYS_ADMIN] = [12n, 21n];
 
@@ -40,8 +41,13 @@ function hostRanges(settings: Settings): HostRanges {
     const hint = 'Give an IPv4 range such as 10.20.0.0/16.';
     throw badInput('bad-setting', `${flag}: ${JSON.stringify(text)} is not a usable range.`, hint);
   };
+  const links = parse('--link-range', settings.linkRange ?? DEFAULT_LINK_RANGE, 31);
+  if (rangeHolds(links, GUEST_ADDRESS) || rangeHolds(GUEST_RANGE, formatAddress(links.first))) {
+    const message = `--link-range: ${formatRange(links)} overlaps ${formatRange(GUEST_RANGE)}, which every guest uses.`;
+    throw badInput('bad-setting', message, `Choose another range, such as ${DEFAULT_LINK_RANGE}.`);
+  }
   return {
-    links: parse('--link-range', settings.linkRange ?? DEFAULT_LINK_RANGE, 31),
+    links,
     openPrivate: settings.allowPrivate?.split(',').map((text) => parse('--allow-private', text, 32)) ?? [],
   };
 }

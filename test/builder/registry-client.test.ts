@@ -7,6 +7,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { isOnUnlistedLocalPort } from '../../builder/index.js';
 import { parseImageName } from '../../builder/registry/image-name.js';
 import { RegistryPuller } from '../../builder/registry/puller.js';
 import { RegistryPusher } from '../../builder/registry/pusher.js';
@@ -456,4 +457,11 @@ describe.runIf(hasPrograms('docker-registry', 'skopeo', 'openssl'))('the registr
       expect(server.requests.filter(({ headers }) => headers['proxy-authorization'])).toEqual([]);
     });
   });
+});
+
+it('knows this machine by each of its spellings, without calling it', () => {
+  const local = ['localhost', '127.0.0.2', '127.1', '0.0.0.0', '[::1]', '[::]', '[::ffff:7f00:1]', 'a.localhost'];
+  const hosts = [...local, 'registry.example', 'localhost.example', '192.0.2.1'];
+  expect(hosts.filter((host) => isOnUnlistedLocalPort(`${host}:5000/app`, {}))).toEqual(local);
+  expect(isOnUnlistedLocalPort('0.0.0.0:5000/app', { insecureRegistries: ['0.0.0.0:5000'] })).toBe(false);
 });

@@ -210,6 +210,13 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'ip', 'nft', 'iptables')
     await expect(openNetwork(settings)).rejects.toMatchObject({ code: 'network-full' });
   });
 
+  it.each(['10.0.0.0/8', '10.0.2.128/25'])(
+    "refuses the link range %s, which overlaps the guest's",
+    async (linkRange) => {
+      await expect(openNetwork({ ...bench.settings, linkRange })).rejects.toThrow('overlaps 10.0.2.0/24');
+    },
+  );
+
   it('goes with an owner that is killed, and leaves that of a live one working', async () => {
     await expect.poll(links, WAIT).toEqual([]);
     await using guest = await bench.restore(template, {});

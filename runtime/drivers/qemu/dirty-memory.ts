@@ -58,7 +58,7 @@ async function readRanges(memory: GuestMemory, ranges: readonly ByteRange[], tar
     );
     const copied = await readVectors(memory.pid, to, 1, from, batch.length, 0);
     if (copied !== length)
-      throw new Error('its memory could not be read, which needs the right to trace a child process');
+      throw new Error('its memory could not be read: it has ended, or this process may not trace its children');
     position += length;
   }
 }
