@@ -112,7 +112,12 @@ describe.runIf(hasMinio())('commands on s3://', () => {
       AWS_SECRET_ACCESS_KEY: '',
       AWS_SHARED_CREDENTIALS_FILE: file('credentials', Buffer.from(profile)),
     });
-    expect(await cli.ok('ls', '--json', '--s3-profile', 'fleet')).toMatchObject({ stdout: '[]\n', stderr: '' });
+    const { stdout, stderr } = await cli.ok('ls', '--json', '--s3-profile', 'fleet');
+    // The SDK adds no warning of its own.
+    expect([stdout, stderr]).toEqual([
+      '[]\n',
+      expect.stringMatching(/^warning: There is no repository at \S+ yet\.\n$/),
+    ]);
   });
 
   it('gives each mistake its own message and exit code, and shows no secret', async () => {

@@ -1,4 +1,5 @@
 import { expect, it } from 'vitest';
+import { expectKept, fieldsOf } from '../release/surface.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms } from '../support/requirements.js';
 import { scratchDir } from '../support/scratch.js';
@@ -21,4 +22,9 @@ it.runIf(process.platform === 'linux')('says how to get what is missing', async 
     firecracker: { status: 'missing', hint: expect.stringContaining('releases') },
     kernel: { status: 'missing', detail: 'The kernel /nowhere does not exist.' },
   });
+});
+
+it.runIf(process.platform === 'linux')('keeps every field that it prints with --json', async () => {
+  const diagnosis = await commandLine(scratchDir()).json('doctor', '--kernel', '/nowhere');
+  expectKept('doctor-json', [['doctor', fieldsOf(diagnosis)]]);
 });

@@ -8,6 +8,7 @@ import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'v
 import { MiB, parseRefName } from '../../core/index.js';
 import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
 import { commitSnapshot, openRepository } from '../../repository/index.js';
+import { expectKept, fieldsOf } from '../release/surface.js';
 import { commandLine } from '../support/cli.js';
 import { FaultProxy } from '../support/fault-proxy.js';
 import { hasMinio, type S3Server, startMinio } from '../support/minio.js';
@@ -58,6 +59,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('snapyard
     expect(stdout).toBe('a=b c 1234 /etc served\n');
     const stats = JSON.parse(stderr);
     expect(stats.start).toBe('restore');
+    expectKept('run-json', [['run --stats', fieldsOf(stats)]]);
     expect(stats.fetchedBytes).toBeLessThan(BLOB.length);
     expect([mountsUnder(home), machineFolders()]).toEqual([[], []]);
     expect((await cli.ok('cache', 'ls')).stdout).toContain('base:latest');

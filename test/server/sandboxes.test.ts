@@ -7,6 +7,7 @@ import fc from 'fast-check';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { WebSocket } from 'ws';
 import { packagePath } from '../../core/index.js';
+import { expectKept, fieldsOf } from '../release/surface.js';
 import { enterOwnHost } from '../runtime/own-host.js';
 import { mountsUnder } from '../runtime/test-template.js';
 import { commandLine } from '../support/cli.js';
@@ -89,6 +90,11 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox'))(
       const restored = await sandbox('create', 'taken:default');
       expect(await sh(restored.id, 'cat /tmp/file')).toBe('child');
       await remove(restored.id);
+      expectKept('branching-json', [
+        ['sandbox create', fieldsOf(restored)],
+        ['sandbox fork', fieldsOf(JSON.parse(forked.stdout)).filter((field) => !field.includes('.metadata.'))],
+        ['sandbox snapshot', fieldsOf(snapshot)],
+      ]);
     });
 
     it('opens a sandbox to its own token only, and shows a read-only key none', async () => {
