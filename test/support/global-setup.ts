@@ -2,10 +2,23 @@ import { execFileSync } from 'node:child_process';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { errorMessage, findProgram } from '../../core/index.js';
+import { testKernel } from './kernel.js';
+import { obtainMinio } from './minio.js';
 
-export function setup() {
+/** Test files that leave the network cannot fetch these themselves, and any of them may run first. */
+async function fetchParts() {
+  const canBoot = process.platform === 'linux' && findProgram('qemu-system-x86_64') !== undefined;
+  for (const fetched of await Promise.allSettled([canBoot && testKernel(), obtainMinio()])) {
+    // The tests that need it fail by themselves, and the others can still run.
+    if (fetched.status === 'rejected') console.error(`warning: ${errorMessage(fetched.reason)}`);
+  }
+}
+
+export async function setup() {
   // Workers, side processes and the command line run from the bundle, so it must match the source.
   execFileSync(process.execPath, ['scripts/build.mjs', '--no-types'], { stdio: 'inherit' });
+  await fetchParts();
   // For what several test files share.
   const runDir = mkdtempSync(join(tmpdir(), 'snapyard-run-'));
   process.env.TEST_RUN_DIR = runDir;

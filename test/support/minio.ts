@@ -78,9 +78,13 @@ async function installMinio(conda: string): Promise<string> {
   return link;
 }
 
-export async function startMinio(): Promise<S3Server> {
+export async function obtainMinio(): Promise<string | undefined> {
   const conda = findConda();
-  const program = findMinio() ?? (conda === undefined ? undefined : await installMinio(conda));
+  return findMinio() ?? (conda === undefined ? undefined : await installMinio(conda));
+}
+
+export async function startMinio(): Promise<S3Server> {
+  const program = await obtainMinio();
   return startServer(async (port, dataDir, { accessKeyId, secretAccessKey }) => {
     const environment = {
       MINIO_ROOT_USER: accessKeyId,
