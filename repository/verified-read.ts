@@ -54,7 +54,10 @@ export function missingObject(backend: Backend, key: string): SnapyardError {
 
 /** A shared folder that is not mounted just now looks empty. That is an outage, which a running guest waits out. */
 export async function explainMissing(backend: Backend, key: string, signal?: AbortSignal): Promise<SnapyardError> {
-  if (await exists(backend, CONFIG_KEY, signal)) return missingObject(backend, key);
+  // The folder may have come back since the object was missed, so that is looked for again.
+  const isBack = async (): Promise<boolean> =>
+    (await backend.get(key, { range: { offset: 0, length: 1 }, signal })) !== undefined;
+  if ((await exists(backend, CONFIG_KEY, signal)) && !(await isBack())) return missingObject(backend, key);
   return unavailable(
     'repository-gone',
     `${backend.location} no longer holds a repository.`,
