@@ -3,7 +3,7 @@ import type { Cleanup } from '../../core/index.js';
 import { enterOwnHost } from '../../test/runtime/own-host.js';
 import { commandLine } from '../../test/support/cli.js';
 import { testKernel } from '../../test/support/kernel.js';
-import { type S3Server, startMinio } from '../../test/support/minio.js';
+import { obtainMinio, type S3Server, startMinio } from '../../test/support/minio.js';
 import type { Journal } from './journal.js';
 import { Node } from './node.js';
 import { adoptOrphans } from './processes.js';
@@ -28,7 +28,7 @@ export interface Rig {
 /** Moves this process to a network namespace with no route out, once all that it needs has been fetched. */
 export async function isolate(): Promise<{ kernel: string }> {
   const kernel = await testKernel();
-  await (await startMinio())[Symbol.asyncDispose]();
+  await obtainMinio();
   enterOwnHost();
   adoptOrphans();
   return { kernel };
