@@ -20,4 +20,5 @@ export * from './signals.js';
 export * from './sparse.js';
 export * from './syscalls.js';
 export * from './units.js';
+export * from './waiting.js';
 export * from './world.js';

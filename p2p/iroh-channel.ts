@@ -1,7 +1,6 @@
 import { lookup } from 'node:dns/promises';
 import { isIPv6 } from 'node:net';
-import { abortable } from '../cache/index.js';
-import { errorMessage, KiB, lazyPackage, log, present } from '../core/index.js';
+import { abortable, errorMessage, KiB, lazyPackage, log, present } from '../core/index.js';
 import { formatAddress, type HostAndPort, parseAddress } from './addresses.js';
 import type { ClusterKey } from './cluster-key.js';
 import { ANNOUNCEMENT, type Announcement, openDocument, sealDocument } from './protocol.js';

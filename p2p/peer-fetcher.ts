@@ -1,14 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { crc32 } from 'node:zlib';
-import {
-  abortable,
-  type FrameWant,
-  hotSetDigest,
-  type PeerCall,
-  type PeerSource,
-  type PeerStream,
-} from '../cache/index.js';
-import { collect, errorMessage, isKind, log, MiB, type Settings, type World } from '../core/index.js';
+import { type FrameWant, hotSetDigest, type PeerCall, type PeerSource, type PeerStream } from '../cache/index.js';
+import { abortable, collect, errorMessage, isKind, log, MiB, type Settings, type World } from '../core/index.js';
 import { FRAME_PAGES, MAX_STORED_FRAME_BYTES, malformed, type PackRef, type RecordName } from '../formats/index.js';
 import { type FetchedFrame, type Repository, runPageJob } from '../repository/index.js';
 import { Avoidance } from './avoidance.js';

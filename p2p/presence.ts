@@ -1,6 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { abortable, cacheChangeMark, surveyHoldings } from '../cache/index.js';
-import { errorMessage, log, realWorld, type Settings } from '../core/index.js';
+import { cacheChangeMark, surveyHoldings } from '../cache/index.js';
+import { abortable, errorMessage, log, realWorld, type Settings } from '../core/index.js';
 import type { HostAndPort } from './addresses.js';
 import { Announcer, unitsOf } from './announcer.js';
 import type { ClusterKey } from './cluster-key.js';

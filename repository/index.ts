@@ -32,4 +32,5 @@ export type { RetentionPolicy } from './prune/retention.js';
 export { findRecord, loadRecord } from './records.js';
 export * from './repository.js';
 export { changeSandboxRecord, listSandboxIds, readSandboxRecord, type SandboxChange } from './sandbox-records.js';
+export * from './vanished-store.js';
 export { retryingDamage } from './verified-read.js';

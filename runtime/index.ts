@@ -1,11 +1,11 @@
 export * from './agent/index.js';
+export type { ForeignDisk } from './block/foreign-disk.js';
 export { examineMachine } from './doctor.js';
 export type { MachineSize, Vm } from './drivers/driver.js';
 export { findMismatch, identityFields } from './drivers/identity.js';
 export { openDriver } from './drivers/open-driver.js';
-export type { ForeignDisk } from './fuse/foreign-disk.js';
-export { type MountSource, mountSnapshot } from './fuse/mount-snapshot.js';
 export * from './machine/index.js';
 export type { EgressRules } from './network/guest-network.js';
 export * from './sandbox/index.js';
-export { askForShortSlices, lowerPriority } from './scheduling.js';
+export { askForShortSlices, lowerPriority } from './system/scheduling.js';
+export { type MountSource, mountSnapshot } from './transport/fuse/mount-snapshot.js';

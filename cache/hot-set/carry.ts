@@ -2,12 +2,12 @@ import { isDeepStrictEqual } from 'node:util';
 import { isKind, log } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { findRecord, type Repository, type Route } from '../../repository/index.js';
-import type { NodeCache } from '../node-cache.js';
+import type { CountedFetcher } from '../fetch/fetcher.js';
 import { describeHotSet, type HotSetDescription } from './heads.js';
 import { inheritHotSet, storeHotSet } from './store.js';
 
 /** The way from `source` to the repository behind `targetCache`, on which copies keep their hot sets. */
-export function routeWithHotSets(source: Repository, targetCache: NodeCache, signal?: AbortSignal): Route {
+export function routeWithHotSets(source: Repository, targetCache: CountedFetcher, signal?: AbortSignal): Route {
   const target = targetCache.fetcher.repository;
   async function carryHotSet(original: SnapshotRecord, copy: SnapshotRecord): Promise<void> {
     const hotSet = await readableHotSet(source, original, signal);

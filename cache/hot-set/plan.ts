@@ -2,7 +2,7 @@
 import { KiB, present } from '../../core/index.js';
 import { countBits, type HotEntry, MAX_HOT_SET_BASES, type PackRead, type RecordName } from '../../formats/index.js';
 import { groupIntoRequests } from '../../repository/index.js';
-import type { NeededFrame, Needs } from '../needs.js';
+import type { NeededFrame, Needs } from '../fetch/needs.js';
 
 /** Less than this is cheaper to copy than to fetch with a request of its own. */
 const LEAST_BYTES_PER_REQUEST = 32 * KiB;

@@ -1,9 +1,9 @@
 import { errorMessage, log } from '../../core/index.js';
 import type { PackRead, RecordName, SnapshotRecord, Touch } from '../../formats/index.js';
 import type { ItemName } from '../disk/items.js';
-import type { Fetcher, Reading } from '../fetcher.js';
-import type { Requester } from '../frame-requests.js';
-import { findNeeds, touchesWithin } from '../needs.js';
+import type { Fetcher, Reading } from '../fetch/fetcher.js';
+import type { Requester } from '../fetch/frame-requests.js';
+import { findNeeds, touchesWithin } from '../fetch/needs.js';
 import type { HotSetStream } from './stream.js';
 
 /** Loads all that one snapshot's start needs: its hot set, and then its bases and pack reads side by side. */

@@ -1,8 +1,10 @@
 import {
+  abortable,
   asBuffer,
   blake3Hex,
   errorMessage,
   isKind,
+  linkedAbort,
   log,
   mapConcurrent,
   present,
@@ -22,10 +24,8 @@ import {
   type Touch,
 } from '../../formats/index.js';
 import { fetchSegment, hotSetKey, runPageJob } from '../../repository/index.js';
-import type { Fetcher, Reading } from '../fetcher.js';
-import { findNeeds, type NeededFrame, type Needs, touchesWithin } from '../needs.js';
-import type { NodeCache } from '../node-cache.js';
-import { abortable, linkedAbort } from '../waiting.js';
+import type { CountedFetcher, Fetcher, Reading } from '../fetch/fetcher.js';
+import { findNeeds, type NeededFrame, type Needs, touchesWithin } from '../fetch/needs.js';
 import { fetchHead, fetchSoundHead, keepHead } from './heads.js';
 import { type BaseCandidate, planSharing } from './plan.js';
 import { TouchList } from './touch-list.js';
@@ -39,7 +39,7 @@ type HotBytes = HotItem & { bytes: Buffer };
 
 /** Makes the touches the snapshot's hot set, in place of any that it had. It has no base. */
 export async function storeHotSet(
-  { fetcher, counters }: NodeCache,
+  { fetcher, counters }: CountedFetcher,
   record: SnapshotRecord,
   touched: readonly Touch[],
   { signal }: WorkOptions = {},
@@ -60,7 +60,7 @@ export interface InheritOptions extends WorkOptions {
 
 /** Gives a child its parent's hot set, storing only what changed. A failure is logged: it costs only time. */
 export async function inheritHotSet(
-  { fetcher, counters }: NodeCache,
+  { fetcher, counters }: CountedFetcher,
   parent: RecordName,
   child: SnapshotRecord,
   { touches: added, signal }: InheritOptions = {},

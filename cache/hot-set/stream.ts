@@ -1,5 +1,5 @@
 import { crc32 } from 'node:zlib';
-import { errorCode, errorMessage, isKind, log, MiB } from '../../core/index.js';
+import { errorCode, errorMessage, Gate, isKind, log, MiB } from '../../core/index.js';
 import {
   claimedMask,
   decodeFrame,
@@ -12,11 +12,10 @@ import {
   type RecordName,
 } from '../../formats/index.js';
 import { hotSetKey } from '../../repository/index.js';
-import { ByteQueue } from '../byte-queue.js';
-import type { Counters } from '../counters.js';
 import type { Item, ItemName } from '../disk/items.js';
-import type { Fetcher } from '../fetcher.js';
-import { Gate } from '../waiting.js';
+import type { Counters } from '../fetch/counters.js';
+import type { Fetcher } from '../fetch/fetcher.js';
+import { ByteQueue } from './byte-queue.js';
 import { keepHead, keptHead } from './heads.js';
 
 const STORE_ATTEMPTS = 4;

@@ -1,8 +1,8 @@
 import { readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { log, type Settings } from '../../core/index.js';
-import { runProgram } from '../run-program.js';
-import { writeWhole } from '../write-whole.js';
+import { runProgram } from '../system/run-program.js';
+import { writeWhole } from '../system/write-whole.js';
 
 /**
  * What a program prints about itself, remembered until its file changes. Starting QEMU only to ask

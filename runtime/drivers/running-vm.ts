@@ -1,7 +1,7 @@
 import { rm } from 'node:fs/promises';
+import { totalBytes } from '../system/write-ranges.js';
 import type { CaptureOptions, CaptureResult, Vm } from './driver.js';
 import type { VmmProcess } from './vmm-process.js';
-import { totalBytes } from './write-ranges.js';
 
 /** One capture, cut into what must happen while the guest is stopped and what need not. */
 export interface CaptureSteps {

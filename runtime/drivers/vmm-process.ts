@@ -2,7 +2,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { errorMessage, log, toSnapyardError, unavailable } from '../../core/index.js';
-import { weighSession } from '../scheduling.js';
+import { weighSession } from '../system/scheduling.js';
 import type { Phase, SpawnOptions, Vmm, VmmExit } from './driver.js';
 import { Lifeline } from './lifeline.js';
 

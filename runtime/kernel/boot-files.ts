@@ -2,7 +2,7 @@ import { constants, existsSync } from 'node:fs';
 import { mkdtemp, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { blake3Hex, ignoring, makeFolder, notFound, type Settings, type WorkOptions } from '../../core/index.js';
-import { writeWhole } from '../write-whole.js';
+import { writeWhole } from '../system/write-whole.js';
 import { MAX_KERNEL_BYTES } from './decompress.js';
 import { fetchKernel } from './distribution.js';
 import { badKernel, kernelRelease, unpackKernel } from './image.js';

@@ -1,7 +1,7 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { errorMessage, findProgram, makeFolder, type SnapyardError, unavailable } from '../../core/index.js';
-import { runProgram } from '../run-program.js';
+import { runProgram } from '../system/run-program.js';
 
 /** Debian's and Ubuntu's names for their newest kernel for VMs. */
 const KERNEL_PACKAGES = ['linux-image-cloud-amd64', 'linux-image-virtual'];

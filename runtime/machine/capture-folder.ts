@@ -11,7 +11,7 @@ import {
   SNAPSHOT_DETAILS_FIELDS,
   type SnapshotDetails,
 } from '../../formats/index.js';
-import type { LayerFile } from '../fuse/layer.js';
+import type { LayerFile } from '../block/layer.js';
 import { currentBootId, syncPath } from './durability.js';
 import { removeFolder } from './workspace.js';
 

@@ -1,7 +1,7 @@
 import { type FileHandle, open } from 'node:fs/promises';
 import { type Cleanup, damaged, PAGE_BYTES } from '../../core/index.js';
 import type { PartSource } from '../../repository/index.js';
-import { PageSet } from '../fuse/page-set.js';
+import { PageSet } from '../block/page-set.js';
 import type { CapturedPart } from './capture-folder.js';
 
 interface OpenLayer {

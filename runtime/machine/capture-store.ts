@@ -9,7 +9,7 @@ import {
   type PartSources,
   type Repository,
 } from '../../repository/index.js';
-import { totalBytes } from '../drivers/write-ranges.js';
+import { totalBytes } from '../system/write-ranges.js';
 import type { CaptureManifest } from './capture-folder.js';
 import { openCapturedPart } from './capture-source.js';
 

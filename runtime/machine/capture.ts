@@ -1,9 +1,8 @@
-import { abortable } from '../../cache/index.js';
-import { type ByteRange, errorCode, MiB, type WorkOptions } from '../../core/index.js';
+import { abortable, type ByteRange, errorCode, MiB, type WorkOptions } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { Lease } from '../../repository/index.js';
-import { totalBytes } from '../drivers/write-ranges.js';
-import { PageSet } from '../fuse/page-set.js';
+import { PageSet } from '../block/page-set.js';
+import { totalBytes } from '../system/write-ranges.js';
 import { type CaptureManifest, removeCaptureFolder } from './capture-folder.js';
 import type { CaptureStore, CommitOptions } from './capture-store.js';
 import { type Placement, ServedSnapshot } from './served-snapshot.js';

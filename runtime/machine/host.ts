@@ -12,7 +12,7 @@ import { Lease, type Repository } from '../../repository/index.js';
 import type { Driver } from '../drivers/driver.js';
 import type { VmmIdentity } from '../drivers/identity.js';
 import { openDriver } from '../drivers/open-driver.js';
-import { Mount, mountEnded } from '../fuse/mount.js';
+import { Mount, mountEnded } from '../transport/fuse/mount.js';
 import { type BootOptions, bootMachine } from './boot.js';
 import { CaptureStore } from './capture-store.js';
 import type { StartOptions } from './launch.js';

@@ -1,5 +1,4 @@
-import { abortable } from '../../cache/index.js';
-import { present, type WorkOptions } from '../../core/index.js';
+import { abortable, present, type WorkOptions } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { checkCompatible } from '../drivers/identity.js';
 import { restoreNeeds } from './facts.js';

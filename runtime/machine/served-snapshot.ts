@@ -2,8 +2,8 @@ import type { Touch } from '../../cache/index.js';
 import { type ByteRange, errorMessage, log } from '../../core/index.js';
 import { detailsOf, type SnapshotDetails, type SnapshotRecord } from '../../formats/index.js';
 import type { Lease } from '../../repository/index.js';
-import type { Mount } from '../fuse/mount.js';
-import { preload } from '../fuse/preload.js';
+import type { Mount } from '../transport/fuse/mount.js';
+import { preload } from '../transport/fuse/preload.js';
 
 export interface SnapshotFacts {
   id: string;

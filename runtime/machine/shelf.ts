@@ -1,5 +1,5 @@
 import type { RecordName, SnapshotRecord } from '../../formats/index.js';
-import type { Mount } from '../fuse/mount.js';
+import type { Mount } from '../transport/fuse/mount.js';
 import { Capture } from './capture.js';
 import type { CaptureManifest } from './capture-folder.js';
 import type { CaptureStore } from './capture-store.js';

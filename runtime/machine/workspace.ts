@@ -1,7 +1,7 @@
 import { mkdir, mkdtemp, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { errorMessage, log, makeFolder } from '../../core/index.js';
-import { unmountDevice } from '../fuse/device.js';
+import { unmountDevice } from '../transport/fuse/device.js';
 import { lockFolder } from './folder-lock.js';
 
 /** One process's mount point, uppers and VMM folders. None of it is of use once that process has gone. */

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { findProgram, log, newNonce } from '../../core/index.js';
-import { runProgram } from '../run-program.js';
+import { runProgram } from '../system/run-program.js';
 import { Nftables } from './nftables.js';
 
 /** Starts the name of the host's end of each sandbox's link. */

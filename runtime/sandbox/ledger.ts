@@ -1,9 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import { errorCode, errorMessage, log } from '../../core/index.js';
 import { type RecordName, recordName, type SandboxRecord } from '../../formats/index.js';
-import { changeSandboxRecord, type Repository, readSandboxRecord } from '../../repository/index.js';
+import { changeSandboxRecord, type Repository, readSandboxRecord, refuseIfVanished } from '../../repository/index.js';
 import { currentBootId } from '../machine/durability.js';
-import { refuseIfVanished } from '../vanished-store.js';
 import type { NodeFolder } from './node-folder.js';
 import { type FaultListener, keepTrying } from './retry.js';
 import { sandboxElsewhere, sandboxNotFound } from './states.js';

@@ -15,7 +15,7 @@ import {
 import { decodeDocument, encodeDocument } from '../../formats/index.js';
 import { currentBootId, syncPath } from '../machine/durability.js';
 import { lockFolder } from '../machine/folder-lock.js';
-import { writeWhole } from '../write-whole.js';
+import { writeWhole } from '../system/write-whole.js';
 import { decodeData, encodeData, NOTE, type Note } from './stored.js';
 
 const UNFINISHED = '.new';

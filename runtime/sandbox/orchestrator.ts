@@ -1,11 +1,17 @@
-import { abortable } from '../../cache/index.js';
-import { Cleanup, forEachConcurrent, parseReference, type Settings, type SnapyardError } from '../../core/index.js';
+import {
+  abortable,
+  Cleanup,
+  forEachConcurrent,
+  parseReference,
+  type Settings,
+  type SnapyardError,
+} from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { type Repository, resolveSnapshot } from '../../repository/index.js';
 import type { VmmIdentity } from '../drivers/identity.js';
-import type { MountStats } from '../fuse/service.js';
 import type { Machine } from '../machine/machine.js';
 import type { EgressRules } from '../network/guest-network.js';
+import type { MountStats } from '../transport/fuse/service.js';
 import { checkForkCount, fork, snapshot } from './branching.js';
 import { checkTtl, dataFromTemplate, newSandboxId, policyOf } from './new-sandbox.js';
 import { type OrchestratorOptions, openNode } from './open-node.js';

@@ -1,6 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { abortable } from '../../cache/index.js';
-import { errorMessage, forEachConcurrent, log } from '../../core/index.js';
+import { abortable, errorMessage, forEachConcurrent, log } from '../../core/index.js';
 import { pause } from './operations.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 

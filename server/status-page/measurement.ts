@@ -1,5 +1,4 @@
-import { abortable } from '../../cache/index.js';
-import { errorMessage } from '../../core/index.js';
+import { abortable, errorMessage } from '../../core/index.js';
 
 /** A measurement rests this many times as long as it took, so an open page keeps it busy a twentieth of the time. */
 const REST_FACTOR = 19;

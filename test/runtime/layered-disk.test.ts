@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { Cleanup, PAGE_BYTES, TiB } from '../../core/index.js';
-import { type Content, SharedContent } from '../../runtime/fuse/content.js';
-import { Disk } from '../../runtime/fuse/disk.js';
-import { stackLayers } from '../../runtime/fuse/layer.js';
-import { LocalFile } from '../../runtime/fuse/local-file.js';
-import { PageSet } from '../../runtime/fuse/page-set.js';
+import { type Content, SharedContent } from '../../runtime/block/content.js';
+import { Disk } from '../../runtime/block/disk.js';
+import { stackLayers } from '../../runtime/block/layer.js';
+import { LocalFile } from '../../runtime/block/local-file.js';
+import { PageSet } from '../../runtime/block/page-set.js';
 import { openCapturedPart } from '../../runtime/machine/capture-source.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
 

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { getPriority, release } from 'node:os';
 import { expect, it, onTestFinished } from 'vitest';
-import { askForShortSlices, lowerPriority } from '../../runtime/scheduling.js';
+import { askForShortSlices, lowerPriority } from '../../runtime/system/scheduling.js';
 import { hasRoot } from '../support/requirements.js';
 
 const hasOwnSlices = release().localeCompare('6.12', 'en', { numeric: true }) >= 0 && existsSync('/proc/self/sched');

@@ -3,11 +3,11 @@ import { describe, expect, it } from 'vitest';
 import { checkCompatible, type VmmIdentity } from '../../runtime/drivers/identity.js';
 import { checkMachineSize } from '../../runtime/drivers/machine-size.js';
 import { commandLine } from '../../runtime/drivers/qemu/command-line.js';
-import { inBatches, totalBytes } from '../../runtime/drivers/write-ranges.js';
 import { formatRange, parseRange } from '../../runtime/network/addresses.js';
 import { answeredAddresses, parseQuery } from '../../runtime/network/dns-message.js';
 import { allowsDomain, parseEgressRules } from '../../runtime/network/egress-policy.js';
 import { egressScript } from '../../runtime/network/sandbox-firewall.js';
+import { inBatches, totalBytes } from '../../runtime/system/write-ranges.js';
 
 const SEEDED = { seed: 1, numRuns: 500 };
 

@@ -1,8 +1,8 @@
 import { closeSync, fstatSync, ftruncateSync, readFileSync, readSync, writeSync } from 'node:fs';
 import { truncate, writeFile } from 'node:fs/promises';
 import { type ByteRange, dataRanges, MiB, PAGE_BYTES, unavailable } from '../../../core/index.js';
+import { createSparseFile, WRITE_BATCH_BYTES, writeRanges } from '../../system/write-ranges.js';
 import type { CaptureOptions } from '../driver.js';
-import { createSparseFile, WRITE_BATCH_BYTES, writeRanges } from '../write-ranges.js';
 
 /** Firecracker's own bound on a state file. */
 export const MAX_STATE_BYTES = 10_000_000;

@@ -1,8 +1,8 @@
 import { open } from 'node:fs/promises';
 import { freemem } from 'node:os';
 import { type ByteRange, GiB, koffi, MiB, PAGE_BYTES } from '../../../core/index.js';
-import { backgroundCall } from '../../background-call.js';
-import { createSparseFile, inBatches, totalBytes, writeRanges } from '../write-ranges.js';
+import { backgroundCall } from '../../system/background-call.js';
+import { createSparseFile, inBatches, totalBytes, writeRanges } from '../../system/write-ranges.js';
 
 // The top byte of a page's entry in /proc/PID/pagemap.
 const [PRESENT, SWAPPED, FILE_BACKED] = [0x80, 0x40, 0x20];

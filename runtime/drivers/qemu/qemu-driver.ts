@@ -1,7 +1,6 @@
 import { readFile, symlink } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
-import { abortable } from '../../../cache/index.js';
-import { findProgram, type Settings, unavailable } from '../../../core/index.js';
+import { abortable, findProgram, type Settings, unavailable } from '../../../core/index.js';
 import { GUEST_ADDRESS } from '../../network/guest-network.js';
 import { askOnce } from '../ask-once.js';
 import type { Driver, SpawnOptions, Vm } from '../driver.js';

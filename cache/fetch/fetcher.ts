@@ -1,0 +1,133 @@
+import { isKind, present } from '../../core/index.js';
+import {
+  claimedMask,
+  decodeFrame,
+  type Frame,
+  hasSlots,
+  malformed,
+  type PackRef,
+  type PackTable,
+  type Segment,
+  type SegmentRef,
+} from '../../formats/index.js';
+import { type FetchedFrame, fetchSegment, type Repository } from '../../repository/index.js';
+import type { ItemName } from '../disk/items.js';
+import type { Counters } from './counters.js';
+import { FrameRequests, type Requester } from './frame-requests.js';
+import type { LocalData } from './local-data.js';
+import type { MapSource } from './needs.js';
+import type { FrameWant, PeerSource } from './peer-source.js';
+
+export interface Reading extends Requester {
+  /** Resolves when a hot set that is about to bring the item has done so, or is no longer worth waiting for. */
+  awaitHotSet?(name: ItemName): Promise<void> | undefined;
+}
+
+/** What a NodeCache offers to work that is no reader's. */
+export interface CountedFetcher {
+  fetcher: Fetcher;
+  counters: Counters;
+}
+
+/** Gives verified segments, tables and frames: from this node if it has them, and otherwise fetched and kept. */
+export class Fetcher {
+  readonly requests: FrameRequests;
+  readonly #segments = new Map<string, Promise<Segment>>();
+  readonly #tables = new Map<string, Promise<PackTable>>();
+
+  constructor(
+    readonly repository: Repository,
+    readonly local: LocalData,
+    readonly peers: PeerSource | undefined,
+    /** Aborts when the cache is closed. Requests are shared, so no one reader may stop them. */
+    readonly signal: AbortSignal,
+  ) {
+    this.requests = new FrameRequests(repository.packs, local, peers, signal);
+  }
+
+  segment(ref: SegmentRef, reading: Reading): Promise<Segment> {
+    const { digest } = ref;
+    const find = (): Segment | undefined => this.local.segment(digest, reading.counters);
+    return this.#findOrFetch({ kind: 'segment', digest }, reading, find, () =>
+      shared(this.#segments, digest, async () => {
+        const { bytes, ...segment } = await fetchSegment(this.repository, ref, this.signal);
+        countRequest(reading, bytes);
+        this.local.addSegment(digest, segment, bytes);
+        return segment;
+      }),
+    );
+  }
+
+  table(pack: PackRef, reading: Reading): Promise<PackTable> {
+    const find = (): PackTable | undefined => this.local.table(pack, reading.counters);
+    return this.#findOrFetch({ kind: 'table', digest: pack.digest }, reading, find, () =>
+      shared(this.#tables, pack.digest, async () => {
+        const table = await this.repository.packs.freshTable(pack, this.signal);
+        countRequest(reading, table.bytes);
+        this.local.addTable(pack, table);
+        return table;
+      }),
+    );
+  }
+
+  frame(pack: PackRef, want: FrameWant, reading: Reading, onFetch?: () => void): Promise<Frame> {
+    const { digest, mask } = want;
+    const find = (): Frame | undefined => this.local.frame(digest, mask, reading.counters);
+    return this.#findOrFetch({ kind: 'frame', digest, mask }, reading, find, async () => {
+      if (!this.requests.isPending(digest)) onFetch?.();
+      try {
+        if (await this.requests.request(pack, want, 'miss', reading)) {
+          const frame = find();
+          if (frame) return frame;
+        }
+      } catch (error) {
+        // The request may have been for another pack with an equal frame, or have failed on a neighbour.
+        if (!isKind(error, 'damaged')) throw error;
+      }
+      return (await this.fetchAlone(pack, want, reading)).frame;
+    });
+  }
+
+  mapSource(reading: Reading): MapSource {
+    return { segment: (ref) => this.segment(ref, reading), table: (pack) => this.table(pack, reading) };
+  }
+
+  /** The slow and certain way: from the store, verified before it is kept, and repeated while it is damaged. */
+  fetchAlone(pack: PackRef, want: FrameWant, reading: Reading): Promise<{ frame: Frame; stored: Buffer }> {
+    const use = ([fetched]: FetchedFrame[]): { frame: Frame; stored: Buffer } => {
+      const { digest, stored } = present(fetched);
+      countRequest(reading, stored);
+      const frame = decodeFrame(stored, digest);
+      if (!hasSlots(frame.presentMask, want.mask)) throw malformed('frame', 'lacks a page that is in use');
+      this.local.addFrame(digest, frame);
+      this.local.add([{ kind: 'frame', digest, mask: claimedMask(stored), bytes: stored }], 'plain', false);
+      return { frame, stored };
+    };
+    return this.repository.packs.readFrames(pack, [want.index], use, this.signal);
+  }
+
+  async #findOrFetch<T>(
+    name: ItemName,
+    reading: Reading,
+    find: () => T | undefined,
+    fetch: () => Promise<T>,
+  ): Promise<T> {
+    const found = find();
+    if (found) return found;
+    const wait = reading.awaitHotSet?.(name);
+    if (!wait) return fetch();
+    await wait;
+    return find() ?? fetch();
+  }
+}
+
+function countRequest({ counters }: Reading, reply: Buffer): void {
+  counters.add('requests');
+  counters.add('storeBytes', reply.length);
+}
+
+function shared<T>(running: Map<string, Promise<T>>, key: string, start: () => Promise<T>): Promise<T> {
+  const promise = running.get(key) ?? start().finally(() => running.delete(key));
+  running.set(key, promise);
+  return promise;
+}

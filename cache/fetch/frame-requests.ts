@@ -1,0 +1,181 @@
+import { crc32 } from 'node:zlib';
+import { present } from '../../core/index.js';
+import { claimedMask, hasSlots, malformed, type PackRef } from '../../formats/index.js';
+import { type FetchedFrame, groupIntoRequests, type PackReader } from '../../repository/index.js';
+import type { Counters } from './counters.js';
+import type { LocalData } from './local-data.js';
+import type { FrameWant, PeerSource } from './peer-source.js';
+
+/** `miss`: a reader waits. `ahead`: one soon will. `fill`: it is only for the disk. */
+export type Urgency = 'miss' | 'ahead' | 'fill';
+
+const MAX_REQUESTS = 64;
+const MAX_PREFETCHES = 8;
+/** While a miss is under way, the link is left to it. */
+const MAX_PREFETCHES_BESIDE_MISS = 2;
+const SPAN_FRAMES: Record<Urgency, number> = { miss: 32, ahead: 64, fill: 128 };
+const GAP_FRAMES = 4;
+
+export interface Requester {
+  counters: Counters;
+  /** Aborts when nothing more should be fetched ahead for it. */
+  signal: AbortSignal;
+}
+
+interface Pending extends FrameWant {
+  pack: PackRef;
+  urgency: Urgency;
+  /** The first is charged for it. */
+  requesters: Set<Requester>;
+  isSent: boolean;
+  arrival: Promise<Buffer | undefined>;
+  resolve(stored: Buffer | undefined): void;
+  reject(error: unknown): void;
+}
+
+/** Fetches frames into the cache: each once however many want it, neighbours together, and misses first. */
+export class FrameRequests {
+  readonly #pending = new Map<string, Pending>();
+  readonly #queued: Record<Urgency, Set<Pending>> = { miss: new Set(), ahead: new Set(), fill: new Set() };
+  readonly #running = { misses: 0, prefetches: 0 };
+  #isDispatchDue = false;
+
+  constructor(
+    private readonly packs: PackReader,
+    private readonly local: LocalData,
+    private readonly peers: PeerSource | undefined,
+    private readonly signal: AbortSignal,
+  ) {}
+
+  /** The stored frame, which is not verified yet. Undefined when a prefetch was given up. */
+  request(pack: PackRef, want: FrameWant, urgency: Urgency, requester: Requester): Promise<Buffer | undefined> {
+    let pending = this.#pending.get(want.digest);
+    if (!pending) {
+      let settlers: Pick<Pending, 'resolve' | 'reject'> | undefined;
+      const arrival = new Promise<Buffer | undefined>((resolve, reject) => {
+        settlers = { resolve, reject };
+      });
+      arrival.catch(() => {});
+      const { index, digest, mask } = want;
+      pending = {
+        index,
+        digest,
+        mask,
+        ...present(settlers),
+        pack,
+        urgency,
+        requesters: new Set(),
+        arrival,
+        isSent: false,
+      };
+      this.#pending.set(want.digest, pending);
+      this.#queued[urgency].add(pending);
+    } else if (pending.urgency !== 'miss' && urgency !== 'fill') {
+      if (this.#queued[pending.urgency].delete(pending)) this.#queued[urgency].add(pending);
+      pending.urgency = urgency;
+    }
+    pending.requesters.add(requester);
+    // Reads that come in one turn of the loop are looked at together.
+    if (!pending.isSent && !this.#isDispatchDue) {
+      this.#isDispatchDue = true;
+      setImmediate(() => this.#dispatch());
+    }
+    return pending.arrival;
+  }
+
+  isPending(digest: string): boolean {
+    return this.#pending.has(digest);
+  }
+
+  #dispatch(): void {
+    this.#isDispatchDue = false;
+    const running = this.#running;
+    while (running.misses < MAX_REQUESTS && this.#queued.miss.size > 0) void this.#send('miss');
+    for (const urgency of ['ahead', 'fill'] as const) {
+      const most = running.misses > 0 ? MAX_PREFETCHES_BESIDE_MISS : MAX_PREFETCHES;
+      while (running.prefetches < most && this.#queued[urgency].size > 0) void this.#send(urgency);
+    }
+  }
+
+  /** The oldest frame in the queue, and its neighbours. */
+  #take(urgency: Urgency): Pending[] {
+    const queue = this.#queued[urgency];
+    const first = present(queue.values().next().value);
+    const near = new Map<number, Pending>();
+    for (const pending of queue) {
+      const isInReach = Math.abs(pending.index - first.index) < SPAN_FRAMES[urgency];
+      if (isInReach && pending.pack.id === first.pack.id) near.set(pending.index, pending);
+    }
+    const indexes = [...near.keys()].sort((a, b) => a - b);
+    const groups = groupIntoRequests(indexes, SPAN_FRAMES[urgency], GAP_FRAMES);
+    const taken = present(groups.find((group) => group.includes(first.index))).map((index) => present(near.get(index)));
+    for (const pending of taken) {
+      queue.delete(pending);
+      pending.isSent = true;
+    }
+    return taken;
+  }
+
+  async #send(urgency: Urgency): Promise<void> {
+    const taken = this.#take(urgency);
+    const open = new Map(taken.map((pending) => [pending.index, pending]));
+    const lane = urgency === 'miss' ? 'misses' : 'prefetches';
+    this.#running[lane]++;
+    try {
+      const isWanted = ({ requesters }: Pending): boolean => [...requesters].some(({ signal }) => !signal.aborted);
+      if (urgency === 'miss' || taken.some(isWanted)) await this.#fetch(open, urgency);
+      for (const pending of open.values()) pending.resolve(undefined);
+    } catch (error) {
+      for (const pending of open.values()) pending.reject(error);
+    } finally {
+      for (const { digest } of open.values()) this.#pending.delete(digest);
+      this.#running[lane]--;
+      setImmediate(() => this.#dispatch());
+    }
+  }
+
+  /** Removes from `open` each frame that arrives, so that one damaged frame does not fail its neighbours. */
+  async #fetch(open: Map<number, Pending>, urgency: Urgency): Promise<void> {
+    const { pack, requesters } = present(open.values().next().value);
+    const { counters } = present(requesters.values().next().value);
+    if (this.peers) {
+      const frames = await this.peers.frames(pack, [...open.values()], {
+        isUrgent: urgency !== 'fill',
+        signal: this.signal,
+      });
+      counters.add('peerBytes', totalBytes(frames));
+      this.#deliver(open, frames);
+      if (open.size === 0) return;
+    }
+    const known = this.local.table(pack);
+    if (known) this.packs.remember(pack, known);
+    counters.add('requests');
+    const use = (frames: FetchedFrame[]): void => {
+      counters.add('storeBytes', totalBytes(frames));
+      const isSound = ({ index, stored, checksum }: FetchedFrame): boolean =>
+        open.has(index) && crc32(stored) === checksum && hasSlots(claimedMask(stored), open.get(index)?.mask ?? 0);
+      this.#deliver(open, frames.filter(isSound));
+      if (open.size > 0) throw malformed('frame', 'fails its checksum');
+    };
+    await this.packs.readFrames(pack, [...open.keys()], use, this.signal);
+    // After a compaction, the table has just been fetched again.
+    this.local.addTable(pack, await this.packs.table(pack));
+  }
+
+  #deliver(open: Map<number, Pending>, frames: readonly FetchedFrame[]): void {
+    const items = frames.map(({ digest, stored, checksum }) => {
+      return { kind: 'frame', digest, bytes: stored, mask: claimedMask(stored), checksum } as const;
+    });
+    const isExpected = frames.some(({ index }) => open.get(index)?.urgency !== 'fill');
+    this.local.add(items, 'plain', isExpected);
+    for (const { index, digest, stored } of frames) {
+      open.get(index)?.resolve(stored);
+      open.delete(index);
+      this.#pending.delete(digest);
+    }
+  }
+}
+
+function totalBytes(frames: readonly FetchedFrame[]): number {
+  return frames.reduce((sum, { stored }) => sum + stored.length, 0);
+}

@@ -1,0 +1,144 @@
+import { abortable, type ByteRange, errorMessage, log, mapConcurrent, PAGE_BYTES, present } from '../../core/index.js';
+import {
+  type Frame,
+  type FramePiece,
+  framePages,
+  framePieces,
+  type PartMap,
+  SEGMENT_PAGES,
+  type SegmentRef,
+} from '../../formats/index.js';
+import type { Fetcher, Reading } from '../fetch/fetcher.js';
+import type { FrameWant } from '../fetch/peer-source.js';
+import { type Stretch, segmentsByIndex, stretchesIn } from '../fetch/stretches.js';
+import type { PartReader } from './part-reader.js';
+import type { ReadAhead, SequentialRun } from './read-ahead.js';
+
+const CONCURRENT_SEGMENTS = 8;
+
+/** One part of a snapshot, read through the cache. The buffers that it gives belong to the caller. */
+export class SnapshotPart implements PartReader {
+  readonly size: number;
+  readonly #segments: Map<number, SegmentRef>;
+
+  constructor(
+    map: PartMap,
+    private readonly fetcher: Fetcher,
+    private readonly reading: Reading,
+    private readonly readAhead: ReadAhead | undefined,
+    private readonly onRead: (offset: number, length: number) => void,
+  ) {
+    this.size = map.size;
+    this.#segments = segmentsByIndex(map);
+  }
+
+  /** The bytes if this node has them all, at no cost of a request or a turn of the loop. */
+  readNow(offset: number, length: number): Buffer | undefined {
+    const { local } = this.fetcher;
+    const { counters } = this.reading;
+    const target = this.#allocate(offset, length);
+    for (const { ref, first, end } of this.#stretches(offset, target.length)) {
+      const segment = local.segment(ref.digest, counters);
+      if (!segment) return undefined;
+      for (const piece of framePieces(segment.runs, first, end)) {
+        const entry = local.table(piece.pack, counters)?.frames[piece.frame];
+        const frame = entry && local.frame(entry.digest, piece.mask, counters);
+        if (!frame) return undefined;
+        copyPiece(frame, ref, piece, target, offset);
+      }
+    }
+    this.#note('hits', offset, target.length);
+    return target;
+  }
+
+  async read(offset: number, length: number, signal?: AbortSignal): Promise<Buffer> {
+    signal?.throwIfAborted();
+    const local = this.readNow(offset, length);
+    if (local) return local;
+    const target = this.#allocate(offset, length);
+    const run = this.#note('misses', offset, target.length);
+    const onFetch = (): void => {
+      if (!run || run.hasFetched) return;
+      run.hasFetched = true;
+      this.#prefetch(run.nextRange());
+    };
+    const filled = this.#forEachPiece(offset, target.length, async (ref, piece, want) => {
+      copyPiece(await this.fetcher.frame(piece.pack, want, this.reading, onFetch), ref, piece, target, offset);
+    });
+    await abortable(filled, signal);
+    return target;
+  }
+
+  /** What is not a hole, in order. */
+  async dataRanges(): Promise<ByteRange[]> {
+    const refs = [...this.#segments.values()];
+    const segments = await mapConcurrent(refs, CONCURRENT_SEGMENTS, (ref) => this.fetcher.segment(ref, this.reading));
+    const ranges: ByteRange[] = [];
+    for (const [at, { runs }] of segments.entries()) {
+      for (const { page, count } of runs) {
+        const offset = (present(refs[at]).index * SEGMENT_PAGES + page) * PAGE_BYTES;
+        const length = Math.min(count * PAGE_BYTES, this.size - offset);
+        const last = ranges.at(-1);
+        if (last && last.offset + last.length === offset) last.length += length;
+        else ranges.push({ offset, length });
+      }
+    }
+    return ranges;
+  }
+
+  #prefetch(range: ByteRange | undefined): void {
+    if (!range) return;
+    const { offset, length } = range;
+    const { fetcher, reading } = this;
+    const started = this.#forEachPiece(offset, Math.min(length, this.size - offset), async (_ref, { pack }, want) => {
+      const name = { kind: 'frame', digest: want.digest, mask: want.mask } as const;
+      if (fetcher.requests.isPending(want.digest) || fetcher.local.has(name)) return;
+      const wait = reading.awaitHotSet?.(name);
+      if (wait) await wait;
+      if (!wait || !fetcher.local.has(name)) void fetcher.requests.request(pack, want, 'ahead', reading);
+    });
+    started.catch((error: unknown) => log.debug('Reading ahead failed.', { reason: errorMessage(error) }));
+  }
+
+  #allocate(offset: number, length: number): Buffer {
+    if (!(Number.isSafeInteger(offset) && Number.isSafeInteger(length) && offset >= 0 && length >= 0)) {
+      throw new RangeError(`Cannot read ${length} bytes at ${offset}.`);
+    }
+    return Buffer.allocUnsafe(Math.max(0, Math.min(length, this.size - offset))).fill(0);
+  }
+
+  #note(outcome: 'hits' | 'misses', offset: number, length: number): SequentialRun | undefined {
+    this.reading.counters.add(outcome);
+    this.reading.counters.add('readBytes', length);
+    this.onRead(offset, length);
+    const run = this.readAhead?.follow(offset, length);
+    this.#prefetch(run?.nextRange());
+    return run;
+  }
+
+  #stretches(offset: number, length: number): Stretch[] {
+    const endPage = length > 0 ? Math.ceil((offset + length) / PAGE_BYTES) : 0;
+    return stretchesIn(this.#segments, Math.floor(offset / PAGE_BYTES), endPage);
+  }
+
+  async #forEachPiece(
+    offset: number,
+    length: number,
+    visit: (ref: SegmentRef, piece: FramePiece, want: FrameWant) => Promise<void>,
+  ): Promise<void> {
+    const visitStretch = async ({ ref, first, end }: Stretch): Promise<void> => {
+      const { runs } = await this.fetcher.segment(ref, this.reading);
+      const visits = Array.from(framePieces(runs, first, end), async (piece) => {
+        const { frames } = await this.fetcher.table(piece.pack, this.reading);
+        await visit(ref, piece, { index: piece.frame, digest: present(frames[piece.frame]).digest, mask: piece.mask });
+      });
+      await Promise.all(visits);
+    };
+    await Promise.all(this.#stretches(offset, length).map(visitStretch));
+  }
+}
+
+function copyPiece(frame: Frame, ref: SegmentRef, piece: FramePiece, target: Buffer, targetOffset: number): void {
+  const at = (ref.index * SEGMENT_PAGES + piece.page) * PAGE_BYTES - targetOffset;
+  framePages(frame, piece.slot, piece.count).copy(target, Math.max(0, at), Math.max(0, -at));
+}

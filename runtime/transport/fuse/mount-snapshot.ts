@@ -1,0 +1,107 @@
+import { readdir } from 'node:fs/promises';
+import { resolve } from 'node:path';
+import { storeHotSet } from '../../../cache/index.js';
+import {
+  badInput,
+  Cleanup,
+  errorCode,
+  KiB,
+  notFound,
+  type Reference,
+  type Settings,
+  unavailable,
+} from '../../../core/index.js';
+import type { SnapshotRecord } from '../../../formats/index.js';
+import { openNodeCache } from '../../../p2p/index.js';
+import { Lease, type Repository } from '../../../repository/index.js';
+import type { ForeignDisk } from '../../block/foreign-disk.js';
+import { unmountDevice } from './device.js';
+import { Mount } from './mount.js';
+
+const READ_AHEAD_BYTES = 128 * KiB;
+
+export type MountSource =
+  { repository: Repository; record: SnapshotRecord; reference?: Reference } | { foreign: ForeignDisk };
+
+export interface MountRequest {
+  directory: string;
+  /** Notes each page that is read, and turns off the kernel's read-ahead so that those are only what was asked for. */
+  recordsTouches?: boolean;
+  allowsOthers?: boolean;
+}
+
+export interface MountedSnapshot extends AsyncDisposable {
+  directory: string;
+  files: string[];
+  /** Resolves when somebody else unmounts it, and rejects when its process dies. */
+  unmounted(): Promise<void>;
+  /** Stores what was read as the hot set, unless that is nothing. Gives the number of pages. */
+  storeHotSet(): Promise<number>;
+}
+
+/** Shows a snapshot's parts, or a foreign disk, as read-only files in an empty folder. */
+export async function mountSnapshot(
+  settings: Settings,
+  source: MountSource,
+  { recordsTouches = false, allowsOthers = false, ...request }: MountRequest,
+): Promise<MountedSnapshot> {
+  const directory = resolve(request.directory);
+  await checkMountPoint(directory);
+  await using cleanup = new Cleanup();
+  const readAheadBytes = recordsTouches ? 0 : READ_AHEAD_BYTES;
+  const mount = cleanup.use(new Mount(settings, { directory, allowsOthers, readAheadBytes, waitsOutOutages: false }));
+  if ('foreign' in source) {
+    await mount.call('serveForeign', 'disk', source.foreign);
+  } else {
+    cleanup.use(new Lease(source.repository, source.record, 'mount'));
+    await mount.call('serveSnapshot', '', source.record, recordsTouches);
+    mount.call('loadHotSet', '').catch(() => {});
+    mount.noteName(source.record, source.reference);
+  }
+  // Last, so that whoever sees the mount also finds its files.
+  await mount.attach();
+
+  const owned = cleanup.move();
+  return {
+    directory,
+    files: 'foreign' in source ? ['disk'] : Object.keys(source.record.parts),
+    async unmounted(): Promise<void> {
+      const failure = await mount.lost;
+      if (failure) throw failure;
+    },
+    async storeHotSet(): Promise<number> {
+      if ('foreign' in source) return 0;
+      const touches = await mount.call('touches', '');
+      if (touches.length === 0) return 0;
+      await using cache = await openNodeCache(settings, source.repository);
+      await storeHotSet(cache, source.record, touches);
+      return touches.reduce((pages, { count }) => pages + count, 0);
+    },
+    [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose](),
+  };
+}
+
+async function checkMountPoint(directory: string): Promise<void> {
+  if (process.platform !== 'linux') {
+    throw unavailable('no-fuse', 'Mounting needs Linux.', 'Use snapyard cat or snapyard export here.');
+  }
+  let entries: string[];
+  try {
+    entries = await readdir(directory);
+  } catch (error) {
+    const code = errorCode(error);
+    if (code === 'ENOENT') throw notFound('folder-not-found', `There is no folder ${directory}.`, 'Make it first.');
+    if (code === 'ENOTDIR') throw badInput('bad-mount-point', `${directory} is not a folder.`, 'Give an empty folder.');
+    if (code !== 'ENOTCONN') throw error;
+    // The server of an earlier mount was killed.
+    unmountDevice(directory);
+    entries = await readdir(directory);
+  }
+  if (entries.length > 0) {
+    throw badInput(
+      'bad-mount-point',
+      `${directory} is not empty.`,
+      'Give an empty folder: a mount would hide its files.',
+    );
+  }
+}

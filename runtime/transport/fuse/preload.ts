@@ -1,0 +1,31 @@
+import { open } from 'node:fs/promises';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { type ByteRange, KiB, MiB, systemCall } from '../../../core/index.js';
+import { inBatches } from '../../system/write-ranges.js';
+
+const fadvise = systemCall<[fd: number, offset: number, length: number, advice: number]>(
+  'int posix_fadvise(int, int64_t, int64_t, int)',
+);
+const POSIX_FADV_WILLNEED = 3;
+/** Bounds how long the event loop is held. */
+const BYTES_PER_TURN = MiB;
+/** On a FUSE file, all but the newest kernels drop the rest of longer advice without a word. */
+const ALWAYS_HEEDED_BYTES = 128 * KiB;
+
+/** Advice that covers a range on any kernel. One that heeds all of the first makes one read of it, and finds the rest cached. */
+export function* adviceFor({ offset, length }: ByteRange): Generator<ByteRange> {
+  for (let done = 0; done < length; done += ALWAYS_HEEDED_BYTES) yield { offset: offset + done, length: length - done };
+}
+
+/** Has the kernel read ranges of a mounted file into its page cache, without waiting for them. */
+export async function preload(path: string, ranges: readonly ByteRange[], signal: AbortSignal): Promise<void> {
+  if (ranges.length === 0) return;
+  await using file = await open(path, 'r');
+  for (const batch of inBatches(ranges, BYTES_PER_TURN)) {
+    if (signal.aborted) return;
+    for (const range of batch) {
+      for (const { offset, length } of adviceFor(range)) fadvise(file.fd, offset, length, POSIX_FADV_WILLNEED);
+    }
+    await nextTurn();
+  }
+}
