@@ -7,7 +7,9 @@ export const FOLDERS = [
   'p2p',
   'runtime',
   'builder',
+  'client',
   'server',
+  'cluster',
   'library',
   'cli',
 ];

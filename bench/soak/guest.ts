@@ -1,8 +1,8 @@
 // The files that the soak keeps in a guest, on its disk and in its memory.
 import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
+import { execInSandbox } from '../../client/index.js';
 import { KiB, unavailable } from '../../core/index.js';
-import { execInSandbox } from '../../server/index.js';
 import type { Chance } from './chance.js';
 import { type Node, PATIENCE_MS } from './node.js';
 

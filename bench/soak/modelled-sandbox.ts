@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
+import type { ListedSandbox, SandboxClient } from '../../client/index.js';
 import { isKind, present } from '../../core/index.js';
-import type { ListedSandbox, SandboxClient } from '../../server/index.js';
 import type { Chance } from './chance.js';
 import { type Contents, readContents, withoutMemory, writeFile } from './guest.js';
 import type { Node } from './node.js';

@@ -3,8 +3,8 @@ import { once } from 'node:events';
 import { appendFileSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { setTimeout as delay } from 'node:timers/promises';
+import { SandboxClient } from '../../client/index.js';
 import { loadSettings } from '../../core/index.js';
-import { SandboxClient } from '../../server/index.js';
 import { PROGRAM } from '../../test/support/cli.js';
 import type { Journal, Kill } from './journal.js';
 

@@ -1,9 +1,9 @@
 // 1,000 simulated nodes under the real scheduler, against a random choice among the nodes that suit and have room.
 import { createHash } from 'node:crypto';
+import { canRestore } from '../../cluster/placement.js';
+import type { Needs, NodeFacts } from '../../cluster/protocol.js';
+import { Roster } from '../../cluster/scheduler/roster.js';
 import { GiB, present } from '../../core/index.js';
-import { canRestore } from '../../server/cluster/placement.js';
-import type { Needs, NodeFacts } from '../../server/cluster/protocol.js';
-import { Roster } from '../../server/cluster/scheduler/roster.js';
 import { IDENTITY, idleNode } from '../../test/cluster/idle-node.js';
 import type { BenchContext } from '../measure.js';
 

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { runGateway } from '../../server/index.js';
+import { runGateway } from '../../cluster/index.js';
 import { addExamples, setAction } from '../action.js';
 
 export function define(command: Command): void {

@@ -1,6 +1,7 @@
 import { type Command, Option } from 'commander';
+import { readLocalKey } from '../../client/index.js';
 import { notFound } from '../../core/index.js';
-import { addKey, listKeys, ROLES, type Role, readLocalKey, revokeKey } from '../../server/index.js';
+import { addKey, listKeys, ROLES, type Role, revokeKey } from '../../server/index.js';
 import { addExamples, setAction } from '../action.js';
 import { formatTable } from '../output.js';
 

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
+import { drainNode, listNodes } from '../../client/index.js';
 import { formatSize } from '../../core/index.js';
-import { drainNode, listNodes } from '../../server/index.js';
 import { addExamples, setAction } from '../action.js';
 import { formatTable } from '../output.js';
 

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { runScheduler } from '../../server/index.js';
+import { runScheduler } from '../../cluster/index.js';
 import { addExamples, setAction } from '../action.js';
 
 export function define(command: Command): void {

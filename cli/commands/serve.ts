@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { Membership } from '../../cluster/index.js';
 import { serve } from '../../server/index.js';
 import { addExamples, setAction } from '../action.js';
 
@@ -7,6 +8,10 @@ export function define(command: Command): void {
   addExamples(command, 'snapyard serve', 'snapyard serve --listen 0.0.0.0:8443 --tls-cert cert.pem --tls-key key.pem');
 
   setAction(command, ({ settings, signal, print }) =>
-    serve(settings, { signal, onReady: (daemon) => print(daemon, `Listening on ${daemon.url}`) }),
+    serve(settings, {
+      membership: settings.schedulers && new Membership(settings),
+      signal,
+      onReady: (daemon) => print(daemon, `Listening on ${daemon.url}`),
+    }),
   );
 }

@@ -2,10 +2,10 @@ import type { NodeCache } from '../../cache/index.js';
 import type { Settings } from '../../core/index.js';
 import type { Orchestrator } from '../../runtime/index.js';
 import type { Jobs } from '../jobs/jobs.js';
+import type { RecentStarts } from '../status-page/recent-starts.js';
 import type { StatusReporter } from '../status-page/reporter.js';
 import type { Builds } from '../templates/builds.js';
 import type { Uploads } from '../templates/uploads.js';
-import type { RecentStarts } from './recent-starts.js';
 
 /** What the daemon's handlers work with. */
 export interface Daemon {

@@ -1,6 +1,6 @@
 import { isKind } from '../../core/index.js';
 import type { Orchestrator } from '../../runtime/index.js';
-import type { RunningSandbox, SandboxAccess, SandboxSource } from '../sandbox-source.js';
+import type { RunningSandbox, SandboxAccess, SandboxSource } from '../traffic/sandbox-source.js';
 import { accessOf } from './sandbox-views.js';
 
 /** A sandbox that is gone, paused, lost or on another node is not there for traffic. */

@@ -1,6 +1,7 @@
 import type { RouteHandler } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import { LRUCache } from 'lru-cache';
+import type { SandboxDetail } from '../../client/index.js';
 import { conflict, formatReference, isKind, mapConcurrent, parseReference } from '../../core/index.js';
 import { DEFAULT_TTL_MS, type SandboxInfo } from '../../runtime/index.js';
 import type { Api, ApiEnv } from '../http/api.js';
@@ -9,7 +10,6 @@ import { domainOf } from '../http/public-address.js';
 import { hasRole } from '../keys/key-ring.js';
 import { pageOfSandboxes } from '../routes/paging.js';
 import { SANDBOX_ROUTES as ROUTES } from '../routes/sandbox-routes.js';
-import type { SandboxDetail } from '../routes/sandbox-schemas.js';
 import type { Daemon } from './daemon.js';
 import { createOptionsOf, listedSandboxOf, metricOf, millisecondsOf, sandboxDetailOf } from './sandbox-views.js';
 

@@ -1,10 +1,10 @@
 // Between the API's words for a sandbox and the orchestrator's.
 import type { z } from 'zod';
+import type { ListedSandbox, Metric, NewSandbox, SandboxDetail } from '../../client/index.js';
 import { badInput, formatReference, MiB, parseReference } from '../../core/index.js';
 import type { CreateOptions, MetricSample, SandboxInfo } from '../../runtime/index.js';
-import { ENVD_VERSION } from '../envd/envd.js';
-import type { ListedSandbox, Metric, NewSandbox, SandboxDetail } from '../routes/sandbox-schemas.js';
-import type { SandboxAccess } from '../sandbox-source.js';
+import { ENVD_VERSION } from '../traffic/envd/envd.js';
+import type { SandboxAccess } from '../traffic/sandbox-source.js';
 
 export function millisecondsOf(seconds: number | undefined): number | undefined {
   return seconds === undefined ? undefined : seconds * 1000;

@@ -1,27 +1,27 @@
 import { once } from 'node:events';
+import type { IncomingMessage } from 'node:http';
+import { announceDaemon } from '../../client/index.js';
 import { Cleanup, configureLog, log, type Settings, type SnapyardError, unavailable } from '../../core/index.js';
 import { openNodeCache, servePeers } from '../../p2p/index.js';
 import { askForShortSlices, Orchestrator, type TimingEvent } from '../../runtime/index.js';
-import { announceDaemon } from '../client/daemon-address.js';
-import { Membership } from '../cluster/node/membership.js';
 import { type Api, createApi } from '../http/api.js';
 import { HttpMetrics } from '../http/http-metrics.js';
 import { Listener } from '../http/listener.js';
 import { Jobs } from '../jobs/jobs.js';
 import { prunePolicyOf, schedulePrune } from '../jobs/prune-schedule.js';
 import { ensureLocalKey } from '../keys/key-files.js';
-import { KeyRing } from '../keys/key-ring.js';
-import { SandboxTraffic } from '../sandbox-traffic.js';
+import { type Caller, KeyRing } from '../keys/key-ring.js';
+import { RecentStarts } from '../status-page/recent-starts.js';
 import { StatusReporter } from '../status-page/reporter.js';
 import { addStatusRoute } from '../status-page/route.js';
 import { Builds } from '../templates/builds.js';
 import { Uploads } from '../templates/uploads.js';
+import { SandboxTraffic } from '../traffic/sandbox-traffic.js';
 import { addCatalogueRoutes } from './catalogue-handlers.js';
 import type { Daemon } from './daemon.js';
 import { addJobRoutes } from './job-handlers.js';
 import { NodeMetrics } from './node-metrics.js';
 import { sandboxSourceOf } from './node-sandboxes.js';
-import { RecentStarts } from './recent-starts.js';
 import { addRepositoryRoutes } from './repository-handlers.js';
 import { addSandboxRoutes } from './sandbox-handlers.js';
 import { addSnapshotRoutes } from './snapshot-handlers.js';
@@ -31,7 +31,16 @@ const DEFAULT_ADDRESS = { host: '127.0.0.1', port: 8000 };
 /** How long a stop lets API calls finish before it pauses the sandboxes. */
 const SETTLE_MS = 5000;
 
+/** A daemon's part in a cluster. */
+export interface ClusterMembership {
+  /** Whom a gateway vouches for, having checked the key. */
+  callerOf(request: IncomingMessage): Caller | undefined;
+  /** Disposing of the result drains the node, so that others can go on with its sandboxes. */
+  join(daemon: Daemon, listener: Listener): Promise<AsyncDisposable>;
+}
+
 export interface ServeOptions {
+  membership?: ClusterMembership;
   /** Aborting it is a graceful stop, which pauses every sandbox. */
   signal: AbortSignal;
   onReady?(daemon: { url: string; nodeId: string }): void;
@@ -42,13 +51,12 @@ function notReady(state: 'starting' | 'draining' | 'stopping'): SnapyardError {
 }
 
 /** Runs the node daemon until it is stopped. It listens first, so that it is seen alive during a long recovery. */
-export async function serve(settings: Settings, { signal, onReady }: ServeOptions): Promise<void> {
+export async function serve(settings: Settings, { membership, signal, onReady }: ServeOptions): Promise<void> {
   configureLog({ level: settings.logLevel ?? 'info', format: 'json' });
   const prunePolicy = prunePolicyOf(settings);
   const metrics = new HttpMetrics();
   const nodeMetrics = new NodeMetrics(metrics.registry);
   const keys = new KeyRing(settings);
-  const membership = settings.schedulers && new Membership(settings);
   let closedFor: SnapyardError | undefined = notReady('starting');
   const newApi = (isDraining: () => boolean): Api =>
     createApi({

@@ -1,11 +1,11 @@
 import { randomBytes } from 'node:crypto';
+import type { Snapshot } from '../../client/index.js';
 import type { RefName } from '../../core/index.js';
 import { findRefs, type RefSummary } from '../../repository/index.js';
 import type { Api } from '../http/api.js';
 import { e2bName, nameOfTemplate, parseWritableName } from '../routes/names.js';
 import { pageOfRefs } from '../routes/paging.js';
 import { SANDBOX_ROUTES as ROUTES } from '../routes/sandbox-routes.js';
-import type { Snapshot } from '../routes/sandbox-schemas.js';
 import type { Daemon } from './daemon.js';
 
 /** Holds the id of the sandbox that a snapshot was taken of. */

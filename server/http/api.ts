@@ -8,11 +8,11 @@ import { HTTPException } from 'hono/http-exception';
 import { routePath } from 'hono/route';
 import { badInput, notFound, packagePath, type SnapyardError } from '../../core/index.js';
 import type { Caller, KeyRing } from '../keys/key-ring.js';
-import { LACKING_ROUTES, SERVICE_ROUTES } from '../routes/service-routes.js';
 import { failureOf, HttpError, unsupported } from './failures.js';
 import type { HttpMetrics } from './http-metrics.js';
 import { RateLimit } from './rate-limit.js';
 import { notesOf } from './request-log.js';
+import { LACKING_ROUTES, SERVICE_ROUTES } from './service-routes.js';
 
 const DEFAULT_REQUESTS_PER_SECOND = 1000;
 

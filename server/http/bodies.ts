@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { formatSize, MiB } from '../../core/index.js';
-import { bodyOf } from '../plain-http.js';
 import { HttpError } from './failures.js';
+import { bodyOf } from './plain-http.js';
 
 const MAX_JSON_BYTES = MiB;
 

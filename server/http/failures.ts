@@ -1,6 +1,5 @@
-// How a SnapyardError crosses HTTP. The E2B SDKs read `code` and `message`; our own client reads the rest.
-import { z } from 'zod';
-import { type ErrorKind, EXIT_CODES, SnapyardError, toSnapyardError } from '../../core/index.js';
+import type { Failure } from '../../client/index.js';
+import { type ErrorKind, SnapyardError, toSnapyardError } from '../../core/index.js';
 
 type FailureStatus = 400 | 401 | 403 | 404 | 409 | 413 | 416 | 429 | 500 | 503;
 
@@ -13,17 +12,6 @@ const STATUS_OF_KIND: Record<ErrorKind, FailureStatus> = {
   unavailable: 503,
   interrupted: 503,
 };
-
-export const Failure = z
-  .object({
-    code: z.number().describe('The HTTP status.'),
-    message: z.string().describe('The cause, followed by the hint.'),
-    error_code: z.string().optional().describe('A stable name for the cause.'),
-    kind: z.string().optional().describe(Object.keys(EXIT_CODES).join(', ')),
-    hint: z.string().optional().describe('What to do next.'),
-  })
-  .meta({ id: 'Failure' });
-export type Failure = z.output<typeof Failure>;
 
 /** A failure whose status does not follow from its kind. */
 export class HttpError extends SnapyardError {
@@ -52,21 +40,4 @@ export function failureOf(thrown: unknown): Failure & { code: FailureStatus } {
   const hint = kind === 'unexpected' ? "See the server's log." : error.hint;
   const status = error instanceof HttpError ? error.status : STATUS_OF_KIND[kind];
   return { code: status, message: `${message} ${hint}`, error_code: code, kind, hint };
-}
-
-export function isErrorKind(value: unknown): value is ErrorKind {
-  return typeof value === 'string' && Object.hasOwn(EXIT_CODES, value);
-}
-
-export function errorOfFailure({
-  code,
-  message,
-  error_code,
-  kind = '',
-  hint = 'Check --server.',
-}: Failure): SnapyardError {
-  const cause = message.endsWith(` ${hint}`) ? message.slice(0, -hint.length - 1) : message;
-  // An interruption over there is an outage here.
-  const ownKind = isErrorKind(kind) && kind !== 'interrupted' ? kind : 'unavailable';
-  return new SnapyardError(ownKind, error_code ?? `http-${code}`, cause, hint);
 }

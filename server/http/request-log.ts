@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
+import { ENVD_PORT } from '../../client/index.js';
 import { log } from '../../core/index.js';
-import { headerOf, splitTarget } from '../plain-http.js';
-import { ENVD_PORT, sandboxRouteOf } from '../sandbox-route.js';
+import { headerOf, splitTarget } from './plain-http.js';
+import { sandboxRouteOf } from './sandbox-route.js';
 
 export const REQUEST_ID_HEADER = 'x-request-id';
 

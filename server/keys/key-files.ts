@@ -1,9 +1,11 @@
-// API keys on disk: a file for each key that holds its hash, and the one key that this home's own commands send.
+// API keys on disk: a file for each key, which holds its hash.
+
 import { createHash, randomBytes } from 'node:crypto';
 import { readdirSync, readFileSync } from 'node:fs';
-import { link, readFile, rename, rm, writeFile } from 'node:fs/promises';
+import { link, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import * as z from 'zod/mini';
+import { localKeyPath, readLocalKey } from '../../client/index.js';
 import {
   badInput,
   conflict,
@@ -42,10 +44,6 @@ export function hashOfKey(key: string): string {
 
 export function keysDirOf({ dataDir }: KeyHome): string {
   return join(dataDir, 'keys');
-}
-
-function localKeyPath({ dataDir }: KeyHome): string {
-  return join(dataDir, 'api-key');
 }
 
 function pathOf(home: KeyHome, name: string): string {
@@ -119,10 +117,6 @@ export function listKeys(home: KeyHome): StoredKey[] {
         { name: file.slice(0, -SUFFIX.length), ...KeyFile.parse(JSON.parse(readFileSync(path, 'utf8'))) },
       ]),
     );
-}
-
-export async function readLocalKey(home: KeyHome): Promise<string | undefined> {
-  return (await ignoring(['ENOENT'], readFile(localKeyPath(home), 'utf8')))?.trim() || undefined;
 }
 
 /** Makes this home's admin key, unless it has one or the settings give one. */

@@ -1,6 +1,6 @@
 // Templates as E2B lists them. A template is a name, and its builds are the snapshots that its tags point at.
 import { z } from 'zod';
-import { time } from './fields.js';
+import { time } from '../../client/index.js';
 
 export const TemplateBuild = z
   .object({

@@ -1,8 +1,7 @@
 import { createRoute } from '@hono/zod-openapi';
 import { z } from 'zod';
-import { Failure } from '../http/failures.js';
-import { FAILURES, json, needs } from './declare.js';
-import { time } from './fields.js';
+import { Failure, time } from '../../client/index.js';
+import { FAILURES, json, needs } from '../http/declare.js';
 
 const tags = ['jobs'];
 const params = z.object({ jobID: z.string() });

@@ -1,8 +1,8 @@
 import type { z } from 'zod';
+import type { ListedSandbox, SandboxQuery } from '../../client/index.js';
 import { badInput, formatReference, isKind, parseRefName, type RefName } from '../../core/index.js';
-import { NEXT_TOKEN_HEADER } from './declare.js';
+import { NEXT_TOKEN_HEADER } from '../http/declare.js';
 import { referenceOfTemplate } from './names.js';
-import type { ListedSandbox, SandboxQuery } from './sandbox-schemas.js';
 
 export interface Page<Item> {
   items: Item[];

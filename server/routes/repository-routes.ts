@@ -1,7 +1,7 @@
 import { createRoute } from '@hono/zod-openapi';
 import { z } from 'zod';
-import { FAILURES, json, NEXT_PAGE, NO_CONTENT, needs } from './declare.js';
-import { flag, PAGING, textMap, time } from './fields.js';
+import { flag, PAGING, textMap, time } from '../../client/index.js';
+import { FAILURES, json, NEXT_PAGE, NO_CONTENT, needs } from '../http/declare.js';
 
 const tags = ['repository'];
 const READ = { method: 'get' as const, tags, ...needs('read-only') };

@@ -1,8 +1,8 @@
 import { createRoute } from '@hono/zod-openapi';
 import { z } from 'zod';
-import { FAILURES, json, NEXT_PAGE, NO_CONTENT, needs } from './declare.js';
-import { flag, PAGING } from './fields.js';
-import * as schemas from './sandbox-schemas.js';
+import * as schemas from '../../client/index.js';
+import { flag, PAGING } from '../../client/index.js';
+import { FAILURES, json, NEXT_PAGE, NO_CONTENT, needs } from '../http/declare.js';
 
 const params = z.object({ sandboxID: z.string() });
 const READ = { method: 'get' as const, tags: ['sandboxes'], ...needs('read-only') };

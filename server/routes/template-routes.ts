@@ -1,8 +1,8 @@
 import { createRoute } from '@hono/zod-openapi';
 import { z } from 'zod';
+import { fields, maybe, PAGING, text, time } from '../../client/index.js';
+import { FAILURES, json, NEXT_PAGE, NO_CONTENT, needs } from '../http/declare.js';
 import { Template, TemplateBuild } from './catalogue-schemas.js';
-import { FAILURES, json, NEXT_PAGE, NO_CONTENT, needs } from './declare.js';
-import { fields, maybe, PAGING, text, time } from './fields.js';
 
 const tags = ['templates'];
 const READ = { method: 'get' as const, tags, ...needs('read-only') };

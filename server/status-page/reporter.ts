@@ -1,9 +1,9 @@
 import { errorFromData, formatReference, type Settings } from '../../core/index.js';
 import type { Usage } from '../../repository/index.js';
 import type { Orchestrator, SandboxInfo } from '../../runtime/index.js';
-import type { RecentStarts } from '../daemon/recent-starts.js';
 import { runApart } from '../jobs/run-apart.js';
 import { Measurement } from './measurement.js';
+import type { RecentStarts } from './recent-starts.js';
 import {
   listedSandboxes,
   type NodeFigures,

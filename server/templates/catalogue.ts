@@ -1,9 +1,9 @@
 import { collect, DEFAULT_TAG, MiB, present, type RefName } from '../../core/index.js';
 import { findRefs, listRefs, type Repository } from '../../repository/index.js';
 import { chooseSize } from '../../runtime/index.js';
-import { ENVD_VERSION } from '../envd/envd.js';
 import type { Template, TemplateBuild } from '../routes/catalogue-schemas.js';
 import { e2bTag } from '../routes/names.js';
+import { ENVD_VERSION } from '../traffic/envd/envd.js';
 
 /** The snapshots that a name's tags point at, newest first. */
 export async function buildsOf(repository: Repository, name: string, signal: AbortSignal): Promise<TemplateBuild[]> {

@@ -7,7 +7,7 @@ import { pipeline } from 'node:stream/promises';
 import { formatSize, GiB, ignoring, makeFolder, newNonce, type Settings, unavailable } from '../../core/index.js';
 import { boundedBody } from '../http/bodies.js';
 import { HttpError } from '../http/failures.js';
-import { isSameSecret } from '../plain-http.js';
+import { isSameSecret } from '../http/plain-http.js';
 
 const DEFAULT_MAX_UPLOAD_BYTES = 4 * GiB;
 /** All uploads together may take this many times the limit of one. */

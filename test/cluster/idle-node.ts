@@ -1,4 +1,4 @@
-import type { NodeFacts } from '../../server/cluster/protocol.js';
+import type { NodeFacts } from '../../cluster/protocol.js';
 
 export const IDENTITY = {
   vmm: 'firecracker',

@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
+import { place } from '../../cluster/placement.js';
+import { Roster } from '../../cluster/scheduler/roster.js';
 import { GiB } from '../../core/index.js';
-import { place } from '../../server/cluster/placement.js';
-import { Roster } from '../../server/cluster/scheduler/roster.js';
 import { IDENTITY, idleNode } from './idle-node.js';
 
 const NEEDS = { snapshotId: 'wanted', memoryBytes: GiB, identity: IDENTITY };

@@ -5,7 +5,7 @@ import { connect, createServer, type Socket } from 'node:net';
 import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { expect, vi } from 'vitest';
-import { execInSandbox } from '../../server/index.js';
+import { execInSandbox } from '../../client/index.js';
 import type { testHomes } from '../runtime/test-template.js';
 import { commandLine, PROGRAM } from '../support/cli.js';
 

@@ -3,12 +3,12 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, afterEach, describe, expect, it, vi } from 'vitest';
+import { runScheduler } from '../../cluster/index.js';
+import { Link } from '../../cluster/link.js';
+import { SCHEDULER_CALLS } from '../../cluster/protocol.js';
+import { ClusterSecret } from '../../cluster/secret.js';
 import { loadSettings } from '../../core/index.js';
-import { Link } from '../../server/cluster/link.js';
-import { SCHEDULER_CALLS } from '../../server/cluster/protocol.js';
-import { ClusterSecret } from '../../server/cluster/secret.js';
-import { runScheduler } from '../../server/index.js';
-import { responseTo } from '../../server/proxy/relay.js';
+import { responseTo } from '../../server/traffic/proxy/relay.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms } from '../support/requirements.js';
 

@@ -1,10 +1,10 @@
 import { request } from 'node:http';
 import { Sandbox } from 'e2b';
 import { afterAll, beforeAll, describe, expect, it, vi } from 'vitest';
+import { encodeEnvelope, readEnvelopes } from '../../client/wire/envelopes.js';
 import { collect, MiB } from '../../core/index.js';
 import { connectAgent } from '../../runtime/index.js';
-import { ENVD_VERSION } from '../../server/envd/envd.js';
-import { encodeEnvelope, readEnvelopes } from '../../server/envd/envelopes.js';
+import { ENVD_VERSION } from '../../server/traffic/envd/envd.js';
 import { type ContainedAgent, canContainAgent, startContainedAgent } from '../agent/contained-agent.js';
 import { enterOwnHost } from '../runtime/own-host.js';
 import { seededBytes } from '../support/scratch.js';

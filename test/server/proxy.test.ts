@@ -6,7 +6,7 @@ import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { WebSocket, WebSocketServer } from 'ws';
 import { MiB } from '../../core/index.js';
 import { connectAgent } from '../../runtime/index.js';
-import { endToEndHeaders } from '../../server/proxy/headers.js';
+import { endToEndHeaders } from '../../server/traffic/proxy/headers.js';
 import { type ContainedAgent, canContainAgent, startContainedAgent } from '../agent/contained-agent.js';
 import { enterOwnHost } from '../runtime/own-host.js';
 import { seededBytes } from '../support/scratch.js';

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import type { RunningSandbox, SandboxAccess } from '../../server/sandbox-source.js';
-import { SandboxTraffic } from '../../server/sandbox-traffic.js';
+import type { RunningSandbox, SandboxAccess } from '../../server/traffic/sandbox-source.js';
+import { SandboxTraffic } from '../../server/traffic/sandbox-traffic.js';
 
 export const SANDBOX_ID = 'a1b2c3d4e5f6g7h8i9j0';
 export const ACCESS_TOKEN = 'the-access-token';

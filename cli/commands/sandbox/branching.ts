@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
+import { SandboxClient } from '../../../client/index.js';
 import { formatReference, parseInteger, parseRefName, SnapyardError } from '../../../core/index.js';
-import { SandboxClient } from '../../../server/index.js';
 import { addExamples, repeated, setAction } from '../../action.js';
 import { parseLabels } from '../../labels.js';
 import { parseSeconds, shownSandbox } from './shown.js';

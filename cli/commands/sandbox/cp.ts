@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
+import { copyFromSandbox, copyToSandbox, SandboxClient } from '../../../client/index.js';
 import { badInput } from '../../../core/index.js';
-import { copyFromSandbox, copyToSandbox, SandboxClient } from '../../../server/index.js';
 import { addExamples, setAction } from '../../action.js';
 
 /** As in Docker, a local path with a colon is written with a slash before it. */

@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
+import { SandboxClient } from '../../../client/index.js';
 import { parseReference } from '../../../core/index.js';
-import { SandboxClient } from '../../../server/index.js';
 import { addExamples, repeated, setAction } from '../../action.js';
 import { parseLabels } from '../../labels.js';
 import { parseVariables } from '../../variables.js';

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { execInSandbox, SandboxClient } from '../../../server/index.js';
+import { execInSandbox, SandboxClient } from '../../../client/index.js';
 import { addExamples, setAction } from '../../action.js';
 import { addGuestCommandFlags, contextOf, type GuestCommandFlags } from '../../guest-command.js';
 

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
+import { SandboxClient } from '../../../client/index.js';
 import { errorMessage, log, mapConcurrent } from '../../../core/index.js';
-import { SandboxClient } from '../../../server/index.js';
 import { addExamples, type Invocation, setAction } from '../../action.js';
 import { parseSeconds, shownSandbox } from './shown.js';
 

@@ -1,5 +1,5 @@
+import type { ListedSandbox } from '../../../client/index.js';
 import { MiB, parseDuration } from '../../../core/index.js';
-import type { ListedSandbox } from '../../../server/index.js';
 
 /** The API counts time in seconds. */
 export function parseSeconds(text: string): number {

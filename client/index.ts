@@ -1,0 +1,15 @@
+export { announceDaemon } from './api/daemon-address.js';
+export { localKeyPath, readLocalKey } from './api/local-key.js';
+export { drainNode, listNodes } from './api/node-client.js';
+export { SandboxClient } from './api/sandbox-client.js';
+export { copyFromSandbox, copyToSandbox } from './envd/copy.js';
+export { execInSandbox } from './envd/exec.js';
+export * from './wire/envelopes.js';
+export * from './wire/exit-event.js';
+export * from './wire/failure.js';
+export * from './wire/fields.js';
+export * from './wire/header-names.js';
+export * from './wire/messages.js';
+export * from './wire/node-schemas.js';
+export * from './wire/sandbox-schemas.js';
+export * from './wire/tree-stream.js';

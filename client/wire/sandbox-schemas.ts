@@ -1,0 +1,124 @@
+import { z } from 'zod';
+import { Failure } from './failure.js';
+import { fields, maybe, PAGING, text, textMap, time, unsupportedField } from './fields.js';
+
+const timeout = z.number().min(0).describe('Seconds from now until the sandbox is paused or removed.');
+const memory = maybe(z.boolean()).describe('False leaves the memory out, so that the next start is a boot.');
+const exactTag = maybe(z.boolean()).describe('True keeps the tag `default` from meaning `latest`.');
+const EGRESS = { allowOut: maybe(z.array(z.string())), denyOut: maybe(z.array(z.string())) };
+
+export const NewSandbox = fields({
+  templateID: z.string().describe('A name, name:tag or snapshot id.'),
+  exactTag,
+  timeout: maybe(timeout),
+  metadata: maybe(textMap),
+  envVars: maybe(textMap),
+  secure: maybe(z.boolean()).describe('False opens envd to anyone who knows the id.'),
+  allow_internet_access: maybe(z.boolean()),
+  autoPause: maybe(z.boolean()).describe('True by default. False removes the sandbox when its time ends.'),
+  autoPauseMemory: memory,
+  autoResume: maybe(fields({ enabled: z.boolean() })),
+  onLoss: maybe(z.enum(['report', 'roll-back'])).describe('What becomes of the sandbox if its VM or node dies.'),
+  memory: maybe(z.boolean()).describe('False boots from the disk.'),
+  network: maybe(
+    fields({
+      ...EGRESS,
+      allowPublicTraffic: maybe(z.boolean()),
+      maskRequestHost: maybe(z.string().regex(/^[\w.:${}[\]-]{0,255}$/, 'It is not a host')),
+    }),
+  ),
+  mcp: unsupportedField,
+}).meta({ id: 'NewSandbox' });
+
+export const Resumption = fields({ timeout: maybe(timeout), memory });
+export const Pause = fields({ memory, wait: maybe(z.boolean()).describe('True answers once it is committed.') });
+export const NewTimeout = fields({ timeout });
+export const Refresh = fields({ duration: maybe(timeout) });
+export const NewSnapshot = fields({ name: maybe(z.string()), exactTag, memory, labels: maybe(z.record(text, text)) });
+export const Fork = fields({ timeout: maybe(timeout), count: maybe(z.int().min(1)) });
+export const NewNetwork = fields({ ...EGRESS, allow_internet_access: maybe(z.boolean()) });
+
+export const SandboxQuery = z.object({
+  metadata: z.string().optional().describe('Pairs that must all match, as the E2B SDKs encode them.'),
+  state: z
+    .string()
+    .regex(/^((running|paused|lost),?)*$/, 'Give running, paused or lost, joined by commas')
+    .optional()
+    .describe('By default running,paused.'),
+  template: z.string().optional(),
+  startedAfter: z.iso.datetime({ offset: true }).optional(),
+  order: z.enum(['asc', 'desc']).default('desc'),
+  ...PAGING,
+});
+
+export const ListedSandbox = z
+  .object({
+    sandboxID: z.string(),
+    templateID: z.string(),
+    alias: z.string().optional(),
+    clientID: z.string().describe('The node that has it, or nothing once that has drained.'),
+    state: z.enum(['running', 'paused', 'lost']),
+    startedAt: time,
+    endAt: time,
+    cpuCount: z.number(),
+    memoryMB: z.number(),
+    diskSizeMB: z.number(),
+    envdVersion: z.string(),
+    metadata: textMap,
+    pausedRetentionSeconds: z.null().describe('A paused sandbox stays until it is removed.'),
+    expiresAt: z.null(),
+    createdAt: time,
+    template: z.string().describe('The name:tag or id that it was made from.'),
+    buildID: z.string().describe('The snapshot that this meant.'),
+    forkedFrom: z.string().optional(),
+    revision: z.number().describe('Grows with every change, on whichever node.'),
+    checkpoint: z.object({ id: z.string(), state: z.enum(['captured', 'committed']) }),
+    loss: z.object({ at: time, reason: z.string() }).optional(),
+  })
+  .meta({ id: 'ListedSandbox' });
+export type ListedSandbox = z.output<typeof ListedSandbox>;
+
+export const SandboxDetail = ListedSandbox.extend({
+  domain: z.string(),
+  envdAccessToken: z.string().optional().describe('Never shown to a read-only key.'),
+  trafficAccessToken: z.string().optional().describe('Never shown to a read-only key.'),
+  allowInternetAccess: z.boolean().optional(),
+  network: z.object({
+    allowOut: z.array(z.string()).optional(),
+    denyOut: z.array(z.string()).optional(),
+    allowPublicTraffic: z.boolean(),
+    maskRequestHost: z.string().optional(),
+  }),
+  lifecycle: z.object({
+    onTimeout: z.enum(['kill', 'pause']),
+    autoResume: z.boolean(),
+    onLoss: z.enum(['report', 'roll-back']),
+  }),
+}).meta({ id: 'Sandbox' });
+export type SandboxDetail = z.output<typeof SandboxDetail>;
+
+export const ForkResults = z.array(z.object({ sandbox: SandboxDetail.optional(), error: Failure.optional() }));
+
+export const Snapshot = z
+  .object({
+    snapshotID: z.string().describe('name:tag, to create sandboxes from.'),
+    names: z.array(z.string()),
+    buildID: z.string().describe("The snapshot's id in the repository."),
+  })
+  .meta({ id: 'Snapshot' });
+export type Snapshot = z.output<typeof Snapshot>;
+
+export const Metric = z
+  .object({
+    timestamp: time,
+    timestampUnix: z.number(),
+    cpuCount: z.number(),
+    cpuUsedPct: z.number(),
+    memUsed: z.number(),
+    memTotal: z.number(),
+    memCache: z.number(),
+    diskUsed: z.number(),
+    diskTotal: z.number(),
+  })
+  .meta({ id: 'Metric' });
+export type Metric = z.output<typeof Metric>;

@@ -1,0 +1,109 @@
+import { readFileSync } from 'node:fs';
+import { type ClientRequest, Agent as HttpAgent, request as httpRequest, type RequestOptions } from 'node:http';
+import { Agent as HttpsAgent, request as httpsRequest } from 'node:https';
+import { isIP } from 'node:net';
+import { buffer } from 'node:stream/consumers';
+import { rootCertificates } from 'node:tls';
+import { urlToHttpOptions } from 'node:url';
+import { z } from 'zod';
+import { isErrorKind } from '../client/index.js';
+import { badInput, type ErrorKind, errorFromData, errorMessage, type Settings, unavailable } from '../core/index.js';
+import { responseTo } from '../server/index.js';
+import { CALL_PREFIX, type Call } from './protocol.js';
+import { ClusterSecret, VOUCHER_HEADER } from './secret.js';
+
+const CALL_TIMEOUT_MS = 5000;
+/** Far below the time after which a member closes an idle connection. */
+const IDLE_TIMEOUT_MS = 60_000;
+export const NO_ANSWER = 'member-unreachable';
+
+const ENVELOPE = z.object({
+  reply: z.optional(z.unknown()),
+  error: z.optional(
+    z.object({ kind: z.custom<ErrorKind>(isErrorKind), code: z.string(), message: z.string(), hint: z.string() }),
+  ),
+});
+
+/** A node, or without `id` a scheduler. */
+export interface Member {
+  id?: string;
+  url: string;
+}
+
+export function schedulersOf({ schedulers = [] }: Settings): Member[] {
+  if (schedulers.length > 0) return schedulers.map((url) => ({ url }));
+  throw badInput('no-scheduler', 'No scheduler is configured.', 'Give --schedulers http://HOST:9090.');
+}
+
+function readAuthorities(path: string): string[] {
+  try {
+    return [...rootCertificates, readFileSync(path, 'utf8')];
+  } catch (error) {
+    throw badInput('bad-cluster-ca', `--cluster-ca cannot be read: ${errorMessage(error)}`, 'Give a PEM file.');
+  }
+}
+
+/** Connections to other members. */
+export class Link implements AsyncDisposable {
+  readonly secret: ClusterSecret;
+  readonly #plain: HttpAgent;
+  readonly #secure: HttpsAgent;
+
+  constructor(settings: Pick<Settings, 'clusterSecret' | 'clusterCa'>) {
+    this.secret = new ClusterSecret(settings);
+    const options = { keepAlive: true, timeout: IDLE_TIMEOUT_MS, noDelay: true };
+    this.#plain = new HttpAgent(options);
+    this.#secure = new HttpsAgent({ ...options, ca: settings.clusterCa && readAuthorities(settings.clusterCa) });
+  }
+
+  /** The certificate is checked against the member's address, whatever Host header the request carries. */
+  open({ url }: Member, options: RequestOptions): ClientRequest {
+    const { protocol, hostname, port } = urlToHttpOptions(new URL(url));
+    if (protocol === 'http:') return httpRequest({ ...options, hostname, port, agent: this.#plain });
+    const servername = !hostname || isIP(hostname) ? '' : hostname;
+    return httpsRequest({ ...options, hostname, port, servername, agent: this.#secure });
+  }
+
+  /** Throws what the member threw, or NO_ANSWER. A reply proves that the member holds the secret and that id. */
+  async call<Request, Reply>(
+    member: Member,
+    { name, reply }: Call<Request, Reply>,
+    request: Request,
+    signal: AbortSignal = AbortSignal.timeout(CALL_TIMEOUT_MS),
+  ): Promise<Reply> {
+    let envelope: z.infer<typeof ENVELOPE>;
+    try {
+      envelope = await this.#exchange(member, CALL_PREFIX + name, request, signal);
+    } catch (error) {
+      const who = member.id === undefined ? `The scheduler ${member.url}` : `The node ${member.id}`;
+      const cause = signal.aborted ? 'it took too long' : errorMessage(error);
+      throw unavailable(NO_ANSWER, `${who} does not answer: ${cause}.`, 'Try again, or see snapyard nodes.');
+    }
+    if (envelope.error) throw errorFromData(envelope.error);
+    return reply.parse(envelope.reply);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#plain.destroy();
+    this.#secure.destroy();
+  }
+
+  async #exchange(
+    member: Member,
+    path: string,
+    request: unknown,
+    signal: AbortSignal,
+  ): Promise<z.infer<typeof ENVELOPE>> {
+    const voucher = this.secret.vouch('POST', path, { to: member.id });
+    const outgoing = this.open(member, { method: 'POST', path, headers: { [VOUCHER_HEADER]: voucher }, signal });
+    const answer = await responseTo(outgoing.end(this.secret.seal(`request ${voucher}`, request))).catch((error) => {
+      // The member may have closed a kept connection just as it was used again.
+      if (!outgoing.reusedSocket || signal.aborted) throw error;
+    });
+    if (!answer) return this.#exchange(member, path, request, signal);
+    const { data } = ENVELOPE.safeParse(this.secret.open(`reply ${voucher}`, await buffer(answer)));
+    if (data) return data;
+    if (answer.statusCode === 401) throw new Error('its cluster secret, its id or its clock differs');
+    throw new Error(`what answers there with status ${answer.statusCode} is no member of this cluster`);
+  }
+}

@@ -1,0 +1,82 @@
+// What a node answers to schedulers, gateways and other nodes.
+import { collect, errorCode, errorMessage, isKind, log, mapConcurrent, parseReference } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import { listSandboxIds, resolveSnapshot } from '../../repository/index.js';
+import { chooseSize, type Orchestrator, restoreNeeds, type SandboxInfo } from '../../runtime/index.js';
+import type { Daemon } from '../../server/index.js';
+import { isSignedWith, listedSandboxOf, pageOfSandboxes } from '../../server/index.js';
+import type { CallServer } from '../calls.js';
+import { NODE_CALLS as CALLS, type Needs } from '../protocol.js';
+import type { Heartbeats } from './heartbeats.js';
+
+const CONCURRENT_READS = 32;
+
+function orAbsent(error: unknown): undefined {
+  if (isKind(error, 'not-found')) return undefined;
+  throw error;
+}
+
+/** It lists every record, and reads only those that no node has spoken for. */
+async function findStrays(node: Orchestrator, known: readonly string[], signal: AbortSignal): Promise<SandboxInfo[]> {
+  const knownIds = new Set(known);
+  const ids = (await collect(listSandboxIds(node.repository, signal))).filter((id) => !knownIds.has(id));
+  const found = await mapConcurrent(ids, CONCURRENT_READS, (id) =>
+    node.get(id, signal).catch((error: unknown) => {
+      if (!isKind(error, 'damaged') && errorCode(error) !== 'newer-format') return orAbsent(error);
+      return void log.warn(`Sandbox ${id} is left out: ${errorMessage(error)}`);
+    }),
+  );
+  return found.filter((info) => info !== undefined);
+}
+
+/** Memory that no node can restore limits nothing: a boot may still work, and a restore is refused with the reason. */
+function identityOf(record: SnapshotRecord): Needs['identity'] {
+  try {
+    return record.parts.memory && restoreNeeds(record).identity;
+  } catch {
+    return undefined;
+  }
+}
+
+async function needsOf({ repository }: Orchestrator, reference: string, signal: AbortSignal): Promise<Needs> {
+  const record = await resolveSnapshot(repository, parseReference(reference), signal);
+  const identity = identityOf(record);
+  return { snapshotId: record.id, memoryBytes: chooseSize({}, record.resources).memoryBytes, identity };
+}
+
+export function addAnswers(calls: CallServer, { node, builds, jobs }: Daemon, heartbeats: Heartbeats): void {
+  calls.on(CALLS.ping, () => ({}));
+  calls.on(CALLS.needs, ({ reference }, signal) => needsOf(node, reference, signal));
+
+  calls.on(CALLS.find, async ({ id }, signal) => {
+    if (!heartbeats.isSureOfItsSandboxes) await node.verify([id]);
+    const info = await node.get(id, signal).catch(orAbsent);
+    if (!info) return null;
+    const { node: owner, state, checkpoint, autoResume } = info;
+    return { owner, state, checkpoint, autoResume, hasRoom: node.hasRoomFor(info.memoryBytes) };
+  });
+
+  calls.on(CALLS.take, async ({ id }, signal) => {
+    await node.take(id, signal).catch((error: unknown) => isKind(error, 'conflict') || Promise.reject(error));
+    return {};
+  });
+
+  calls.on(CALLS.strays, async ({ known }, signal) => {
+    const strays = await findStrays(node, known, signal);
+    return strays.map(({ id, node: owner, checkpoint }) => ({ id, owner, checkpointId: checkpoint.id }));
+  });
+
+  calls.on(CALLS.list, async ({ query, except, known }, signal) => {
+    const all = known ? await findStrays(node, known, signal) : node.list();
+    const leftOut = new Set(except);
+    const { items } = pageOfSandboxes(all.filter(({ id }) => !leftOut.has(id)).map(listedSandboxOf), query);
+    return { page: items, revisions: all.map(({ id, revision }): [string, number] => [id, revision]) };
+  });
+
+  calls.on(
+    CALLS.signer,
+    (request) => node.list().find(({ tokens }) => isSignedWith(request, tokens.access))?.id ?? null,
+  );
+  calls.on(CALLS.work, ({ id }) => builds.find(id) ?? (jobs.list().some((job) => job.id === id) ? {} : null));
+  calls.on(CALLS.awaitsUploads, ({ template }) => builds.awaitsSteps(template));
+}

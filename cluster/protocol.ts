@@ -1,0 +1,104 @@
+// The calls between members. Each can be made twice. Fields may be added, since unknown ones are dropped.
+
+import { z } from 'zod';
+import { ListedNode, ListedSandbox, SandboxQuery } from '../client/index.js';
+import { STATUS_REPORT } from '../server/index.js';
+
+export const CALL_PREFIX = '/cluster/v1/';
+
+const { identity: VMM_IDENTITY, usage } = ListedNode.shape;
+
+export const NODE_STATUS = ListedNode.extend({
+  usage: usage.extend({ isDraining: z.boolean() }),
+  /** The cache's counters, since the node started. */
+  cache: z.record(z.string(), z.number()),
+});
+const NODE_FACTS = NODE_STATUS.omit({ state: true, silentMs: true });
+
+const HOLDINGS = z.object({ sandboxes: z.array(z.string()), cached: z.array(z.string()) });
+
+/** What a start asks of a node. Without `identity` it is a boot, which any VMM can do. */
+const NEEDS = z.object({ snapshotId: z.string(), memoryBytes: z.number(), identity: z.optional(VMM_IDENTITY) });
+
+const WHEREABOUTS = z.object({
+  owner: z.nullable(z.string()),
+  state: z.enum(['running', 'paused', 'lost']),
+  checkpoint: z.object({ id: z.string(), state: z.enum(['captured', 'committed']) }),
+  autoResume: z.boolean(),
+  /** Whether the node that answers could start it now. */
+  hasRoom: z.boolean(),
+});
+
+const NOTHING = z.object({});
+const IDS = z.array(z.string());
+
+export type NodeFacts = z.infer<typeof NODE_FACTS>;
+export type NodeStatus = z.infer<typeof NODE_STATUS>;
+export type Holdings = z.infer<typeof HOLDINGS>;
+export type Needs = z.infer<typeof NEEDS>;
+export type Whereabouts = z.infer<typeof WHEREABOUTS>;
+
+export interface Call<Request, Reply> {
+  name: string;
+  request: z.ZodType<Request>;
+  reply: z.ZodType<Reply>;
+}
+
+function call<Request, Reply>(
+  name: string,
+  request: z.ZodType<Request>,
+  reply: z.ZodType<Reply>,
+): Call<Request, Reply> {
+  return { name, request, reply };
+}
+
+export const SCHEDULER_CALLS = {
+  /** `holdings` are sent when they have changed, or when the scheduler lacks them. */
+  heartbeat: call(
+    'heartbeat',
+    z.object({ facts: NODE_FACTS, holdings: z.optional(HOLDINGS) }),
+    z.object({ timeoutMs: z.number(), hasHoldings: z.boolean() }),
+  ),
+  /** `isComplete` once the scheduler has run long enough to have heard every live node. */
+  nodes: call(
+    'nodes',
+    z.object({ only: z.optional(z.string()) }),
+    z.object({ nodes: z.array(NODE_STATUS), isComplete: z.boolean() }),
+  ),
+  /** Node ids, the best first. */
+  place: call('place', z.object({ needs: NEEDS, except: IDS }), IDS),
+};
+
+export const NODE_CALLS = {
+  ping: call('ping', NOTHING, NOTHING),
+  /** Any node answers for any sandbox, from the repository. Only the owner knows what is not committed yet. */
+  find: call('find', z.object({ id: z.string() }), z.nullable(WHEREABOUTS)),
+  needs: call('needs', z.object({ reference: z.string() }), NEEDS),
+  /** The sandboxes in the repository besides these. */
+  strays: call(
+    'strays',
+    z.object({ known: IDS }),
+    z.array(z.object({ id: z.string(), owner: z.nullable(z.string()), checkpointId: z.string() })),
+  ),
+  adopt: call(
+    'adopt',
+    z.object({ id: z.string(), from: z.nullable(z.string()) }),
+    z.enum(['adopted', 'moved-on', 'owner-alive', 'owner-foreign']),
+  ),
+  /** Takes a sandbox if it is at rest. */
+  take: call('take', z.object({ id: z.string() }), NOTHING),
+  /** The sandbox whose token signed a URL. */
+  signer: call('signer', z.object({ method: z.string(), url: z.string() }), z.nullable(z.string())),
+  /** A page of the node's own, or with `known` of the strays. `revisions` covers all of them, matching or not. */
+  list: call(
+    'list',
+    z.object({ query: SandboxQuery.extend({ limit: z.number() }), except: IDS, known: z.optional(IDS) }),
+    z.object({ page: z.array(ListedSandbox), revisions: z.array(z.tuple([z.string(), z.number()])) }),
+  ),
+  /** Null unless the node has that build or job. A build that is ready has a `snapshotId`. */
+  work: call('work', z.object({ id: z.string() }), z.nullable(z.object({ snapshotId: z.optional(z.string()) }))),
+  /** Whether a build of that template has been begun here, and waits for its uploads and steps. */
+  awaitsUploads: call('awaits-uploads', z.object({ template: z.string() }), z.boolean()),
+  status: call('status', z.object({ hasRepository: z.boolean() }), STATUS_REPORT),
+  drain: call('drain', NOTHING, NOTHING),
+};

@@ -1,7 +1,0 @@
-export const ACCESS_TOKEN_HEADER = 'x-access-token';
-
-/** Set to `false` by `sandbox exec`, which ends with its command even if background children keep the output open. */
-export const WAIT_FOR_OUTPUT_HEADER = 'snapyard-wait-for-output';
-
-/** In the end envelope of a command that never ran: 126 or 127, as a shell would say. */
-export const EXIT_STATUS_TRAILER = 'snapyard-exit-status';
