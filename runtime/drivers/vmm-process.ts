@@ -4,7 +4,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { errorMessage, log, toSnapyardError, unavailable } from '../../core/index.js';
 import { weighSession } from '../system/scheduling.js';
 import type { Phase, SpawnOptions, Vmm, VmmExit } from './driver.js';
-import { Lifeline } from './lifeline.js';
+import { KillPipe } from './kill-pipe.js';
 
 const KEPT_OUTPUT_CHARACTERS = 16_384;
 const TELLING_LINE = /^snapyard-agent:|Kernel panic/;
@@ -26,22 +26,22 @@ export class VmmProcess {
     { workDir, network }: SpawnOptions,
     extraSockets = 0,
   ) {
-    const lifeline = new Lifeline();
+    const killPipe = new KillPipe();
     // It is detached so that Ctrl-C reaches only its owner, who may want to capture it first.
     const start = (): ChildProcess =>
       spawn(program, args, {
         cwd: workDir,
         env: {},
         detached: true,
-        stdio: [lifeline.childEnd, ...Array.from({ length: 2 + extraSockets }, () => 'pipe' as const)],
+        stdio: [killPipe.childEnd, ...Array.from({ length: 2 + extraSockets }, () => 'pipe' as const)],
       });
     try {
       this.#child = network.kind === 'tap' ? network.inside(start) : start();
     } catch (error) {
-      lifeline.close();
+      killPipe.close();
       throw error;
     }
-    if (this.#child.pid !== undefined) lifeline.tieTo(this.#child.pid);
+    if (this.#child.pid !== undefined) killPipe.tieTo(this.#child.pid);
     weighSession(this.#child.pid);
     log.debug(`Started ${name}.`, { pid: this.#child.pid, program, args });
 
@@ -51,7 +51,7 @@ export class VmmProcess {
     }
     this.exited = new Promise((resolve) => {
       this.#child.once('close', (status, signal) => {
-        lifeline.close();
+        killPipe.close();
         this.#hasExited = true;
         const ending = signal ? `was ended by ${signal}` : `exited with status ${status}`;
         resolve({ wasKilled: this.#wasKilled, description: `${name} ${ending}${this.#lastWords()}` });

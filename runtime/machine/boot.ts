@@ -7,13 +7,13 @@ import type { ForeignDisk } from '../block/foreign-disk.js';
 import type { MachineSize } from '../drivers/driver.js';
 import { checkMachineSize } from '../drivers/machine-size.js';
 import { prepareBootFiles } from '../kernel/boot-files.js';
-import { openBerth } from './berth.js';
 import { checkPlatform } from './facts.js';
 import type { Host } from './host.js';
 import { Launch, type StartOptions } from './launch.js';
-import type { Origin } from './lineage.js';
 import type { Machine } from './machine.js';
+import type { Origin } from './machine-changes.js';
 import type { ServedSnapshot } from './served-snapshot.js';
+import { openVmmSlot } from './vmm-slot.js';
 
 const DEFAULT_SIZE: MachineSize = { cpus: 1, memoryBytes: 512 * MiB };
 
@@ -52,9 +52,9 @@ export async function bootMachine(host: Host, options: BootOptions, work: WorkOp
   if (!usesOwnKernel) origin.bootFiles = files;
 
   work.onProgress?.({ phase: 'Booting', done: 0 });
-  const berth = launch.use(await openBerth({ settings, workspace, size, rules: options.network }));
-  const startVm = (disk: string): ReturnType<typeof driver.boot> => driver.boot(berth, { ...files, disk }, work.signal);
-  return await launch.finish({ ...options, driver, berth, origin, image, startVm }, work.signal);
+  const slot = launch.use(await openVmmSlot({ settings, workspace, size, rules: options.network }));
+  const startVm = (disk: string): ReturnType<typeof driver.boot> => driver.boot(slot, { ...files, disk }, work.signal);
+  return await launch.finish({ ...options, driver, slot, origin, image, startVm }, work.signal);
 }
 
 async function serveBase(host: Host, disk: DiskSource, launch: Launch): Promise<Origin> {

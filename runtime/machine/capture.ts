@@ -5,7 +5,7 @@ import { PageSet } from '../block/page-set.js';
 import { totalBytes } from '../system/write-ranges.js';
 import { type CaptureManifest, removeCaptureFolder } from './capture-folder.js';
 import type { CaptureStore, CommitOptions } from './capture-store.js';
-import { type Placement, ServedSnapshot } from './served-snapshot.js';
+import { type FileLocation, ServedSnapshot } from './served-snapshot.js';
 
 /** A guest that dirtied more than this was streaming data, and its next start will not touch it all. */
 const MAX_HOT_BYTES = 64 * MiB;
@@ -17,14 +17,14 @@ export class Capture extends ServedSnapshot {
   addedBytes = 0;
 
   constructor(
-    placement: Placement,
+    location: FileLocation,
     private readonly store: CaptureStore,
     readonly folder: string,
     private readonly manifest: CaptureManifest,
     parent: ServedSnapshot | undefined,
   ) {
     const partSizes = Object.fromEntries(Object.entries(manifest.parts).map(([part, { size }]) => [part, size]));
-    super(placement, { id: manifest.id, details: manifest.details, partSizes });
+    super(location, { id: manifest.id, details: manifest.details, partSizes });
     this.#parent = parent?.hold();
   }
 
@@ -81,7 +81,7 @@ export class Capture extends ServedSnapshot {
     };
     const { record, addedBytes } = await this.store.commit(this.manifest, parent, { ...options, beforePublish }, work);
 
-    await this.placement.mount.call('serveSnapshot', this.placement.prefix, record).catch((error: unknown) => {
+    await this.location.mount.call('serveSnapshot', this.location.prefix, record).catch((error: unknown) => {
       // With no mount nothing reads the local files, and the commit stands.
       if (errorCode(error) !== 'mount-ended') throw error;
     });

@@ -17,9 +17,9 @@ import { type BootOptions, bootMachine } from './boot.js';
 import { CaptureStore } from './capture-store.js';
 import type { StartOptions } from './launch.js';
 import type { Machine } from './machine.js';
+import { MountedSnapshots } from './mounted-snapshots.js';
 import { restoreMachine } from './restore.js';
 import { ServedSnapshot } from './served-snapshot.js';
-import { Shelf } from './shelf.js';
 import { WarmPool } from './warm-pool.js';
 import { Workspace } from './workspace.js';
 
@@ -39,7 +39,7 @@ export interface HostOptions {
 /** What one process's machines share: a mount, the snapshots on it, and the drivers. */
 export class Host implements AsyncDisposable {
   readonly machines = new Set<Machine>();
-  readonly shelf: Shelf;
+  readonly snapshots: MountedSnapshots;
   readonly store: CaptureStore;
   readonly pool: WarmPool;
   /** Set if the mount has been lost, which ends every machine. */
@@ -58,7 +58,7 @@ export class Host implements AsyncDisposable {
     private readonly cleanup: Cleanup,
   ) {
     const store = cleanup.use(new CaptureStore(settings, repository));
-    this.shelf = cleanup.use(new Shelf(mount, store, options.idleSnapshots ?? 0));
+    this.snapshots = cleanup.use(new MountedSnapshots(mount, store, options.idleSnapshots ?? 0));
     this.store = store;
     this.pool = cleanup.use(new WarmPool(options.warmPool ?? 0));
     cleanup.defer(() => Promise.all([...this.machines].map((machine) => machine[Symbol.asyncDispose]())));
@@ -111,7 +111,7 @@ export class Host implements AsyncDisposable {
     if (source instanceof ServedSnapshot) return source.hold();
     await using cleanup = new Cleanup();
     const lease = cleanup.use(new Lease(this.repository, source, 'vm'));
-    const snapshot = await this.shelf.serve(source);
+    const snapshot = await this.snapshots.serve(source);
     cleanup.move();
     await snapshot.keepLease(lease);
     return snapshot;

@@ -5,10 +5,10 @@ import type { ImageSettings } from '../../formats/index.js';
 import { AGENT_PORT, connectAgent } from '../agent/index.js';
 import type { Driver, Vm } from '../drivers/driver.js';
 import type { EgressRules } from '../network/guest-network.js';
-import type { Berth } from './berth.js';
 import type { Host } from './host.js';
-import { Lineage, type Origin } from './lineage.js';
 import { Machine } from './machine.js';
+import { MachineChanges, type Origin } from './machine-changes.js';
+import type { VmmSlot } from './vmm-slot.js';
 import { removeFolder } from './workspace.js';
 
 export interface StartOptions {
@@ -20,7 +20,7 @@ export interface StartOptions {
 
 export interface Plan extends StartOptions {
   driver: Driver;
-  berth: Berth;
+  slot: VmmSlot;
   origin: Origin;
   image: ImageSettings | undefined;
   startVm(diskPath: string): Promise<Vm>;
@@ -37,15 +37,15 @@ export class Launch extends Cleanup {
 
   async finish(plan: Plan, signal: AbortSignal | undefined): Promise<Machine> {
     const { host } = this;
-    const { berth, origin } = plan;
+    const { slot, origin } = plan;
     const folder = host.workspace.newPath('machine');
     await mkdir(folder);
     this.defer(() => removeFolder(folder));
-    const { mount, shelf, capturesDir } = host;
-    const lineage = this.use(await Lineage.open({ mount, shelf, folder, capturesDir }, origin));
+    const { mount, snapshots, capturesDir } = host;
+    const changes = this.use(await MachineChanges.open({ mount, snapshots, folder, capturesDir }, origin));
 
     const preparedMs = performance.now();
-    const vm = await plan.startVm(lineage.diskPath).catch(async (error: unknown) => {
+    const vm = await plan.startVm(changes.diskPath).catch(async (error: unknown) => {
       throw (await this.host.failureSince(this.#startedAtMs)) ?? error;
     });
     this.use(vm);
@@ -53,7 +53,7 @@ export class Launch extends Cleanup {
     const ended = this.#watch(vm);
     const died = new AbortController();
     void ended.then((cause) => died.abort(cause));
-    const agent = await connectAgent((dialing) => berth.network.connect(AGENT_PORT, dialing), {
+    const agent = await connectAgent((dialing) => slot.network.connect(AGENT_PORT, dialing), {
       after: origin.isRestored ? 'restore' : 'boot',
       hostname: plan.hostname,
       signal: eitherSignal(died.signal, signal),
@@ -63,11 +63,11 @@ export class Launch extends Cleanup {
     const machine: Machine = new Machine({
       vm,
       agent,
-      lineage,
+      changes,
       ended,
-      network: berth.network,
+      network: slot.network,
       identity: plan.driver.identity,
-      size: { cpus: berth.cpus, memoryBytes: berth.memoryBytes },
+      size: { cpus: slot.cpus, memoryBytes: slot.memoryBytes },
       restoredFrom: origin.isRestored ? origin.snapshot : undefined,
       image: plan.image,
       env: plan.env ?? {},

@@ -8,7 +8,7 @@ import type { VmmIdentity } from '../drivers/identity.js';
 import type { GuestNetwork } from '../network/guest-network.js';
 import type { Capture } from './capture.js';
 import { machineFacts } from './facts.js';
-import type { Lineage } from './lineage.js';
+import type { MachineChanges } from './machine-changes.js';
 import type { ServedSnapshot } from './served-snapshot.js';
 
 /** A connection breaks a moment before the VMM is seen to exit. */
@@ -27,7 +27,7 @@ export interface MachineParts {
   vm: Vm;
   agent: Agent;
   network: GuestNetwork;
-  lineage: Lineage;
+  changes: MachineChanges;
   identity: VmmIdentity;
   size: MachineSize;
   /** The snapshot whose memory the VMM has mapped. */
@@ -73,7 +73,7 @@ export class Machine implements AsyncDisposable {
 
   /** The committed snapshots that the machine reads from, and that must therefore stay in the repository. */
   get dependencies(): SnapshotRecord[] {
-    return [this.parts.restoredFrom, this.parts.lineage.parent].flatMap((snapshot) => snapshot?.committedBase ?? []);
+    return [this.parts.restoredFrom, this.parts.changes.parent].flatMap((snapshot) => snapshot?.committedBase ?? []);
   }
 
   /** Fills in the image's environment, user and working directory, where the command leaves them open. */
@@ -131,13 +131,13 @@ export class Machine implements AsyncDisposable {
   }
 
   async #captureAll(details: SnapshotDetails, isLast: boolean): Promise<Capture> {
-    const { vm, lineage, identity, restoredFrom } = this.parts;
+    const { vm, changes, identity, restoredFrom } = this.parts;
     // Firecracker gives up on a CPU that waits 30 s for a page, and then takes each of its answers for the next one's.
     // It could never be captured again.
     if (identity.vmm === 'firecracker') await Promise.race([restoredFrom?.awaitMemoryReads(), vm.exited]);
     const machine = machineFacts(identity, this.agent.protocolVersion);
     try {
-      const [capture, times] = await lineage.captureAll(vm, { ...details, machine }, isLast);
+      const [capture, times] = await changes.captureAll(vm, { ...details, machine }, isLast);
       this.captureMs = times;
       return capture;
     } catch (error) {
@@ -150,7 +150,7 @@ export class Machine implements AsyncDisposable {
     await (isLast ? this.agent.quiesce() : this.agent.sync());
     const startedMs = performance.now();
     try {
-      return await this.parts.lineage.captureDisk(details);
+      return await this.parts.changes.captureDisk(details);
     } catch (error) {
       if (isLast) await this.agent.reopen().catch(() => {});
       throw error;

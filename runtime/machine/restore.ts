@@ -29,7 +29,7 @@ export async function restoreMachine(
   checkCompatible(identity, driver.identity);
 
   const request = { settings: host.settings, workspace: host.workspace, size, rules: options.network };
-  const berth = launch.use(await host.pool.take(driver, request, signal));
+  const slot = launch.use(await host.pool.take(driver, request, signal));
   const snapshot = await serving;
   await abortable(fetching, signal);
   const files = { memory: snapshot.pathOf('memory'), state: snapshot.pathOf('state') };
@@ -38,10 +38,10 @@ export async function restoreMachine(
     {
       ...options,
       driver,
-      berth,
+      slot,
       image: snapshot.details.image,
       origin: { snapshot, isRestored: true, baseFile: snapshot.fileOf('disk'), diskBytes },
-      startVm: (disk) => berth.vmm.restore({ ...files, disk }, signal),
+      startVm: (disk) => slot.vmm.restore({ ...files, disk }, signal),
     },
     signal,
   );

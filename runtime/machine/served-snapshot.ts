@@ -12,7 +12,7 @@ export interface SnapshotFacts {
 }
 
 /** Where a snapshot's files lie, and who is told when nobody holds it any more. */
-export interface Placement {
+export interface FileLocation {
   mount: Mount;
   prefix: string;
   onIdle(snapshot: ServedSnapshot): Promise<void>;
@@ -33,7 +33,7 @@ export class ServedSnapshot implements AsyncDisposable {
   readonly #removal = new AbortController();
 
   constructor(
-    protected readonly placement: Placement,
+    protected readonly location: FileLocation,
     facts: SnapshotFacts,
     /** Absent from a capture until it is committed. */
     public record?: SnapshotRecord,
@@ -52,11 +52,11 @@ export class ServedSnapshot implements AsyncDisposable {
   }
 
   fileOf(part: string): string {
-    return this.placement.prefix + part;
+    return this.location.prefix + part;
   }
 
   pathOf(part: string): string {
-    return this.placement.mount.pathOf(this.fileOf(part));
+    return this.location.mount.pathOf(this.fileOf(part));
   }
 
   /** The committed snapshot that its reads end up in. A capture of a staging file has none. */
@@ -81,12 +81,12 @@ export class ServedSnapshot implements AsyncDisposable {
 
   /** Resolves once the reads of its memory that are waiting now have been answered. */
   awaitMemoryReads(): Promise<void> {
-    return this.placement.mount.call('awaitReads', this.fileOf('memory'));
+    return this.location.mount.call('awaitReads', this.fileOf('memory'));
   }
 
   /** What has been read, of a snapshot that was served to record that. */
   touches(): Promise<Touch[]> {
-    return this.placement.mount.call('touches', this.placement.prefix);
+    return this.location.mount.call('touches', this.location.prefix);
   }
 
   /** Keeps the lease until nobody holds the snapshot, in place of any earlier one. */
@@ -108,19 +108,19 @@ export class ServedSnapshot implements AsyncDisposable {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    if (--this.#holders === 0) await this.placement.onIdle(this);
+    if (--this.#holders === 0) await this.location.onIdle(this);
   }
 
-  /** Takes the files off the mount. Only the owner of the placement calls it. */
+  /** Takes the files off the mount. Only `MountedSnapshots` calls it. */
   async remove(): Promise<void> {
     this.#removal.abort();
     const files = Object.keys(this.partSizes).map((part) => this.fileOf(part));
-    await this.placement.mount.remove(files, this.placement.prefix);
+    await this.location.mount.remove(files, this.location.prefix);
     await this.settle();
   }
 
   protected findHotMemory(): Promise<ByteRange[]> {
-    return this.placement.mount.call('loadHotSet', this.placement.prefix);
+    return this.location.mount.call('loadHotSet', this.location.prefix);
   }
 }
 

@@ -54,7 +54,7 @@ export async function commitBootedTemplate(
 
 async function recordHotSet(host: Host, record: SnapshotRecord, work: WorkOptions): Promise<void> {
   work.onProgress?.({ phase: 'Recording the hot set', done: 0 });
-  await using snapshot = await host.shelf.serveToRecord(record);
+  await using snapshot = await host.snapshots.serveToRecord(record);
   {
     // This copy of the service is thrown away, so it must not be heard from.
     await using machine = await host.restore(snapshot, { network: { internet: false }, hostname: 'template' }, work);

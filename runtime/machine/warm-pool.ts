@@ -1,6 +1,6 @@
 import { errorMessage, log } from '../../core/index.js';
 import type { Driver } from '../drivers/driver.js';
-import { type BerthRequest, openSpare, type Spare } from './berth.js';
+import { openSpare, type SlotRequest, type Spare } from './vmm-slot.js';
 
 /** Refilling waits for a lull, so that it does not take a core from the start that emptied the pool. */
 const REFILL_DELAY_MS = 250;
@@ -8,7 +8,7 @@ const MAX_KINDS = 4;
 
 interface Kind {
   driver: Driver;
-  request: BerthRequest;
+  request: SlotRequest;
   spares: Spare[];
 }
 
@@ -23,7 +23,7 @@ export class WarmPool implements AsyncDisposable {
   constructor(private readonly sparesPerKind: number) {}
 
   /** A waiting VMM if there is one, and otherwise a new one. */
-  async take(driver: Driver, request: BerthRequest, signal?: AbortSignal): Promise<Spare> {
+  async take(driver: Driver, request: SlotRequest, signal?: AbortSignal): Promise<Spare> {
     const { rules = {}, ...general } = request;
     const hasRules = rules.internet === false || !!rules.allowOut?.length || !!rules.denyOut?.length;
     const { spares } = this.#want(driver, general);
@@ -46,7 +46,7 @@ export class WarmPool implements AsyncDisposable {
     await this.#trim(0);
   }
 
-  #want(driver: Driver, request: BerthRequest): Kind {
+  #want(driver: Driver, request: SlotRequest): Kind {
     const key = JSON.stringify([driver.identity, request.size.cpus, request.size.memoryBytes]);
     const kind = this.#kinds.get(key) ?? { driver, request, spares: [] };
     this.#kinds.delete(key);

@@ -22,8 +22,8 @@ export async function snapshot(sandbox: Sandbox, options: SnapshotOptions): Prom
     sandbox.change();
     const publish = async (record: SnapshotRecord): Promise<void> => {
       // A later capture may have become the checkpoint, and then this commit did not touch the record.
-      await throughOutages(sandbox, () => sandbox.ledger.verify(signal));
-      sandbox.ledger.throwIfRefused();
+      await throughOutages(sandbox, () => sandbox.writer.verify(signal));
+      sandbox.writer.throwIfRefused();
       await throughOutages(sandbox, () => tagSnapshot(repository, record, [name], signal));
     };
     committer.start(taken, { publish });
@@ -43,7 +43,7 @@ async function namePause(sandbox: Sandbox, held: ServedSnapshot, options: Snapsh
   await using checkpoint = held;
   const { repository, committer, signal } = sandbox.node;
   await committer.outcomeOf(checkpoint.id);
-  await throughOutages(sandbox, () => sandbox.ledger.write());
+  await throughOutages(sandbox, () => sandbox.writer.write());
   const parent = present(checkpoint.record);
   const { name, memory = true, labels } = options;
   const kept = Object.keys(parent.parts).filter((part) => memory || (part !== 'memory' && part !== 'state'));
@@ -71,7 +71,7 @@ export async function fork(parent: Sandbox, count: number, ttlMs: number, signal
     node.capacity.checkRoom(parent.data.memoryBytes);
     const taken = parent.machine ? await capture(parent, {}) : undefined;
     if (taken) parent.change();
-    else if (parent.ledger.mayBeTaken) await parent.ledger.write();
+    else if (parent.writer.mayBeTaken) await parent.writer.write();
     const checkpoint = taken ?? (await parent.checkpoint.serve(parent.signal));
 
     const starts = Promise.all(

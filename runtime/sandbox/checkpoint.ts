@@ -29,10 +29,10 @@ export class Checkpoint {
 
   /** The sandbox's record pins it, so it needs no lease. */
   async serve(signal: AbortSignal): Promise<ServedSnapshot> {
-    const { shelf, repository } = this.host;
+    const { snapshots, repository } = this.host;
     this.#served ??=
-      shelf.takeCommitted(this.#committed) ??
-      (await shelf.serve(await loadRecord(repository, this.#committed, signal)));
+      snapshots.takeCommitted(this.#committed) ??
+      (await snapshots.serve(await loadRecord(repository, this.#committed, signal)));
     return present(this.#served);
   }
 

@@ -1,3 +1,3 @@
-export type { OrchestratorOptions } from './open-node.js';
 export { Orchestrator, type Outcome } from './orchestrator.js';
+export type { OrchestratorOptions } from './start-up.js';
 export * from './types.js';

@@ -45,24 +45,24 @@ export async function setNetwork(sandbox: Sandbox, network: EgressRules): Promis
   parseEgressRules(network);
   await sandbox.machine?.network.setRules(network);
   sandbox.change({ network });
-  const isShared = sandbox.ledger.mayBeTaken;
+  const isShared = sandbox.writer.mayBeTaken;
   void sandbox.publish();
-  if (isShared) await sandbox.ledger.write();
+  if (isShared) await sandbox.writer.write();
 }
 
 /** A sandbox that only this node can run is gone at once, even in an outage. Its record follows. */
 export async function remove(sandbox: Sandbox): Promise<void> {
   if (sandbox.ending === 'remove') return;
-  const { ledger } = sandbox;
-  const isShared = ledger.mayBeTaken;
+  const { writer } = sandbox;
+  const isShared = writer.mayBeTaken;
   await discard(sandbox, !isShared);
   try {
     await (isShared
-      ? ledger.write()
-      : Promise.race([ledger.write(), delay(REMOVAL_WAIT_MS, undefined, { ref: false })]));
+      ? writer.write()
+      : Promise.race([writer.write(), delay(REMOVAL_WAIT_MS, undefined, { ref: false })]));
   } catch (error) {
     if (!isShared) return;
-    if (!ledger.isClosed) {
+    if (!writer.isClosed) {
       sandbox.ending = undefined;
       sandbox.change();
       void sandbox.publish();

@@ -14,12 +14,12 @@ import type { EgressRules } from '../network/guest-network.js';
 import type { MountStats } from '../transport/fuse/service.js';
 import { checkForkCount, fork, snapshot } from './branching.js';
 import { checkTtl, dataFromTemplate, newSandboxId, policyOf } from './new-sandbox.js';
-import { type OrchestratorOptions, openNode } from './open-node.js';
 import { pause, remove, setNetwork } from './operations.js';
 import { adopt, describeAnywhere, isVisible, take, withSandbox } from './ownership.js';
 import { readAllRecords } from './records.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
 import { drain } from './shutdown.js';
+import { type OrchestratorOptions, startUp } from './start-up.js';
 import { resume, start } from './starting.js';
 import { describeSandbox } from './stored.js';
 import { setTtl } from './ttl.js';
@@ -67,7 +67,7 @@ export class Orchestrator implements AsyncDisposable {
     signal?: AbortSignal,
   ): Promise<Orchestrator> {
     await using cleanup = new Cleanup();
-    const node = await openNode(settings, options, cleanup, signal);
+    const node = await startUp(settings, options, cleanup, signal);
     const { identity } = await node.host.driver();
     return new Orchestrator(node, identity, cleanup.move());
   }
@@ -80,7 +80,7 @@ export class Orchestrator implements AsyncDisposable {
     const reference = parseReference(options.template);
     const record = await resolveSnapshot(node.repository, reference, signal);
     const data = dataFromTemplate(options, policy, record);
-    await using checkpoint = await node.host.shelf.serve(record);
+    await using checkpoint = await node.host.snapshots.serve(record);
     const sandbox = new Sandbox(newSandboxId(), node, data, { checkpoint });
     await sandbox.enqueue(() => start(sandbox, options.memory, sinceMs, signal));
     node.host.mount.noteName(record, reference);
@@ -112,8 +112,8 @@ export class Orchestrator implements AsyncDisposable {
       const { checkpoint } = sandbox.info;
       if (wait && checkpoint.state === 'captured') {
         await this.node.committer.outcomeOf(checkpoint.id);
-        await sandbox.ledger.outcome();
-        sandbox.ledger.throwIfRefused();
+        await sandbox.writer.outcome();
+        sandbox.writer.throwIfRefused();
       }
       return { changed, sandbox: sandbox.info };
     });
@@ -188,7 +188,7 @@ export class Orchestrator implements AsyncDisposable {
 
   /** Reads the records of these sandboxes now, and lets go of those that another node has taken. */
   verify(ids: readonly string[]): Promise<void> {
-    return forEachConcurrent(ids, 16, async (id) => this.node.sandboxes.get(id)?.ledger.verify(this.node.signal));
+    return forEachConcurrent(ids, 16, async (id) => this.node.sandboxes.get(id)?.writer.verify(this.node.signal));
   }
 
   hasRoomFor(memoryBytes: number): boolean {

@@ -14,8 +14,8 @@ const VERIFIED_PER_INTERVAL = 256;
 /** In an outage, what this node knows is better than no answer. */
 const VERIFY_TIMEOUT_MS = 2000;
 
-export function isVisible({ state, ending, ledger }: Sandbox): boolean {
-  return state !== 'starting' && ending !== 'remove' && ledger.isOwned;
+export function isVisible({ state, ending, writer }: Sandbox): boolean {
+  return state !== 'starting' && ending !== 'remove' && writer.isOwned;
 }
 
 function findLocal({ sandboxes }: NodeContext, id: string): Sandbox | undefined {
@@ -26,14 +26,14 @@ function findLocal({ sandboxes }: NodeContext, id: string): Sandbox | undefined 
 
 /** Another node may have taken a sandbox that was at rest here. */
 async function findCurrent(node: NodeContext, id: string): Promise<Sandbox | undefined> {
-  const ledger = findLocal(node, id)?.ledger;
-  if (ledger?.mayBeTaken) await ledger.verify(AbortSignal.timeout(VERIFY_TIMEOUT_MS)).catch(() => {});
+  const writer = findLocal(node, id)?.writer;
+  if (writer?.mayBeTaken) await writer.verify(AbortSignal.timeout(VERIFY_TIMEOUT_MS)).catch(() => {});
   return findLocal(node, id);
 }
 
 export async function describeAnywhere(node: NodeContext, id: string, signal?: AbortSignal): Promise<SandboxInfo> {
   const local = await findCurrent(node, id);
-  if (local?.ledger.isOwned) return local.info;
+  if (local?.writer.isOwned) return local.info;
   const { record, data } = await requireRecord(node.repository, id, signal);
   return describeSandbox(id, record.owner, data);
 }
@@ -46,12 +46,12 @@ export async function withSandbox<T>(node: NodeContext, id: string, use: (sandbo
     try {
       return await use(sandbox);
     } catch (error) {
-      const mayBeFree = errorCode(error) === 'sandbox-elsewhere' && sandbox.ledger.mayBeTaken;
+      const mayBeFree = errorCode(error) === 'sandbox-elsewhere' && sandbox.writer.mayBeTaken;
       if (!mayBeFree || attempt === MAX_TAKEOVER_ATTEMPTS) throw error;
     } finally {
-      const { ledger } = sandbox;
-      if (--sandbox.callers === 0 && !ledger.isOwned && !ledger.hasWritten) ledger.close(sandboxElsewhere(id, null));
-      else if (!ledger.isOwned && ledger.hasWritten) settleClaim(sandbox);
+      const { writer } = sandbox;
+      if (--sandbox.callers === 0 && !writer.isOwned && !writer.hasWritten) writer.close(sandboxElsewhere(id, null));
+      else if (!writer.isOwned && writer.hasWritten) settleClaim(sandbox);
     }
   }
 }
@@ -85,7 +85,7 @@ export async function adopt(node: NodeContext, id: string, from?: string | null)
 export function take(node: NodeContext, id: string): Promise<SandboxInfo> {
   return withSandbox(node, id, async (sandbox) => {
     sandbox.change();
-    await sandbox.ledger.write();
+    await sandbox.writer.write();
     return sandbox.info;
   });
 }
@@ -96,6 +96,6 @@ export async function watchOwnership({ sandboxes, signal }: NodeContext): Promis
   while (await delay(VERIFY_INTERVAL_MS, true, { signal, ref: false }).catch(() => false)) {
     if (waiting.length === 0) waiting = [...sandboxes.values()];
     const batch = waiting.splice(0, VERIFIED_PER_INTERVAL);
-    await forEachConcurrent(batch, 8, ({ ledger }) => ledger.verify(signal).catch(() => {}));
+    await forEachConcurrent(batch, 8, ({ writer }) => writer.verify(signal).catch(() => {}));
   }
 }

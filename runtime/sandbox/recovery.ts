@@ -41,7 +41,7 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
 
   // Nothing is changed or deleted until all has been read, so a start that fails can be made again.
   for (const id of notes.keys()) if (!node.sandboxes.has(id) && !isUnreadable(id)) folder.removeNote(id);
-  const pending = host.shelf.all.filter((snapshot) => snapshot instanceof Capture);
+  const pending = host.snapshots.all.filter((snapshot) => snapshot instanceof Capture);
   if (![...notes.keys()].some(isUnreadable)) {
     const unwanted = (await readdir(folder.capturesDir)).filter((id) => !pending.some((capture) => capture.id === id));
     await Promise.all(unwanted.map((id) => removeFolder(join(folder.capturesDir, id))));
@@ -95,19 +95,19 @@ async function serveAgain(
   record: SandboxRecord,
 ): Promise<ServedSnapshot> {
   const { repository, host, folder, signal } = node;
-  const known = host.shelf.take(id);
+  const known = host.snapshots.take(id);
   if (known) return known;
   const pin = record.pins.find((pinned) => pinned.id === id);
-  if (pin) return host.shelf.serve(await loadRecord(repository, pin, signal));
+  if (pin) return host.snapshots.serve(await loadRecord(repository, pin, signal));
 
   const captureFolder = join(folder.capturesDir, id);
   const manifest = await readCaptureFolder(captureFolder);
   if (manifest) {
     const { parentId } = manifest;
     const parent = parentId === null ? undefined : holds.use(await serveAgain(node, holds, parentId, record));
-    return host.shelf.serveCapture(captureFolder, manifest, parent);
+    return host.snapshots.serveCapture(captureFolder, manifest, parent);
   }
   const committed = await findRecord(repository, id, signal);
-  if (committed) return host.shelf.serve(committed);
+  if (committed) return host.snapshots.serve(committed);
   throw notFound('capture-not-found', `Neither this node nor the repository has ${id}.`, 'Use the last commit.');
 }

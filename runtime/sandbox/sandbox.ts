@@ -6,15 +6,15 @@ import type { ServedSnapshot } from '../machine/served-snapshot.js';
 import type { Capacity } from './capacity.js';
 import { Checkpoint } from './checkpoint.js';
 import type { Committer } from './committer.js';
-import { Ledger, type LedgerContext, type Standing } from './ledger.js';
 import { MetricHistory } from './metrics.js';
+import { type LocalState, type RecordContext, RecordWriter } from './record-writer.js';
 import type { FaultListener } from './retry.js';
 import { checkTransition, nodeDraining, type State, sandboxLost, sandboxNotFound, sandboxPaused } from './states.js';
 import { afterLoss, describeSandbox, type SandboxData } from './stored.js';
 import type { SandboxInfo, TimingEvent } from './types.js';
 
 /** What the sandboxes of one node share. `signal` aborts when the node stops. */
-export interface NodeContext extends LedgerContext {
+export interface NodeContext extends RecordContext {
   host: Host;
   capacity: Capacity;
   committer: Committer;
@@ -26,10 +26,10 @@ export interface NodeContext extends LedgerContext {
 
 /** One sandbox's state, and the queue in which its operations run one at a time. */
 export class Sandbox {
-  readonly ledger: Ledger;
+  readonly writer: RecordWriter;
   readonly checkpoint: Checkpoint;
   readonly metrics = new MetricHistory();
-  ending: Standing['ending'];
+  ending: LocalState['ending'];
   /** Calls that are under way. */
   callers = 0;
   #state: State;
@@ -50,11 +50,11 @@ export class Sandbox {
     this.#state = found ? data.state : 'starting';
     this.#data = data;
     this.checkpoint = new Checkpoint(node.host, data.committed, checkpoint);
-    this.ledger = new Ledger(
+    this.writer = new RecordWriter(
       id,
       node,
       found,
-      () => this.#standing(),
+      () => this.#localState(),
       (reason) => this.#leave(reason),
     );
     node.sandboxes.set(id, this);
@@ -69,10 +69,10 @@ export class Sandbox {
   }
 
   get info(): SandboxInfo {
-    const { data, ledger } = this;
+    const { data, writer } = this;
     // A commit counts only once the record pins it: until then no other node could find it.
-    const unpublishedId = ledger.pins(data.committed) ? undefined : data.committed.id;
-    return describeSandbox(this.id, ledger.owner, data, this.checkpoint.captureId ?? unpublishedId);
+    const unpublishedId = writer.pins(data.committed) ? undefined : data.committed.id;
+    return describeSandbox(this.id, writer.owner, data, this.checkpoint.captureId ?? unpublishedId);
   }
 
   get machine(): Machine | undefined {
@@ -124,13 +124,13 @@ export class Sandbox {
   /** Changes the data, and notes it. The caller chooses how the record follows. */
   change(fields: Partial<SandboxData> = {}): void {
     this.#data = { ...this.#data, ...fields, revision: this.#data.revision + 1 };
-    this.ledger.note();
+    this.writer.note();
     this.armTtl();
   }
 
   /** Lets the record follow in the background, and then takes a checkpoint at rest off the mount. */
   publish(onFault?: FaultListener): Promise<void> {
-    const published = this.ledger.catchUp(onFault);
+    const published = this.writer.catchUp(onFault);
     const rest = async (): Promise<void> => {
       if (!this.#running && this.checkpoint.captureId === undefined) await this.checkpoint.moveTo(undefined);
     };
@@ -182,10 +182,10 @@ export class Sandbox {
 
   /** Whether its record must change now that this snapshot is committed. */
   dependsOn(snapshotId: string): boolean {
-    return this.#standing().pins.some(({ id }) => id === snapshotId);
+    return this.#localState().pins.some(({ id }) => id === snapshotId);
   }
 
-  #standing(): Standing {
+  #localState(): LocalState {
     const { data, ending } = this;
     const pins = [data.committed, ...(this.machine?.dependencies ?? [])];
     return { data, pins, ending, captureId: this.checkpoint.captureId };

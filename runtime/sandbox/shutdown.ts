@@ -26,7 +26,7 @@ async function pauseAll({ capacity, sandboxes }: NodeContext): Promise<unknown[]
 
 async function publishAll({ committer, sandboxes }: NodeContext): Promise<void> {
   await committer.idle();
-  await Promise.all([...sandboxes.values()].map(({ ledger }) => ledger.catchUp()));
+  await Promise.all([...sandboxes.values()].map(({ writer }) => writer.catchUp()));
 }
 
 /** It waits out an outage. A sandbox that fails otherwise stays on this node, and does not hold up the others. */
@@ -39,12 +39,12 @@ export async function drain(node: NodeContext): Promise<void> {
 }
 
 async function release(sandbox: Sandbox): Promise<void> {
-  await sandbox.ledger.outcome();
+  await sandbox.writer.outcome();
   // One whose pause failed may have been paused since, and its capture is on this node only.
-  if (sandbox.machine || !sandbox.ledger.isOwned || sandbox.checkpoint.captureId !== undefined) return;
+  if (sandbox.machine || !sandbox.writer.isOwned || sandbox.checkpoint.captureId !== undefined) return;
   sandbox.ending ??= 'release';
   sandbox.change();
-  await sandbox.ledger.outcome();
+  await sandbox.writer.outcome();
   await sandbox.idle();
 }
 

@@ -53,7 +53,7 @@ export async function start(
     freeRoom = sandbox.node.capacity.reserve(sandbox.data.memoryBytes);
     const snapshot = await sandbox.checkpoint.serve(signal);
     const restores = await chooseStart(sandbox, snapshot, wantsMemory);
-    const recorded = sandbox.ledger.write().catch((error: unknown) => failed.abort(error));
+    const recorded = sandbox.writer.write().catch((error: unknown) => failed.abort(error));
     sandbox.attach(await launch(sandbox, snapshot, restores, signal), freeRoom);
     freeRoom = undefined;
     await recorded;
@@ -61,8 +61,8 @@ export async function start(
     beginRunning(sandbox, 'create', sandbox.data.ttlMs, sinceMs);
   } catch (error) {
     freeRoom?.();
-    if (sandbox.ledger.hasWritten) await discard(sandbox);
-    else sandbox.ledger.close(error);
+    if (sandbox.writer.hasWritten) await discard(sandbox);
+    else sandbox.writer.close(error);
     throw failed.signal.reason ?? error;
   }
 }
@@ -74,7 +74,7 @@ export async function resume(sandbox: Sandbox, { ttlMs, memory }: ResumeOptions)
     return false;
   }
   const sinceMs = performance.now();
-  const { signal, ledger } = sandbox;
+  const { signal, writer } = sandbox;
   const freeRoom = sandbox.node.capacity.reserve(sandbox.data.memoryBytes);
   sandbox.enter('resuming');
   try {
@@ -83,7 +83,7 @@ export async function resume(sandbox: Sandbox, { ttlMs, memory }: ResumeOptions)
     if (restores) void snapshot.warm();
     sandbox.change({ state: 'running' });
     // Of all the nodes that may take a published pause, only the one whose write wins starts a VM.
-    if (ledger.mayBeTaken) await ledger.write();
+    if (writer.mayBeTaken) await writer.write();
     sandbox.attach(await launch(sandbox, snapshot, restores, signal), freeRoom);
   } catch (error) {
     freeRoom();

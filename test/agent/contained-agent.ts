@@ -5,7 +5,7 @@ import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { findProgram, packagePath } from '../../core/index.js';
-import { compileGuestProgram } from '../../runtime/agent/binary.js';
+import { compileGuestProgram } from '../../runtime/compiled-program.js';
 import { type Agent, connectAgent } from '../../runtime/index.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 

@@ -7,10 +7,10 @@ import { checkMachineSize, checkMemoryFile } from '../machine-size.js';
 import { runningVm } from '../running-vm.js';
 import { VmmProcess } from '../vmm-process.js';
 import { ApiClient } from './api-client.js';
+import { type Confinement, unconfined } from './confinement.js';
 import { DiffStaging } from './diff-staging.js';
-import { type Enclosure, plainEnclosure } from './enclosure.js';
 import { checkPlaceForJails, INSTALL_FIRECRACKER, requireJailer } from './installation.js';
-import { jailEnclosure } from './jail.js';
+import { jailed } from './jail.js';
 import { bootRequests, createDiffRequest, LAYOUT_VERSION, LOAD, PAUSE, RESUME } from './requests.js';
 
 /** The first release with free page reporting whose diffs are also right above 3 GiB. */
@@ -19,7 +19,7 @@ const OLDEST_VERSION = '1.15.0';
 interface Instance {
   process: VmmProcess;
   api: ApiClient;
-  enclosure: Enclosure;
+  confinement: Confinement;
   staging: DiffStaging;
 }
 
@@ -59,14 +59,14 @@ export async function openFirecrackerDriver(settings: Settings, path: string): P
     checkMachineSize(options);
     const { network } = options;
     if (network.kind !== 'tap') throw unavailable('no-tap-network', 'Firecracker needs a tap.', 'Run as root.');
-    const enclosure = jailer ? jailEnclosure(jailer, path, options, network) : plainEnclosure(path, options);
-    const process = new VmmProcess('Firecracker', enclosure.command, options);
+    const confinement = jailer ? jailed(jailer, path, options, network) : unconfined(path, options);
+    const process = new VmmProcess('Firecracker', confinement.command, options);
     return process.starting('spawn', signal, async () => {
-      const api = await ApiClient.connect(process, join(enclosure.folder, 'api.sock'));
-      const staging = new DiffStaging(...(await enclosure.createStagedFiles(process.pid)), options.memoryBytes);
+      const api = await ApiClient.connect(process, join(confinement.folder, 'api.sock'));
+      const staging = new DiffStaging(...(await confinement.createStagedFiles(process.pid)), options.memoryBytes);
       void process.exited.then(() => staging.close());
       staging.checkHoles();
-      return { process, api, enclosure, staging };
+      return { process, api, confinement, staging };
     });
   }
 
@@ -82,7 +82,7 @@ export async function openFirecrackerDriver(settings: Settings, path: string): P
     boot: async (options, { kernel, initrd, disk }, signal) => {
       const instance = await spawn(options, signal);
       return instance.process.starting('boot', signal, async () => {
-        await instance.enclosure.place(instance.process.pid, { kernel, initrd, disk });
+        await instance.confinement.provide(instance.process.pid, { kernel, initrd, disk });
         for (const request of bootRequests(options)) await instance.api.send(request);
         return running(instance);
       });
@@ -94,7 +94,7 @@ export async function openFirecrackerDriver(settings: Settings, path: string): P
         restore: ({ memory, state, disk }, signal) =>
           instance.process.starting('restore', signal, async () => {
             await checkMemoryFile(memory, options);
-            await instance.enclosure.place(instance.process.pid, { memory, state, disk });
+            await instance.confinement.provide(instance.process.pid, { memory, state, disk });
             await instance.api.send(LOAD);
             return running(instance);
           }),

@@ -6,8 +6,8 @@ import { MessageChannel, Worker } from 'node:worker_threads';
 import { entryPoint } from '../../../core/index.js';
 import type { TapNetwork } from '../../network/guest-network.js';
 import type { SpawnOptions } from '../driver.js';
+import { type Confinement, FIRECRACKER_FLAGS } from './confinement.js';
 import { MAX_STATE_BYTES, type StagedFile } from './diff-staging.js';
-import { type Enclosure, FIRECRACKER_FLAGS } from './enclosure.js';
 import type { JailMounts } from './jail-mounts.worker.js';
 
 /** Each jail has a user of its own, from a range that neither distributions nor systemd give out. */
@@ -29,12 +29,7 @@ async function mountInJail(mounts: JailMounts): Promise<void> {
 }
 
 /** `firecracker` is a real path, since the jailer names the jail after it. */
-export function jailEnclosure(
-  jailer: string,
-  firecracker: string,
-  options: SpawnOptions,
-  network: TapNetwork,
-): Enclosure {
+export function jailed(jailer: string, firecracker: string, options: SpawnOptions, network: TapNetwork): Confinement {
   const uid = FIRST_UID + randomInt(UID_COUNT);
   const workDir = resolve(options.workDir);
   network.giveTapTo(uid);
@@ -45,7 +40,7 @@ export function jailEnclosure(
       ...['--uid', String(uid), '--gid', String(uid), '--', ...FIRECRACKER_FLAGS],
     ],
     folder: join(workDir, basename(firecracker), JAIL_ID, 'root'),
-    place: (pid, files) =>
+    provide: (pid, files) =>
       mountInJail({
         pid,
         files: Object.entries(files).map(([name, path]) => ({

@@ -1,5 +1,5 @@
 import { MiB } from '../../../core/index.js';
-import { compiledProgram } from '../../agent/binary.js';
+import { compiledProgram } from '../../compiled-program.js';
 import { GUEST_MAC, type GuestNetwork, TAP_NAME } from '../../network/guest-network.js';
 import { KERNEL_ARGUMENTS, type SpawnOptions } from '../driver.js';
 import { hostTscKhz } from '../host-cpu.js';

@@ -3,15 +3,15 @@ import type { Mount } from '../transport/fuse/mount.js';
 import { Capture } from './capture.js';
 import type { CaptureManifest } from './capture-folder.js';
 import type { CaptureStore } from './capture-store.js';
-import { factsOf, type Placement, ServedSnapshot } from './served-snapshot.js';
+import { type FileLocation, factsOf, ServedSnapshot } from './served-snapshot.js';
 
 /** The snapshots on a mount, by id. A few that nobody holds stay, so that their next start finds a warm page cache. */
-export class Shelf implements AsyncDisposable {
+export class MountedSnapshots implements AsyncDisposable {
   readonly #byId = new Map<string, ServedSnapshot>();
   /** Oldest first. */
   readonly #idle = new Set<ServedSnapshot>();
   readonly #opening = new Map<string, Promise<unknown>>();
-  #placements = 0;
+  #prefixes = 0;
 
   constructor(
     private readonly mount: Mount,
@@ -57,12 +57,12 @@ export class Shelf implements AsyncDisposable {
   }
 
   async serveCapture(folder: string, manifest: CaptureManifest, parent: ServedSnapshot | undefined): Promise<Capture> {
-    const placement = this.#place();
+    const location = this.#newLocation();
     const files = Object.entries(manifest.parts).map(([part, { size, inherits, layers }]) => {
-      return { name: placement.prefix + part, size, layers, below: inherits ? parent?.fileOf(part) : undefined };
+      return { name: location.prefix + part, size, layers, below: inherits ? parent?.fileOf(part) : undefined };
     });
     await this.mount.call('serveLayers', files);
-    const capture = new Capture(placement, this.store, folder, manifest, parent);
+    const capture = new Capture(location, this.store, folder, manifest, parent);
     this.#byId.set(capture.id, capture);
     return capture;
   }
@@ -73,13 +73,13 @@ export class Shelf implements AsyncDisposable {
   }
 
   async #open(record: SnapshotRecord, recordsTouches: boolean): Promise<ServedSnapshot> {
-    const placement = this.#place();
-    await this.mount.call('serveSnapshot', placement.prefix, record, recordsTouches);
-    return new ServedSnapshot(placement, factsOf(record), record);
+    const location = this.#newLocation();
+    await this.mount.call('serveSnapshot', location.prefix, record, recordsTouches);
+    return new ServedSnapshot(location, factsOf(record), record);
   }
 
-  #place(): Placement {
-    return { mount: this.mount, prefix: `${++this.#placements}.`, onIdle: (snapshot) => this.#retire(snapshot) };
+  #newLocation(): FileLocation {
+    return { mount: this.mount, prefix: `${++this.#prefixes}.`, onIdle: (snapshot) => this.#retire(snapshot) };
   }
 
   async #retire(snapshot: ServedSnapshot): Promise<void> {

@@ -6,21 +6,21 @@ import { openNetwork } from '../network/open-network.js';
 import { removeFolder, type Workspace } from './workspace.js';
 
 /** A network and a working directory: all that a VMM needs besides its files. */
-export interface Berth extends SpawnOptions, AsyncDisposable {}
+export interface VmmSlot extends SpawnOptions, AsyncDisposable {}
 
-/** A berth whose VMM already runs, and waits for a snapshot. */
-export interface Spare extends Berth {
+/** A slot whose VMM already runs, and waits for a snapshot. */
+export interface Spare extends VmmSlot {
   vmm: WaitingVmm;
 }
 
-export interface BerthRequest {
+export interface SlotRequest {
   settings: Settings;
   workspace: Workspace;
   size: MachineSize;
   rules?: EgressRules;
 }
 
-export async function openBerth({ settings, workspace, size, rules }: BerthRequest): Promise<Berth> {
+export async function openVmmSlot({ settings, workspace, size, rules }: SlotRequest): Promise<VmmSlot> {
   await using cleanup = new Cleanup();
   const workDir = workspace.newPath('vmm');
   await mkdir(workDir);
@@ -30,10 +30,10 @@ export async function openBerth({ settings, workspace, size, rules }: BerthReque
   return { ...size, workDir, network, [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose]() };
 }
 
-export async function openSpare(driver: Driver, request: BerthRequest, signal?: AbortSignal): Promise<Spare> {
+export async function openSpare(driver: Driver, request: SlotRequest, signal?: AbortSignal): Promise<Spare> {
   await using cleanup = new Cleanup();
-  const berth = cleanup.use(await openBerth(request));
-  const vmm = cleanup.use(await driver.prespawn(berth, signal));
+  const slot = cleanup.use(await openVmmSlot(request));
+  const vmm = cleanup.use(await driver.prespawn(slot, signal));
   const owned = cleanup.move();
-  return { ...berth, vmm, [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose]() };
+  return { ...slot, vmm, [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose]() };
 }

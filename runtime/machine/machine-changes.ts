@@ -9,8 +9,8 @@ import type { Vm } from '../drivers/driver.js';
 import type { Mount } from '../transport/fuse/mount.js';
 import type { Capture } from './capture.js';
 import { type CapturedPart, writeCaptureFolder } from './capture-folder.js';
+import type { MountedSnapshots } from './mounted-snapshots.js';
 import type { ServedSnapshot } from './served-snapshot.js';
-import type { Shelf } from './shelf.js';
 import { removeFolder } from './workspace.js';
 
 const BOOT_PARTS = ['kernel', 'initrd'] as const;
@@ -27,16 +27,16 @@ export interface Origin {
   bootFiles?: Record<(typeof BOOT_PARTS)[number], string>;
 }
 
-export interface LineageContext {
+export interface ChangesContext {
   mount: Mount;
-  shelf: Shelf;
+  snapshots: MountedSnapshots;
   /** The machine's own, on the file system of `capturesDir`. */
   folder: string;
   capturesDir: string;
 }
 
 /** A machine's disk, and all that it has changed since its parent: the snapshot that its next capture lies over. */
-export class Lineage implements AsyncDisposable {
+export class MachineChanges implements AsyncDisposable {
   #parent: ServedSnapshot | undefined;
   #parentHasOurMemory: boolean;
   #stagingFile: LayerFile | undefined;
@@ -49,7 +49,7 @@ export class Lineage implements AsyncDisposable {
   #files = 0;
 
   private constructor(
-    private readonly context: LineageContext,
+    private readonly context: ChangesContext,
     origin: Origin,
   ) {
     this.#parent = origin.snapshot?.hold();
@@ -60,13 +60,13 @@ export class Lineage implements AsyncDisposable {
     this.#diskFile = `${basename(context.folder)}.disk`;
   }
 
-  static async open(context: LineageContext, origin: Origin): Promise<Lineage> {
-    const lineage = new Lineage(context, origin);
+  static async open(context: ChangesContext, origin: Origin): Promise<MachineChanges> {
+    const changes = new MachineChanges(context, origin);
     try {
-      await context.mount.call('serveDisk', lineage.#diskFile, origin.baseFile, lineage.#newUpper());
-      return lineage;
+      await context.mount.call('serveDisk', changes.#diskFile, origin.baseFile, changes.#newUpper());
+      return changes;
     } catch (error) {
-      await lineage[Symbol.asyncDispose]();
+      await changes[Symbol.asyncDispose]();
       throw error;
     }
   }
@@ -128,7 +128,7 @@ export class Lineage implements AsyncDisposable {
     parts: Record<string, CapturedPart>,
     becomesParent: boolean,
   ): Promise<Capture> {
-    const { mount, shelf, capturesDir } = this.context;
+    const { mount, snapshots, capturesDir } = this.context;
     const parent = this.#parent;
     const sealed = await mount.call('sealedLayers', this.#diskFile);
     const layers = this.#stagingFile ? [this.#stagingFile, ...sealed] : sealed;
@@ -142,7 +142,7 @@ export class Lineage implements AsyncDisposable {
     let capture: Capture | undefined;
     try {
       const manifest = { id, parentId: parent?.id ?? null, createdMs: Date.now(), details, parts: all };
-      capture = await shelf.serveCapture(folder, writeCaptureFolder(folder, manifest, this.context.folder), parent);
+      capture = await snapshots.serveCapture(folder, writeCaptureFolder(folder, manifest, this.context.folder), parent);
       if (becomesParent)
         await this.#adopt(capture, [...sealed, ...(parts.memory?.layers ?? []), ...(parts.state?.layers ?? [])]);
       return capture;

@@ -12,7 +12,7 @@ const fcntl = systemCall<[fd: number, command: number, value: number]>('int fcnt
  * A pipe that makes the kernel kill a child when this process ends, however it ends. Unlike
  * PR_SET_PDEATHSIG it survives the jailer's change of user.
  */
-export class Lifeline {
+export class KillPipe {
   /** The child keeps this open as its stdin. Nothing is ever written to it. */
   readonly childEnd: number;
   readonly #ownEnd: number;

@@ -10,16 +10,16 @@ const createMemoryFile = systemCall<[name: string, flags: number]>('int memfd_cr
 export const FIRECRACKER_FLAGS = ['--api-sock', 'api.sock', '--level', 'Warn'];
 
 /** Where one Firecracker lives, in a jail or not, and how files get there. */
-export interface Enclosure {
+export interface Confinement {
   command: [string, ...string[]];
   /** Its working folder, as we see it. */
   folder: string;
   /** Gives files these names in that folder. Only `disk` may be written to. */
-  place(pid: number, files: Readonly<Record<string, string>>): Promise<void>;
+  provide(pid: number, files: Readonly<Record<string, string>>): Promise<void>;
   createStagedFiles(pid: number): Promise<[state: StagedFile, memory: StagedFile]>;
 }
 
-export function plainEnclosure(firecracker: string, { workDir }: SpawnOptions): Enclosure {
+export function unconfined(firecracker: string, { workDir }: SpawnOptions): Confinement {
   const stagedFile = (name: string): StagedFile => {
     const fd = createMemoryFile(name, MFD_CLOEXEC);
     return { fd, path: `/proc/${process.pid}/fd/${fd}` };
@@ -27,7 +27,7 @@ export function plainEnclosure(firecracker: string, { workDir }: SpawnOptions): 
   return {
     command: [firecracker, ...FIRECRACKER_FLAGS],
     folder: workDir,
-    place: async (_pid, files) => {
+    provide: async (_pid, files) => {
       await Promise.all(Object.entries(files).map(([name, path]) => symlink(resolve(path), join(workDir, name))));
     },
     createStagedFiles: async () => [stagedFile('state'), stagedFile('memory')],

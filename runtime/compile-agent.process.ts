@@ -1,9 +1,9 @@
 // Run by the build: compiles the guest agent and QEMU's launcher into dist/, and removes older agents.
 import { readdirSync, rmSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { toSnapyardError } from '../../core/index.js';
-import { qemuLauncher } from '../drivers/qemu/command-line.js';
-import { agentBinary } from './binary.js';
+import { toSnapyardError } from '../core/index.js';
+import { agentBinary } from './agent/binary.js';
+import { qemuLauncher } from './drivers/qemu/command-line.js';
 
 async function compile(): Promise<void> {
   await qemuLauncher();

@@ -9,7 +9,7 @@ import { sandboxElsewhere, sandboxNotFound } from './states.js';
 import { decodeData, encodeData, type SandboxData } from './stored.js';
 
 /** A sandbox as this node knows it. */
-export interface Standing {
+export interface LocalState {
   data: SandboxData;
   pins: RecordName[];
   /** The checkpoint, while it is not committed. */
@@ -17,7 +17,7 @@ export interface Standing {
   ending: 'remove' | 'release' | undefined;
 }
 
-export interface LedgerContext {
+export interface RecordContext {
   repository: Repository;
   folder: NodeFolder;
   signal: AbortSignal;
@@ -26,10 +26,10 @@ export interface LedgerContext {
 const keyOf = ({ id, nonce }: RecordName): string => `${id}/${nonce}`;
 
 /**
- * Brings a sandbox's record up to its standing, by conditional writes that succeed only for its owner.
+ * Brings a sandbox's record up to its local state, by conditional writes that succeed only for its owner.
  * Until the record has caught up, a local note holds the difference.
  */
-export class Ledger {
+export class RecordWriter {
   /** Whether the record is known to name this node. */
   isOwned: boolean;
   /** Whether the record may say that the sandbox is at rest, which lets any node take it. */
@@ -45,12 +45,12 @@ export class Ledger {
   #syncedCheckpointId: string | undefined;
   readonly #closed = new AbortController();
 
-  /** `found` is the record that the standing came from. Another node's is claimed by the first write. */
+  /** `found` is the record that the local state came from. Another node's is claimed by the first write. */
   constructor(
     private readonly id: string,
-    private readonly context: LedgerContext,
+    private readonly context: RecordContext,
     private readonly found: SandboxRecord | undefined,
-    private readonly standing: () => Standing,
+    private readonly localState: () => LocalState,
     /** Called once, when the record has gone or is no longer this node's. */
     private readonly onClosed: (reason: unknown) => void,
   ) {
@@ -72,10 +72,10 @@ export class Ledger {
     return this.#pins.has(keyOf(snapshot));
   }
 
-  /** Keeps the standing through a crash of this process. */
+  /** Keeps the local state through a crash of this process. */
   note(): void {
     if (this.isClosed) return;
-    const { data, captureId, ending } = this.standing();
+    const { data, captureId, ending } = this.localState();
     this.#changes++;
     try {
       this.context.folder.writeNote(this.id, {
@@ -93,7 +93,7 @@ export class Ledger {
     }
   }
 
-  /** Keeps the standing through a loss of power too, for as long as this is its checkpoint. */
+  /** Keeps the local state through a loss of power too, for as long as this is its checkpoint. */
   keepNoteSynced(checkpointId: string): Promise<void> {
     this.#syncedCheckpointId = checkpointId;
     return this.context.folder.syncNote(this.id);
@@ -143,7 +143,7 @@ export class Ledger {
 
   /** Throws if the sandbox has turned out to be another node's. */
   throwIfRefused(): void {
-    if (!this.standing().ending) this.#closed.signal.throwIfAborted();
+    if (!this.localState().ending) this.#closed.signal.throwIfAborted();
   }
 
   close(reason: unknown): void {
@@ -157,8 +157,8 @@ export class Ledger {
     this.#closed.signal.throwIfAborted();
     const { repository, folder, signal } = this.context;
     const changes = this.#changes;
-    const { data, captureId, ending, ...standing } = this.standing();
-    const pins = [...new Map(standing.pins.map((pin) => [keyOf(pin), recordName(pin)])).values()];
+    const { data, captureId, ending, ...localState } = this.localState();
+    const pins = [...new Map(localState.pins.map((pin) => [keyOf(pin), recordName(pin)])).values()];
     // A pause is published only with its commit. Until then no other node may think the sandbox free.
     const state = captureId === undefined ? data.state : 'running';
     const owner = ending === 'release' ? null : folder.nodeId;

@@ -24,7 +24,7 @@ export interface OrchestratorOptions {
 }
 
 /** Puts a node together and recovers its sandboxes. `cleanup` gains the steps of a graceful stop. */
-export async function openNode(
+export async function startUp(
   settings: Settings,
   options: OrchestratorOptions,
   cleanup: Cleanup,
@@ -53,7 +53,7 @@ export async function openNode(
   };
   const onSynced = async ({ id }: { id: string }): Promise<void> => {
     const holders = [...sandboxes.values()].filter(({ info }) => info.checkpoint.id === id);
-    await Promise.all(holders.map(({ ledger }) => ledger.keepNoteSynced(id)));
+    await Promise.all(holders.map(({ writer }) => writer.keepNoteSynced(id)));
   };
   const node: NodeContext = {
     repository,
