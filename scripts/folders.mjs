@@ -5,6 +5,7 @@ export const FOLDERS = [
   'repository',
   'cache',
   'p2p',
+  'registry',
   'runtime',
   'builder',
   'client',

@@ -13,9 +13,9 @@ import {
 } from '../../formats/index.js';
 import { openNodeCache } from '../../p2p/index.js';
 import { commitSnapshot, openFileSource } from '../../repository/index.js';
-import type { BuildContext } from '../build-context.js';
+import type { BuildContext } from '../context/build-context.js';
 import type { FileTree } from '../layers/file-tree.js';
-import { checkLimit, LIMITS } from '../limits.js';
+import { checkLimit, LIMITS } from '../layers/limits.js';
 import { DiskFile } from './disk-file.js';
 import { TreeEditor } from './tree-editor.js';
 

@@ -12,7 +12,7 @@ import {
   quoteName,
   unstorablePart,
 } from '../../formats/index.js';
-import { checkLimit, LIMITS, type Limits } from '../limits.js';
+import { checkLimit, LIMITS, type Limits } from '../layers/limits.js';
 import { findEntry, findInode, type PathStep, resolvePath } from './resolve-path.js';
 
 const MAX_NAME_BYTES = 255;

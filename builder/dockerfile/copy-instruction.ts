@@ -1,5 +1,5 @@
 import { badDockerfile, expandText, OCI_DIGEST_SHAPE, parsePathList, type Variables } from '../../formats/index.js';
-import type { CopyAction, CopyOrigin, CopySource } from '../recipe.js';
+import type { CopyAction, CopyOrigin, CopySource } from '../recipe/recipe.js';
 import { cannotHonour, type Line, reachesOutside, readFlags } from './flags.js';
 import { chosenByImage, maskedLine } from './image-variables.js';
 

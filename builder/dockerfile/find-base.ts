@@ -1,8 +1,8 @@
 import { isKind, parseReference, type Reference } from '../../core/index.js';
 import type { Platform } from '../../formats/index.js';
 import { readRef } from '../../repository/index.js';
-import type { OuterBase } from '../bases.js';
-import type { BuildContext } from '../build-context.js';
+import type { OuterBase } from '../bases/bases.js';
+import type { BuildContext } from '../context/build-context.js';
 import { findLocalImage, looksLikePath } from '../sources/open-source.js';
 
 function asReference(text: string): Reference | undefined {

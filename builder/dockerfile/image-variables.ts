@@ -2,7 +2,7 @@
 // word is expanded a second time with the image's values masked, to see whether the image had a say in it.
 import { badInput } from '../../core/index.js';
 import { expandWord, type ImageSettings, type Variables } from '../../formats/index.js';
-import { variablesOf } from '../image-settings.js';
+import { variablesOf } from '../recipe/image-settings.js';
 import type { Line } from './flags.js';
 import { type Scope, settingAction } from './setting-instructions.js';
 

@@ -10,11 +10,11 @@ import {
   parsePlatform,
   type Variables,
 } from '../../formats/index.js';
-import type { Bases } from '../bases.js';
-import type { BuildContext } from '../build-context.js';
-import { variablesOf } from '../image-settings.js';
-import type { Action, Base, CopyOrigin, Stage } from '../recipe.js';
-import { type StageSettings, settingsAfter } from '../steps/stage-settings.js';
+import type { Bases } from '../bases/bases.js';
+import type { BuildContext } from '../context/build-context.js';
+import { variablesOf } from '../recipe/image-settings.js';
+import type { Action, Base, CopyOrigin, Stage } from '../recipe/recipe.js';
+import { type StageSettings, settingsAfter } from '../recipe/stage-settings.js';
 import { copyAction } from './copy-instruction.js';
 import { findBase } from './find-base.js';
 import { type Line, reachesOutside, readFlags, warnOfSkip } from './flags.js';
@@ -22,7 +22,7 @@ import { chosenByImage, maskedVariablesAfter, maskedVariablesOf } from './image-
 import {
   checkKeyword,
   type DockerfileContent,
-  type PlacedInstruction,
+  type LocatedInstruction,
   readDockerfile,
   type Section,
   SKIPPED_KEYWORDS,
@@ -86,7 +86,7 @@ function platformArguments(prefix: string, platform: Platform): Array<[string, s
   return Object.entries(values).map(([name, value]) => [prefix + name, value]);
 }
 
-function labelOf({ place, keyword, flags, text }: PlacedInstruction): string {
+function labelOf({ place, keyword, flags, text }: LocatedInstruction): string {
   // An ADD's URL may hold a password, and labels go to logs.
   const written = [keyword, ...flags, text]
     .join(' ')
@@ -96,7 +96,7 @@ function labelOf({ place, keyword, flags, text }: PlacedInstruction): string {
 }
 
 async function atLine<T>(
-  instruction: PlacedInstruction,
+  instruction: LocatedInstruction,
   variables: Variables,
   read: (line: Line) => T | Promise<T>,
 ): Promise<T> {
@@ -223,13 +223,13 @@ class Planner {
   }
 }
 
-function triggersOf(text: string, { place }: Line, base: Base): PlacedInstruction[] {
+function triggersOf(text: string, { place }: Line, base: Base): LocatedInstruction[] {
   const { instructions, escapeCharacter } = parseDockerfile(Buffer.from(text), 'ONBUILD');
   for (const instruction of instructions) {
     checkKeyword(instruction);
     // A later stage would run the inner one as if this file had written it.
     if (instruction.keyword === 'ONBUILD') throw badDockerfile('ONBUILD cannot be followed by ONBUILD.');
   }
-  const placing = { escapeCharacter, place: `${place} (ONBUILD)`, isFromImage: base.kind !== 'stage' };
-  return instructions.map((instruction) => ({ ...instruction, ...placing }));
+  const location = { escapeCharacter, place: `${place} (ONBUILD)`, isFromImage: base.kind !== 'stage' };
+  return instructions.map((instruction) => ({ ...instruction, ...location }));
 }

@@ -24,20 +24,20 @@ export const SKIPPED_KEYWORDS = new Map([
 ]);
 const KEYWORDS = ['FROM', 'RUN', 'COPY', 'ADD', ...SETTING_KEYWORDS, ...SKIPPED_KEYWORDS.keys()];
 
-export type PlacedInstruction = Omit<Line, 'expand'>;
+export type LocatedInstruction = Omit<Line, 'expand'>;
 
 /** A FROM and what follows it. */
 export interface Section {
-  from: PlacedInstruction;
+  from: LocatedInstruction;
   /** As written. */
   base: string;
   name: string | undefined;
-  instructions: PlacedInstruction[];
+  instructions: LocatedInstruction[];
 }
 
 export interface DockerfileContent {
   /** The ARGs before the first FROM. */
-  preamble: PlacedInstruction[];
+  preamble: LocatedInstruction[];
   sections: Section[];
   ignore: string[];
 }
@@ -97,7 +97,7 @@ export async function readDockerfile(path: string, contextDir: string): Promise<
   return content;
 }
 
-function addInstruction({ preamble, sections }: DockerfileContent, instruction: PlacedInstruction): void {
+function addInstruction({ preamble, sections }: DockerfileContent, instruction: LocatedInstruction): void {
   checkKeyword(instruction);
   const section = sections.at(-1);
   if (instruction.keyword !== 'FROM') {

@@ -1,5 +1,5 @@
 import { badDockerfile, parseExecForm } from '../../formats/index.js';
-import type { RunAction } from '../recipe.js';
+import type { RunAction } from '../recipe/recipe.js';
 import { cannotHonour, type Line, readFlags, warnOfSkip } from './flags.js';
 
 const PROXY_ARGUMENT = /^(https?|ftp|no|all)_proxy$/i;

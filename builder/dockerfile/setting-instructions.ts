@@ -1,7 +1,7 @@
 import { badDockerfile, parseExecForm, parsePairs, splitWords, type Variables } from '../../formats/index.js';
-import { shellOf } from '../image-settings.js';
-import type { Action } from '../recipe.js';
-import type { StageSettings } from '../steps/stage-settings.js';
+import { shellOf } from '../recipe/image-settings.js';
+import type { Action } from '../recipe/recipe.js';
+import type { StageSettings } from '../recipe/stage-settings.js';
 import { type Line, readFlags } from './flags.js';
 
 export interface Scope {

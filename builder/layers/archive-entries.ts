@@ -1,6 +1,6 @@
 import { ByteStream, DigestCheck, type Entry, readTar, type TarOptions } from '../../formats/index.js';
-import { checkLimit, LIMITS } from '../limits.js';
 import { decompress } from './decompress.js';
+import { checkLimit, LIMITS } from './limits.js';
 
 export interface ArchiveOptions extends TarOptions {
   /** Of the bytes as stored. */

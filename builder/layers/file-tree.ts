@@ -10,7 +10,7 @@ import {
   type RegularFile,
   sortedChildren,
 } from '../../formats/index.js';
-import { checkLimit, LIMITS } from '../limits.js';
+import { checkLimit, LIMITS } from './limits.js';
 
 const ENTRIES_BETWEEN_YIELDS = 256;
 

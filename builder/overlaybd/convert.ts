@@ -3,7 +3,7 @@ import { badInput, Cleanup, formatSize, type WorkOptions } from '../../core/inde
 import { OverlaybdStack, overlaybdLayersOf, readLayerIndex, unwrapLayer } from '../../formats/index.js';
 import { MAX_PART_BYTES } from '../../repository/index.js';
 import { DiskFile } from '../disk/disk-file.js';
-import { checkLimit, LIMITS, type Limits } from '../limits.js';
+import { checkLimit, LIMITS, type Limits } from '../layers/limits.js';
 import type { ImageLayer, ImageSource } from '../sources/image-source.js';
 import { storedRuns, windowsOf } from './stored-runs.js';
 import { verifiedCopy } from './verified-copy.js';

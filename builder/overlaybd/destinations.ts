@@ -4,10 +4,8 @@ import { join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { badInput, Cleanup, errorCode, ignoring, isRegistryAddress, makeFolder, newNonce } from '../../core/index.js';
 import { OCI_MEDIA_TYPES, ociDigest, parseManifest } from '../../formats/index.js';
-import type { BlobId } from '../registry/blob-reads.js';
-import { parseImageName } from '../registry/image-name.js';
-import { RegistryPusher } from '../registry/pusher.js';
-import type { RegistryOptions } from '../registry/session.js';
+import type { BlobId, RegistryOptions } from '../../registry/index.js';
+import { parseImageName, RegistryPusher } from '../../registry/index.js';
 
 const TAG_ANNOTATION = 'org.opencontainers.image.ref.name';
 

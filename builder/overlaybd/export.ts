@@ -10,11 +10,10 @@ import {
   SECTOR_BYTES,
   type SnapshotRecord,
 } from '../../formats/index.js';
+import type { BlobId, RegistryOptions } from '../../registry/index.js';
 import { exportFiles, openFileSource, type PartSource, type Repository } from '../../repository/index.js';
-import type { BlobId } from '../registry/blob-reads.js';
-import type { RegistryOptions } from '../registry/session.js';
-import { openStaging } from '../staging.js';
-import { UnnamedFile } from '../unnamed-file.js';
+import { openStaging } from '../staging/folder.js';
+import { UnnamedFile } from '../staging/unnamed-file.js';
 import { type ImageDestination, openDestination } from './destinations.js';
 import { encodeImageConfig } from './image-config.js';
 import { type StoredRun, storedRuns, windowsOf } from './stored-runs.js';

@@ -1,5 +1,5 @@
 import { hostPlatform, parsePlatform, type SnapshotRecord } from '../../formats/index.js';
-import { unlessEmpty } from '../image-settings.js';
+import { unlessEmpty } from '../recipe/image-settings.js';
 
 /** An OCI config that says how to run the snapshot's disk. It has no date, so every export gives the same digest. */
 export function encodeImageConfig(

@@ -7,13 +7,10 @@ import {
   OverlaybdStack,
   overlaybdLayersOf,
 } from '../../formats/index.js';
+import type { BlobId, RegistryOptions } from '../../registry/index.js';
+import { formatImageName, parseImageName, RegistryPuller, resolveRemoteImage } from '../../registry/index.js';
 import type { ForeignDisk } from '../../runtime/index.js';
-import { imageSettingsOf } from '../image-settings.js';
-import type { BlobId } from '../registry/blob-reads.js';
-import { formatImageName, parseImageName } from '../registry/image-name.js';
-import { RegistryPuller } from '../registry/puller.js';
-import { resolveRemoteImage } from '../registry/remote-image.js';
-import type { RegistryOptions } from '../registry/session.js';
+import { imageSettingsOf } from '../recipe/image-settings.js';
 import { openRemoteLayer, refetchingDamage } from './remote-layer.js';
 
 const LAYERS_OPENED_AT_ONCE = 8;

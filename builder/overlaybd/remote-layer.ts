@@ -1,8 +1,7 @@
 import { type Cleanup, damaged, errorCode, errorMessage, formatSize, isKind, log } from '../../core/index.js';
 import { type OverlaybdLayer, type ReadOptions, readLayerIndex, unwrapLayer } from '../../formats/index.js';
-import type { BlobId } from '../registry/blob-reads.js';
-import type { RegistryPuller } from '../registry/puller.js';
-import type { UnnamedFile } from '../unnamed-file.js';
+import type { BlobId, RegistryPuller } from '../../registry/index.js';
+import type { UnnamedFile } from '../staging/unnamed-file.js';
 import { CachedBlob, type ChunkStore } from './cached-blob.js';
 import { verifiedCopy } from './verified-copy.js';
 

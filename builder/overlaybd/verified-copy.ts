@@ -1,6 +1,6 @@
 import { Cleanup } from '../../core/index.js';
 import { DigestCheck } from '../../formats/index.js';
-import { UnnamedFile } from '../unnamed-file.js';
+import { UnnamedFile } from '../staging/unnamed-file.js';
 
 /** A whole layer in a scratch file, returned only once its digest is right. */
 export async function verifiedCopy(

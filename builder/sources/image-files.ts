@@ -14,7 +14,7 @@ import {
 import { decompress } from '../layers/decompress.js';
 import { fileChunks } from '../layers/file-chunks.js';
 import { denseContent } from '../layers/file-tree.js';
-import { checkLimit, LIMITS } from '../limits.js';
+import { checkLimit, LIMITS } from '../layers/limits.js';
 
 const MAX_LINKS_FOLLOWED = 8;
 

@@ -1,6 +1,6 @@
 import type { Settings, WorkOptions } from '../../core/index.js';
 import type { Entry, OciConfig, Platform } from '../../formats/index.js';
-import type { RegistryCredentials } from '../registry/credentials.js';
+import type { RegistryCredentials } from '../../registry/index.js';
 
 export interface ImageLayer {
   /** Of the bytes that `open` gives. The builder verifies it, and the config's diff id. `docker save` gives none. */

@@ -13,7 +13,7 @@ import {
 } from '../../formats/index.js';
 import { compressionOf, decompress } from '../layers/decompress.js';
 import { fileChunks } from '../layers/file-chunks.js';
-import { checkLimit, LIMITS } from '../limits.js';
+import { checkLimit, LIMITS } from '../layers/limits.js';
 import { openDockerArchive } from './docker-archive.js';
 import { decompressToFile, type FindFile, filesOfFolder, filesOfTar, readDocumentFile } from './image-files.js';
 import type { ImageSource, SourceOptions } from './image-source.js';

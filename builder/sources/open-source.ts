@@ -2,9 +2,9 @@ import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { badInput, notFound } from '../../core/index.js';
 import { missingPlatform, platformMatches } from '../../formats/index.js';
-import { openRegistrySource } from '../registry/registry-source.js';
 import type { ImageSource, SourceOptions } from './image-source.js';
 import { type ImageFormat, type LocalImage, openLocalSource } from './local-source.js';
+import { openRegistrySource } from './registry-source.js';
 
 const TRANSPORTS: Array<[prefix: string, format: ImageFormat]> = [
   ['oci:', 'oci'],

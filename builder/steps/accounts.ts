@@ -90,8 +90,8 @@ async function homeEntries(tree: FileTree, name: string, owner: Owner): Promise<
   if (existing || skeleton?.type !== 'directory') return entries;
   for await (const entry of treeEntries(tree, skeleton)) {
     if (entry.path === '') continue;
-    const placed = { ...entry, path: `home/${name}/${entry.path}`, attributes: { ...entry.attributes, ...owner } };
-    entries.push(placed.type === 'hard-link' ? { ...placed, target: `home/${name}/${placed.target}` } : placed);
+    const moved = { ...entry, path: `home/${name}/${entry.path}`, attributes: { ...entry.attributes, ...owner } };
+    entries.push(moved.type === 'hard-link' ? { ...moved, target: `home/${name}/${moved.target}` } : moved);
   }
   return entries;
 }

@@ -16,13 +16,13 @@ import {
   TAR_BLOCK_BYTES,
   toByteString,
 } from '../../formats/index.js';
-import type { BuildContext } from '../build-context.js';
+import type { BuildContext } from '../context/build-context.js';
 import { findEntry, findInode } from '../disk/resolve-path.js';
 import { archiveEntries } from '../layers/archive-entries.js';
 import { decompress } from '../layers/decompress.js';
 import { fileChunks } from '../layers/file-chunks.js';
 import { bytesData, denseContent, type FileTree, treeEntries } from '../layers/file-tree.js';
-import type { CopySource } from '../recipe.js';
+import type { CopySource } from '../recipe/recipe.js';
 import { download, downloadName } from './download.js';
 
 /** One thing to copy: a file, or a directory's content. */

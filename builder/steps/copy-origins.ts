@@ -1,14 +1,14 @@
 import { join } from 'node:path';
 import { collect, newNonce } from '../../core/index.js';
 import { Ext4Writer, extentData, IgnoreRules } from '../../formats/index.js';
-import type { BuildContext } from '../build-context.js';
+import type { BuildContext } from '../context/build-context.js';
 import { DiskFile } from '../disk/disk-file.js';
 import { TreeEditor } from '../disk/tree-editor.js';
 import { archiveEntries } from '../layers/archive-entries.js';
 import { fileChunks } from '../layers/file-chunks.js';
 import type { FileTree } from '../layers/file-tree.js';
 import { FolderTree } from '../layers/folder-tree.js';
-import type { CopyOrigin } from '../recipe.js';
+import type { CopyOrigin } from '../recipe/recipe.js';
 
 export type HostOrigin = Exclude<CopyOrigin, { kind: 'stage' }>;
 

@@ -14,7 +14,7 @@ import type { TreeEditor } from '../disk/tree-editor.js';
 import type { Owner } from './accounts.js';
 import type { CopyItem } from './copy-items.js';
 
-export interface Placement {
+export interface CopyTarget {
   /** Absolute. It ends in `/` when it must be a directory. */
   destination: string;
   owner: Owner | undefined;
@@ -27,13 +27,13 @@ export function absoluteDestination(destination: string, workingDir = '/'): stri
 }
 
 /** Puts the items in the tree by Docker's rules. */
-export async function placeItems(
+export async function writeItems(
   editor: TreeEditor,
   root: Directory,
   items: readonly CopyItem[],
-  placement: Placement,
+  copyTarget: CopyTarget,
 ): Promise<void> {
-  const { destination, owner } = placement;
+  const { destination, owner } = copyTarget;
   const names = pathComponents(toByteString(destination));
   const existing = findInode(root, names);
   const isDirectory = destination.endsWith('/') || existing?.type === 'directory';
@@ -45,15 +45,15 @@ export async function placeItems(
     if (item.name !== undefined && isDirectory) target = [...names, item.name];
     else if (item.name !== undefined && existing) target = resolvePath(root, names)?.map(({ name }) => name) ?? names;
     editor.makeDirectory(item.name === undefined ? target : target.slice(0, -1), owner);
-    await editor.addLayer(placedEntries(root, item, target, placement));
+    await editor.addLayer(entriesAt(root, item, target, copyTarget));
   }
 }
 
-async function* placedEntries(
+async function* entriesAt(
   root: Directory,
   item: CopyItem,
   target: readonly ByteString[],
-  { owner, changeMode }: Placement,
+  { owner, changeMode }: CopyTarget,
 ): AsyncGenerator<Entry> {
   const under = (path: ByteString): ByteString[] => [...target, ...pathComponents(path)];
   for await (const entry of item.entries()) {
@@ -69,7 +69,7 @@ async function* placedEntries(
       throw badInput('bad-copy', `A file cannot replace the directory ${quoteName(`/${path}`)}.`, 'Remove it first.');
     }
     const mode = changeMode?.(entry.attributes.mode, isDirectory) ?? entry.attributes.mode;
-    const placed = { ...entry, path, attributes: { ...entry.attributes, ...owner, mode } };
-    yield placed.type === 'hard-link' ? { ...placed, target: under(placed.target).join('/') } : placed;
+    const moved = { ...entry, path, attributes: { ...entry.attributes, ...owner, mode } };
+    yield moved.type === 'hard-link' ? { ...moved, target: under(moved.target).join('/') } : moved;
   }
 }

@@ -10,17 +10,17 @@ import {
 } from '../../formats/index.js';
 import { tagSnapshot } from '../../repository/index.js';
 import type { MachineSize } from '../../runtime/index.js';
-import type { BuildContext } from '../build-context.js';
+import type { BuildContext } from '../context/build-context.js';
 import { findInode } from '../disk/resolve-path.js';
 import { type SnapshotDisk, SnapshotDisks } from '../disk/snapshot-disks.js';
-import { shellOf, variablesOf } from '../image-settings.js';
 import { digestEntries } from '../layers/digest-entries.js';
-import type { CopyAction, RunAction } from '../recipe.js';
+import { shellOf, variablesOf } from '../recipe/image-settings.js';
+import type { CopyAction, RunAction } from '../recipe/recipe.js';
+import type { StageSettings } from '../recipe/stage-settings.js';
 import { findOwner, newAccountEntries } from './accounts.js';
-import { absoluteDestination, placeItems } from './copy.js';
+import { absoluteDestination, writeItems } from './copy.js';
 import { type CopyItem, copyItemsOf } from './copy-items.js';
 import type { HostOrigins } from './copy-origins.js';
-import type { StageSettings } from './stage-settings.js';
 import { SCRIPT_PATH, StepMachine } from './step-machine.js';
 
 /** A command cannot say what it will write, and a disk's free space costs nothing. */
@@ -58,8 +58,8 @@ export class DiskSteps implements AsyncDisposable {
       user: action.user ?? image.user,
       cwd: image.workingDir,
     };
-    const job = { disk, image, internet, onLine, command: { ...command, env: { ...action.uncachedEnv, ...env } } };
-    const make = (name: RefName): Promise<SnapshotRecord> => this.#machine.run(job, name);
+    const step = { disk, image, internet, onLine, command: { ...command, env: { ...action.uncachedEnv, ...env } } };
+    const make = (name: RefName): Promise<SnapshotRecord> => this.#machine.run(step, name);
     return this.context.cache.obtain({
       kind: 'run',
       inputs: [disk.id, command, internet],
@@ -88,14 +88,14 @@ export class DiskSteps implements AsyncDisposable {
     const destination = absoluteDestination(action.destination, input.image.workingDir);
     const owner = action.owner || (action.ownedByUser ? input.image.user : undefined);
     return this.#edit(input, ['copy', content, destination, owner, mode], async (disk, name) => {
-      const placement = {
+      const copyTarget = {
         destination,
         owner: owner ? await findOwner(disk, owner) : undefined,
         changeMode: mode ? parseFileMode(mode) : undefined,
       };
       const found = items ?? (await findItems());
       return this.#disks.edit(disk, name, this.context.sizing, (editor) =>
-        placeItems(editor, disk.root, found, placement),
+        writeItems(editor, disk.root, found, copyTarget),
       );
     });
   }

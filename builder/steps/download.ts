@@ -3,9 +3,9 @@ import { unescape as percentDecode } from 'node:querystring';
 import { pipeline } from 'node:stream/promises';
 import { errorMessage, notFound, SnapyardError, unavailable } from '../../core/index.js';
 import { DigestCheck, pathComponents } from '../../formats/index.js';
-import type { BuildContext } from '../build-context.js';
-import { checkLimit, LIMITS } from '../limits.js';
-import { Transport } from '../registry/transport.js';
+import { Transport } from '../../registry/index.js';
+import type { BuildContext } from '../context/build-context.js';
+import { checkLimit, LIMITS } from '../layers/limits.js';
 
 const STALL_MS = 60_000;
 const DEFAULT_NAME = 'download';

@@ -1,13 +1,13 @@
 import { badInput, isKind, SnapyardError, toSnapyardError } from '../../core/index.js';
 import { parseFileMode, type SnapshotRecord } from '../../formats/index.js';
 import { checkPlatform, type MachineSize } from '../../runtime/index.js';
-import type { Bases } from '../bases.js';
-import type { BuildContext } from '../build-context.js';
-import type { Stage, Step } from '../recipe.js';
+import type { Bases } from '../bases/bases.js';
+import type { BuildContext } from '../context/build-context.js';
+import type { Stage, Step } from '../recipe/recipe.js';
+import { type StageSettings, settingsAfter } from '../recipe/stage-settings.js';
 import { findSources } from './copy-items.js';
 import type { HostOrigins } from './copy-origins.js';
 import { DiskSteps, type StepInput } from './disk-steps.js';
-import { type StageSettings, settingsAfter } from './stage-settings.js';
 
 /** A failure that belongs to one step. `step` counts from 1 within its stage, and the base is 0. */
 export class StepError extends SnapyardError {

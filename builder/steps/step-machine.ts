@@ -1,14 +1,14 @@
 import { badInput, Cleanup, type RefName } from '../../core/index.js';
 import type { ImageSettings, SnapshotRecord } from '../../formats/index.js';
 import { type Command, CommandNotStarted, Host, type Machine, type MachineSize } from '../../runtime/index.js';
-import type { BuildContext } from '../build-context.js';
+import type { BuildContext } from '../context/build-context.js';
 import { OutputLines } from './output-lines.js';
 
 /** In /dev, which is not on the disk. */
 export const SCRIPT_PATH = '/dev/.snapyard-script';
 const KILLED_STATUS = 137;
 
-export interface Job {
+export interface GuestStep {
   disk: SnapshotRecord;
   image: ImageSettings;
   internet: boolean;
@@ -28,14 +28,14 @@ export class StepMachine implements AsyncDisposable {
     private readonly size: MachineSize,
   ) {}
 
-  /** Commits the disk that the job leaves, under `name`. */
-  async run(job: Job, name: RefName): Promise<SnapshotRecord> {
-    const machine = await this.#machineFor(job);
+  /** Commits the disk that the step leaves, under `name`. */
+  async run(step: GuestStep, name: RefName): Promise<SnapshotRecord> {
+    const machine = await this.#machineFor(step);
     return machine.explainingDeath(async () => {
-      if (job.command) await this.#execute(machine, job.command, job);
+      if (step.command) await this.#execute(machine, step.command, step);
       await using capture = await machine.capture({ memory: false, isLast: true });
       const record = await capture.commit({ names: [name], origin: 'build' }, this.context.work);
-      this.#idle = { machine, diskId: record.id, internet: job.internet };
+      this.#idle = { machine, diskId: record.id, internet: step.internet };
       return record;
     });
   }
@@ -47,7 +47,7 @@ export class StepMachine implements AsyncDisposable {
     await this.#cleanup[Symbol.asyncDispose]();
   }
 
-  async #machineFor({ disk, image, internet }: Job): Promise<Machine> {
+  async #machineFor({ disk, image, internet }: GuestStep): Promise<Machine> {
     const { settings, repository, work } = this.context;
     const idle = this.#idle;
     this.#idle = undefined;
@@ -68,7 +68,7 @@ export class StepMachine implements AsyncDisposable {
     return this.#host.boot(options, work);
   }
 
-  async #execute({ agent }: Machine, command: NonNullable<Job['command']>, { onLine }: Job): Promise<void> {
+  async #execute({ agent }: Machine, command: NonNullable<GuestStep['command']>, { onLine }: GuestStep): Promise<void> {
     {
       await using files = await agent.files();
       if (command.cwd) await files.mkdir(command.cwd, { parents: true });

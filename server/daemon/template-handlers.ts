@@ -1,5 +1,5 @@
-import { isOnUnlistedLocalPort } from '../../builder/index.js';
 import { collect, errorCode, isSnapshotId, MiB, type RefName } from '../../core/index.js';
+import { isOnUnlistedLocalPort } from '../../registry/index.js';
 import {
   findRefs,
   listRefNames,

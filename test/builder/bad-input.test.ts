@@ -3,7 +3,7 @@ import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { compress } from 'zstd-napi';
-import { LIMITS } from '../../builder/limits.js';
+import { LIMITS } from '../../builder/layers/limits.js';
 import { MiB, SnapyardError } from '../../core/index.js';
 import { ociDigest, parseManifest, parseOciConfig } from '../../formats/index.js';
 import { blobPath, dir, file, hardLink, type Member, symlink, tar, writeLayout } from '../support/images.js';

@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { type ImageDiskOptions, writeImageDisk } from '../../builder/image-disk.js';
+import { type ImageDiskOptions, writeImageDisk } from '../../builder/bases/image-disk.js';
 import { findLocalImage, openSource } from '../../builder/sources/open-source.js';
 import { loadSettings } from '../../core/index.js';
 import { parsePlatform } from '../../formats/index.js';

@@ -5,7 +5,7 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { TreeEditor } from '../../builder/disk/tree-editor.js';
 import { bytesData } from '../../builder/layers/file-tree.js';
-import { checkLimit, LIMITS } from '../../builder/limits.js';
+import { checkLimit, LIMITS } from '../../builder/layers/limits.js';
 import { findProgram, isAllZero, MiB, SnapyardError } from '../../core/index.js';
 import { type Entry, Ext4Writer, newDirectory, readExt4 } from '../../formats/index.js';
 import { canMountDisks, diskTree, inMountedDisk } from '../support/disk-tree.js';

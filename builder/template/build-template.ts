@@ -1,0 +1,99 @@
+import { badInput, GiB, type RefName, type Settings } from '../../core/index.js';
+import { checkDiskSize, type Platform, type SnapshotRecord } from '../../formats/index.js';
+import { commitSnapshot, type Repository, writableName } from '../../repository/index.js';
+import { checkPlatform, chooseSize } from '../../runtime/index.js';
+import { Bases } from '../bases/bases.js';
+import type { BuildContext, BuildWork } from '../context/build-context.js';
+import { StepCache } from '../context/step-cache.js';
+import { type DockerfileRequest, planDockerfile } from '../dockerfile/plan.js';
+import type { Stage } from '../recipe/recipe.js';
+import { findLocalImage } from '../sources/open-source.js';
+import { openStaging } from '../staging/folder.js';
+import { HostOrigins } from '../steps/copy-origins.js';
+import { checkStages, runStages } from '../steps/run-stages.js';
+import { bootTemplate, describeMachine } from './boot-template.js';
+
+/** Compilers and package managers need more than a sandbox's default. */
+const LEAST_STEP_MEMORY_BYTES = 2 * GiB;
+
+export interface BuildRequest {
+  name: RefName;
+  /** An image as the command line names it, a Dockerfile, or stages of which the last is the result. */
+  from: { source: string } | DockerfileRequest | { stages: Stage[] };
+  /** For a source, and for a Dockerfile's bases. */
+  platform?: Platform | undefined;
+  diskBytes?: number | undefined;
+  /** The least free space on the disk, when its size is not given. */
+  freeDiskBytes?: number | undefined;
+  /** False stops at the disk. */
+  boot?: boolean | undefined;
+  cpus?: number | undefined;
+  memoryBytes?: number | undefined;
+  /** A shell line that is left running in the template. */
+  startCommand?: string | undefined;
+  /** A shell line that is repeated until it succeeds. */
+  readyCommand?: string | undefined;
+  readyTimeoutMs?: number | undefined;
+  noCache?: boolean | undefined;
+  labels?: Record<string, string> | undefined;
+}
+
+/** Builds and commits a template. The name moves only at the very end. */
+export async function buildTemplate(
+  settings: Settings,
+  repository: Repository,
+  request: BuildRequest,
+  work: BuildWork = {},
+): Promise<SnapshotRecord> {
+  const { name, boot = true, cpus, memoryBytes, startCommand, readyCommand, readyTimeoutMs } = request;
+  const size = chooseSize({ cpus, memoryBytes });
+  checkDiskSize(Math.max(request.diskBytes ?? 0, request.freeDiskBytes ?? 0));
+  if (!boot && (startCommand !== undefined || readyCommand !== undefined)) {
+    throw badInput('bad-usage', 'A start or ready command needs a boot.', 'Leave out --no-boot.');
+  }
+  writableName(name);
+  await repository.exists(work.signal);
+
+  await using staging = await openStaging(settings);
+  await using cache = new StepCache(repository, { ...work, noCache: request.noCache });
+  const sizing = { sizeBytes: request.diskBytes, freeBytes: request.freeDiskBytes };
+  const context: BuildContext = { settings, repository, stagingDir: staging.dir, cache, sizing, work };
+  await using bases = new Bases(context);
+  const origins = new HostOrigins(context);
+  const stages = await stagesOf(request, context, bases);
+  const expected = await checkStages(stages, bases, origins);
+  if (boot) checkPlatform(expected.image);
+  const machine = boot ? await describeMachine(context) : undefined;
+
+  const stepSize = { ...size, memoryBytes: Math.max(size.memoryBytes, LEAST_STEP_MEMORY_BYTES) };
+  const stage = await runStages(stages, { context, bases, origins, size: stepSize });
+  const details = { image: stage.image, labels: { ...stage.labels, ...request.labels } };
+  if (boot) {
+    return await bootTemplate(context, stage, {
+      ...details,
+      ...size,
+      name,
+      machine,
+      startCommand,
+      readyCommand,
+      readyTimeoutMs,
+    });
+  }
+  const resources = cpus === undefined && memoryBytes === undefined ? undefined : size;
+  const commit = {
+    ...details,
+    resources,
+    steps: cache.usedIds,
+    origin: 'build',
+    parent: stage.disk,
+    parentId: null,
+    names: [name],
+  };
+  return (await commitSnapshot(repository, { ...commit, parts: { disk: 'inherit' } }, work)).record;
+}
+
+async function stagesOf({ from, platform }: BuildRequest, context: BuildContext, bases: Bases): Promise<Stage[]> {
+  if ('stages' in from) return from.stages;
+  if ('dockerfile' in from) return planDockerfile({ ...from, platform }, context, bases);
+  return [{ base: { kind: 'image', image: findLocalImage(from.source) ?? from.source, platform }, steps: [] }];
+}
