@@ -12,6 +12,7 @@ export { hashPages } from './page-hashing.js';
 export * from './programs.js';
 export * from './progress.js';
 export * from './references.js';
+export * from './retry.js';
 export * from './settings/definitions.js';
 export { findHome } from './settings/home.js';
 export * from './settings/load.js';

@@ -1,4 +1,4 @@
-import { damaged, isKind, type SnapyardError, unavailable } from '../core/index.js';
+import { damaged, isKind, retry, type SnapyardError, unavailable } from '../core/index.js';
 import { type DocumentFormat, decodeDocument } from '../formats/index.js';
 import type { Backend, ReadOptions } from './backends/backend.js';
 import { CONFIG_KEY, PREFIXES } from './keys.js';
@@ -9,21 +9,14 @@ const CHECK_HINT = 'Run snapyard check --read-data to see what is affected, and 
 const REF_HINT = 'Remove that name with snapyard rm, then tag or copy its snapshot back before the next prune.';
 
 /** Repeats a read whose bytes fail verification. It is the one place that does. */
-export async function retryingDamage<T>(
-  backend: Backend,
-  key: string,
-  read: (attempt: number) => Promise<T>,
-): Promise<T> {
-  for (let attempt = 0; ; attempt++) {
-    try {
-      return await read(attempt);
-    } catch (error) {
-      if (!isKind(error, 'damaged') || error.code !== 'damaged-object') throw error;
-      if (attempt + 1 < READ_ATTEMPTS) continue;
-      const hint = key.startsWith(PREFIXES.refs) ? REF_HINT : CHECK_HINT;
-      throw damaged('damaged-data', `${key} in ${backend.location} is damaged: ${error.message}.`, hint, error);
-    }
-  }
+export function retryingDamage<T>(backend: Backend, key: string, read: (attempt: number) => Promise<T>): Promise<T> {
+  const onFailure = (error: unknown, failures: number): undefined => {
+    if (!isKind(error, 'damaged') || error.code !== 'damaged-object') throw error;
+    if (failures < READ_ATTEMPTS) return;
+    const hint = key.startsWith(PREFIXES.refs) ? REF_HINT : CHECK_HINT;
+    throw damaged('damaged-data', `${key} in ${backend.location} is damaged: ${error.message}.`, hint, error);
+  };
+  return retry(read, { firstPauseMs: 0, onFailure });
 }
 
 /** Undefined when the object does not exist. */

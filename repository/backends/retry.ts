@@ -1,11 +1,9 @@
 import { setMaxListeners } from 'node:events';
-import { log, randomFraction, type SnapyardError, type World } from '../../core/index.js';
+import { log, retry, type SnapyardError, type World } from '../../core/index.js';
 
 /** A store that has never answered is more likely misnamed than busy, so the user hears of it sooner. */
 const FIRST_CONTACT_DEADLINE_MS = 8000;
 const DEADLINE_MS = 20_000;
-const FIRST_BACKOFF_MS = 20;
-const MAX_BACKOFF_MS = 2000;
 /** For this long after one call gave up, others try only twice, so that cleaning up does not wait all over again. */
 const KNOWN_DOWN_MS = 5000;
 
@@ -32,26 +30,19 @@ export class Retrier {
     if (signal) setMaxListeners(0, signal);
     let firstFailureMs: number | undefined;
     const failuresByCode = new Map<string, number>();
-    for (let attempts = 0; ; attempts++) {
-      signal?.throwIfAborted();
-      try {
-        const result = await attempt(attempts);
-        this.#hasSucceeded = true;
-        this.#gaveUpAtMs = Number.NEGATIVE_INFINITY;
-        return result;
-      } catch (error) {
-        signal?.throwIfAborted();
-        if (!(error instanceof TransientError)) throw error;
-        const { failure, maxAttempts } = error;
-        const failures = (failuresByCode.get(failure.code) ?? 0) + 1;
-        failuresByCode.set(failure.code, failures);
-        firstFailureMs ??= this.world.nowMs();
-        if (failures >= maxAttempts || (attempts > 0 && this.#shouldGiveUp(firstFailureMs))) throw failure;
-        log.debug('Repeating a request.', { reason: failure.message, attempts: attempts + 1 });
-      }
-      const backoffMs = Math.min(MAX_BACKOFF_MS, FIRST_BACKOFF_MS * 2 ** attempts);
-      await this.world.sleep((backoffMs * (1 + randomFraction(this.world))) / 2, signal);
-    }
+    const onFailure = (error: unknown, attempts: number): undefined => {
+      if (!(error instanceof TransientError)) throw error;
+      const { failure, maxAttempts } = error;
+      const failures = (failuresByCode.get(failure.code) ?? 0) + 1;
+      failuresByCode.set(failure.code, failures);
+      firstFailureMs ??= this.world.nowMs();
+      if (failures >= maxAttempts || (attempts > 1 && this.#shouldGiveUp(firstFailureMs))) throw failure;
+      log.debug('Repeating a request.', { reason: failure.message, attempts });
+    };
+    const result = await retry(attempt, { firstPauseMs: 20, maxPauseMs: 2000, onFailure, signal, world: this.world });
+    this.#hasSucceeded = true;
+    this.#gaveUpAtMs = Number.NEGATIVE_INFINITY;
+    return result;
   }
 
   #shouldGiveUp(firstFailureMs: number): boolean {
