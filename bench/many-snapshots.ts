@@ -15,7 +15,7 @@ import {
   REF,
 } from '../formats/index.js';
 import { PosixBackend, Repository } from '../repository/index.js';
-import { indexKey, packKey, recordKey, refKey, sealKey, segmentKey } from '../repository/keys.js';
+import { committedKey, indexKey, packKey, recordKey, refKey, segmentKey } from '../repository/keys.js';
 
 /** One snapshot in ten has no name, and is there for prune to take. */
 const UNNAMED_EVERY = 10;
@@ -46,7 +46,7 @@ export async function makeManySnapshots(folder: string, count: number): Promise<
     const parts = { disk: { size: PAGE_BYTES, segments: [segment] } };
     const record = encodeDocument(RECORD, { ...name, parent: null, createdMs: Date.now(), parts });
     write(recordKey(name), record);
-    write(sealKey(name), '');
+    write(committedKey(name), '');
     if (number % UNNAMED_EVERY === UNNAMED_EVERY - 1) continue;
 
     const key = refKey({ name: `app${Math.floor(number / TAGS_PER_NAME)}`, tag: `${number % TAGS_PER_NAME}` });

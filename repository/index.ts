@@ -2,7 +2,7 @@ export * from './backends/backend.js';
 export * from './backends/open.js';
 export * from './backends/posix/posix-backend.js';
 export { type CheckOptions, type CheckReport, check } from './check/check.js';
-export type { LocalCopies } from './check/donor.js';
+export type { LocalCopies } from './check/other-copies.js';
 export * from './check/repair.js';
 export * from './commit/commit.js';
 export * from './commit/part-source.js';

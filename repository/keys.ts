@@ -31,7 +31,7 @@ export const indexKey = (pageHash: string): string =>
 /** An id starts with its time, so its end is what spreads evenly. */
 export const snapshotPrefix = (id: string): string => `${PREFIXES.snapshots}${id.slice(-2)}/${id}/`;
 export const recordKey = ({ id, nonce }: RecordName): string => `${snapshotPrefix(id)}${nonce}.record`;
-export const sealKey = ({ id, nonce }: RecordName): string => `${snapshotPrefix(id)}${nonce}.committed`;
+export const committedKey = ({ id, nonce }: RecordName): string => `${snapshotPrefix(id)}${nonce}.committed`;
 export const hotSetKey = ({ id, nonce }: RecordName): string => `${snapshotPrefix(id)}${nonce}.hot`;
 
 export function parseSnapshotKey(key: string): (RecordName & { kind: string }) | undefined {
@@ -77,4 +77,4 @@ export const heartbeatKey = (commitId: string): string => PREFIXES.heartbeats + 
 export const outcomeKey = (commitId: string): string => PREFIXES.outcomes + commitId;
 
 export const condemnedSetKey = (id: string): string => `${PREFIXES.rounds}${id}.set`;
-export const sentenceKey = (id: string): string => `${PREFIXES.rounds}${id}.list`;
+export const condemnedListKey = (id: string): string => `${PREFIXES.rounds}${id}.list`;

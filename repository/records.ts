@@ -1,6 +1,6 @@
 import { collect, notFound, type SnapyardError } from '../core/index.js';
 import { decodeDocument, malformed, RECORD, type RecordName, type SnapshotRecord } from '../formats/index.js';
-import { parseSnapshotKey, recordKey, sealKey, snapshotPrefix } from './keys.js';
+import { committedKey, parseSnapshotKey, recordKey, snapshotPrefix } from './keys.js';
 import type { Repository } from './repository.js';
 import { getVerified } from './verified-read.js';
 
@@ -37,7 +37,7 @@ export async function loadRecord(
   return stored.record;
 }
 
-/** The newest record of an id whose commit won. A record without its seal may lack its pages. */
+/** The newest record of an id whose commit won. A record without its committed mark may lack its pages. */
 export async function findRecord(
   repository: Repository,
   id: string,
@@ -46,7 +46,7 @@ export async function findRecord(
   const objects = await collect(repository.backend.list(snapshotPrefix(id), { signal }));
   for (const { key } of objects.sort((a, b) => b.modifiedMs - a.modifiedMs)) {
     const name = parseSnapshotKey(key);
-    const stored = name && key === sealKey(name) ? await getRecord(repository, name, signal) : undefined;
+    const stored = name && key === committedKey(name) ? await getRecord(repository, name, signal) : undefined;
     if (stored) return stored.record;
   }
   return undefined;

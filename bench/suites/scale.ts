@@ -12,7 +12,7 @@ import {
   resolveSnapshot,
 } from '../../repository/index.js';
 import { planPrune } from '../../repository/prune/plan.js';
-import { clearRound, pronounce } from '../../repository/prune/rounds.js';
+import { clearRound, publishRound } from '../../repository/prune/rounds.js';
 
 import { CountedFolder } from '../counted-folder.js';
 import { makeManySnapshots } from '../many-snapshots.js';
@@ -47,7 +47,7 @@ export async function run(context: BenchContext): Promise<void> {
   await compare(context, folderOf(FEW), folderOf(MANY), '');
   const repositories = [FEW, MANY].map((count) => new Repository(new PosixBackend(folderOf(count))));
   for (const repository of repositories) {
-    await pronounce(repository, 'open', (await planPrune(repository, { graceMs: 0 })).sentence, undefined);
+    await publishRound(repository, 'open', (await planPrune(repository, { graceMs: 0 })).condemned, undefined);
   }
   await compare(context, folderOf(FEW), folderOf(MANY), ', during a prune');
   for (const repository of repositories) await clearRound(repository, (await readRound(repository)).version);

@@ -70,13 +70,13 @@ async function repairWithSources(
   invocation: Invocation,
 ): Promise<RepairReport> {
   const { settings, signal } = invocation;
-  await using donor =
+  await using backup =
     from === undefined ? undefined : await openRepository({ ...settings, repo: repositoryLocation(from, '.') });
-  if (donor && !(await donor.exists(signal))) {
-    throw badInput('no-repository', `There is no repository at ${donor.backend.location}.`, 'Check --from.');
+  if (backup && !(await backup.exists(signal))) {
+    throw badInput('no-repository', `There is no repository at ${backup.backend.location}.`, 'Check --from.');
   }
   await using cache = await openNodeCache(settings, repository);
-  return await repair(repository, { ...invocation, ...repairFromCache(cache), readShare, donor });
+  return await repair(repository, { ...invocation, ...repairFromCache(cache), readShare, backup });
 }
 
 function describe(report: CheckReport & { repaired?: string[] }): string {

@@ -28,12 +28,12 @@ export interface Compaction {
 }
 
 /** A condemned set in full, as collectors read it. */
-export interface Sentence {
+export interface CondemnedList {
   deletions: Array<{ key: string; size: number }>;
   compactions: Compaction[];
 }
 
-export const SENTENCE: DocumentFormat<Sentence> = {
+export const CONDEMNED_LIST: DocumentFormat<CondemnedList> = {
   noun: 'condemned list',
   magic: 'SYSN',
   version: 1,

@@ -1,11 +1,11 @@
 import type { WorkOptions } from '../../core/index.js';
 import { CONFIG_KEY } from '../keys.js';
 import type { Repository } from '../repository.js';
-import { assignBlame, type Blame, type DamagedObject, distinct } from './blame.js';
 import { Findings } from './findings.js';
+import { type DamagedObject, distinct, findImpact, type Impact } from './impact.js';
 import { checkPacks } from './packs.js';
 import { isChosen, type Reading } from './reading.js';
-import { type Census, checkSnapshots } from './snapshots.js';
+import { checkSnapshots, type Inventory } from './snapshots.js';
 import { checkDerived, checkHandshake } from './upkeep-objects.js';
 
 export interface CheckOptions extends WorkOptions {
@@ -26,8 +26,8 @@ export interface CheckReport {
 export interface Examination {
   report: CheckReport;
   findings: Findings;
-  census: Census;
-  blame: Blame;
+  inventory: Inventory;
+  impact: Impact;
 }
 
 export async function examine(repository: Repository, reading: Reading, options: WorkOptions): Promise<Examination> {
@@ -36,27 +36,27 @@ export async function examine(repository: Repository, reading: Reading, options:
   await findings.attempt(CONFIG_KEY, () => repository.require(signal));
   onProgress?.({ phase: 'Checking snapshots', done: 0 });
   await checkHandshake(repository, findings, signal);
-  const census = await checkSnapshots(repository, findings, signal);
-  const totals = await checkPacks(repository, census.marks, reading, findings, options);
+  const inventory = await checkSnapshots(repository, findings, signal);
+  const totals = await checkPacks(repository, inventory.marks, reading, findings, options);
   if (reading !== 0) {
     await checkDerived(
       repository,
-      census.hotSetKeys,
+      inventory.hotSetKeys,
       (key) => isChosen(reading, key, repository.world),
       findings,
       signal,
     );
   }
-  const blame = await assignBlame(repository, census.subjects.values(), findings, signal);
-  const { objects } = blame;
+  const impact = await findImpact(repository, inventory.subjects.values(), findings, signal);
+  const { objects } = impact;
   const report = {
     damaged: distinct(objects.flatMap(({ snapshots }) => snapshots)),
     damagedNames: distinct(objects.flatMap(({ names }) => names)),
     objects,
-    snapshots: census.subjects.size,
+    snapshots: inventory.subjects.size,
     ...totals,
   };
-  return { report, findings, census, blame };
+  return { report, findings, inventory, impact };
 }
 
 /** Verifies a repository, and changes nothing. Commits and prunes may go on beside it. */

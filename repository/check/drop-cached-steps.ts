@@ -1,13 +1,13 @@
-import { parseRefKey, sealKey } from '../keys.js';
+import { committedKey, parseRefKey } from '../keys.js';
 import { removeName, removeReferences } from '../names/tagging.js';
 import { isCachedStep } from '../prune/retention.js';
 import type { Repository } from '../repository.js';
-import type { Blame } from './blame.js';
+import type { Impact } from './impact.js';
 
 /** Removes damaged entries of the step cache, which the next build would reuse. Gives whether there were any. */
 export async function dropCachedSteps(
   repository: Repository,
-  { objects, subjects }: Blame,
+  { objects, subjects }: Impact,
   signal?: AbortSignal,
 ): Promise<boolean> {
   const unreadable = objects.flatMap(({ key }) => parseRefKey(key) ?? []).filter(isCachedStep);
@@ -17,9 +17,9 @@ export async function dropCachedSteps(
     for (const name of subject.names.filter(isCachedStep)) {
       await removeName(repository, name, ({ record }) => record.nonce === subject.nonce, signal);
     }
-    // Without its seal it no longer counts as a snapshot, and prune takes it.
+    // Without its committed mark it no longer counts as a snapshot, and prune takes it.
     if (subject.names.every(isCachedStep) && subject.sandboxes.length === 0) {
-      await repository.backend.delete([sealKey(subject)], { signal });
+      await repository.backend.delete([committedKey(subject)], { signal });
     }
   }
   return unreadable.length + cached.length > 0;

@@ -18,10 +18,10 @@ import {
 import { packKey } from '../keys.js';
 import { emptyTally } from '../prune/carry-out.js';
 import { replacePack } from '../prune/compact.js';
-import { finishRound, pronounce } from '../prune/rounds.js';
+import { finishRound, publishRound } from '../prune/rounds.js';
 import type { Repository } from '../repository.js';
-import { findPages, type LocalCopies } from './donor.js';
 import { Findings } from './findings.js';
+import { findPages, type LocalCopies } from './other-copies.js';
 import { type PackContent, readPackContent, verifyContent } from './pack-content.js';
 
 const NO_BYTES = Buffer.alloc(0);
@@ -30,7 +30,7 @@ const ROUND_ATTEMPTS = 5;
 
 export interface MendSources {
   local?: LocalCopies;
-  donor?: Repository;
+  backup?: Repository;
   signal?: AbortSignal;
 }
 
@@ -47,7 +47,7 @@ export async function mendPack(
   const { signal } = sources;
   const keepAll = { deletions: [], compactions: [{ pack, keep: Buffer.alloc(pack.frameCount * 2, 0xff) }] };
   for (let attempt = 0; attempt < ROUND_ATTEMPTS; attempt++) {
-    const { setId, version } = await pronounce(
+    const { setId, version } = await publishRound(
       repository,
       'verdict',
       keepAll,
@@ -80,7 +80,7 @@ async function salvage(
 async function rebuild(
   content: PackContent,
   needed: Uint16Array | undefined,
-  { local, donor, signal }: MendSources,
+  { local, backup, signal }: MendSources,
 ): Promise<Buffer> {
   const hashList = content.hashList ?? Buffer.alloc(content.frames.length * FRAME_PAGES * DIGEST_BYTES);
   const listed = (index: number): Buffer =>
@@ -99,7 +99,7 @@ async function rebuild(
   const wanted = frames.flatMap(({ hashes, damagedMask = 0 }) =>
     slotsOf(damagedMask).map((slot) => hashAt(hashes, slot).toString('hex')),
   );
-  const pages = donor ? await findPages(donor, new Set(wanted), signal) : new Map<string, Buffer>();
+  const pages = backup ? await findPages(backup, new Set(wanted), signal) : new Map<string, Buffer>();
   return encodePack(
     frames.map((frame, index) => {
       const whole =

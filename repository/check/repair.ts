@@ -3,13 +3,13 @@ import { decodeDocument, RECORD, REF, type SnapshotRecord } from '../../formats/
 import { readCell, writeCell } from '../cells.js';
 import {
   CONFIG_KEY,
+  committedKey,
   markerKey,
   PREFIXES,
   parseSnapshotKey,
   ROUND_KEY,
   recordKey,
   refKey,
-  sealKey,
   segmentKey,
 } from '../keys.js';
 import { segmentsOf } from '../prune/marks.js';
@@ -52,17 +52,17 @@ export async function repair(repository: Repository, options: RepairOptions = {}
     }
     examination = await examineAgain();
   }
-  if (options.donor && examination.blame.subjects.length > 0) {
-    for (const subject of examination.blame.subjects) await copyAgain(repository, options.donor, subject, options);
+  if (options.backup && examination.impact.subjects.length > 0) {
+    for (const subject of examination.impact.subjects) await copyAgain(repository, options.backup, subject, options);
     examination = await examineAgain();
   }
-  if (await dropCachedSteps(repository, examination.blame, signal)) examination = await examineAgain();
+  if (await dropCachedSteps(repository, examination.impact, signal)) examination = await examineAgain();
   const remaining = new Set(examination.report.objects.map(({ key }) => key));
   return {
     ...examination.report,
     readBytes,
     repaired: [...seen].filter((key) => !remaining.has(key)).sort(),
-    addedIndexEntries: await rebuildIndex(repository, examination.census.marks, signal),
+    addedIndexEntries: await rebuildIndex(repository, examination.inventory.marks, signal),
   };
 }
 
@@ -74,13 +74,13 @@ function mendingOrder(key: string): number {
 async function mend(
   repository: Repository,
   key: string,
-  { findings, census, blame }: Examination,
+  { findings, inventory, impact }: Examination,
   options: RepairOptions,
 ): Promise<void> {
   const { backend } = repository;
   const { signal } = options;
   const pack = findings.get(key)?.pack;
-  const subject = census.subjects.get(key);
+  const subject = inventory.subjects.get(key);
   if (key === CONFIG_KEY) await backend.put(key, repository.newConfig(), { signal });
   else if (key === ROUND_KEY) await resetRound(repository, signal);
   else if (key.startsWith(PREFIXES.index)) await backend.delete([key], { signal });
@@ -90,8 +90,8 @@ async function mend(
   } else if (key.endsWith('.hot')) await mendHotSet(repository, key, options);
   else if (parseSnapshotKey(key)?.kind === 'committed') await backend.put(key, Buffer.alloc(0), { signal });
   else if (subject) await restoreRecord(repository, subject, signal);
-  else if (key.startsWith(PREFIXES.maps)) await restoreSegment(repository, key, blame.subjects, options);
-  else if (pack) await mendPack(repository, pack, census.marks.packs.get(pack.id)?.masks, options);
+  else if (key.startsWith(PREFIXES.maps)) await restoreSegment(repository, key, impact.subjects, options);
+  else if (pack) await mendPack(repository, pack, inventory.marks.packs.get(pack.id)?.masks, options);
 }
 
 /** No collector can go on from a round that cannot be read, and what it has deleted so far had no root. */
@@ -124,7 +124,7 @@ async function restoreRecord(repository: Repository, subject: Subject, signal?: 
     const bytes = value && decodeDocument(REF, value).record;
     if (!bytes || decodeDocument(RECORD, bytes).nonce !== subject.nonce) continue;
     await repository.backend.put(recordKey(subject), bytes, { signal });
-    return repository.backend.put(sealKey(subject), Buffer.alloc(0), { signal });
+    return repository.backend.put(committedKey(subject), Buffer.alloc(0), { signal });
   }
 }
 

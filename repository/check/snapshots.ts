@@ -1,6 +1,14 @@
 import { collect, forEachConcurrent, formatReference, type RefName } from '../../core/index.js';
 import { type RecordName, recordName, type SnapshotRecord } from '../../formats/index.js';
-import { PREFIXES, parseRefKey, parseSandboxKey, parseSnapshotKey, recordKey, sealKey, segmentKey } from '../keys.js';
+import {
+  committedKey,
+  PREFIXES,
+  parseRefKey,
+  parseSandboxKey,
+  parseSnapshotKey,
+  recordKey,
+  segmentKey,
+} from '../keys.js';
 import { readRef } from '../names/refs.js';
 import { Marks, segmentsOf } from '../prune/marks.js';
 import { CONCURRENT_READS } from '../prune/roots.js';
@@ -16,7 +24,7 @@ export interface Subject extends RecordName {
   sandboxes: string[];
 }
 
-export interface Census {
+export interface Inventory {
   subjects: Map<string, Subject>;
   marks: Marks;
   hotSetKeys: string[];
@@ -27,12 +35,12 @@ export async function checkSnapshots(
   repository: Repository,
   findings: Findings,
   signal?: AbortSignal,
-): Promise<Census> {
+): Promise<Inventory> {
   const { backend } = repository;
-  const census: Census = { subjects: new Map(), marks: new Marks(repository, signal), hotSetKeys: [] };
+  const inventory: Inventory = { subjects: new Map(), marks: new Marks(repository, signal), hotSetKeys: [] };
   const subjectFor = (name: RecordName): Subject => {
-    const subject = census.subjects.get(recordKey(name)) ?? { ...recordName(name), names: [], sandboxes: [] };
-    census.subjects.set(recordKey(name), subject);
+    const subject = inventory.subjects.get(recordKey(name)) ?? { ...recordName(name), names: [], sandboxes: [] };
+    inventory.subjects.set(recordKey(name), subject);
     return subject;
   };
 
@@ -47,29 +55,29 @@ export async function checkSnapshots(
     const sandbox = await findings.attempt(key, () => readSandboxRecord(repository, id, signal));
     for (const pin of sandbox?.pins ?? []) subjectFor(pin).sandboxes.push(id);
   });
-  const unsealed = new Set(census.subjects.values());
+  const withoutMark = new Set(inventory.subjects.values());
   for (const { key } of await collect(backend.list(PREFIXES.snapshots, { signal }))) {
     const name = parseSnapshotKey(key);
-    if (name?.kind === 'committed') unsealed.delete(subjectFor(name));
-    if (name?.kind === 'hot') census.hotSetKeys.push(key);
+    if (name?.kind === 'committed') withoutMark.delete(subjectFor(name));
+    if (name?.kind === 'hot') inventory.hotSetKeys.push(key);
   }
 
-  await forEachConcurrent(census.subjects.values(), CONCURRENT_READS, async (subject) => {
+  await forEachConcurrent(inventory.subjects.values(), CONCURRENT_READS, async (subject) => {
     const record = await readSubject(repository, subject, findings, signal);
-    // The name is read again, because prune may have taken the seal since, but only if the name went first.
+    // The name is read again, because prune may have taken the committed mark since, but only if the name went first.
     if (
-      unsealed.has(subject) &&
+      withoutMark.has(subject) &&
       !findings.has(recordKey(subject)) &&
       (await recordInRefs(repository, subject, signal))
     ) {
-      findings.add({ key: sealKey(subject), problem: 'it is missing, so the id finds nothing', isAbsence: false });
+      findings.add({ key: committedKey(subject), problem: 'it is missing, so the id finds nothing', isAbsence: false });
     }
     for (const segment of record ? segmentsOf(record) : []) {
       const key = segmentKey(segment.id);
-      if (!findings.has(key)) await findings.attempt(key, () => census.marks.addSegment(segment));
+      if (!findings.has(key)) await findings.attempt(key, () => inventory.marks.addSegment(segment));
     }
   });
-  return census;
+  return inventory;
 }
 
 /** A subject's record, or else the copy in one of its refs. */

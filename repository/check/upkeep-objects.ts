@@ -1,9 +1,16 @@
 // What no snapshot is made of: the state of commits and prunes, and derived data.
 import { crc32 } from 'node:zlib';
 import { forEachConcurrent } from '../../core/index.js';
-import { decodeHotSetHead, hotSetHeadBytes, INDEX_ENTRY, malformed, OUTCOME, SENTENCE } from '../../formats/index.js';
+import {
+  CONDEMNED_LIST,
+  decodeHotSetHead,
+  hotSetHeadBytes,
+  INDEX_ENTRY,
+  malformed,
+  OUTCOME,
+} from '../../formats/index.js';
 import { readRound } from '../handshake/round.js';
-import { PREFIXES, ROUND_KEY, sentenceKey } from '../keys.js';
+import { condemnedListKey, PREFIXES, ROUND_KEY } from '../keys.js';
 import { CONCURRENT_READS } from '../prune/roots.js';
 import type { Repository } from '../repository.js';
 import { getDocument, getVerified } from '../verified-read.js';
@@ -13,7 +20,7 @@ export async function checkHandshake(repository: Repository, findings: Findings,
   const { backend } = repository;
   await findings.attempt(ROUND_KEY, async () => {
     const { round, version } = await readRound(repository, signal);
-    if (!round || (await getDocument(backend, sentenceKey(round.condemned.id), SENTENCE, signal))) return;
+    if (!round || (await getDocument(backend, condemnedListKey(round.condemned.id), CONDEMNED_LIST, signal))) return;
     if ((await readRound(repository, signal)).version === version) throw malformed('prune round', 'has lost its list');
   });
   await forEachConcurrent(backend.list(PREFIXES.outcomes, { signal }), CONCURRENT_READS, ({ key }) =>

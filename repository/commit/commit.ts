@@ -8,7 +8,7 @@ import {
   type SnapshotRecord,
 } from '../../formats/index.js';
 import { withHandshake } from '../handshake/writer.js';
-import { recordKey, refKey, sealKey } from '../keys.js';
+import { committedKey, recordKey, refKey } from '../keys.js';
 import { publishNames } from '../names/tagging.js';
 import type { Repository } from '../repository.js';
 import { checkedSandboxKey, type SandboxChange, sandboxCellChange } from '../sandbox-records.js';
@@ -65,7 +65,7 @@ export async function commitSnapshot(
     const bytes = encodeDocument(RECORD, record);
     await backend.put(recordKey(record), bytes, { signal });
     await marker.win([record], cells);
-    await Promise.all([backend.put(sealKey(record), Buffer.alloc(0), { signal }), stored.index()]);
+    await Promise.all([backend.put(committedKey(record), Buffer.alloc(0), { signal }), stored.index()]);
 
     await request.beforePublish?.(record);
     if (sandbox) {

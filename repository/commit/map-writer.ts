@@ -12,15 +12,10 @@ import {
 } from '../../formats/index.js';
 import { segmentKey } from '../keys.js';
 import { fetchSegment } from '../pages/maps.js';
-import { storedPageAt } from '../pages/moved-pages.js';
+import { type StoredPage, storedPageAt } from '../pages/moved-pages.js';
 import type { Repository } from '../repository.js';
 
 const CONCURRENT_REQUESTS = 16;
-
-export interface StoredPage {
-  pack: PackRef;
-  packPage: number;
-}
 
 /** A segment that the source reaches into. Its pages are decided up to `endPage`. */
 interface OpenSegment {

@@ -4,10 +4,10 @@ import type { Handshake } from '../handshake/writer.js';
 import { partOf } from '../pages/maps.js';
 import { warmWorkers } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
+import { Deduplicator } from './deduplicator.js';
 import { KnownPages } from './known-pages.js';
 import { MapWriter } from './map-writer.js';
 import { PackWriter } from './pack-writer.js';
-import { PagePlacer } from './page-placer.js';
 import type { HashedSource, PartSource } from './part-source.js';
 import { readWindows } from './windows.js';
 
@@ -63,7 +63,7 @@ export async function storeParts(
 ): Promise<StoredParts> {
   if (Object.values(sources).some((source) => source !== 'inherit' && source.size >= LARGE_PART_BYTES)) warmWorkers();
   const writer = new PackWriter(repository, marker, signal, repository.compression ?? compression);
-  const placer = new PagePlacer(new KnownPages(repository, round, signal), writer);
+  const deduplicator = new Deduplicator(new KnownPages(repository, round, signal), writer);
   const maps = new Map<string, MapWriter>();
   try {
     // The disk goes first, so that pages which memory shares with it lie in the disk's order.
@@ -74,7 +74,7 @@ export async function storeParts(
       const map = new MapWriter(repository, parent?.parts[name], source.isDiff, signal);
       maps.set(name, map);
       for await (const window of readWindows(source, signal)) {
-        await placer.place(window, map, source.isDiff);
+        await deduplicator.addWindow(window, map, source.isDiff);
         const done = Math.min(source.size, (present(window.positions.at(-1)) + 1) * PAGE_BYTES);
         onProgress?.({ phase: `Storing ${name}`, done, total: source.size });
       }

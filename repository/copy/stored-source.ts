@@ -8,10 +8,10 @@ import {
   type PartMap,
   SEGMENT_PAGES,
 } from '../../formats/index.js';
-import type { StoredPage } from '../commit/map-writer.js';
 import { sameHash } from '../commit/page-table.js';
 import type { HashedSource } from '../commit/part-source.js';
 import { fetchSegment } from '../pages/maps.js';
+import type { StoredPage } from '../pages/moved-pages.js';
 import { movedPages, storedPageAt } from '../pages/moved-pages.js';
 import { groupIntoRequests } from '../pages/pack-reader.js';
 import { groupByPack, type PageHashes } from '../pages/page-hashes.js';
@@ -54,12 +54,12 @@ export function storedSource(
       }
     },
     async describe(positions): ReturnType<HashedSource['describe']> {
-      const places = await locate(positions);
-      const hashes = await pageHashes.of(places);
+      const addresses = await locate(positions);
+      const hashes = await pageHashes.of(addresses);
       const fill = (pages: Buffer, indexes: readonly number[]): Promise<void> => {
         const wanted = new Set(indexes);
-        const wantedPlaces = places.map((place, index) => (wanted.has(index) ? place : undefined));
-        return fetchPages(repository, wantedPlaces, hashes, pages, signal);
+        const wantedAddresses = addresses.map((address, index) => (wanted.has(index) ? address : undefined));
+        return fetchPages(repository, wantedAddresses, hashes, pages, signal);
       };
       return { hashes, fill };
     },
@@ -69,15 +69,15 @@ export function storedSource(
 /** Puts each page at its index in `pages`, once it has been checked against its frame's digest and its own hash. */
 async function fetchPages(
   { packs }: Repository,
-  places: ReadonlyArray<StoredPage | undefined>,
+  addresses: ReadonlyArray<StoredPage | undefined>,
   hashes: Buffer,
   pages: Buffer,
   signal?: AbortSignal,
 ): Promise<void> {
-  const requests = groupByPack(places).flatMap(({ pack, indexes }) => {
+  const requests = groupByPack(addresses).flatMap(({ pack, indexes }) => {
     const byFrame = new Map<number, number[]>();
     for (const index of indexes) {
-      const frame = Math.floor(present(places[index]).packPage / FRAME_PAGES);
+      const frame = Math.floor(present(addresses[index]).packPage / FRAME_PAGES);
       if (!byFrame.get(frame)?.push(index)) byFrame.set(frame, [index]);
     }
     const ascending = [...byFrame.keys()].sort((a, b) => a - b);
@@ -92,7 +92,7 @@ async function fetchPages(
         for (const { index: frameIndex, digest, stored } of fetched) {
           const frame = decodeFrame(stored, digest, space);
           for (const index of present(byFrame.get(frameIndex))) {
-            const slot = present(places[index]).packPage % FRAME_PAGES;
+            const slot = present(addresses[index]).packPage % FRAME_PAGES;
             if (!sameHash(frame.hashes, slot, hashes, index)) throw malformed('pack', 'lists a wrong page hash');
             framePages(frame, slot).copy(pages, index * PAGE_BYTES);
           }

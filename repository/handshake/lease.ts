@@ -4,7 +4,7 @@ import { leasePrefix, recordKey } from '../keys.js';
 import { snapshotGone } from '../records.js';
 import type { Repository } from '../repository.js';
 import { exists, getDocument } from '../verified-read.js';
-import { awaitReprieve } from './round.js';
+import { awaitSpared } from './round.js';
 
 const RETRY_MS = 2000;
 const RELEASE_TIMEOUT_MS = 5000;
@@ -66,7 +66,7 @@ export class Lease implements AsyncDisposable {
     const key = leasePrefix(this.snapshot) + newNonce(world);
     this.#keys.push(key);
     await backend.put(key, this.repository.describeHolder(this.purpose), { expendable: true, signal });
-    await awaitReprieve(this.repository, this.snapshot, signal);
+    await awaitSpared(this.repository, this.snapshot, signal);
     if (!(await exists(backend, recordKey(this.snapshot), signal))) throw snapshotGone(this.snapshot.id);
     if (this.#keys.length === 1) return;
     await backend.delete(this.#keys.slice(0, -1), { signal });

@@ -44,7 +44,7 @@ export class RoundView {
 }
 
 /** Waits until prune has spared a record, and throws if the verdict takes it. */
-export async function awaitReprieve(repository: Repository, name: RecordName, signal?: AbortSignal): Promise<void> {
+export async function awaitSpared(repository: Repository, name: RecordName, signal?: AbortSignal): Promise<void> {
   const { world, timing } = repository;
   for (let waitedMs = 0; ; waitedMs += timing.pollMs) {
     const view = await RoundView.read(repository, signal);

@@ -4,7 +4,7 @@ import { recordKey } from '../keys.js';
 import { getRecord, type StoredRecord, snapshotGone } from '../records.js';
 import type { Repository } from '../repository.js';
 import { Marker, OVERTAKEN } from './marker.js';
-import { awaitReprieve, RoundView } from './round.js';
+import { awaitSpared, RoundView } from './round.js';
 
 const MAX_OVERTAKEN_ATTEMPTS = 3;
 
@@ -45,7 +45,7 @@ export async function withHandshake<T>(
       if (errorCode(error) !== OVERTAKEN || ++overtaken === MAX_OVERTAKEN_ATTEMPTS) throw error;
     }
     // The marker is dropped by now, or the collector would be waiting for us as we wait for it.
-    if (condemned) await awaitReprieve(repository, condemned, signal);
+    if (condemned) await awaitSpared(repository, condemned, signal);
   }
 }
 

@@ -105,8 +105,8 @@ async function measure(repository: Repository, options: UsageOptions): Promise<U
 }
 
 async function measureReclaimable(repository: Repository, work: WorkOptions): Promise<number> {
-  const { sentence, compactionBytes } = await planPrune(repository, { ...work, graceMs: 0 });
-  return sentence.deletions.reduce((sum, { size }) => sum + size, compactionBytes);
+  const { condemned, compactionBytes } = await planPrune(repository, { ...work, graceMs: 0 });
+  return condemned.deletions.reduce((sum, { size }) => sum + size, compactionBytes);
 }
 
 async function findOwnership(repository: Repository, options: UsageOptions): Promise<Ownership> {

@@ -4,8 +4,8 @@ import { changeCell, writeCell } from '../cells.js';
 import type { Marker } from '../handshake/marker.js';
 import { withHandshake } from '../handshake/writer.js';
 import { refKey } from '../keys.js';
-import { withRoom } from '../prune/room.js';
 import type { Repository } from '../repository.js';
+import { withRoom } from '../reserve.js';
 import { decodeRef, listRefs, nameNotFound, type Ref, readRef } from './refs.js';
 
 /** Points names at a record, once the marker has won. A name that was pinned stays pinned. */

@@ -1,7 +1,18 @@
-import { firstRunFrom, type PartMap, type Run, SEGMENT_PAGES, type SegmentRef } from '../../formats/index.js';
-import type { StoredPage } from '../commit/map-writer.js';
+import {
+  firstRunFrom,
+  type PackRef,
+  type PartMap,
+  type Run,
+  SEGMENT_PAGES,
+  type SegmentRef,
+} from '../../formats/index.js';
 import type { Repository } from '../repository.js';
 import { fetchSegment } from './maps.js';
+
+export interface StoredPage {
+  pack: PackRef;
+  packPage: number;
+}
 
 /** Pages of a part, in ascending order, and where each of two maps has them. Undefined is a page of zeros. */
 export interface MovedPages {

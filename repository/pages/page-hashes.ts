@@ -1,10 +1,10 @@
 import { LRUCache } from 'lru-cache';
 import { DIGEST_BYTES, forEachConcurrent, isAllZero, MiB, present } from '../../core/index.js';
 import { hashAt, type PackRef } from '../../formats/index.js';
-import type { StoredPage } from '../commit/map-writer.js';
 import { packKey } from '../keys.js';
 import type { Repository } from '../repository.js';
 import { missingObject } from '../verified-read.js';
+import type { StoredPage } from './moved-pages.js';
 
 const CACHED_LIST_BYTES = 64 * MiB;
 const CONCURRENT_REQUESTS = 16;

@@ -1,5 +1,5 @@
 import { errorMessage, forEachConcurrent, isDiskFull, isKind, log, type WorkOptions } from '../../core/index.js';
-import type { Sentence } from '../../formats/index.js';
+import type { CondemnedList } from '../../formats/index.js';
 import { PREFIXES, packKey, parseObjectId } from '../keys.js';
 import { WORKER_COUNT } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
@@ -23,7 +23,7 @@ export function emptyTally(): Tally {
   return { reclaimedBytes: 0, snapshots: 0, maps: 0, packs: 0, hotSets: 0, compactedPacks: 0 };
 }
 
-export function countDeletions(tally: Tally, deletions: Sentence['deletions']): void {
+export function countDeletions(tally: Tally, deletions: CondemnedList['deletions']): void {
   for (const { key, size } of deletions) {
     tally.reclaimedBytes += size;
     if (key.endsWith('.record')) tally.snapshots++;
@@ -36,7 +36,7 @@ export function countDeletions(tally: Tally, deletions: Sentence['deletions']): 
 /** Carries out a verdict. Any number of collectors may do so at once, and again. */
 export async function carryOut(
   repository: Repository,
-  { deletions, compactions }: Sentence,
+  { deletions, compactions }: CondemnedList,
   setId: string,
   tally: Tally,
   { signal, onProgress }: WorkOptions,

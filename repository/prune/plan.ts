@@ -7,7 +7,7 @@ import {
   KiB,
   type WorkOptions,
 } from '../../core/index.js';
-import { type Compaction, countBits, FRAME_PAGES, type PackTable, type Sentence } from '../../formats/index.js';
+import { type Compaction, type CondemnedList, countBits, FRAME_PAGES, type PackTable } from '../../formats/index.js';
 import type { ListedObject } from '../backends/backend.js';
 import { PREFIXES, parseObjectId, parseSnapshotKey } from '../keys.js';
 import type { Repository } from '../repository.js';
@@ -28,7 +28,7 @@ export interface PlanOptions extends RetentionPolicy, WorkOptions {
 
 export interface PrunePlan {
   droppedRefs: DroppedRef[];
-  sentence: Sentence;
+  condemned: CondemnedList;
   /** What the compactions should save. It is exact for whole frames, and pro rata for the rest. */
   compactionBytes: number;
   /** Snapshots with no root that are too young to take. */
@@ -69,7 +69,7 @@ export async function planPrune(repository: Repository, options: PlanOptions = {
   const deletions = dead.filter(({ key }) => !bases.has(key)).map(({ key, size }) => ({ key, size }));
   const { compactions, compactionBytes } = await chooseCompactions(repository, old, marks, signal);
   const youngSnapshots = marks.recordKeys.size - rootedCount;
-  return { droppedRefs, sentence: { deletions, compactions }, compactionBytes, youngSnapshots, marks };
+  return { droppedRefs, condemned: { deletions, compactions }, compactionBytes, youngSnapshots, marks };
 }
 
 /** A file that snapyard did not put there is never dead. */

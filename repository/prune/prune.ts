@@ -2,13 +2,13 @@ import { collect, conflict, mapConcurrent, type RefName } from '../../core/index
 import { PREFIXES } from '../keys.js';
 import { removeName } from '../names/tagging.js';
 import type { Repository } from '../repository.js';
+import { restoreReserve, withRoom } from '../reserve.js';
 import { countDeletions, emptyTally, type Tally } from './carry-out.js';
 import { clearDeadCommits } from './commits.js';
 import { clearExpired, findAbandonedUploads } from './leftovers.js';
 import { DEFAULT_GRACE_MS, type PlanOptions, type PrunePlan, planPrune } from './plan.js';
 import { type DroppedRef, isCachedStep, isSameRef } from './retention.js';
-import { restoreReserve, withRoom } from './room.js';
-import { clearRound, finishRound, pronounce, wasOvertaken } from './rounds.js';
+import { clearRound, finishRound, publishRound, wasOvertaken } from './rounds.js';
 
 const MAX_PLANS = 20;
 
@@ -59,13 +59,13 @@ function countDropped(report: PruneReport, refs: readonly DroppedRef[]): void {
 
 async function describePlan(repository: Repository, report: PruneReport, options: PruneOptions): Promise<PruneReport> {
   const { graceMs = DEFAULT_GRACE_MS, signal } = options;
-  const { sentence, compactionBytes, droppedRefs, youngSnapshots } = await planPrune(repository, options);
-  countDeletions(report, sentence.deletions);
+  const { condemned, compactionBytes, droppedRefs, youngSnapshots } = await planPrune(repository, options);
+  countDeletions(report, condemned.deletions);
   countDropped(report, droppedRefs);
   return {
     ...report,
     reclaimedBytes: report.reclaimedBytes + compactionBytes,
-    compactedPacks: sentence.compactions.length,
+    compactedPacks: condemned.compactions.length,
     abandonedUploads: (await findAbandonedUploads(repository, Number.POSITIVE_INFINITY, graceMs, signal)).length,
     youngSnapshots,
   };
@@ -86,11 +86,11 @@ async function collectGarbage(repository: Repository, report: PruneReport, optio
     report.youngSnapshots = plan.youngSnapshots;
     await dropRefs(repository, plan.droppedRefs, report, signal);
 
-    if (plan.sentence.deletions.length + plan.sentence.compactions.length === 0) {
+    if (plan.condemned.deletions.length + plan.condemned.compactions.length === 0) {
       const straySets = await collect(repository.backend.list(PREFIXES.rounds, { signal }));
       return straySets.length > 0 ? clearRound(repository, version, signal) : undefined;
     }
-    const opened = await pronounce(repository, 'open', plan.sentence, version, signal);
+    const opened = await publishRound(repository, 'open', plan.condemned, version, signal);
     if (opened.version === undefined) continue;
     await finishRound(repository, report, options, { setId: opened.setId, marks: plan.marks });
     return;

@@ -1,13 +1,13 @@
 import { collect, forEachConcurrent } from '../../core/index.js';
 import { OUTCOME, type RecordName } from '../../formats/index.js';
 import {
+  committedKey,
   PREFIXES,
   parseLeaseKey,
   parseRefKey,
   parseSandboxKey,
   parseSnapshotKey,
   recordKey,
-  sealKey,
 } from '../keys.js';
 import { type Ref, readRef } from '../names/refs.js';
 import { getRecord } from '../records.js';
@@ -86,8 +86,8 @@ export async function markIfStored(
   signal?: AbortSignal,
 ): Promise<boolean> {
   if (marks.has(name)) return true;
-  const isSealed = await exists(repository.backend, sealKey(name), signal);
+  const isCommitted = await exists(repository.backend, committedKey(name), signal);
   const stored = await getRecord(repository, name, signal);
-  if (stored) await marks.add(stored.record, !isSealed);
+  if (stored) await marks.add(stored.record, !isCommitted);
   return stored !== undefined;
 }

@@ -1,9 +1,16 @@
 // The collector's half of the handshake. Each phase is entered by a conditional write, and anyone may do the next.
 import { collect, isKind, newNonce, type WorkOptions } from '../../core/index.js';
-import { encodeCondemnedSet, encodeDocument, ROUND, type Round, SENTENCE, type Sentence } from '../../formats/index.js';
+import {
+  CONDEMNED_LIST,
+  type CondemnedList,
+  encodeCondemnedSet,
+  encodeDocument,
+  ROUND,
+  type Round,
+} from '../../formats/index.js';
 import { writeCell } from '../cells.js';
 import { type RoundState, readRound } from '../handshake/round.js';
-import { condemnedSetKey, PREFIXES, packKey, ROUND_KEY, sentenceKey } from '../keys.js';
+import { condemnedListKey, condemnedSetKey, PREFIXES, packKey, ROUND_KEY } from '../keys.js';
 import type { Repository } from '../repository.js';
 import { getDocument, missingObject } from '../verified-read.js';
 import { carryOut, type Tally } from './carry-out.js';
@@ -12,22 +19,22 @@ import { Marks } from './marks.js';
 import { compactionOf, isDead } from './plan.js';
 import { markRoots, markUncondemned } from './roots.js';
 
-/** Stores a sentence, and makes it the round's if the cell is still at `version`. */
-export async function pronounce(
+/** Stores a condemned list, and makes it the round's if the cell is still at `version`. */
+export async function publishRound(
   repository: Repository,
   phase: Round['phase'],
-  sentence: Sentence,
+  condemned: CondemnedList,
   version: string | undefined,
   signal?: AbortSignal,
 ): Promise<{ setId: string; version: string | undefined }> {
   const { backend, world } = repository;
   const keys = [
-    ...sentence.deletions.map(({ key }) => key),
-    ...sentence.compactions.map(({ pack }) => packKey(pack.id)),
+    ...condemned.deletions.map(({ key }) => key),
+    ...condemned.compactions.map(({ pack }) => packKey(pack.id)),
   ];
   const { set, bytes } = encodeCondemnedSet(newNonce(world), keys);
   await backend.put(condemnedSetKey(set.id), bytes, { signal });
-  await backend.put(sentenceKey(set.id), encodeDocument(SENTENCE, sentence), { signal });
+  await backend.put(condemnedListKey(set.id), encodeDocument(CONDEMNED_LIST, condemned), { signal });
   const value = encodeDocument(ROUND, { phase, condemned: set });
   return { setId: set.id, version: await writeCell(repository, ROUND_KEY, { value, version }, signal) };
 }
@@ -81,13 +88,13 @@ async function advance(
   const { backend } = repository;
   const { signal } = work;
   const setId = round.condemned.id;
-  const sentence = await getDocument(backend, sentenceKey(setId), SENTENCE, signal);
-  if (!sentence) throw missingObject(backend, sentenceKey(setId));
+  const condemned = await getDocument(backend, condemnedListKey(setId), CONDEMNED_LIST, signal);
+  if (!condemned) throw missingObject(backend, condemnedListKey(setId));
 
   if (round.phase === 'open') {
-    await pronounce(repository, 'verdict', await reconsider(repository, sentence, marks, work), version, signal);
+    await publishRound(repository, 'verdict', await reconsider(repository, condemned, marks, work), version, signal);
   } else if (round.phase === 'verdict') {
-    await carryOut(repository, sentence, setId, tally, work);
+    await carryOut(repository, condemned, setId, tally, work);
     await writeCell(
       repository,
       ROUND_KEY,
@@ -95,25 +102,25 @@ async function advance(
       signal,
     );
   } else {
-    await close(repository, sentence, version, signal);
+    await close(repository, condemned, version, signal);
   }
 }
 
-/** Takes out of a sentence all that has a root once the commits that could not know of it have ended. */
+/** Takes out of the list all that has a root once the commits that could not know of it have ended. */
 async function reconsider(
   repository: Repository,
-  sentence: Sentence,
+  condemned: CondemnedList,
   marks: Marks,
   { signal, onProgress }: WorkOptions,
-): Promise<Sentence> {
+): Promise<CondemnedList> {
   onProgress?.({ phase: 'Waiting for commits that are under way', done: 0 });
   await awaitCommits(repository, signal);
   onProgress?.({ phase: 'Marking again', done: 0 });
   await markRoots(repository, marks, { signal });
-  await markUncondemned(repository, marks, new Set(sentence.deletions.map(({ key }) => key)), signal);
+  await markUncondemned(repository, marks, new Set(condemned.deletions.map(({ key }) => key)), signal);
   return {
-    deletions: sentence.deletions.filter(({ key }) => isDead(key, marks)),
-    compactions: sentence.compactions.flatMap(({ pack }) => {
+    deletions: condemned.deletions.filter(({ key }) => isDead(key, marks)),
+    compactions: condemned.compactions.flatMap(({ pack }) => {
       const live = marks.packs.get(pack.id);
       return live ? [compactionOf(live)] : [];
     }),
@@ -122,12 +129,12 @@ async function reconsider(
 
 async function close(
   repository: Repository,
-  sentence: Sentence,
+  condemned: CondemnedList,
   version: string | undefined,
   signal?: AbortSignal,
 ): Promise<void> {
   const { backend } = repository;
-  const replaceable = new Set(sentence.compactions.map(({ pack }) => packKey(pack.id)));
+  const replaceable = new Set(condemned.compactions.map(({ pack }) => packKey(pack.id)));
   for (const staged of replaceable.size > 0 ? await collect(backend.listStaged({ signal })) : []) {
     if (replaceable.has(staged.key)) await backend.abortStaged(staged, { signal });
   }

@@ -106,27 +106,27 @@ test.each([
 
 test('after a repair with no source, commits do not reuse damaged pages, and a later repair still works', async () => {
   const { repository, folder, whole, pack, fresh, read } = await sample();
-  const donor = await backUp(repository);
-  await removeReferences(donor, [parseRefName('whole')]);
-  await prune(donor, { graceMs: 0 });
+  const backup = await backUp(repository);
+  await removeReferences(backup, [parseRefName('whole')]);
+  await prune(backup, { graceMs: 0 });
   flipBit(join(folder, pack), -10);
   expect(await repair(fresh(), ALL)).toMatchObject({ damaged: [whole.id], repaired: [] });
   expect((await check(fresh())).damaged).toEqual([whole.id]);
 
   await commitDisk(fresh(), 'again', WHOLE, { parent: whole });
   expect((await read('again')).equals(WHOLE)).toBe(true);
-  expect(await repair(fresh(), { ...ALL, donor })).toMatchObject({ objects: [], repaired: [pack] });
+  expect(await repair(fresh(), { ...ALL, backup })).toMatchObject({ objects: [], repaired: [pack] });
   expect((await read('whole')).equals(WHOLE)).toBe(true);
 });
 
 test('mends a frame of a compacted pack from a second repository', async () => {
   const { repository, folder, pack, fresh, read } = await sample();
-  const donor = await backUp(repository);
+  const backup = await backUp(repository);
   await removeReferences(repository, [parseRefName('whole')]);
   await prune(repository, { graceMs: 0 });
   const sound = readFileSync(join(folder, pack));
   flipBit(join(folder, pack), -10);
-  expect((await repair(fresh(), { ...ALL, donor })).repaired).toEqual([pack]);
+  expect((await repair(fresh(), { ...ALL, backup })).repaired).toEqual([pack]);
   expect(readFileSync(join(folder, pack)).equals(sound)).toBe(true);
   expect((await read('half')).equals(HALF)).toBe(true);
 });
@@ -158,9 +158,9 @@ test('brings back lost packs and maps from the node cache', async () => {
 
 test('copies snapshots again from a second repository when their packs are gone', async () => {
   const { repository, folder, whole, fresh, read } = await sample();
-  const donor = await backUp(repository);
+  const backup = await backUp(repository);
   rmSync(join(folder, 'packs'), { recursive: true });
-  expect((await repair(fresh(), { ...ALL, donor })).objects).toEqual([]);
+  expect((await repair(fresh(), { ...ALL, backup })).objects).toEqual([]);
   await prune(fresh(), { graceMs: 0 });
   expect((await resolveSnapshot(fresh(), parseRefName('whole'))).id).toBe(whole.id);
   expect((await read('whole')).equals(WHOLE) && (await read('half')).equals(HALF)).toBe(true);
@@ -201,12 +201,12 @@ test('takes a step that it cannot mend out of the build cache', async () => {
   expect((await repair(fresh(), ALL)).damagedNames).toEqual(['whole:latest']);
 });
 
-test('finds that a named snapshot has lost its seal, and puts it back', async () => {
+test('finds that a named snapshot has lost its committed mark, and puts it back', async () => {
   const { folder, whole, fileLike, fresh } = await sample();
-  const seal = fileLike(new RegExp(`${whole.nonce}.committed`));
-  rmSync(join(folder, seal));
-  expect((await check(fresh())).objects).toMatchObject([{ key: seal }]);
-  expect(await repair(fresh(), ALL)).toMatchObject({ objects: [], repaired: [seal] });
+  const mark = fileLike(new RegExp(`${whole.nonce}.committed`));
+  rmSync(join(folder, mark));
+  expect((await check(fresh())).objects).toMatchObject([{ key: mark }]);
+  expect(await repair(fresh(), ALL)).toMatchObject({ objects: [], repaired: [mark] });
   expect(await resolveSnapshot(fresh(), { id: whole.id })).toEqual(whole);
 });
 

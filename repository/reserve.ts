@@ -1,8 +1,8 @@
-import { collect, isDiskFull, log } from '../../core/index.js';
-import { PREFIXES, RESERVE_KEY } from '../keys.js';
-import { LEAST_RESERVE_BYTES, type Repository } from '../repository.js';
+import { collect, isDiskFull, log } from '../core/index.js';
+import { PREFIXES, RESERVE_KEY } from './keys.js';
+import { LEAST_RESERVE_BYTES, type Repository } from './repository.js';
 
-const FIRST_INDEX_SACRIFICE = 256;
+const FIRST_INDEX_BATCH = 256;
 
 /**
  * Removing a name and pruning both write a little before anything is freed. On a full disk this makes room from what is only
@@ -16,7 +16,7 @@ export async function withRoom<T>(repository: Repository, work: () => Promise<T>
     } catch (error) {
       if (!isDiskFull(error)) throw error;
       const keys =
-        attempt === 0 ? [RESERVE_KEY] : await firstIndexKeys(repository, FIRST_INDEX_SACRIFICE * 4 ** (attempt - 1));
+        attempt === 0 ? [RESERVE_KEY] : await firstIndexKeys(repository, FIRST_INDEX_BATCH * 4 ** (attempt - 1));
       if (keys.length === 0) throw error;
       if (attempt === 1) log.warn('The disk is full, so index entries make room. Run check --repair to rebuild them.');
       await backend.delete(keys, { signal });

@@ -12,18 +12,18 @@ export interface LocalCopies {
 
 /** Finds pages in another repository by their hash, as hex. Its layout is its own, so every hash list is read. */
 export async function findPages(
-  donor: Repository,
+  backup: Repository,
   wanted: ReadonlySet<string>,
   signal?: AbortSignal,
 ): Promise<Map<string, Buffer>> {
   const found = new Map<string, Buffer>();
   if (wanted.size === 0) return found;
-  await forEachConcurrent(donor.backend.list(PREFIXES.packs, { signal }), 8, async ({ key }) => {
+  await forEachConcurrent(backup.backend.list(PREFIXES.packs, { signal }), 8, async ({ key }) => {
     const id = parseObjectId(key);
     if (id === undefined || found.size === wanted.size) return;
     try {
-      const pack = await donor.packs.identify(id, signal);
-      if (pack) await takePages(donor, pack, wanted, found, signal);
+      const pack = await backup.packs.identify(id, signal);
+      if (pack) await takePages(backup, pack, wanted, found, signal);
     } catch (error) {
       if (!isKind(error, 'damaged')) throw error;
     }
@@ -32,13 +32,13 @@ export async function findPages(
 }
 
 async function takePages(
-  donor: Repository,
+  backup: Repository,
   pack: PackRef,
   wanted: ReadonlySet<string>,
   found: Map<string, Buffer>,
   signal?: AbortSignal,
 ): Promise<void> {
-  const hashes = await donor.packs.freshHashes(pack, signal);
+  const hashes = await backup.packs.freshHashes(pack, signal);
   for (let index = 0; index < pack.frameCount; index++) {
     const slots = new Map<number, string>();
     for (let slot = 0; slot < FRAME_PAGES; slot++) {
@@ -47,7 +47,7 @@ async function takePages(
       if (wanted.has(hash) && !found.has(hash)) slots.set(slot, hash);
     }
     if (slots.size === 0) continue;
-    await donor.packs.readFrames(
+    await backup.packs.readFrames(
       pack,
       [index],
       (fetched) => {

@@ -1,7 +1,8 @@
 import { present } from '../../core/index.js';
 import type { PackRef } from '../../formats/index.js';
+import type { StoredPage } from '../pages/moved-pages.js';
 import type { KnownPages } from './known-pages.js';
-import type { MapWriter, StoredPage } from './map-writer.js';
+import type { MapWriter } from './map-writer.js';
 import type { PackWriter } from './pack-writer.js';
 import { isZeroHash, type PageAddress, sameHash } from './page-table.js';
 import { inTurns } from './turns.js';
@@ -13,7 +14,7 @@ const LEAST_PAGES_OF_NEW_PACK = 16;
 const FRAMES_PER_COMPARED_PAGE = 64;
 
 /** Decides for each page whether it is zeros, stays as in the parent, is stored elsewhere already, or is new. */
-export class PagePlacer {
+export class Deduplicator {
   readonly #packsInUse = new Set<string>();
 
   constructor(
@@ -21,7 +22,7 @@ export class PagePlacer {
     private readonly writer: PackWriter,
   ) {}
 
-  async place({ positions, pages, hashes, fill }: Window, map: MapWriter, isDiff: boolean): Promise<void> {
+  async addWindow({ positions, pages, hashes, fill }: Window, map: MapWriter, isDiff: boolean): Promise<void> {
     this.known.forgetIfFull();
     for (const { id } of await map.open(positions)) this.#packsInUse.add(id);
     const filled = [...positions.keys()].filter((index) => !isZeroHash(hashes, index));

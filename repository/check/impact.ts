@@ -19,18 +19,18 @@ export interface DamagedObject {
   sandboxes: string[];
 }
 
-export interface Blame {
+export interface Impact {
   objects: DamagedObject[];
   subjects: Subject[];
 }
 
 /** Works out whom each finding affects, and drops those that were only a prune at work. */
-export async function assignBlame(
+export async function findImpact(
   repository: Repository,
   subjects: Iterable<Subject>,
   findings: Findings,
   signal?: AbortSignal,
-): Promise<Blame> {
+): Promise<Impact> {
   const affected = new Map<string, Subject[]>([...findings.keys()].map((key) => [key, []]));
   const bySegment = new Map<string, Promise<string[]>>();
   await forEachConcurrent(findings.size > 0 ? subjects : [], CONCURRENT_READS, async (subject) => {
