@@ -13,6 +13,7 @@ export * from './programs.js';
 export * from './progress.js';
 export * from './references.js';
 export * from './retry.js';
+export * from './schemas.js';
 export * from './settings/definitions.js';
 export { findHome } from './settings/home.js';
 export * from './settings/load.js';
