@@ -1,8 +1,10 @@
 // A booted template of the corpus, and the same snapshot under a bare VMM on local files.
+
 import { chmodSync, mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import { Cleanup, loadSettings, parseReference, parseRefName, present, type Settings } from '../core/index.js';
 import type { SnapshotRecord } from '../formats/index.js';
+import { openNode } from '../node/index.js';
 import { exportFiles, openRepository, resolveSnapshot } from '../repository/index.js';
 import { openDriver } from '../runtime/drivers/open-driver.js';
 import { AGENT_PORT, type Agent, commitBootedTemplate, connectAgent } from '../runtime/index.js';
@@ -24,9 +26,9 @@ export async function buildPythonTemplate(context: BenchContext, variables: Node
   const source = join(context.corpusDir, 'python.oci');
   await runSnapyard(home, ['build', source, '--name', 'disk', '--no-boot', '--disk-size', '3G'], environment);
   const settings = loadSettings({}, { ...process.env, ...environment, SNAPYARD_HOME: home });
-  await using repository = await openRepository(settings);
-  const disk = { snapshot: await resolveSnapshot(repository, parseReference('disk')) };
-  const { record } = await commitBootedTemplate(settings, repository, { disk, names: [parseRefName(TEMPLATE)] });
+  await using node = await openNode(settings);
+  const disk = { snapshot: await resolveSnapshot(node.repository, parseReference('disk')) };
+  const { record } = await commitBootedTemplate(node, { disk, names: [parseRefName(TEMPLATE)] });
   return { settings, home, record };
 }
 

@@ -2,8 +2,7 @@ import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import type { NodeCache } from '../cache/index.js';
 import { Cleanup, loadSettings } from '../core/index.js';
-import { openNodeCache } from '../p2p/index.js';
-import { openRepository } from '../repository/index.js';
+import { openNode } from '../node/index.js';
 import { FaultProxy } from '../test/support/fault-proxy.js';
 import { type S3Server, startMinio } from '../test/support/minio.js';
 import { type Finished, runSnapyard } from './measure.js';
@@ -53,9 +52,8 @@ export class RemoteStore implements AsyncDisposable {
   /** Runs `work` in this process, with an empty cache. */
   async withCache<T>(endpoint: string, work: (cache: NodeCache) => Promise<T>): Promise<T> {
     const settings = loadSettings({}, this.environment(this.newCacheDir(), endpoint));
-    await using repository = await openRepository(settings);
-    await using cache = await openNodeCache(settings, repository);
-    return await work(cache);
+    await using node = await openNode(settings);
+    return await work(await node.cache());
   }
 
   /** Lets plain HTTP clients read the bucket, and gives its address through the proxy. */

@@ -7,17 +7,15 @@ import {
   parseInteger,
   parseReference,
   parseRefName,
-  type Settings,
   toSnapyardError,
 } from '../core/index.js';
 import { parsePlatform, type SnapshotRecord } from '../formats/index.js';
-import { openNodeCache } from '../p2p/index.js';
+import { type Node, openNode } from '../node/index.js';
 import {
   check,
   exportFiles,
   findRefs,
   importFiles,
-  openRepository,
   partPaths,
   prune,
   type Repository,
@@ -33,9 +31,8 @@ export function openSnapyard({ home, ...flags }: Public.SnapyardOptions = {}): P
   return explained(async () => {
     const settings = loadSettings(flags, { ...process.env, SNAPYARD_HOME: home ?? process.env.SNAPYARD_HOME });
     await using cleanup = new Cleanup();
-    const repository = cleanup.use(await openRepository(settings));
-    const cache = cleanup.use(await openNodeCache(settings, repository));
-    return new OpenSnapyard(settings, repository, cache, cleanup.move());
+    const node = cleanup.use(await openNode(settings));
+    return new OpenSnapyard(node, node.repository, await node.cache(), cleanup.move());
   });
 }
 
@@ -53,13 +50,13 @@ function whole(value: number | undefined, least = 0): number | undefined {
 }
 
 class OpenSnapyard implements Public.Snapyard {
-  readonly #settings: Settings;
+  readonly #node: Node;
   readonly #repository: Repository;
   readonly #cache: NodeCache;
   readonly #cleanup: Cleanup;
 
-  constructor(settings: Settings, repository: Repository, cache: NodeCache, cleanup: Cleanup) {
-    this.#settings = settings;
+  constructor(node: Node, repository: Repository, cache: NodeCache, cleanup: Cleanup) {
+    this.#node = node;
     this.#repository = repository;
     this.#cache = cache;
     this.#cleanup = cleanup;
@@ -81,7 +78,7 @@ class OpenSnapyard implements Public.Snapyard {
         labels,
       };
       const { buildTemplate } = await import('../builder/index.js');
-      const { id } = await buildTemplate(this.#settings, this.#repository, request, options);
+      const { id } = await buildTemplate(this.#node, request, options);
       return { id, ...request.name };
     });
   }
@@ -130,8 +127,8 @@ class OpenSnapyard implements Public.Snapyard {
   mount(ref: string, directory: string): Promise<Public.Mounted> {
     return explained(async () => {
       const { mountSnapshot } = await import('../runtime/index.js');
-      const source = { repository: this.#repository, record: await this.#resolve(ref) };
-      const mounted = this.#cleanup.use(await mountSnapshot(this.#settings, source, { directory }));
+      const source = { record: await this.#resolve(ref) };
+      const mounted = this.#cleanup.use(await mountSnapshot(this.#node, source, { directory }));
       const unmount = async (): Promise<void> => mounted[Symbol.asyncDispose]();
       return { directory: mounted.directory, unmount, [Symbol.asyncDispose]: unmount };
     });
@@ -141,7 +138,7 @@ class OpenSnapyard implements Public.Snapyard {
     return explained(async () => {
       const { env, user, cwd, internet = true, signal } = options;
       const { Host } = await import('../runtime/index.js');
-      await using host = await Host.open(this.#settings, this.#repository);
+      await using host = await Host.open(this.#node);
       const snapshot = await this.#resolve(ref, signal);
       const network = { internet };
       await using machine = await (snapshot.parts.memory

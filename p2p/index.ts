@@ -1,3 +1,4 @@
 export { formatAddress, reachableHost } from './addresses.js';
 export { ClusterKey } from './cluster-key.js';
-export * from './switch.js';
+export { connectToPeers } from './peer-fetcher.js';
+export { type PeerService, startPeerService } from './peer-service.js';

@@ -8,6 +8,7 @@ export const FOLDERS = [
   'registry',
   'runtime',
   'builder',
+  'node',
   'client',
   'server',
   'cluster',

@@ -1,7 +1,9 @@
 // A cold restore of a sandbox's 100th snapshot beside one of its first, from MinIO with 30 ms added to each request.
+
 import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseRefName } from '../../core/index.js';
+import { openNode } from '../../node/index.js';
 import { Orchestrator } from '../../runtime/index.js';
 import { FaultProxy } from '../../test/support/fault-proxy.js';
 import { startMinio } from '../../test/support/minio.js';
@@ -20,7 +22,8 @@ export async function run(context: BenchContext): Promise<void> {
   process.env = { ...outer, ...server.environment() };
   try {
     const { settings } = await buildPythonTemplate(context, repository);
-    await using node = await Orchestrator.open(settings);
+    await using storage = await openNode(settings);
+    await using node = await Orchestrator.open(storage);
     const { id } = await node.create({ template: TEMPLATE, ttlMs: 3_600_000 });
     for (let generation = 1; generation <= GENERATIONS; generation++) {
       const { agent } = await node.reach(id);

@@ -1,7 +1,8 @@
 // What the mount costs: mapped and direct reads on the host, and random I/O in a guest, each beside a local file.
+
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { openRepository } from '../../repository/index.js';
+import { openNode } from '../../node/index.js';
 import { type Agent, Host, mountSnapshot } from '../../runtime/index.js';
 import { buildPythonTemplate, exportLocally, prespawnBare, runInGuest } from '../guests.js';
 import { type BenchContext, percentile, runTimed } from '../measure.js';
@@ -44,11 +45,11 @@ export async function run(context: BenchContext): Promise<void> {
   const template = await buildPythonTemplate(context);
   const { settings, record } = template;
   const local = await exportLocally(template, record);
-  await using repository = await openRepository(settings);
+  await using node = await openNode(settings);
   {
     const directory = join(scratchDir, 'mount');
     mkdirSync(directory);
-    await using _mounted = await mountSnapshot(settings, { repository, record }, { directory });
+    await using _mounted = await mountSnapshot(node, { record }, { directory });
     const python = async (...args: string[]): Promise<string> => (await runTimed('python3', ['-c', ...args])).stdout;
     // Recent kernels cache a file in large folios unless it was written a page at a time. They never do so on FUSE.
     const paged = join(scratchDir, 'paged');
@@ -63,7 +64,7 @@ export async function run(context: BenchContext): Promise<void> {
     report({ measure: 'A 4 KiB read that misses the page cache', unit: 'µs', ours: 1e6 / perSecond });
   }
 
-  await using host = await Host.open(settings, repository);
+  await using host = await Host.open(node);
   await using machine = await host.restore(record);
   await using bare = await prespawnBare(template);
   const agents: [Agent, Agent] = [machine.agent, await bare.restore(local)];

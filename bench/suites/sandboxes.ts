@@ -1,7 +1,9 @@
 // The sandbox lifecycle on one node, each path beside a bare VMM or a simpler way to the same end.
+
 import { readFileSync } from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
 import { parseRefName, present } from '../../core/index.js';
+import { openNode } from '../../node/index.js';
 import { type Agent, Orchestrator, type TimingEvent } from '../../runtime/index.js';
 import {
   buildPythonTemplate,
@@ -168,7 +170,8 @@ export async function run(context: BenchContext): Promise<void> {
   const template = await buildPythonTemplate(context);
   const timings: TimingEvent[] = [];
   const settings = { ...template.settings, maxMemory: Number.MAX_SAFE_INTEGER };
-  await using node = await Orchestrator.open(settings, { onTiming: (event) => timings.push(event) });
+  await using storage = await openNode(settings);
+  await using node = await Orchestrator.open(storage, { onTiming: (event) => timings.push(event) });
   const bench = { node, template, timings, report: context.report };
   for (const measure of [measureSnapshots, measureStarts, measureForks]) {
     await measure(bench);

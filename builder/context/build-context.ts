@@ -1,3 +1,4 @@
+import type { NodeStorage } from '../../cache/index.js';
 import type { Settings, WorkOptions } from '../../core/index.js';
 import type { DiskSizing } from '../../formats/index.js';
 import type { Repository } from '../../repository/index.js';
@@ -12,6 +13,7 @@ export interface BuildWork extends WorkOptions {
 export interface BuildContext {
   settings: Settings;
   repository: Repository;
+  storage: NodeStorage;
   stagingDir: string;
   cache: StepCache;
   /** What the user asked of the disk. */

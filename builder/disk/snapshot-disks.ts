@@ -11,7 +11,6 @@ import {
   readExt4,
   type SnapshotRecord,
 } from '../../formats/index.js';
-import { openNodeCache } from '../../p2p/index.js';
 import { commitSnapshot, openFileSource } from '../../repository/index.js';
 import type { BuildContext } from '../context/build-context.js';
 import type { FileTree } from '../layers/file-tree.js';
@@ -57,14 +56,12 @@ class DiskPatch implements DiskSink {
 /** Reads and changes committed disks on the host. The cost follows the count of files and the new data, not the disk. */
 export class SnapshotDisks implements AsyncDisposable {
   readonly #cleanup = new Cleanup();
-  #nodeCache: Awaited<ReturnType<typeof openNodeCache>> | undefined;
 
   constructor(private readonly context: BuildContext) {}
 
   async read(record: SnapshotRecord): Promise<SnapshotDisk> {
-    const { settings, repository, work } = this.context;
-    this.#nodeCache ??= this.#cleanup.use(await openNodeCache(settings, repository));
-    const part = this.#cleanup.use(this.#nodeCache.openSnapshot(record)).part('disk');
+    const { storage, work } = this.context;
+    const part = this.#cleanup.use((await storage.cache()).openSnapshot(record)).part('disk');
     const read = (offset: number, length: number): Promise<Buffer> => part.read(offset, length, work.signal);
     const disk = await readExt4(read, part.size, (total, amount) => checkLimit(LIMITS, total, amount));
     return { ...disk, record, dataRanges: () => part.dataRanges(), dataOf: (file) => extentData(file, read) };

@@ -48,7 +48,7 @@ export class StepMachine implements AsyncDisposable {
   }
 
   async #machineFor({ disk, image, internet }: GuestStep): Promise<Machine> {
-    const { settings, repository, work } = this.context;
+    const { storage, work } = this.context;
     const idle = this.#idle;
     this.#idle = undefined;
     if (idle?.diskId === disk.id && idle.internet === internet) {
@@ -56,7 +56,7 @@ export class StepMachine implements AsyncDisposable {
       return idle.machine;
     }
     await idle?.machine[Symbol.asyncDispose]();
-    this.#host ??= this.#cleanup.use(await Host.open(settings, repository));
+    this.#host ??= this.#cleanup.use(await Host.open(storage));
     const options = {
       ...this.size,
       disk: { snapshot: disk },

@@ -25,7 +25,7 @@ export async function bootTemplate(
   stage: { disk: SnapshotRecord; force: boolean },
   { name, machine, ...request }: BootRequest & { name: RefName; machine: unknown },
 ): Promise<SnapshotRecord> {
-  const { settings, repository, cache, work } = context;
+  const { storage, repository, cache, work } = context;
   const { startCommand, readyCommand, readyTimeoutMs: _timeout, ...shape } = request;
   const record = await cache.obtain({
     kind: 'boot',
@@ -40,7 +40,7 @@ export async function bootTemplate(
         steps: [...cache.usedIds],
         onOutput: (output) => lines.write(output),
       };
-      return (await commitBootedTemplate(settings, repository, template, work)).record;
+      return (await commitBootedTemplate(storage, template, work)).record;
     },
   });
   await tagSnapshot(repository, record, [name], work.signal);

@@ -1,6 +1,7 @@
-import { badInput, GiB, type RefName, type Settings } from '../../core/index.js';
+import type { NodeStorage } from '../../cache/index.js';
+import { badInput, GiB, type RefName } from '../../core/index.js';
 import { checkDiskSize, type Platform, type SnapshotRecord } from '../../formats/index.js';
-import { commitSnapshot, type Repository, writableName } from '../../repository/index.js';
+import { commitSnapshot, writableName } from '../../repository/index.js';
 import { checkPlatform, chooseSize } from '../../runtime/index.js';
 import { Bases } from '../bases/bases.js';
 import type { BuildContext, BuildWork } from '../context/build-context.js';
@@ -40,11 +41,11 @@ export interface BuildRequest {
 
 /** Builds and commits a template. The name moves only at the very end. */
 export async function buildTemplate(
-  settings: Settings,
-  repository: Repository,
+  storage: NodeStorage,
   request: BuildRequest,
   work: BuildWork = {},
 ): Promise<SnapshotRecord> {
+  const { settings, repository } = storage;
   const { name, boot = true, cpus, memoryBytes, startCommand, readyCommand, readyTimeoutMs } = request;
   const size = chooseSize({ cpus, memoryBytes });
   checkDiskSize(Math.max(request.diskBytes ?? 0, request.freeDiskBytes ?? 0));
@@ -57,7 +58,7 @@ export async function buildTemplate(
   await using staging = await openStaging(settings);
   await using cache = new StepCache(repository, { ...work, noCache: request.noCache });
   const sizing = { sizeBytes: request.diskBytes, freeBytes: request.freeDiskBytes };
-  const context: BuildContext = { settings, repository, stagingDir: staging.dir, cache, sizing, work };
+  const context: BuildContext = { settings, repository, storage, stagingDir: staging.dir, cache, sizing, work };
   await using bases = new Bases(context);
   const origins = new HostOrigins(context);
   const stages = await stagesOf(request, context, bases);

@@ -10,6 +10,13 @@ import { HotSetStream, type StreamPurpose } from '../hot-set/stream.js';
 import { noteSnapshot } from '../inventory/catalogue.js';
 import { type ReaderOptions, SnapshotReader } from './snapshot-reader.js';
 
+/** A process's repository, and its one cache in front of that, which opens when it is first asked for. */
+export interface NodeStorage {
+  readonly settings: Settings;
+  readonly repository: Repository;
+  cache(): Promise<NodeCache>;
+}
+
 /** One process's way to the node cache, in front of one repository. It owns `peers`, and not the repository. */
 export class NodeCache implements AsyncDisposable {
   /** The sum over all its readers. */

@@ -2,8 +2,7 @@ import type { Command } from 'commander';
 import { type BuildLog, type BuildRequest, buildTemplate } from '../../builder/index.js';
 import { badInput, formatReference, parseDuration, parseInteger, parseRefName, parseSize } from '../../core/index.js';
 import { parsePlatform } from '../../formats/index.js';
-import { shareCommits } from '../../p2p/index.js';
-import { openRepository } from '../../repository/index.js';
+import { openNode } from '../../node/index.js';
 import { addExamples, repeated, setAction } from '../action.js';
 import { parseLabels } from '../labels.js';
 import { parseVariables } from '../variables.js';
@@ -55,9 +54,8 @@ export function define(command: Command): void {
   setAction(command, async (invocation, source: string, options: Options) => {
     const request = requestOf(source, options);
     const onLog = ({ kind, text }: BuildLog): void => invocation.note(kind === 'step' ? text : `  ${text}`);
-    await using repository = await openRepository(invocation.settings);
-    shareCommits(invocation.settings, repository);
-    const { id } = await buildTemplate(invocation.settings, repository, request, { ...invocation, onLog });
+    await using node = await openNode(invocation.settings);
+    const { id } = await buildTemplate(node, request, { ...invocation, onLog });
     invocation.print({ id, ...request.name }, `${formatReference(request.name)} is ${id}`);
   });
 }

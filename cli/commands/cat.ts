@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import type { Command } from 'commander';
 import { streamPart, streamRange } from '../../cache/index.js';
 import { badInput, isRegistryAddress, notFound, parseReference, parseSize } from '../../core/index.js';
-import { openNodeCache } from '../../p2p/index.js';
-import { openRepository, resolveSnapshot } from '../../repository/index.js';
+import { openNode } from '../../node/index.js';
+import { resolveSnapshot } from '../../repository/index.js';
 import { addExamples, type Invocation, setAction } from '../action.js';
 import { nameOf } from '../reference-name.js';
 
@@ -37,8 +37,9 @@ async function* snapshotChunks(
   range: Options,
 ): AsyncGenerator<Buffer> {
   const reference = parseReference(ref);
-  await using repository = await openRepository(settings);
-  await using cache = await openNodeCache(settings, repository);
+  await using node = await openNode(settings);
+  const { repository } = node;
+  const cache = await node.cache();
   const record = await resolveSnapshot(repository, reference, signal);
   yield* streamPart(cache, record, part, { ...range, name: nameOf(reference), signal });
 }

@@ -1,14 +1,13 @@
 import type { Command } from 'commander';
 import { repairFromCache } from '../../cache/index.js';
 import { badInput, damaged, formatSize, repositoryLocation } from '../../core/index.js';
-import { openNodeCache } from '../../p2p/index.js';
+import { type Node, openNode } from '../../node/index.js';
 import {
   type CheckReport,
   check,
   openRepository,
   PREFIXES,
   type RepairReport,
-  type Repository,
   repair,
 } from '../../repository/index.js';
 import { addExamples, type Invocation, setAction } from '../action.js';
@@ -35,9 +34,10 @@ export function define(command: Command): void {
       throw badInput('bad-usage', '--from is a source for repair.', 'Add --repair.');
     }
     const readShare = parseShare(options.readData ?? options.repair);
-    await using repository = await openRepository(invocation.settings);
+    await using node = await openNode(invocation.settings);
+    const { repository } = node;
     const report = options.repair
-      ? await repairWithSources(repository, readShare, options.from, invocation)
+      ? await repairWithSources(node, readShare, options.from, invocation)
       : await check(repository, { ...invocation, readShare });
     invocation.print(report, describe(report));
     if (report.objects.length === 0) return;
@@ -64,7 +64,7 @@ function parseShare(value: boolean | string | undefined): number {
 }
 
 async function repairWithSources(
-  repository: Repository,
+  node: Node,
   readShare: number,
   from: string | undefined,
   invocation: Invocation,
@@ -75,8 +75,8 @@ async function repairWithSources(
   if (backup && !(await backup.exists(signal))) {
     throw badInput('no-repository', `There is no repository at ${backup.backend.location}.`, 'Check --from.');
   }
-  await using cache = await openNodeCache(settings, repository);
-  return await repair(repository, { ...invocation, ...repairFromCache(cache), readShare, backup });
+  const cache = await node.cache();
+  return await repair(node.repository, { ...invocation, ...repairFromCache(cache), readShare, backup });
 }
 
 function describe(report: CheckReport & { repaired?: string[] }): string {

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import { exportSource } from '../../cache/index.js';
 import { badInput, parseReference } from '../../core/index.js';
-import { openNodeCache } from '../../p2p/index.js';
-import { exportFiles, openRepository, partPaths, resolveSnapshot } from '../../repository/index.js';
+import { openNode } from '../../node/index.js';
+import { exportFiles, partPaths, resolveSnapshot } from '../../repository/index.js';
 import { addExamples, setAction } from '../action.js';
 
 interface Options {
@@ -35,7 +35,8 @@ export function define(command: Command): void {
         'Give --disk-file, --memory-file, --state-file or --overlaybd.',
       );
     }
-    await using repository = await openRepository(invocation.settings);
+    await using node = await openNode(invocation.settings);
+    const { repository } = node;
     const record = await resolveSnapshot(repository, parseReference(ref), invocation.signal);
     let manifestDigest: string | undefined;
     if (options.overlaybd !== undefined) {
@@ -43,7 +44,7 @@ export function define(command: Command): void {
       manifestDigest = await exportOverlaybd(repository, record, options.overlaybd, invocation);
     }
     if (Object.keys(paths).length > 0) {
-      await using cache = await openNodeCache(invocation.settings, repository);
+      const cache = await node.cache();
       await exportFiles(repository, record, paths, { ...invocation, frames: exportSource(cache) });
     }
     invocation.print({ id: record.id, files: paths, manifestDigest }, manifestDigest);

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import { inheritHotSet } from '../../cache/index.js';
 import { formatReference, formatSize, parseReference, parseRefName } from '../../core/index.js';
-import { openNodeCache } from '../../p2p/index.js';
-import { type ImportRequest, importFiles, openRepository, partPaths } from '../../repository/index.js';
+import { openNode } from '../../node/index.js';
+import { type ImportRequest, importFiles, partPaths } from '../../repository/index.js';
 import { addExamples, repeated, setAction } from '../action.js';
 import { parseLabels } from '../labels.js';
 
@@ -37,8 +37,9 @@ export function define(command: Command): void {
       isMemoryDiff: options.diff,
       labels: parseLabels(options.label),
     };
-    await using repository = await openRepository(invocation.settings);
-    await using cache = await openNodeCache(invocation.settings, repository);
+    await using node = await openNode(invocation.settings);
+    const { repository } = node;
+    const cache = await node.cache();
     const beforePublish: ImportRequest['beforePublish'] = async (child, parent) => {
       if (parent) await inheritHotSet(cache, parent, child, invocation);
     };

@@ -1,7 +1,8 @@
 import { once } from 'node:events';
 import type { Command } from 'commander';
-import { badInput, Cleanup, formatSize, isRegistryAddress, PAGE_BYTES, parseReference } from '../../core/index.js';
-import { openRepository, resolveSnapshot } from '../../repository/index.js';
+import { badInput, formatSize, isRegistryAddress, PAGE_BYTES, parseReference } from '../../core/index.js';
+import { openNode } from '../../node/index.js';
+import { resolveSnapshot } from '../../repository/index.js';
 import { type MountSource, mountSnapshot } from '../../runtime/index.js';
 import { addExamples, setAction } from '../action.js';
 
@@ -20,18 +21,17 @@ export function define(command: Command): void {
   addExamples(command, 'snapyard mount app:v2 /mnt/app');
 
   setAction(command, async ({ settings, signal, print }, ref: string, directory: string, options: Options) => {
-    await using cleanup = new Cleanup();
+    await using node = await openNode(settings);
     let source: MountSource;
     if (isRegistryAddress(ref)) {
       if (options.record) throw badInput('bad-usage', 'An image in a registry has no hot set.', 'Leave out --record.');
       source = await (await import('../../builder/index.js')).resolveForeignDisk(ref, settings, signal);
     } else {
-      const repository = cleanup.use(await openRepository(settings));
       const reference = parseReference(ref);
-      source = { repository, reference, record: await resolveSnapshot(repository, reference, signal) };
+      source = { reference, record: await resolveSnapshot(node.repository, reference, signal) };
     }
     const request = { directory, recordsTouches: options.record, allowsOthers: options.allowOther };
-    await using mounted = await mountSnapshot(settings, source, request);
+    await using mounted = await mountSnapshot(node, source, request);
     const { files } = mounted;
     const id = 'record' in source ? source.record.id : null;
     print({ id, directory: mounted.directory, files }, `${mounted.directory}: ${files.join(', ')}`);

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import { pullSnapshot } from '../../cache/index.js';
 import { formatSize, log, parseReference } from '../../core/index.js';
-import { openNodeCache } from '../../p2p/index.js';
-import { openRepository, resolveSnapshot } from '../../repository/index.js';
+import { openNode } from '../../node/index.js';
+import { resolveSnapshot } from '../../repository/index.js';
 import { addExamples, setAction } from '../action.js';
 import { nameOf } from '../reference-name.js';
 
@@ -16,8 +16,9 @@ export function define(command: Command): void {
   setAction(command, async (invocation, ref: string, { hot = false }: { hot?: boolean }) => {
     const { settings, signal, print } = invocation;
     const reference = parseReference(ref);
-    await using repository = await openRepository(settings);
-    await using cache = await openNodeCache(settings, repository);
+    await using node = await openNode(settings);
+    const { repository } = node;
+    const cache = await node.cache();
     const record = await resolveSnapshot(repository, reference, signal);
     const pulled = await pullSnapshot(cache, record, { ...invocation, isHotOnly: hot, name: nameOf(reference) });
     if (hot && !pulled.hasHotSet) log.warn(`${ref} has no hot set. Record one with snapyard mount --record.`);

@@ -10,7 +10,8 @@ import {
   unavailable,
 } from '../../core/index.js';
 import type { ImageSettings, SnapshotRecord } from '../../formats/index.js';
-import { openRepository, resolveSnapshot } from '../../repository/index.js';
+import { openNode } from '../../node/index.js';
+import { resolveSnapshot } from '../../repository/index.js';
 import { CommandNotStarted, type ForeignDisk, Host, type Machine } from '../../runtime/index.js';
 import { addExamples, type Invocation, setAction } from '../action.js';
 import { addGuestCommandFlags, contextOf, type GuestCommandFlags } from '../guest-command.js';
@@ -44,8 +45,9 @@ export function define(command: Command): void {
     const { settings, signal } = invocation;
     const reference = isRegistryAddress(ref) ? undefined : parseReference(ref);
     const context = contextOf(options);
-    await using repository = await openRepository(settings);
-    await using host = await Host.open(settings, repository);
+    await using node = await openNode(settings);
+    const { repository } = node;
+    await using host = await Host.open(node);
     const origin: Origin = reference
       ? await resolveSnapshot(repository, reference, signal)
       : await (await import('../../builder/index.js')).resolveForeignDisk(ref, settings, signal);

@@ -1,14 +1,7 @@
-import { inheritHotSet, type NodeCache, storeHotSet, type Touch } from '../../cache/index.js';
-import { Cleanup, MiB, PAGE_BYTES, type Settings, type WorkOptions } from '../../core/index.js';
+import { inheritHotSet, type NodeStorage, storeHotSet, type Touch } from '../../cache/index.js';
+import { Cleanup, MiB, PAGE_BYTES, type WorkOptions } from '../../core/index.js';
 import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
-import { openNodeCache } from '../../p2p/index.js';
-import {
-  type CommitRequest,
-  type Committed,
-  commitSnapshot,
-  type PartSources,
-  type Repository,
-} from '../../repository/index.js';
+import { type CommitRequest, type Committed, commitSnapshot, type PartSources } from '../../repository/index.js';
 import { totalBytes } from '../system/write-ranges.js';
 import type { CaptureManifest } from './capture-folder.js';
 import { openCapturedPart } from './capture-source.js';
@@ -22,13 +15,8 @@ export type CommitOptions = Pick<
 >;
 
 /** Writes captures and hot sets to the repository. It runs in the owner, so that the mount never waits on that work. */
-export class CaptureStore implements AsyncDisposable {
-  #cache: Promise<NodeCache> | undefined;
-
-  constructor(
-    private readonly settings: Settings,
-    readonly repository: Repository,
-  ) {}
+export class CaptureStore {
+  constructor(readonly storage: NodeStorage) {}
 
   async commit(
     manifest: CaptureManifest,
@@ -43,26 +31,17 @@ export class CaptureStore implements AsyncDisposable {
     const beforePublish = async (record: SnapshotRecord): Promise<void> => {
       if (parent && manifest.parts.memory?.inherits) {
         const touches = dirtiedPages(manifest);
-        await inheritHotSet(await this.#openCache(), parent, record, { touches, signal: work.signal });
+        await inheritHotSet(await this.storage.cache(), parent, record, { touches, signal: work.signal });
       }
       await options.beforePublish?.(record);
     };
     const { id, createdMs, details } = manifest;
     const request = { ...detailsOf(details), ...options, id, createdMs, parent, parts, beforePublish };
-    return await commitSnapshot(this.repository, request, work);
+    return await commitSnapshot(this.storage.repository, request, work);
   }
 
   async storeHotSet(record: SnapshotRecord, touches: Touch[], work: WorkOptions): Promise<void> {
-    await storeHotSet(await this.#openCache(), record, touches, work);
-  }
-
-  async [Symbol.asyncDispose](): Promise<void> {
-    await (await this.#cache?.catch(() => undefined))?.[Symbol.asyncDispose]();
-  }
-
-  #openCache(): Promise<NodeCache> {
-    this.#cache ??= openNodeCache(this.settings, this.repository);
-    return this.#cache;
+    await storeHotSet(await this.storage.cache(), record, touches, work);
   }
 }
 

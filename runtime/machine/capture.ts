@@ -75,7 +75,7 @@ export class Capture extends ServedSnapshot {
     await using _held = this.hold();
     const parent = this.#parent instanceof Capture ? await this.#parent.commit({}, work) : this.#parent?.record;
     const beforePublish = async (record: SnapshotRecord): Promise<void> => {
-      const lease = new Lease(this.store.repository, record, 'capture');
+      const lease = new Lease(this.store.storage.repository, record, 'capture');
       const protection = Promise.all([this.keepLease(lease), lease.isHeld]);
       await Promise.all([abortable(protection, work.signal), options.beforePublish?.(record)]);
     };

@@ -1,3 +1,4 @@
+import type { NodeStorage } from '../../cache/index.js';
 import {
   Cleanup,
   errorFromData,
@@ -38,6 +39,8 @@ export interface HostOptions {
 
 /** What one process's machines share: a mount, the snapshots on it, and the drivers. */
 export class Host implements AsyncDisposable {
+  readonly settings: Settings;
+  readonly repository: Repository;
   readonly machines = new Set<Machine>();
   readonly snapshots: MountedSnapshots;
   readonly store: CaptureStore;
@@ -49,17 +52,17 @@ export class Host implements AsyncDisposable {
   readonly #drivers = new Map<string, Promise<Driver>>();
 
   private constructor(
-    readonly settings: Settings,
-    readonly repository: Repository,
+    storage: NodeStorage,
     readonly workspace: Workspace,
     readonly mount: Mount,
     readonly capturesDir: string,
     options: HostOptions,
     private readonly cleanup: Cleanup,
   ) {
-    const store = cleanup.use(new CaptureStore(settings, repository));
-    this.snapshots = cleanup.use(new MountedSnapshots(mount, store, options.idleSnapshots ?? 0));
-    this.store = store;
+    this.settings = storage.settings;
+    this.repository = storage.repository;
+    this.store = new CaptureStore(storage);
+    this.snapshots = cleanup.use(new MountedSnapshots(mount, this.store, options.idleSnapshots ?? 0));
     this.pool = cleanup.use(new WarmPool(options.warmPool ?? 0));
     cleanup.defer(() => Promise.all([...this.machines].map((machine) => machine[Symbol.asyncDispose]())));
     this.mountLost = mount.lost.then((failure) => {
@@ -75,7 +78,8 @@ export class Host implements AsyncDisposable {
   }
 
   /** It does not wait for the mount, whose process starts while the caller goes on. */
-  static async open(settings: Settings, repository: Repository, options: HostOptions = {}): Promise<Host> {
+  static async open(storage: NodeStorage, options: HostOptions = {}): Promise<Host> {
+    const { settings } = storage;
     await Host.checkSupported(settings);
     await using cleanup = new Cleanup();
     const workspace = cleanup.use(await Workspace.create(settings.stateDir));
@@ -90,7 +94,7 @@ export class Host implements AsyncDisposable {
     void cleanup.use(mount).attach();
     const capturesDir = options.capturesDir ?? workspace.newPath('captures');
     await makeFolder(capturesDir, 0o700);
-    return new Host(settings, repository, workspace, mount, capturesDir, options, cleanup.move());
+    return new Host(storage, workspace, mount, capturesDir, options, cleanup.move());
   }
 
   boot(options: BootOptions, work: WorkOptions = {}): Promise<Machine> {

@@ -1,7 +1,8 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { badInput, type RefName, type Settings, type WorkOptions } from '../../core/index.js';
+import type { NodeStorage } from '../../cache/index.js';
+import { badInput, type RefName, type WorkOptions } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
-import type { Committed, Repository } from '../../repository/index.js';
+import type { Committed } from '../../repository/index.js';
 import { CommandNotStarted, type Exit, type Output } from '../agent/index.js';
 import type { BootOptions } from './boot.js';
 import { Host } from './host.js';
@@ -30,12 +31,11 @@ export interface TemplateRequest extends BootOptions {
 
 /** Boots a disk and commits it with its memory. The names move only once a restore of it has worked. */
 export async function commitBootedTemplate(
-  settings: Settings,
-  repository: Repository,
+  storage: NodeStorage,
   request: TemplateRequest,
   work: WorkOptions = {},
 ): Promise<Committed> {
-  await using host = await Host.open(settings, repository);
+  await using host = await Host.open(storage);
   await using machine = await host.boot({ newKernel: true, ...request }, work);
   await machine.explainingDeath(async () => {
     await startService(machine, request, work);

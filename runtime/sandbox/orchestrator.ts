@@ -1,11 +1,5 @@
-import {
-  abortable,
-  Cleanup,
-  forEachConcurrent,
-  parseReference,
-  type Settings,
-  type SnapyardError,
-} from '../../core/index.js';
+import type { NodeStorage } from '../../cache/index.js';
+import { abortable, Cleanup, forEachConcurrent, parseReference, type SnapyardError } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { type Repository, resolveSnapshot } from '../../repository/index.js';
 import type { VmmIdentity } from '../drivers/identity.js';
@@ -62,12 +56,12 @@ export class Orchestrator implements AsyncDisposable {
   }
 
   static async open(
-    settings: Settings,
+    storage: NodeStorage,
     options: OrchestratorOptions = {},
     signal?: AbortSignal,
   ): Promise<Orchestrator> {
     await using cleanup = new Cleanup();
-    const node = await startUp(settings, options, cleanup, signal);
+    const node = await startUp(storage, options, cleanup, signal);
     const { identity } = await node.host.driver();
     return new Orchestrator(node, identity, cleanup.move());
   }

@@ -1,5 +1,6 @@
-import type { Cleanup, Settings } from '../../core/index.js';
-import { NodeClaim, openRepository } from '../../repository/index.js';
+import type { NodeStorage } from '../../cache/index.js';
+import type { Cleanup } from '../../core/index.js';
+import { NodeClaim } from '../../repository/index.js';
 import { Host } from '../machine/host.js';
 import { Capacity } from './capacity.js';
 import { Committer } from './committer.js';
@@ -25,18 +26,18 @@ export interface OrchestratorOptions {
 
 /** Puts a node together and recovers its sandboxes. `cleanup` gains the steps of a graceful stop. */
 export async function startUp(
-  settings: Settings,
+  storage: NodeStorage,
   options: OrchestratorOptions,
   cleanup: Cleanup,
   signal: AbortSignal | undefined,
 ): Promise<NodeContext> {
   const { onTiming = () => {}, logFormat, stopWaitMs = DEFAULT_STOP_WAIT_MS } = options;
-  const repository = cleanup.use(await openRepository(settings));
+  const { settings, repository } = storage;
   await Host.checkSupported(settings);
   const folder = cleanup.use(await NodeFolder.open(settings, repository.backend.location));
   const warmPool = settings.warmPool ?? DEFAULT_WARM_POOL;
   const hostOptions = { capturesDir: folder.capturesDir, idleSnapshots: IDLE_SNAPSHOTS, warmPool, logFormat };
-  const host = cleanup.use(await Host.open(settings, repository, hostOptions));
+  const host = cleanup.use(await Host.open(storage, hostOptions));
   await Promise.all([host.driver(), host.mount.attach()]);
   await ensureRepository(repository, folder, signal);
   const claim = cleanup.use(await NodeClaim.take(repository, folder.nodeId, folder.instance, signal));

@@ -1,4 +1,5 @@
 import { type Settings, unavailable } from '../../core/index.js';
+import { openNode } from '../../node/index.js';
 import { Orchestrator } from '../../runtime/index.js';
 import { heading, say, seconds } from './narration.js';
 
@@ -9,7 +10,8 @@ const REPORT = `kill -0 $(cat /dev/shm/pid) && echo "process $(cat /dev/shm/pid)
 
 export async function forkSandbox(settings: Settings, template: string, signal: AbortSignal): Promise<void> {
   heading(`Start a process in a sandbox, and fork the sandbox into ${CHILDREN}`);
-  await using node = await Orchestrator.open({ ...settings, warmPool: 0 }, {}, signal);
+  await using storage = await openNode({ ...settings, warmPool: 0 });
+  await using node = await Orchestrator.open(storage, {}, signal);
   async function sh(id: string, script: string): Promise<string> {
     const machine = await node.reach(id, signal);
     const { status, stdout, stderr } = await machine.run({ argv: ['sh', '-c', script] }, signal);

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import type { IncomingMessage } from 'node:http';
 import { announceDaemon } from '../../client/index.js';
 import { Cleanup, configureLog, log, type Settings, type SnapyardError, unavailable } from '../../core/index.js';
-import { openNodeCache, servePeers } from '../../p2p/index.js';
+import { openNode, servePeers } from '../../node/index.js';
 import { askForShortSlices, Orchestrator, type TimingEvent } from '../../runtime/index.js';
 import { type Api, createApi } from '../http/api.js';
 import { HttpMetrics } from '../http/http-metrics.js';
@@ -77,11 +77,12 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
     starts.record(event);
   };
   const stopWaitMs = settings.stopWait;
-  const node = cleanup.use(await Orchestrator.open(settings, { onTiming, logFormat: 'json', stopWaitMs }, signal));
+  const storage = cleanup.use(await openNode(settings));
+  const node = cleanup.use(await Orchestrator.open(storage, { onTiming, logFormat: 'json', stopWaitMs }, signal));
   // Only now is this known to be the home's one daemon.
   await ensureLocalKey(settings);
-  const cache = cleanup.use(await openNodeCache(settings, node.repository));
-  const peers = await servePeers(settings, node.repository, address.host);
+  const cache = await storage.cache();
+  const peers = await servePeers(storage, address.host);
   if (peers) nodeMetrics.watchPeers(cleanup.use(peers));
   const jobs = cleanup.use(new Jobs(settings, (job) => nodeMetrics.observeJob(job)));
   const uploads = await Uploads.open(settings);

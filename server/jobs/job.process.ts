@@ -1,9 +1,10 @@
 // Does one job apart from the daemon, so that neither its work nor its crash touches the API.
+
 import { buildTemplate, StepError } from '../../builder/index.js';
 import { pullSnapshot } from '../../cache/index.js';
 import { configureLog, errorToData, formatReference, type Progress } from '../../core/index.js';
-import { openNodeCache } from '../../p2p/index.js';
-import { check, measureUsage, openRepository, prune, resolveSnapshot, tagSnapshot } from '../../repository/index.js';
+import { openNode } from '../../node/index.js';
+import { check, measureUsage, prune, resolveSnapshot, tagSnapshot } from '../../repository/index.js';
 import type { Assignment, Report, WorkResult } from './work.js';
 
 const PROGRESS_INTERVAL_MS = 200;
@@ -27,10 +28,11 @@ function progressReporter(): (progress: Progress) => void {
 async function perform({ settings, work }: Assignment, signal: AbortSignal): Promise<WorkResult> {
   configureLog({ level: settings.logLevel ?? 'info', format: 'json' });
   const options = { signal, onProgress: progressReporter() };
-  await using repository = await openRepository(settings);
+  await using node = await openNode(settings);
+  const { repository } = node;
   switch (work.kind) {
     case 'build': {
-      const record = await buildTemplate(settings, repository, work.request, {
+      const record = await buildTemplate(node, work.request, {
         ...options,
         onLog: (log) => void report({ log }),
       });
@@ -39,7 +41,7 @@ async function perform({ settings, work }: Assignment, signal: AbortSignal): Pro
     }
     case 'pull': {
       const { reference, isHotOnly } = work;
-      await using cache = await openNodeCache(settings, repository);
+      const cache = await node.cache();
       const record = await resolveSnapshot(repository, reference, signal);
       const name = 'id' in reference ? undefined : formatReference(reference);
       return { id: record.id, ...(await pullSnapshot(cache, record, { ...options, isHotOnly, name })) };

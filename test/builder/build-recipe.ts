@@ -3,6 +3,7 @@ import { dirname, join } from 'node:path';
 import { type BuildLog, type BuildRequest, buildTemplate } from '../../builder/index.js';
 import { loadSettings, parseRefName } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
+import { openNode } from '../../node/index.js';
 import { exportFiles, openRepository } from '../../repository/index.js';
 import { diskTree } from '../support/disk-tree.js';
 import { scratchDir } from '../support/scratch.js';
@@ -27,10 +28,10 @@ export function builderOf(files: Record<string, string | Buffer> = {}, flags = {
     const dockerfile = join(scratchDir(), 'Dockerfile');
     if (typeof from === 'string') writeFileSync(dockerfile, from);
     const source = typeof from === 'string' ? { dockerfile, contextDir, buildArgs, target } : from;
-    await using repository = await openRepository(settings);
+    await using node = await openNode(settings);
     logs.length = 0;
     const request = { name: parseRefName('app'), from: source, boot: false, ...options };
-    return await buildTemplate(settings, repository, request, { onLog: (entry) => logs.push(entry) });
+    return await buildTemplate(node, request, { onLog: (entry) => logs.push(entry) });
   }
 
   async function treeOf(record: SnapshotRecord) {

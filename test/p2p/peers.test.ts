@@ -7,9 +7,9 @@ import { beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { openForeignCache, pullSnapshot, storeHotSet, streamPart } from '../../cache/index.js';
 import { blake3Hex, collect, KiB, loadSettings, MiB } from '../../core/index.js';
 import { decodeHotSetHead, encodeHotSet, hotSetHeadBytes, type SnapshotRecord } from '../../formats/index.js';
+import { openNode as openStorage, servePeers } from '../../node/index.js';
 import { ClusterKey } from '../../p2p/cluster-key.js';
 import { Holders } from '../../p2p/holders.js';
-import { openNodeCache, servePeers } from '../../p2p/index.js';
 import { IrohChannel } from '../../p2p/iroh-channel.js';
 import { ownerOf, peerAt, rangeUnit } from '../../p2p/peer-choice.js';
 import { PeerClient } from '../../p2p/peer-client.js';
@@ -41,12 +41,12 @@ async function setUp(bytes = 8 * MiB) {
     const backend = new WatchedBackend(origin.backend.location);
     backends.push(backend);
     const serve = async () => {
-      const service = (await servePeers(settings, new Repository(backend), '127.0.0.1'))!;
+      const service = (await servePeers(await openStorage(settings, new Repository(backend)), '127.0.0.1'))!;
       onTestFinished(() => service[Symbol.asyncDispose]());
       return service;
     };
     const open = async (repository = new Repository(backend)) => {
-      const cache = await openNodeCache(settings, repository);
+      const cache = await (await openStorage(settings, repository)).cache();
       onTestFinished(() => cache[Symbol.asyncDispose]());
       return cache;
     };
@@ -91,8 +91,9 @@ describe.runIf(hasRoot() && hasPrograms('ip'))('peers', () => {
   it('loads no iroh and serves nothing while P2P is off', async () => {
     const { origin, node } = await setUp(MiB);
     const { settings } = node({ p2p: 'off' });
-    expect(await servePeers(settings, origin, '127.0.0.1')).toBeUndefined();
-    expect((await openNodeCache(settings, origin)).fetcher.peers).toBeUndefined();
+    const storage = await openStorage(settings, origin);
+    expect(await servePeers(storage, '127.0.0.1')).toBeUndefined();
+    expect((await storage.cache()).fetcher.peers).toBeUndefined();
     expect(readFileSync('/proc/self/maps', 'utf8')).not.toContain('iroh');
   });
 

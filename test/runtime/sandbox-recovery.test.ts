@@ -4,6 +4,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { packagePath, type Settings } from '../../core/index.js';
+import { openNode } from '../../node/index.js';
 import { Orchestrator } from '../../runtime/index.js';
 import { NodeFolder } from '../../runtime/sandbox/node-folder.js';
 import { commandLine } from '../support/cli.js';
@@ -84,7 +85,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('a node o
     proxy.setOutage(false);
 
     {
-      await using node = await Orchestrator.open(settings);
+      await using node = await Orchestrator.open(await openNode(settings));
       expect([helpers.filter(isAlive), mountsUnder(homes.folder).length]).toEqual([[], 1]);
       const found = Object.fromEntries(node.list().map(({ id, state, loss }) => [id, [state, loss !== undefined]]));
       expect(found).toEqual({
@@ -97,7 +98,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('a node o
     }
     expect([localFiles('captures'), localFiles('notes'), mountsUnder(homes.folder)]).toEqual([[], [], []]);
 
-    await using other = await Orchestrator.open(homes.newSettings({ warmPool: 0 }));
+    await using other = await Orchestrator.open(await openNode(homes.newSettings({ warmPool: 0 })));
     expect(await other.listAll()).toHaveLength(3);
     await other.resume(ids.paused);
     expect(await sh(other.reach(ids.paused), 'cat /note; pidof sleep >/dev/null')).toBe('one\ntwo');
@@ -105,7 +106,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('a node o
   });
 
   it('delays a commit through an outage and a stop, and offers the pause to others only then', async () => {
-    const node = await Orchestrator.open(settings, { stopWaitMs: 200 });
+    const node = await Orchestrator.open(await openNode(settings), { stopWaitMs: 200 });
     onTestFinished(() => node[Symbol.asyncDispose]());
     const { id } = await node.create({ template: 'base' });
     await sh(node.reach(id), 'echo kept >/note');
@@ -114,7 +115,9 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('a node o
     await node.pause(id);
     await vi.waitFor(() => expect(syncNote).toHaveBeenCalledWith(id), 60_000);
     const waiting = node.pause(id, { wait: true });
-    await using other = await Orchestrator.open(homes.newSettings({ warmPool: 0, s3Endpoint: server.endpoint }));
+    await using other = await Orchestrator.open(
+      await openNode(homes.newSettings({ warmPool: 0, s3Endpoint: server.endpoint })),
+    );
     await expect(other.resume(id)).rejects.toMatchObject({ code: 'sandbox-elsewhere' });
     proxy.setOutage(false);
     expect((await waiting).sandbox.checkpoint.state).toBe('committed');
@@ -124,7 +127,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('a node o
     proxy.setOutage(true);
     await node[Symbol.asyncDispose]();
     proxy.setOutage(false);
-    await using restarted = await Orchestrator.open({ ...settings, repo: `${settings.repo}/` });
+    await using restarted = await Orchestrator.open(await openNode({ ...settings, repo: `${settings.repo}/` }));
     await vi.waitFor(() => expect(restarted.usage()).toMatchObject({ paused: 1, pendingCommits: 0 }), 60_000);
     await other.resume(id);
     expect(await sh(other.reach(id), 'cat /note')).toBe('kept\nagain');

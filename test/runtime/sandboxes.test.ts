@@ -3,6 +3,7 @@ import { mkdirSync, readdirSync, renameSync, rmSync, statfsSync, writeFileSync }
 import { setTimeout as delay } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { collect, MiB, parseRefName, type Settings, unavailable } from '../../core/index.js';
+import { openNode } from '../../node/index.js';
 import { listSandboxIds, readSandboxRecord } from '../../repository/index.js';
 import { type CreateOptions, Orchestrator, type TimingEvent } from '../../runtime/index.js';
 import { CaptureStore } from '../../runtime/machine/capture-store.js';
@@ -30,7 +31,8 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
   let settings: Settings;
   let node: Orchestrator;
   const timings: TimingEvent[] = [];
-  const open = (chosen: Settings) => Orchestrator.open(chosen, { onTiming: (event) => timings.push(event) });
+  const open = async (chosen: Settings) =>
+    Orchestrator.open(await openNode(chosen), { onTiming: (event) => timings.push(event) });
   const create = async (options: Partial<CreateOptions> = {}, on = node) =>
     (await on.create({ template: 'base', ...options })).id;
   const inside = (id: string, script: string, on = node) => sh(on.reach(id), script);
@@ -261,7 +263,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
 
   it('keeps a captured pause through a start that finds its repository folder not mounted', async () => {
     const own = homes.newSettings({ warmPool: 0, logLevel: 'silent' });
-    const first = await Orchestrator.open(own, { stopWaitMs: 1 });
+    const first = await Orchestrator.open(await openNode(own), { stopWaitMs: 1 });
     const id = await create({}, first);
     await inside(id, 'echo kept >/note', first);
     {

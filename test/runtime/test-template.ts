@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSyn
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { loadSettings, MiB, parseRefName, type Settings } from '../../core/index.js';
-import { openRepository } from '../../repository/index.js';
+import { openNode } from '../../node/index.js';
 import { commitBootedTemplate, type Machine, type TemplateRequest } from '../../runtime/index.js';
 import { testKernel } from '../support/kernel.js';
 import { writeBusyboxDisk } from './guest-bench.js';
@@ -35,10 +35,10 @@ export async function buildTestTemplate(
   mkdirSync(join(root, 'etc'), { recursive: true });
   for (const [path, content] of Object.entries(files)) writeFileSync(join(root, path), content);
   writeBusyboxDisk(root, file, '64M');
-  await using repository = await openRepository(settings);
+  await using node = await openNode(settings);
   const names = [parseRefName('base')];
   const whole = { disk: { file }, names, memoryBytes: 192 * MiB, network: { internet: false }, ...request };
-  return (await commitBootedTemplate(settings, repository, whole)).record;
+  return (await commitBootedTemplate(node, whole)).record;
 }
 
 /** The output of a shell line that must succeed. */

@@ -1,27 +1,16 @@
 import { readdir } from 'node:fs/promises';
 import { resolve } from 'node:path';
-import { storeHotSet } from '../../../cache/index.js';
-import {
-  badInput,
-  Cleanup,
-  errorCode,
-  KiB,
-  notFound,
-  type Reference,
-  type Settings,
-  unavailable,
-} from '../../../core/index.js';
+import { type NodeStorage, storeHotSet } from '../../../cache/index.js';
+import { badInput, Cleanup, errorCode, KiB, notFound, type Reference, unavailable } from '../../../core/index.js';
 import type { SnapshotRecord } from '../../../formats/index.js';
-import { openNodeCache } from '../../../p2p/index.js';
-import { Lease, type Repository } from '../../../repository/index.js';
+import { Lease } from '../../../repository/index.js';
 import type { ForeignDisk } from '../../block/foreign-disk.js';
 import { unmountDevice } from './device.js';
 import { Mount } from './mount.js';
 
 const READ_AHEAD_BYTES = 128 * KiB;
 
-export type MountSource =
-  { repository: Repository; record: SnapshotRecord; reference?: Reference } | { foreign: ForeignDisk };
+export type MountSource = { record: SnapshotRecord; reference?: Reference } | { foreign: ForeignDisk };
 
 export interface MountRequest {
   directory: string;
@@ -41,7 +30,7 @@ export interface MountedSnapshot extends AsyncDisposable {
 
 /** Shows a snapshot's parts, or a foreign disk, as read-only files in an empty folder. */
 export async function mountSnapshot(
-  settings: Settings,
+  storage: NodeStorage,
   source: MountSource,
   { recordsTouches = false, allowsOthers = false, ...request }: MountRequest,
 ): Promise<MountedSnapshot> {
@@ -49,11 +38,13 @@ export async function mountSnapshot(
   await checkMountPoint(directory);
   await using cleanup = new Cleanup();
   const readAheadBytes = recordsTouches ? 0 : READ_AHEAD_BYTES;
-  const mount = cleanup.use(new Mount(settings, { directory, allowsOthers, readAheadBytes, waitsOutOutages: false }));
+  const mount = cleanup.use(
+    new Mount(storage.settings, { directory, allowsOthers, readAheadBytes, waitsOutOutages: false }),
+  );
   if ('foreign' in source) {
     await mount.call('serveForeign', 'disk', source.foreign);
   } else {
-    cleanup.use(new Lease(source.repository, source.record, 'mount'));
+    cleanup.use(new Lease(storage.repository, source.record, 'mount'));
     await mount.call('serveSnapshot', '', source.record, recordsTouches);
     mount.call('loadHotSet', '').catch(() => {});
     mount.noteName(source.record, source.reference);
@@ -73,8 +64,7 @@ export async function mountSnapshot(
       if ('foreign' in source) return 0;
       const touches = await mount.call('touches', '');
       if (touches.length === 0) return 0;
-      await using cache = await openNodeCache(settings, source.repository);
-      await storeHotSet(cache, source.record, touches);
+      await storeHotSet(await storage.cache(), source.record, touches);
       return touches.reduce((pages, { count }) => pages + count, 0);
     },
     [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose](),

@@ -1,5 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import type { CounterValues, NodeCache, SnapshotReader, Touch } from '../../../cache/index.js';
+import type { CounterValues, NodeCache, NodeStorage, SnapshotReader, Touch } from '../../../cache/index.js';
 import {
   type ByteRange,
   Cleanup,
@@ -13,8 +13,6 @@ import {
   type Settings,
 } from '../../../core/index.js';
 import type { SnapshotRecord } from '../../../formats/index.js';
-import { openNodeCache } from '../../../p2p/index.js';
-import { openRepository } from '../../../repository/index.js';
 import { type Content, SharedContent } from '../../block/content.js';
 import { Disk } from '../../block/disk.js';
 import { type ForeignDisk, openForeignDisk } from '../../block/foreign-disk.js';
@@ -49,6 +47,8 @@ export interface MountStats {
   lastFailure: { atMs: number; error: ErrorData } | undefined;
 }
 
+export type OpenStorage = (settings: Settings) => Promise<NodeStorage>;
+
 /** What the owner of a mount can ask of its process. Files are known by their names on the mount. */
 export class MountService {
   readonly #cleanup = new Cleanup();
@@ -59,7 +59,10 @@ export class MountService {
   #cache: Promise<NodeCache> | undefined;
   #lastFailure: MountStats['lastFailure'];
 
-  constructor(private readonly onUnmounted: () => void) {}
+  constructor(
+    private readonly openStorage: OpenStorage,
+    private readonly onUnmounted: () => void,
+  ) {}
 
   start(settings: Settings, options: MountOptions): void {
     configureLog({ level: settings.logLevel ?? 'warn', format: options.logFormat ?? 'text' });
@@ -184,7 +187,7 @@ export class MountService {
 
   #openCache(): Promise<NodeCache> {
     const { settings } = present(this.#started);
-    this.#cache ??= openRepository(settings).then((repository) => openNodeCache(settings, repository));
+    this.#cache ??= this.openStorage(settings).then((storage) => storage.cache());
     return this.#cache;
   }
 

@@ -1,0 +1,2 @@
+export * from './open-node.js';
+export { servePeers } from './peers.js';
