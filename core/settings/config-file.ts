@@ -1,4 +1,6 @@
+import { isUtf8 } from 'node:buffer';
 import { readFileSync } from 'node:fs';
+import { legacyHookDecode as decodeText } from '@exodus/bytes/encoding-lite.js';
 import { badInput, errorCode, errorMessage } from '../errors.js';
 import { lazyPackage } from '../lazy-package.js';
 import { SETTING_DEFINITIONS, settingSpellings } from './definitions.js';
@@ -32,17 +34,13 @@ function parseFile(path: string, isRequired: boolean): Record<string, unknown> {
     throw badInput('bad-config', `Cannot read ${path}: ${errorMessage(error)}.`, 'Check --config and SNAPYARD_HOME.');
   }
   try {
-    return toml().parse(new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes));
+    const settings = toml().parse(decodeText(bytes));
+    if (!isUtf8(bytes) && JSON.stringify(settings).includes('\ufffd')) throw new Error('A value is not valid UTF-8');
+    return settings;
   } catch (error) {
     // The parser's later lines quote the file, which may hold secrets.
     const [reason] = errorMessage(error).split('\n');
     const place = error instanceof Error && 'line' in error ? `, line ${error.line}` : '';
     throw badInput('bad-config', `${path}${place}: ${reason}.`, 'Write UTF-8 lines like cache_size = "20G".');
   }
-}
-
-/** Windows editors save UTF-16 with a byte order mark. */
-function encodingOf(bytes: Buffer): string {
-  if (bytes[0] === 0xff && bytes[1] === 0xfe) return 'utf-16le';
-  return bytes[0] === 0xfe && bytes[1] === 0xff ? 'utf-16be' : 'utf-8';
 }

@@ -1,4 +1,5 @@
 import { isUtf8 } from 'node:buffer';
+import { legacyHookDecode as decodeText } from '@exodus/bytes/encoding-lite.js';
 import { formatSize, MiB, SnapyardError } from '../../core/index.js';
 import { badDockerfile, splitWords } from './arguments.js';
 
@@ -38,8 +39,7 @@ export function atPlace(place: string, error: unknown): unknown {
 
 /** Takes what editors save: UTF-8 or UTF-16, with or without a byte order mark, and any line ending. */
 export function decodeLines(bytes: Buffer): string[] {
-  const mark = bytes.toString('hex', 0, 2);
-  const text = new TextDecoder(mark === 'fffe' ? 'utf-16le' : mark === 'feff' ? 'utf-16be' : 'utf-8').decode(bytes);
+  const text = decodeText(bytes);
   return text.split(text.includes('\n') ? '\n' : '\r').map((line) => line.replace(/\r{1,2}$/, ''));
 }
 

@@ -28,6 +28,12 @@ test.each(['utf8', 'utf16le'] as const)('reads a file saved on Windows as %s', (
   expect(loadSettings({}, homeWith(Buffer.from('\ufeffcache_size = "1G"\r\n', encoding))).cacheSize).toBe(GiB);
 });
 
+test('reads big-endian UTF-16, and refuses a value whose bytes are not text', () => {
+  const bigEndian = Buffer.from('\ufeffrepo = "/café"', 'utf16le').swap16();
+  expect(loadSettings({}, homeWith(bigEndian)).repo).toBe('/café');
+  expect(() => loadSettings({}, homeWith(Buffer.from('repo = "/café"', 'latin1')))).toThrow('not valid UTF-8');
+});
+
 test('names the setting and the place of a bad value', () => {
   expect(() => loadSettings({}, homeWith('cache_size = "lots"'))).toThrow(/cache_size in .*config.toml: "lots"/);
   expect(() => loadSettings({}, homeWith('cache_sise = "1G"'))).toThrow('unknown setting "cache_sise"');
