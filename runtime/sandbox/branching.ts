@@ -4,15 +4,15 @@ import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
 import { commitSnapshot, type PartSources, tagSnapshot } from '../../repository/index.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
 import { dataOfChild, newSandboxId } from './new-sandbox.js';
-import { capture } from './operations.js';
+import { capture, commitInBackground } from './pause.js';
 import { keepTrying } from './retry.js';
 import { Sandbox } from './sandbox.js';
-import { start } from './starting.js';
+import { startNew } from './start.js';
 import { type ForkResult, MAX_FORK_COUNT, type SnapshotOptions } from './types.js';
 
 /** Returns when the snapshot is committed and named. The queue is free again as soon as it is captured. */
 export async function snapshot(sandbox: Sandbox, options: SnapshotOptions): Promise<SnapshotRecord> {
-  const { repository, committer, signal } = sandbox.node;
+  const { repository, commits, signal } = sandbox.node;
   const { name, memory, labels } = options;
   const { named } = await sandbox.enqueue(async () => {
     sandbox.refuseIfLost();
@@ -26,8 +26,8 @@ export async function snapshot(sandbox: Sandbox, options: SnapshotOptions): Prom
       sandbox.writer.throwIfRefused();
       await throughOutages(sandbox, () => tagSnapshot(repository, record, [name], signal));
     };
-    committer.start(taken, { publish });
-    return { named: committer.outcomeOf(taken.id).then(() => present(taken.record)) };
+    commitInBackground(sandbox.node, taken, { publish });
+    return { named: commits.outcomeOf(taken.id).then(() => present(taken.record)) };
   });
   return named;
 }
@@ -41,8 +41,8 @@ function throughOutages<T>({ id, node }: Sandbox, attempt: () => Promise<T>): Pr
 /** A paused sandbox is a snapshot already. Other labels, or leaving out the memory, need only another record. */
 async function namePause(sandbox: Sandbox, held: ServedSnapshot, options: SnapshotOptions): Promise<SnapshotRecord> {
   await using checkpoint = held;
-  const { repository, committer, signal } = sandbox.node;
-  await committer.outcomeOf(checkpoint.id);
+  const { repository, commits, signal } = sandbox.node;
+  await commits.outcomeOf(checkpoint.id);
   await throughOutages(sandbox, () => sandbox.writer.write());
   const parent = present(checkpoint.record);
   const { name, memory = true, labels } = options;
@@ -78,7 +78,7 @@ export async function fork(parent: Sandbox, count: number, ttlMs: number, signal
       Array.from({ length: count }, async (): Promise<ForkResult> => {
         const child = new Sandbox(newSandboxId(), node, dataOfChild(parent.id, parent.data, ttlMs), { checkpoint });
         try {
-          await child.enqueue(() => start(child, true, sinceMs, signal));
+          await child.enqueue(() => startNew(child, true, sinceMs, signal));
           return { sandbox: child.info };
         } catch (error) {
           return { error: toSnapyardError(error) };
@@ -86,7 +86,7 @@ export async function fork(parent: Sandbox, count: number, ttlMs: number, signal
       }),
     );
     // The children need the cores more than the commit does.
-    if (taken) node.committer.start(taken, { after: starts });
+    if (taken) commitInBackground(node, taken, { after: starts });
     return { starts };
   });
   return starts;

@@ -1,20 +1,22 @@
 import type { NodeStorage } from '../../cache/index.js';
-import { abortable, Cleanup, forEachConcurrent, parseReference, type SnapyardError } from '../../core/index.js';
+import { abortable, Cleanup, forEachConcurrent, type SnapyardError } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
-import { type Repository, resolveSnapshot } from '../../repository/index.js';
+import type { Repository } from '../../repository/index.js';
 import type { VmmIdentity } from '../drivers/identity.js';
 import type { Machine } from '../machine/machine.js';
+import { parseEgressRules } from '../network/egress-policy.js';
 import type { EgressRules } from '../network/guest-network.js';
 import type { MountStats } from '../transport/fuse/service.js';
 import { checkForkCount, fork, snapshot } from './branching.js';
-import { checkTtl, dataFromTemplate, newSandboxId, policyOf } from './new-sandbox.js';
-import { pause, remove, setNetwork } from './operations.js';
+import { checkTtl } from './new-sandbox.js';
 import { adopt, describeAnywhere, isVisible, take, withSandbox } from './ownership.js';
+import { pause } from './pause.js';
 import { readAllRecords } from './records.js';
-import { type NodeContext, Sandbox } from './sandbox.js';
+import { remove } from './remove.js';
+import type { NodeContext, Sandbox } from './sandbox.js';
 import { drain } from './shutdown.js';
+import { create, resume } from './start.js';
 import { type OrchestratorOptions, startUp } from './start-up.js';
-import { resume, start } from './starting.js';
 import { describeSandbox } from './stored.js';
 import { setTtl } from './ttl.js';
 import {
@@ -66,19 +68,8 @@ export class Orchestrator implements AsyncDisposable {
     return new Orchestrator(node, identity, cleanup.move());
   }
 
-  async create(options: CreateOptions, signal?: AbortSignal): Promise<SandboxInfo> {
-    const { node } = this;
-    const sinceMs = performance.now();
-    const policy = policyOf(options);
-    node.capacity.checkOpen();
-    const reference = parseReference(options.template);
-    const record = await resolveSnapshot(node.repository, reference, signal);
-    const data = dataFromTemplate(options, policy, record);
-    await using checkpoint = await node.host.snapshots.serve(record);
-    const sandbox = new Sandbox(newSandboxId(), node, data, { checkpoint });
-    await sandbox.enqueue(() => start(sandbox, options.memory, sinceMs, signal));
-    node.host.mount.noteName(record, reference);
-    return sandbox.info;
+  create(options: CreateOptions, signal?: AbortSignal): Promise<SandboxInfo> {
+    return create(this.node, options, signal);
   }
 
   /** Any node's sandbox. */
@@ -105,7 +96,7 @@ export class Orchestrator implements AsyncDisposable {
       const changed = await sandbox.enqueue(() => pause(sandbox, memory));
       const { checkpoint } = sandbox.info;
       if (wait && checkpoint.state === 'captured') {
-        await this.node.committer.outcomeOf(checkpoint.id);
+        await this.node.commits.outcomeOf(checkpoint.id);
         await sandbox.writer.outcome();
         sandbox.writer.throwIfRefused();
       }
@@ -145,8 +136,16 @@ export class Orchestrator implements AsyncDisposable {
     return this.#queued(id, signal, async (sandbox) => setTtl(sandbox, checkedMs));
   }
 
-  setNetwork(id: string, rules: EgressRules, signal?: AbortSignal): Promise<void> {
-    return this.#queued(id, signal, (sandbox) => setNetwork(sandbox, rules));
+  setNetwork(id: string, network: EgressRules, signal?: AbortSignal): Promise<void> {
+    return this.#queued(id, signal, async (sandbox) => {
+      sandbox.refuseIfLost();
+      parseEgressRules(network);
+      await sandbox.machine?.network.setRules(network);
+      sandbox.change({ network });
+      const isShared = sandbox.writer.mayBeTaken;
+      void sandbox.publish();
+      if (isShared) await sandbox.writer.write();
+    });
   }
 
   metrics(id: string, range: { fromMs?: number; toMs?: number } = {}, signal?: AbortSignal): Promise<MetricSample[]> {
@@ -198,7 +197,7 @@ export class Orchestrator implements AsyncDisposable {
     const { memoryBytes, maxMemoryBytes, maxSandboxes, isDraining } = this.node.capacity;
     const counts = { running: 0, paused: 0, lost: 0 };
     for (const { state } of this.list()) counts[state]++;
-    const pendingCommits = this.node.committer.pending;
+    const pendingCommits = this.node.commits.pending;
     return { ...counts, pendingCommits, memoryBytes, maxMemoryBytes, maxSandboxes, isDraining };
   }
 

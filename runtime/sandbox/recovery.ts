@@ -10,6 +10,7 @@ import { currentBootId } from '../machine/durability.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
 import { removeFolder } from '../machine/workspace.js';
 import type { NodeFolder } from './node-folder.js';
+import { commitInBackground } from './pause.js';
 import { type FoundSandbox, readAllRecords } from './records.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
 import { afterLoss, type Note } from './stored.js';
@@ -28,7 +29,7 @@ export async function ensureRepository(
 }
 
 export async function recover(node: NodeContext, signal: AbortSignal | undefined): Promise<void> {
-  const { folder, repository, host, committer } = node;
+  const { folder, repository, host } = node;
   const notes = await folder.readNotes();
   const records = await readAllRecords(repository, signal);
   const isUnreadable = (id: string): boolean => records.has(id) && !records.get(id);
@@ -51,7 +52,7 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
     sandbox.change();
     void sandbox.publish();
   }
-  for (const capture of pending) committer.start(capture);
+  for (const capture of pending) commitInBackground(node, capture);
 }
 
 async function recoverSandbox(

@@ -1,11 +1,11 @@
-import { errorMessage, log, type SnapyardError } from '../../core/index.js';
+import { type Cleanup, errorMessage, log, type SnapyardError } from '../../core/index.js';
 import type { SandboxRecord } from '../../formats/index.js';
 import type { Host } from '../machine/host.js';
 import type { Machine } from '../machine/machine.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
 import type { Capacity } from './capacity.js';
 import { Checkpoint } from './checkpoint.js';
-import type { Committer } from './committer.js';
+import type { CommitQueue } from './commit-queue.js';
 import { MetricHistory } from './metrics.js';
 import { type LocalState, type RecordContext, RecordWriter } from './record-writer.js';
 import type { FaultListener } from './retry.js';
@@ -17,7 +17,7 @@ import type { SandboxInfo, TimingEvent } from './types.js';
 export interface NodeContext extends RecordContext {
   host: Host;
   capacity: Capacity;
-  committer: Committer;
+  commits: CommitQueue;
   sandboxes: Map<string, Sandbox>;
   failed: Promise<SnapyardError>;
   onTiming(event: TimingEvent): void;
@@ -34,7 +34,7 @@ export class Sandbox {
   callers = 0;
   #state: State;
   #data: SandboxData;
-  #running: { machine: Machine; freeRoom(): void } | undefined;
+  #running: { machine: Machine; resources: Cleanup } | undefined;
   #queue: Promise<unknown> = Promise.resolve();
   #interruption = new AbortController();
   readonly #cancellation = new AbortController();
@@ -155,8 +155,17 @@ export class Sandbox {
     if (this.#state === 'lost') throw sandboxLost(this.id, this.#data.loss?.reason, this.info.checkpoint.id);
   }
 
-  attach(machine: Machine, freeRoom: () => void): void {
-    this.#running = { machine, freeRoom };
+  timing(operation: TimingEvent['operation'], sinceMs: number, phaseMs: TimingEvent['phaseMs']): TimingEvent {
+    return { operation, sandboxId: this.id, totalMs: performance.now() - sinceMs, phaseMs: { ...phaseMs } };
+  }
+
+  /** The last step of a start. `resources` holds the machine and its room on the node, until `detach`. */
+  run(machine: Machine, resources: Cleanup, ttlMs: number): void {
+    const startedMs = Date.now();
+    this.#running = { machine, resources };
+    this.enter('running');
+    this.change({ startedMs, ttlMs, endMs: startedMs + ttlMs });
+    void this.publish();
     void machine.ended.then((cause) => cause && this.enqueue(() => this.#lose(machine, cause)).catch(() => {}));
   }
 
@@ -165,9 +174,9 @@ export class Sandbox {
     this.#running = undefined;
     clearTimeout(this.#ttlTimer);
     this.metrics.stop();
-    await running?.machine[Symbol.asyncDispose]()
-      .catch((error: unknown) => log.warn(`Sandbox ${this.id} has left something behind: ${errorMessage(error)}`))
-      .finally(running.freeRoom);
+    await running?.resources[Symbol.asyncDispose]().catch((error: unknown) =>
+      log.warn(`Sandbox ${this.id} has left something behind: ${errorMessage(error)}`),
+    );
   }
 
   async #lose(machine: Machine, cause: SnapyardError): Promise<void> {

@@ -1,6 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { abortable, errorMessage, forEachConcurrent, log } from '../../core/index.js';
-import { pause } from './operations.js';
+import { pause } from './pause.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 
 const CONCURRENT_PAUSES = 4;
@@ -24,14 +24,14 @@ async function pauseAll({ capacity, sandboxes }: NodeContext): Promise<unknown[]
   return failures;
 }
 
-async function publishAll({ committer, sandboxes }: NodeContext): Promise<void> {
-  await committer.idle();
+async function publishAll({ commits, sandboxes }: NodeContext): Promise<void> {
+  await commits.idle();
   await Promise.all([...sandboxes.values()].map(({ writer }) => writer.catchUp()));
 }
 
 /** It waits out an outage. A sandbox that fails otherwise stays on this node, and does not hold up the others. */
 export async function drain(node: NodeContext): Promise<void> {
-  const failures = [...(await pauseAll(node)), ...(await node.committer.outcomes())];
+  const failures = [...(await pauseAll(node)), ...(await node.commits.outcomes())];
   await forEachConcurrent([...node.sandboxes.values()], CONCURRENT_RELEASES, async (sandbox) => {
     await release(sandbox).catch((error: unknown) => failures.push(error));
   });
@@ -55,9 +55,9 @@ export async function stop(node: NodeContext, waitMs: number, stopping: AbortCon
   for (const sandbox of sandboxes()) sandbox.cancelStart();
   for (const error of await pauseAll(node)) log.error(`A sandbox could not be paused: ${errorMessage(error)}`);
   await abortable(publishAll(node), AbortSignal.timeout(waitMs)).catch(() => {
-    log.warn(`${node.committer.pending} commits are left for the next start.`);
+    log.warn(`${node.commits.pending} commits are left for the next start.`);
   });
   stopping.abort();
-  await node.committer.idle();
+  await node.commits.idle();
   await Promise.all(sandboxes().map((sandbox) => sandbox.idle().then(() => sandbox.detach())));
 }

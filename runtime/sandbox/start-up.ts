@@ -3,12 +3,11 @@ import type { Cleanup } from '../../core/index.js';
 import { NodeClaim } from '../../repository/index.js';
 import { Host } from '../machine/host.js';
 import { Capacity } from './capacity.js';
-import { Committer } from './committer.js';
+import { CommitQueue } from './commit-queue.js';
 import { NodeFolder } from './node-folder.js';
 import { watchOwnership } from './ownership.js';
 import { ensureRepository, recover } from './recovery.js';
-import type { FaultListener } from './retry.js';
-import type { NodeContext, Sandbox } from './sandbox.js';
+import type { NodeContext } from './sandbox.js';
 import { stop } from './shutdown.js';
 import { endTtl } from './ttl.js';
 import type { TimingEvent } from './types.js';
@@ -46,26 +45,16 @@ export async function startUp(
   // The records that name this node are now another daemon's, so nothing more may be written.
   void claim.lost.then((error) => stopping.abort(error));
   cleanup.defer(() => stopping.abort());
-  const sandboxes = new Map<string, Sandbox>();
-  const onCommitted = async ({ id }: { id: string }, onFault: FaultListener): Promise<void> => {
-    const dependents = [...sandboxes.values()].filter((sandbox) => sandbox.dependsOn(id));
-    for (const sandbox of dependents) sandbox.change();
-    await Promise.all(dependents.map((sandbox) => sandbox.publish(onFault)));
-  };
-  const onSynced = async ({ id }: { id: string }): Promise<void> => {
-    const holders = [...sandboxes.values()].filter(({ info }) => info.checkpoint.id === id);
-    await Promise.all(holders.map(({ writer }) => writer.keepNoteSynced(id)));
-  };
   const node: NodeContext = {
     repository,
     folder,
     host,
-    sandboxes,
+    sandboxes: new Map(),
     onTiming,
     signal: stopping.signal,
     failed: Promise.race([claim.lost, host.mountLost]),
     capacity: new Capacity(settings),
-    committer: new Committer({ onCommitted, onSynced, onTiming }, stopping.signal),
+    commits: new CommitQueue(),
     onTtlEnded: (sandbox) => void endTtl(sandbox),
   };
   await recover(node, signal);

@@ -1,5 +1,6 @@
 import { errorMessage, log } from '../../core/index.js';
-import { pause, remove } from './operations.js';
+import { pause } from './pause.js';
+import { remove } from './remove.js';
 import type { Sandbox } from './sandbox.js';
 
 const TTL_RETRY_MS = 10_000;

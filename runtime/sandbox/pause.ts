@@ -1,0 +1,98 @@
+// A pause, in the order in which it happens: capture, note, commit, record. Snapshots and forks take the same steps.
+import { setTimeout as delay } from 'node:timers/promises';
+import { errorMessage, log } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import type { Capture } from '../machine/capture.js';
+import { syncCaptureFolder } from '../machine/capture-folder.js';
+import type { CaptureOptions } from '../machine/machine.js';
+import { keepTrying } from './retry.js';
+import type { NodeContext, Sandbox } from './sandbox.js';
+
+/** A resume that follows its pause at once needs the cores more than the commit does. */
+const COMMIT_DELAY_MS = 500;
+/** Most captures are committed by then, and syncing them would only have written their files out for nothing. */
+const SYNC_AFTER_MS = 2000;
+
+/** Runs in the sandbox's queue, and does not wait for the commit. Gives false when it was paused already. */
+export async function pause(sandbox: Sandbox, memory = true): Promise<boolean> {
+  sandbox.refuseIfLost();
+  if (sandbox.state === 'paused') return false;
+  const taken = await capture(sandbox, { memory, isLast: true });
+  const detached = sandbox.detach();
+  sandbox.change({ state: 'paused', endMs: Date.now() });
+  if (memory && !sandbox.node.capacity.isDraining) void taken.warm();
+  commitInBackground(sandbox.node, taken, { after: delay(COMMIT_DELAY_MS, undefined, { ref: false }) });
+  await detached;
+  return true;
+}
+
+/** Writes the VM's changes to a folder on this node, which becomes the checkpoint. The caller notes that, and commits it. */
+export async function capture(sandbox: Sandbox, options: CaptureOptions): Promise<Capture> {
+  const machine = sandbox.requireMachine();
+  const sinceMs = performance.now();
+  sandbox.enter(options.isLast ? 'pausing' : 'capturing');
+  try {
+    const taken = await machine.explainingDeath(() => machine.capture(options));
+    await sandbox.checkpoint.moveTo(taken);
+    sandbox.node.onTiming(sandbox.timing('capture', sinceMs, machine.captureMs));
+    sandbox.enter(options.isLast ? 'paused' : 'running');
+    return taken;
+  } catch (error) {
+    sandbox.enter('running');
+    throw error;
+  }
+}
+
+interface CommitPlan {
+  /** Holds the commit back until this has resolved, or somebody waits for it. */
+  after?: Promise<unknown>;
+  /** Runs after the commit, while its lease still keeps it from prune. */
+  publish?(record: SnapshotRecord): Promise<void>;
+}
+
+/** Stores the capture through any outage, has the records of its sandboxes pin it, and only then deletes its folder. */
+export function commitInBackground(node: NodeContext, taken: Capture, { after, publish }: CommitPlan = {}): void {
+  const { commits, sandboxes, signal } = node;
+  commits.add(taken.id, async ({ hurried, fail }) => {
+    taken.hold();
+    const onFault = (error: unknown): void => {
+      // Its caller is told that it failed, so no name may move when a later try succeeds.
+      publish = undefined;
+      fail(error);
+    };
+    // When this job is the last holder, its sandboxes have all been removed.
+    const store = async (): Promise<SnapshotRecord | undefined> =>
+      taken.holders === 1 && !publish ? undefined : taken.commit({}, { signal });
+    const syncTimer = setTimeout(() => void syncToDisk(node, taken), SYNC_AFTER_MS);
+    try {
+      await Promise.race([after, hurried]);
+      const startedMs = performance.now();
+      const record = await keepTrying(`The commit of ${taken.id}`, signal, () => commits.inTurn(store), onFault);
+      if (!record) return;
+      const storedMs = performance.now();
+
+      const dependents = [...sandboxes.values()].filter((sandbox) => sandbox.dependsOn(taken.id));
+      for (const sandbox of dependents) sandbox.change();
+      await Promise.all(dependents.map((sandbox) => sandbox.publish(onFault)));
+      await publish?.(record).catch(onFault);
+      await taken.settle();
+      const phaseMs = { store: storedMs - startedMs, publish: performance.now() - storedMs };
+      node.onTiming({ operation: 'commit', totalMs: performance.now() - startedMs, phaseMs });
+    } finally {
+      clearTimeout(syncTimer);
+      // A node that stops keeps its hold, and so the folder, for its next start.
+      await (signal.aborted ? syncToDisk(node, taken) : taken[Symbol.asyncDispose]());
+    }
+  });
+}
+
+/** Lets a capture whose commit is slow outlive a power cut: first its files, then the notes that lead to it. */
+async function syncToDisk({ sandboxes }: NodeContext, taken: Capture): Promise<void> {
+  try {
+    await syncCaptureFolder(taken.folder);
+    const holders = [...sandboxes.values()].filter(({ info }) => info.checkpoint.id === taken.id);
+    await Promise.all(holders.map(({ writer }) => writer.keepNoteSynced(taken.id)));
+  } catch (error) {
+    if (!taken.record) log.warn(`The capture ${taken.id} would not outlive a power cut: ${errorMessage(error)}`);
+  }
+}

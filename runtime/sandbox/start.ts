@@ -1,0 +1,102 @@
+// Every way in which a sandbox comes to run: from a template, as the child of a fork, or from its own pause.
+import { Cleanup, eitherSignal, parseReference } from '../../core/index.js';
+import { resolveSnapshot } from '../../repository/index.js';
+import { checkCompatible } from '../drivers/identity.js';
+import { restoreNeeds } from '../machine/facts.js';
+import type { Machine } from '../machine/machine.js';
+import type { ServedSnapshot } from '../machine/served-snapshot.js';
+import { dataFromTemplate, newSandboxId, policyOf } from './new-sandbox.js';
+import { discard } from './remove.js';
+import { type NodeContext, Sandbox } from './sandbox.js';
+import { setTtl } from './ttl.js';
+import type { CreateOptions, ResumeOptions, SandboxInfo } from './types.js';
+
+export async function create(node: NodeContext, options: CreateOptions, signal?: AbortSignal): Promise<SandboxInfo> {
+  const sinceMs = performance.now();
+  const policy = policyOf(options);
+  node.capacity.checkOpen();
+  const reference = parseReference(options.template);
+  const record = await resolveSnapshot(node.repository, reference, signal);
+  const data = dataFromTemplate(options, policy, record);
+  await using checkpoint = await node.host.snapshots.serve(record);
+  const sandbox = new Sandbox(newSandboxId(), node, data, { checkpoint });
+  await sandbox.enqueue(() => startNew(sandbox, options.memory, sinceMs, signal));
+  node.host.mount.noteName(record, reference);
+  return sandbox.info;
+}
+
+/** The record is written while the VM starts, and nobody learns of the sandbox before both are done. */
+export async function startNew(
+  sandbox: Sandbox,
+  wantsMemory: boolean | undefined,
+  sinceMs: number,
+  caller?: AbortSignal,
+): Promise<void> {
+  const { node, data, writer } = sandbox;
+  const failed = new AbortController();
+  const signal = eitherSignal(AbortSignal.any([sandbox.signal, failed.signal]), caller);
+  try {
+    await using resources = new Cleanup();
+    resources.defer(node.capacity.reserve(data.memoryBytes));
+    const snapshot = await sandbox.checkpoint.serve(signal);
+    const restores = await canRestore(node, snapshot, wantsMemory);
+    const recorded = writer.write().catch((error: unknown) => failed.abort(error));
+    const machine = resources.use(await launch(sandbox, snapshot, restores, signal));
+    await recorded;
+    signal.throwIfAborted();
+    sandbox.run(machine, resources.move(), data.ttlMs);
+    node.onTiming(sandbox.timing('create', sinceMs, machine.startMs));
+  } catch (error) {
+    if (writer.hasWritten) await discard(sandbox);
+    else writer.close(error);
+    throw failed.signal.reason ?? error;
+  }
+}
+
+/** Gives false when it was running already. */
+export async function resume(sandbox: Sandbox, { ttlMs, memory }: ResumeOptions): Promise<boolean> {
+  sandbox.refuseIfLost();
+  if (sandbox.state === 'running') {
+    if (ttlMs !== undefined && Date.now() + ttlMs > sandbox.data.endMs) setTtl(sandbox, ttlMs);
+    return false;
+  }
+  const sinceMs = performance.now();
+  const { node, data, writer, signal } = sandbox;
+  await using resources = new Cleanup();
+  resources.defer(node.capacity.reserve(data.memoryBytes));
+  sandbox.enter('resuming');
+  try {
+    const snapshot = await sandbox.checkpoint.serve(signal);
+    const restores = await canRestore(node, snapshot, memory);
+    if (restores) void snapshot.warm();
+    sandbox.change({ state: 'running' });
+    // Of all the nodes that may take a published pause, only the one whose write wins starts a VM.
+    if (writer.mayBeTaken) await writer.write();
+    const machine = resources.use(await launch(sandbox, snapshot, restores, signal));
+    sandbox.run(machine, resources.move(), ttlMs ?? data.ttlMs);
+    node.onTiming(sandbox.timing('resume', sinceMs, machine.startMs));
+    return true;
+  } catch (error) {
+    sandbox.enter('paused');
+    if (sandbox.data.state === 'running') sandbox.change({ state: 'paused' });
+    void sandbox.publish();
+    throw error;
+  }
+}
+
+/** False means a boot. It refuses memory that this node cannot restore. */
+async function canRestore({ host }: NodeContext, snapshot: ServedSnapshot, wantsMemory = true): Promise<boolean> {
+  if (!wantsMemory || !snapshot.has('memory')) return false;
+  const { identity } = restoreNeeds(snapshot.details);
+  checkCompatible(identity, (await host.driver(identity)).identity);
+  return true;
+}
+
+function launch(sandbox: Sandbox, snapshot: ServedSnapshot, restores: boolean, signal: AbortSignal): Promise<Machine> {
+  const { host } = sandbox.node;
+  const { network, env, cpus, memoryBytes } = sandbox.data;
+  const options = { network, env, hostname: sandbox.id };
+  return restores
+    ? host.restore(snapshot, options, { signal })
+    : host.boot({ ...options, cpus, memoryBytes, disk: { snapshot } }, { signal });
+}
