@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { errorCode, unavailable } from '../../core/index.js';
+import { errorCode, retry, unavailable } from '../../core/index.js';
 import { Agent } from './agent.js';
 import type { Request } from './connection.js';
 import { brokenProtocol, timedOut } from './errors.js';
@@ -41,14 +41,12 @@ export async function connectAgent(dial: Dial, options: ConnectOptions = {}): Pr
   signal?.addEventListener('abort', onAbort);
   try {
     if (options.after === 'boot') await awaitBoot(dial, attempt.signal);
-    for (;;) {
-      try {
-        return new Agent(pool, await shakeHands(pool, options));
-      } catch (error) {
-        if (errorCode(error) !== 'agent-disconnected') throw error;
-        await sleep(RETRY_INTERVAL_MS, undefined, { signal: attempt.signal });
-      }
-    }
+    const onFailure = (error: unknown): number => {
+      if (errorCode(error) !== 'agent-disconnected') throw error;
+      return RETRY_INTERVAL_MS;
+    };
+    const policy = { firstPauseMs: 0, onFailure, signal: attempt.signal };
+    return new Agent(pool, await retry(() => handshake(pool, options), policy));
   } catch (error) {
     pool.close();
     throw attempt.signal.aborted ? attempt.signal.reason : error;
@@ -100,7 +98,7 @@ function preparations({ after, hostname }: ConnectOptions): Request[] {
 }
 
 /** One round trip. Gives the agent's protocol version. */
-async function shakeHands(pool: ConnectionPool, options: ConnectOptions): Promise<number> {
+async function handshake(pool: ConnectionPool, options: ConnectOptions): Promise<number> {
   const connection = await pool.take();
   try {
     const startedMs = performance.now();

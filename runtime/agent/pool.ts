@@ -26,7 +26,7 @@ export class ConnectionPool {
     const dialing = new AbortController();
     this.#dialing.add(dialing);
     try {
-      return this.#adopt(await this.dial(dialing.signal));
+      return this.#track(await this.dial(dialing.signal));
     } catch (error) {
       throw disconnected(error);
     } finally {
@@ -34,7 +34,7 @@ export class ConnectionPool {
     }
   }
 
-  #adopt(socket: Socket): Connection {
+  #track(socket: Socket): Connection {
     const connection = new Connection(socket);
     this.#open.add(connection);
     socket.once('close', () => this.#open.delete(connection));

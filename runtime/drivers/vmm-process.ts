@@ -7,7 +7,7 @@ import type { Phase, SpawnOptions, Vmm, VmmExit } from './driver.js';
 import { KillPipe } from './kill-pipe.js';
 
 const KEPT_OUTPUT_CHARACTERS = 16_384;
-const TELLING_LINE = /^snapyard-agent:|Kernel panic/;
+const CAUSE_LINE = /^snapyard-agent:|Kernel panic/;
 const EXIT_AFTER_FAILURE_MS = 200;
 
 /** A VMM's process, whatever the VMM. */
@@ -54,7 +54,7 @@ export class VmmProcess {
         killPipe.close();
         this.#hasExited = true;
         const ending = signal ? `was ended by ${signal}` : `exited with status ${status}`;
-        resolve({ wasKilled: this.#wasKilled, description: `${name} ${ending}${this.#lastWords()}` });
+        resolve({ wasKilled: this.#wasKilled, description: `${name} ${ending}${this.#lastMessage()}` });
       });
     });
   }
@@ -77,9 +77,9 @@ export class VmmProcess {
     this.#output = (this.#output + text).slice(-KEPT_OUTPUT_CHARACTERS);
   }
 
-  #lastWords(): string {
+  #lastMessage(): string {
     const lines = this.#output.split(/[\r\n]+/).filter((line) => line.trim() !== '');
-    const line = lines.find((candidate) => TELLING_LINE.test(candidate)) ?? lines.at(-1);
+    const line = lines.find((candidate) => CAUSE_LINE.test(candidate)) ?? lines.at(-1);
     return line === undefined || this.#wasKilled ? '' : `: ${line.replace(/\p{Cc}/gu, ' ').slice(0, 300)}`;
   }
 
@@ -88,7 +88,7 @@ export class VmmProcess {
     await this.exited;
   }
 
-  /** Times a phase. A failure is reported as the VMM's, with its last words if it died. */
+  /** Times a phase. A failure is reported as the VMM's, with its last message if it died. */
   async timed<T>(phase: Phase, work: () => Promise<T>): Promise<T> {
     const startedMs = performance.now();
     try {

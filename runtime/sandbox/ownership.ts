@@ -41,7 +41,7 @@ export async function describeAnywhere(node: NodeContext, id: string, signal?: A
 /** Calls `use` with this node's sandbox, or with one at rest elsewhere, which becomes this node's if `use` writes. */
 export async function withSandbox<T>(node: NodeContext, id: string, use: (sandbox: Sandbox) => Promise<T>): Promise<T> {
   for (let attempt = 1; ; attempt++) {
-    const sandbox = (await findCurrent(node, id)) ?? (await borrow(node, id));
+    const sandbox = (await findCurrent(node, id)) ?? (await loadAtRest(node, id));
     sandbox.callers++;
     try {
       return await use(sandbox);
@@ -51,18 +51,18 @@ export async function withSandbox<T>(node: NodeContext, id: string, use: (sandbo
     } finally {
       const { writer } = sandbox;
       if (--sandbox.callers === 0 && !writer.isOwned && !writer.hasWritten) writer.close(sandboxElsewhere(id, null));
-      else if (!writer.isOwned && writer.hasWritten) settleClaim(sandbox);
+      else if (!writer.isOwned && writer.hasWritten) repeatClaim(sandbox);
     }
   }
 }
 
-/** A claim whose write failed may have landed all the same, so it is pressed until it is won or lost. */
-function settleClaim(sandbox: Sandbox): void {
+/** A claim whose write failed may have landed all the same, so it is repeated until it is won or lost. */
+function repeatClaim(sandbox: Sandbox): void {
   sandbox.change();
   void sandbox.publish();
 }
 
-async function borrow(node: NodeContext, id: string): Promise<Sandbox> {
+async function loadAtRest(node: NodeContext, id: string): Promise<Sandbox> {
   const { record, data } = await requireRecord(node.repository, id, node.signal);
   const local = findLocal(node, id);
   if (local) return local;

@@ -5,7 +5,7 @@ import type { SnapshotRecord } from '../../formats/index.js';
 import type { Capture } from '../machine/capture.js';
 import { syncCaptureFolder } from '../machine/capture-folder.js';
 import type { CaptureOptions } from '../machine/machine.js';
-import { keepTrying } from './retry.js';
+import { keepTrying } from './outages.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 
 /** A resume that follows its pause at once needs the cores more than the commit does. */

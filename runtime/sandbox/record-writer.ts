@@ -4,7 +4,7 @@ import { type RecordName, recordName, type SandboxRecord } from '../../formats/i
 import { changeSandboxRecord, type Repository, readSandboxRecord, refuseIfVanished } from '../../repository/index.js';
 import { currentBootId } from '../machine/durability.js';
 import type { NodeFolder } from './node-folder.js';
-import { type FaultListener, keepTrying } from './retry.js';
+import { type FaultListener, keepTrying } from './outages.js';
 import { sandboxElsewhere, sandboxNotFound } from './states.js';
 import { decodeData, encodeData, type SandboxData } from './stored.js';
 

@@ -82,8 +82,8 @@ export class DirtyMemoryCopy {
     const expected = isUrgent ? await findDirtyRanges(memory) : [];
     const affordableBytes = Math.min(2 * GiB, Math.floor(freemem() / 4 / MiB) * MiB);
     const buffer = Buffer.allocUnsafeSlow(Math.min(totalBytes(expected), affordableBytes) + SPARE_BYTES);
-    const [rehearsal = []] = inBatches(expected, buffer.length);
-    await readRanges(memory, rehearsal, buffer);
+    const [firstBatch = []] = inBatches(expected, buffer.length);
+    await readRanges(memory, firstBatch, buffer);
     return new DirtyMemoryCopy(memory, path, buffer);
   }
 

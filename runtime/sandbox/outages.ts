@@ -1,0 +1,23 @@
+import { errorMessage, log, retry, toSnapyardError } from '../../core/index.js';
+
+const PAUSES = { firstPauseMs: 250, maxPauseMs: 60_000 };
+const MAX_OUTAGE_PAUSE_MS = 2000;
+
+/** Hears of each failure that is not an outage, and so is unlikely to pass by itself. It may throw, to give up. */
+export type FaultListener = (error: unknown) => void;
+
+/** Tries until it succeeds or `signal` aborts, because giving up would lose a sandbox. */
+export function keepTrying<T>(
+  what: string,
+  signal: AbortSignal,
+  attempt: () => Promise<T>,
+  onFault: FaultListener,
+): Promise<T> {
+  const onFailure = (error: unknown, failures: number, pauseMs: number): number => {
+    const isOutage = toSnapyardError(error).kind === 'unavailable';
+    if (!isOutage) onFault(error);
+    if (failures === 1 || !isOutage) log.warn(`${what} is delayed: ${errorMessage(error)}`);
+    return isOutage ? Math.min(pauseMs, MAX_OUTAGE_PAUSE_MS) : pauseMs;
+  };
+  return retry(attempt, { ...PAUSES, signal, onFailure });
+}
