@@ -9,4 +9,4 @@ export type { EgressRules } from './network/guest-network.js';
 export * from './sandbox/index.js';
 export { askForShortSlices, lowerPriority } from './system/scheduling.js';
 export { type MountSource, mountSnapshot } from './transport/fuse/mount-snapshot.js';
-export { serveMount } from './transport/fuse/serve-mount.js';
+export { serveMount } from './transport/fuse/session.js';

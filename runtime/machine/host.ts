@@ -10,10 +10,11 @@ import {
 } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { Lease, type Repository } from '../../repository/index.js';
+import { type BlockClient, mountEnded } from '../block/client.js';
 import type { Driver } from '../drivers/driver.js';
 import type { VmmIdentity } from '../drivers/identity.js';
 import { openDriver } from '../drivers/open-driver.js';
-import { Mount, mountEnded } from '../transport/fuse/mount.js';
+import { Mount } from '../transport/fuse/mount.js';
 import { type BootOptions, bootMachine } from './boot.js';
 import { CaptureStore } from './capture-store.js';
 import type { StartOptions } from './launch.js';
@@ -54,7 +55,7 @@ export class Host implements AsyncDisposable {
   private constructor(
     storage: NodeStorage,
     readonly workspace: Workspace,
-    readonly mount: Mount,
+    readonly mount: BlockClient,
     readonly capturesDir: string,
     options: HostOptions,
     private readonly cleanup: Cleanup,

@@ -3,10 +3,10 @@ import { rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { badInput, newSnapshotId, present } from '../../core/index.js';
 import type { SnapshotDetails } from '../../formats/index.js';
+import type { BlockClient } from '../block/client.js';
 import type { LayerFile } from '../block/layer.js';
 import { PageSet } from '../block/page-set.js';
 import type { Vm } from '../drivers/driver.js';
-import type { Mount } from '../transport/fuse/mount.js';
 import type { Capture } from './capture.js';
 import { type CapturedPart, writeCaptureFolder } from './capture-folder.js';
 import type { MountedSnapshots } from './mounted-snapshots.js';
@@ -28,7 +28,7 @@ export interface Origin {
 }
 
 export interface ChangesContext {
-  mount: Mount;
+  mount: BlockClient;
   snapshots: MountedSnapshots;
   /** The machine's own, on the file system of `capturesDir`. */
   folder: string;

@@ -1,5 +1,5 @@
 import type { RecordName, SnapshotRecord } from '../../formats/index.js';
-import type { Mount } from '../transport/fuse/mount.js';
+import type { BlockClient } from '../block/client.js';
 import { Capture } from './capture.js';
 import type { CaptureManifest } from './capture-folder.js';
 import type { CaptureStore } from './capture-store.js';
@@ -14,7 +14,7 @@ export class MountedSnapshots implements AsyncDisposable {
   #prefixes = 0;
 
   constructor(
-    private readonly mount: Mount,
+    private readonly mount: BlockClient,
     private readonly store: CaptureStore,
     private readonly maxIdle: number,
   ) {}

@@ -2,8 +2,7 @@ import type { Touch } from '../../cache/index.js';
 import { type ByteRange, errorMessage, log } from '../../core/index.js';
 import { detailsOf, type SnapshotDetails, type SnapshotRecord } from '../../formats/index.js';
 import type { Lease } from '../../repository/index.js';
-import type { Mount } from '../transport/fuse/mount.js';
-import { preload } from '../transport/fuse/preload.js';
+import type { BlockClient } from '../block/client.js';
 
 export interface SnapshotFacts {
   id: string;
@@ -13,7 +12,7 @@ export interface SnapshotFacts {
 
 /** Where a snapshot's files lie, and who is told when nobody holds it any more. */
 export interface FileLocation {
-  mount: Mount;
+  mount: BlockClient;
   prefix: string;
   onIdle(snapshot: ServedSnapshot): Promise<void>;
 }
@@ -74,7 +73,7 @@ export class ServedSnapshot implements AsyncDisposable {
   warm(): Promise<void> {
     const { signal } = this.#removal;
     this.#warming ??= this.hotMemory()
-      .then((ranges) => preload(this.pathOf('memory'), ranges, signal))
+      .then((ranges) => this.location.mount.preload(this.fileOf('memory'), ranges, signal))
       .catch((error: unknown) => log.debug('Hot pages were not loaded.', { reason: errorMessage(error) }));
     return this.#warming;
   }

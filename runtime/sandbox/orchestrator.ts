@@ -2,11 +2,11 @@ import type { NodeStorage } from '../../cache/index.js';
 import { abortable, Cleanup, forEachConcurrent, type SnapyardError } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import type { Repository } from '../../repository/index.js';
+import type { BlockStats } from '../block/service.js';
 import type { VmmIdentity } from '../drivers/identity.js';
 import type { Machine } from '../machine/machine.js';
 import { parseEgressRules } from '../network/egress-policy.js';
 import type { EgressRules } from '../network/guest-network.js';
-import type { MountStats } from '../transport/fuse/service.js';
 import { checkForkCount, fork, snapshot } from './branching.js';
 import { checkTtl } from './new-sandbox.js';
 import { adopt, describeAnywhere, isVisible, take, withSandbox } from './ownership.js';
@@ -202,7 +202,7 @@ export class Orchestrator implements AsyncDisposable {
   }
 
   /** Bytes served to guests, and the cache's hits and bytes by source. */
-  readStats(): Promise<MountStats> {
+  readStats(): Promise<BlockStats> {
     return this.node.host.mount.call('stats');
   }
 

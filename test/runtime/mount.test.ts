@@ -8,8 +8,7 @@ import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { describeHotSet } from '../../cache/index.js';
 import { dataRanges, KiB, loadSettings, MiB, packagePath, parseReference } from '../../core/index.js';
 import { openRepository, resolveSnapshot } from '../../repository/index.js';
-import { Mount } from '../../runtime/transport/fuse/mount.js';
-import { adviceFor, preload } from '../../runtime/transport/fuse/preload.js';
+import { adviceFor, Mount } from '../../runtime/transport/fuse/mount.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
@@ -184,7 +183,7 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     const { mount, serveFile } = await openMount();
     await serveFile('memory', MEMORY);
     const range = { offset: 4 * KiB, length: MiB + 300 * KiB };
-    await preload(mount.pathOf('memory'), [range], new AbortController().signal);
+    await mount.preload('memory', [range], new AbortController().signal);
     await expect.poll(async () => (await mount.call('stats')).servedBytes, { timeout: 10_000 }).toBe(range.length);
   });
 

@@ -1,89 +1,53 @@
-import { type ChildProcess, fork } from 'node:child_process';
-import { unlink } from 'node:fs/promises';
+import { open, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import {
-  entryPoint,
-  formatReference,
-  type Reference,
-  type Settings,
-  type SnapyardError,
-  toSnapyardError,
-  unavailable,
-} from '../../../core/index.js';
-import type { SnapshotRecord } from '../../../formats/index.js';
-import { Caller } from '../../system/process-calls.js';
-import { weighSession } from '../../system/scheduling.js';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { type ByteRange, entryPoint, KiB, MiB, type Settings, systemCall } from '../../../core/index.js';
+import { BlockClient } from '../../block/client.js';
+import { inBatches } from '../../system/write-ranges.js';
 import { unmountDevice } from './device.js';
-import type { MountOptions, MountService } from './service.js';
+import type { MountOptions } from './session.js';
 
-/** A FUSE mount, as its owner sees it. It goes when it is disposed of, or when the owner dies. */
-export class Mount extends Caller<MountService> implements AsyncDisposable {
-  readonly directory: string;
-  /** Resolves when the files are gone for any cause but disposal: with an error, or undefined after an unmount. */
-  readonly lost: Promise<SnapyardError | undefined>;
-  readonly #server: ChildProcess;
-  readonly #started: Promise<void>;
-  #attached: Promise<void> | undefined;
-  readonly #exitStatus: Promise<unknown>;
+const fadvise = systemCall<[fd: number, offset: number, length: number, advice: number]>(
+  'int posix_fadvise(int, int64_t, int64_t, int)',
+);
+const POSIX_FADV_WILLNEED = 3;
+/** Bounds how long the event loop is held. */
+const BYTES_PER_TURN = MiB;
+/** On a FUSE file, all but the newest kernels drop the rest of longer advice without a word. */
+const ALWAYS_HEEDED_BYTES = 128 * KiB;
 
-  /** Files can be served at once, and show in the folder after `attach`. */
+/** Advice that covers a range on any kernel. One that heeds all of the first makes one read of it, and finds the rest cached. */
+export function* adviceFor({ offset, length }: ByteRange): Generator<ByteRange> {
+  for (let done = 0; done < length; done += ALWAYS_HEEDED_BYTES) yield { offset: offset + done, length: length - done };
+}
+
+/** A FUSE mount, as its owner sees it. */
+export class Mount extends BlockClient {
   constructor(settings: Settings, options: MountOptions) {
-    const server = fork(entryPoint('mount.process'), {
-      // In a session of its own, so that a terminal's Ctrl-C and Ctrl-Z reach only the owner.
-      detached: true,
-      execArgv: [],
-      serialization: 'advanced',
-      stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
-    });
-    super(server);
-    weighSession(server.pid);
-    this.#server = server;
-    this.directory = options.directory;
-    this.#exitStatus = new Promise((resolve) => {
-      server.on('error', resolve).on('exit', (code, signal) => resolve(signal ?? code));
-    });
-    this.lost = new Promise((resolve) => {
-      server.on('message', (message) => message === 'unmounted' && resolve(undefined));
-      void this.#exitStatus.then((status) => {
-        const reason = mountEnded(`The process that served ${this.directory} has ended (${status}).`);
-        this.end(reason);
-        if (status !== 0) resolve(reason);
-      });
-    });
-    this.#started = this.call('start', settings, options).catch(() => {});
-  }
-
-  /** Mounts the folder, once. If that fails, so does every later call, so nobody need wait for it. */
-  attach(): Promise<void> {
-    this.#attached ??= this.call('attach');
-    this.#attached.catch((error: unknown) => this.end(toSnapyardError(error)));
-    return this.#attached;
+    super(entryPoint('mount.process'), options.directory, settings, options);
   }
 
   pathOf(name: string): string {
     return join(this.directory, name);
   }
 
-  /** Tells the cache by which name a snapshot was asked for, for `cache ls`. */
-  noteName(record: SnapshotRecord, reference: Reference | undefined): void {
-    if (reference && 'name' in reference) this.call('noteName', record, formatReference(reference)).catch(() => {});
+  async preload(name: string, ranges: readonly ByteRange[], signal: AbortSignal): Promise<void> {
+    if (ranges.length === 0) return;
+    await using file = await open(this.pathOf(name), 'r');
+    for (const batch of inBatches(ranges, BYTES_PER_TURN)) {
+      if (signal.aborted) return;
+      for (const range of batch) {
+        for (const { offset, length } of adviceFor(range)) fadvise(file.fd, offset, length, POSIX_FADV_WILLNEED);
+      }
+      await nextTurn();
+    }
   }
 
-  /** Removes files that nothing has open, and their pages from the kernel's cache. `prefix` is a snapshot's. */
-  async remove(names: readonly string[], prefix?: string): Promise<void> {
-    // Either step fails only when the mount has gone, or the kernel never knew the file.
-    await this.call('remove', names, prefix).catch(() => {});
-    await Promise.allSettled(names.map((name) => unlink(this.pathOf(name))));
+  protected forget(name: string): Promise<void> {
+    return unlink(this.pathOf(name));
   }
 
-  async [Symbol.asyncDispose](): Promise<void> {
-    // A process that is still loading would miss a disconnection.
-    await this.#started;
-    if (this.#server.connected) this.#server.disconnect();
-    if ((await this.#exitStatus) !== 0 && this.#attached) unmountDevice(this.directory);
+  protected detach(): void {
+    unmountDevice(this.directory);
   }
-}
-
-export function mountEnded(message: string): SnapyardError {
-  return unavailable('mount-ended', message, 'Start again. If it was killed, see whether memory ran out.');
 }

@@ -2,79 +2,68 @@ import { closeSync, readFileSync, writevSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorCode, errorMessage, isKind, log } from '../../../core/index.js';
+import { errorCode, isDiskFull } from '../../../core/index.js';
+import type { ServedFiles } from '../../block/served-files.js';
+import { type BlockOptions, type OpenStorage, serveBlocks } from '../../block/service.js';
+import { mountDevice, unmountDevice } from './device.js';
+import { type Answer, FileSystem } from './file-system.js';
 import { decodeRequest, encodeReplyHeader, OPCODES, type Request } from './protocol.js';
 import { readRequests } from './read-requests.js';
 
-/** A reply's body, or a positive errno. */
-export type Answer = Buffer | number;
-export type Handler = (request: Request) => Answer | Promise<Answer>;
-
-export interface SessionOptions {
-  /** A failed read kills a VM, so its mount asks again for as long as the store is away. */
-  waitsOutOutages: boolean;
-  onFailure(error: unknown): void;
-  onUnmounted(): void;
+export interface MountOptions extends BlockOptions {
+  directory: string;
+  allowsOthers: boolean;
+  readAheadBytes: number;
 }
 
 const { EINTR, EIO, ENOSPC } = constants.errno;
-export const RETRY_DELAY_MS = 500;
 const KILL_CHECK_MS = 100;
-const ANSWER_CHECK_MS = 5;
 
-/** Takes requests from the device and writes their replies, in any order. */
-export class Session {
-  readonly #waiting = new Map<bigint, Request>();
+/** Makes this process serve one mount for its parent. */
+export function serveMount(openStorage: OpenStorage): void {
+  serveBlocks((files, options: MountOptions, onUnmounted) => new Session(files, options, onUnmounted), openStorage);
+}
+
+/** Mounts the folder, takes requests from the device and writes their replies, in any order. */
+class Session implements Disposable {
+  readonly #waiting = new Map<bigint, { pid: number; abandonment: AbortController }>();
+  readonly #fileSystem: FileSystem;
+  readonly #fd: number;
   readonly #requests: Socket;
+  #mountPoint: string | undefined;
 
-  constructor(
-    private readonly fd: number,
-    private readonly handle: Handler,
-    private readonly options: SessionOptions,
-  ) {
-    this.#requests = readRequests(fd, (message) => this.#receive(decodeRequest(message)), options.onUnmounted);
+  constructor(files: ServedFiles, { directory, allowsOthers, readAheadBytes }: MountOptions, onUnmounted: () => void) {
+    this.#fileSystem = new FileSystem(files, readAheadBytes);
+    this.#fd = mountDevice(directory, allowsOthers);
+    this.#mountPoint = directory;
+    const onEnd = (): void => {
+      this.#mountPoint = undefined;
+      onUnmounted();
+    };
+    this.#requests = readRequests(this.#fd, (message) => this.#receive(decodeRequest(message)), onEnd);
   }
 
   /** Fails every request, now and later. */
-  close(): void {
+  [Symbol.dispose](): void {
+    for (const { abandonment } of this.#waiting.values()) abandonment.abort();
     this.#waiting.clear();
     this.#requests.destroy();
-    closeSync(this.fd);
-  }
-
-  /** Resolves once the requests on an inode that are waiting now have been answered. */
-  async caughtUp(inode: number | undefined): Promise<void> {
-    for (const request of [...this.#waiting.values()]) {
-      while (request.inode === inode && this.#waiting.has(request.unique)) await delay(ANSWER_CHECK_MS);
-    }
+    closeSync(this.#fd);
+    if (this.#mountPoint !== undefined) unmountDevice(this.#mountPoint);
   }
 
   #receive(request: Request): void {
-    if (request.opcode === OPCODES.forget || request.opcode === OPCODES.batchForget) return;
-    if (request.opcode === OPCODES.interrupt) return void this.#abandonIfKilled(request.body.readBigUInt64LE(0));
-    let answer: Answer | Promise<Answer>;
-    try {
-      answer = this.handle(request);
-    } catch (error) {
-      answer = this.#errnoOf(error);
-    }
-    if (answer instanceof Promise) void this.#replyLater({ ...request, body: Buffer.from(request.body) }, answer);
-    else this.#reply(request.unique, answer);
-  }
-
-  async #replyLater(request: Request, firstTry: Promise<Answer>): Promise<void> {
-    this.#waiting.set(request.unique, request);
-    for (let tries = 1; this.#waiting.has(request.unique); tries++) {
-      try {
-        this.#settle(request.unique, await (tries === 1 ? firstTry : this.handle(request)));
-      } catch (error) {
-        if (!(this.options.waitsOutOutages && isKind(error, 'unavailable'))) {
-          return this.#settle(request.unique, this.#errnoOf(error));
-        }
-        if (tries === 1) log.warn(`A guest waits for its data: ${errorMessage(error)}`);
-        await delay(RETRY_DELAY_MS);
-      }
-    }
+    const { opcode, unique, pid } = request;
+    if (opcode === OPCODES.forget || opcode === OPCODES.batchForget) return;
+    if (opcode === OPCODES.interrupt) return void this.#abandonIfKilled(request.body.readBigUInt64LE(0));
+    // Its signal is made only when a request has to wait.
+    const abandonment = new AbortController();
+    const answer = this.#fileSystem.handle(request, abandonment);
+    if (!(answer instanceof Promise)) return void this.#reply(unique, answer);
+    this.#waiting.set(unique, { pid, abandonment });
+    void answer
+      .catch((error: unknown) => (abandonment.signal.aborted ? EINTR : isDiskFull(error) ? ENOSPC : EIO))
+      .then((settled) => this.#waiting.delete(unique) && this.#reply(unique, settled));
   }
 
   /**
@@ -83,29 +72,20 @@ export class Session {
    */
   async #abandonIfKilled(unique: bigint): Promise<void> {
     for (let request = this.#waiting.get(unique); request; request = this.#waiting.get(unique)) {
-      if (isBeingKilled(request.pid)) this.#settle(unique, EINTR);
-      else await delay(KILL_CHECK_MS);
+      if (isBeingKilled(request.pid)) return request.abandonment.abort();
+      await delay(KILL_CHECK_MS);
     }
-  }
-
-  #settle(unique: bigint, answer: Answer): void {
-    if (this.#waiting.delete(unique)) this.#reply(unique, answer);
   }
 
   #reply(unique: bigint, answer: Answer): void {
     const isError = typeof answer === 'number';
     const header = encodeReplyHeader(unique, isError ? answer : 0, isError ? 0 : answer.length);
     try {
-      writevSync(this.fd, isError ? [header] : [header, answer]);
+      writevSync(this.#fd, isError ? [header] : [header, answer]);
     } catch (error) {
       // The kernel has dropped the request, or the whole mount.
       if (!['ENOENT', 'ENODEV'].includes(errorCode(error) ?? '')) throw error;
     }
-  }
-
-  #errnoOf(error: unknown): number {
-    this.options.onFailure(error);
-    return ['ENOSPC', 'EDQUOT'].includes(errorCode(error) ?? '') ? ENOSPC : EIO;
   }
 }
 

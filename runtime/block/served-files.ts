@@ -1,0 +1,131 @@
+import {
+  abortable,
+  type ByteRange,
+  type ErrorData,
+  errorMessage,
+  errorToData,
+  isKind,
+  log,
+  retry,
+  type WorkOptions,
+} from '../../core/index.js';
+import type { Content } from './content.js';
+
+const RETRY_PAUSE_MS = 500;
+
+/** A file as a transport sees it. A request's signal aborts when whoever made it has gone. */
+export class ServedFile {
+  readonly size: number;
+  readonly isWritable: boolean;
+  readonly #waiting = new Set<Promise<unknown>>();
+
+  constructor(
+    /** Counts from 1 and is never used twice, so nothing that a transport caches can be an earlier file's. */
+    readonly id: number,
+    readonly name: string,
+    readonly content: Content,
+    private readonly files: ServedFiles,
+  ) {
+    this.size = content.size;
+    this.isWritable = content.write !== undefined;
+  }
+
+  read(offset: number, length: number, request: WorkOptions): Buffer | Promise<Buffer> {
+    const attempt = (): Buffer | Promise<Buffer> => {
+      this.files.servedBytes += length;
+      return this.content.read(offset, length);
+    };
+    const first = orRejection(attempt);
+    return first instanceof Promise ? this.#complete(first, attempt, request) : first;
+  }
+
+  /** `bytes` is used only during the call. */
+  write(offset: number, bytes: Buffer, request: WorkOptions): void | Promise<void> {
+    const first = orRejection(() => this.content.write?.(offset, bytes));
+    if (!first) return;
+    const kept = Buffer.from(bytes);
+    return this.#complete(first, () => this.content.write?.(offset, kept), request);
+  }
+
+  dataRanges(request: WorkOptions): Promise<ByteRange[]> {
+    const attempt = async (): Promise<ByteRange[]> => this.content.dataRanges?.() ?? [{ offset: 0, length: this.size }];
+    return this.#complete(attempt(), attempt, request);
+  }
+
+  /** Resolves once the requests that are waiting now have been answered. */
+  async caughtUp(): Promise<void> {
+    await Promise.allSettled(this.#waiting);
+  }
+
+  #complete<T>(first: Promise<T>, again: () => T | Promise<T>, { signal }: WorkOptions): Promise<T> {
+    const attempt = async (failures: number): Promise<T> => {
+      if (failures > 0 && this.files.withId(this.id) !== this) throw new Error(`${this.name} is no longer served.`);
+      return failures === 0 ? first : again();
+    };
+    const onFailure = (error: unknown, failures: number): number => {
+      if (this.files.waitsOutOutages && isKind(error, 'unavailable')) {
+        if (failures === 1) log.warn(`A guest waits for its data: ${errorMessage(error)}`);
+        return RETRY_PAUSE_MS;
+      }
+      if (this.files.withId(this.id) === this) this.files.noteFailure(error);
+      throw error;
+    };
+    const outcome = abortable(retry(attempt, { firstPauseMs: 0, onFailure, signal }), signal);
+    this.#waiting.add(outcome);
+    return outcome.finally(() => this.#waiting.delete(outcome));
+  }
+}
+
+function orRejection<T>(attempt: () => T): T | Promise<never> {
+  try {
+    return attempt();
+  } catch (error) {
+    return Promise.reject(error);
+  }
+}
+
+/** All the files that one process serves. */
+export class ServedFiles {
+  /** Bytes that were asked for, which leaves out all that the kernel's page cache answered. */
+  servedBytes = 0;
+  lastFailure: { atMs: number; error: ErrorData } | undefined;
+  readonly #byName = new Map<string, ServedFile>();
+  readonly #byId = new Map<number, ServedFile>();
+  #lastId = 0;
+
+  constructor(readonly waitsOutOutages: boolean) {}
+
+  add(name: string, content: Content): void {
+    if (this.#byName.has(name)) throw new Error(`A file ${name} is served already.`);
+    const file = new ServedFile(++this.#lastId, name, content, this);
+    this.#byName.set(name, file);
+    this.#byId.set(file.id, file);
+  }
+
+  named(name: string): ServedFile | undefined {
+    return this.#byName.get(name);
+  }
+
+  withId(id: number): ServedFile | undefined {
+    return this.#byId.get(id);
+  }
+
+  /** In the order of their ids. */
+  all(): Iterable<ServedFile> {
+    return this.#byId.values();
+  }
+
+  remove(name: string): void {
+    const file = this.#byName.get(name);
+    if (!file) return;
+    this.#byName.delete(name);
+    this.#byId.delete(file.id);
+    file.content.close();
+  }
+
+  noteFailure(thrown: unknown): void {
+    const error = errorToData(thrown);
+    if (error.message !== this.lastFailure?.error.message) log.warn(`A read or write failed: ${error.message}`);
+    this.lastFailure = { atMs: Date.now(), error };
+  }
+}

@@ -1,0 +1,184 @@
+import type { CounterValues, NodeCache, NodeStorage, SnapshotReader, Touch } from '../../cache/index.js';
+import { type ByteRange, configureLog, errorMessage, log, present, type Settings } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import { answerCalls } from '../system/process-calls.js';
+import { SharedContent } from './content.js';
+import { Disk } from './disk.js';
+import { type ForeignDisk, openForeignDisk } from './foreign-disk.js';
+import { type LayerFile, stackLayers, zeros } from './layer.js';
+import { LocalFile } from './local-file.js';
+import { ServedFiles } from './served-files.js';
+import { snapshotContents } from './snapshot-contents.js';
+
+const STOP_TIMEOUT_MS = 5000;
+
+export interface BlockOptions {
+  /** A failed read kills a VM, so it waits for as long as the store is away. Others fail when the backend gives up. */
+  waitsOutOutages: boolean;
+  logFormat?: 'text' | 'json';
+}
+
+/** Hands files to the kernel until it is disposed of. It calls `onDetached` if somebody else ends that. */
+export type Transport<Options> = (files: ServedFiles, options: Options, onDetached: () => void) => Disposable;
+export type OpenStorage = (settings: Settings) => Promise<NodeStorage>;
+
+/** Layers over another served file, or over zeros. */
+export interface LayeredFile {
+  name: string;
+  size: number;
+  below?: string;
+  layers: LayerFile[];
+}
+
+export interface BlockStats extends Pick<ServedFiles, 'servedBytes' | 'lastFailure'> {
+  cache: CounterValues | undefined;
+}
+
+/** Makes this process serve files for its parent. It is one of its own because a thread that serves a file must never wait on it. */
+export function serveBlocks<Options extends BlockOptions>(transport: Transport<Options>, open: OpenStorage): void {
+  const service = new BlockService(transport, open);
+  answerCalls(service);
+  // The owner may need the files while it shuts down, so only its going ends this process.
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
+  process.stderr.on('error', () => {});
+  process.once('disconnect', async () => {
+    setTimeout(() => process.exit(0), STOP_TIMEOUT_MS);
+    await service.stop().catch((error: unknown) => log.warn(`The mount did not stop cleanly: ${errorMessage(error)}`));
+    process.exit(0);
+  });
+}
+
+/** What a BlockClient can ask of its process. Files are known by their names. */
+export class BlockService<Options extends BlockOptions = BlockOptions> {
+  /** By the prefix of their files' names. */
+  readonly #readers = new Map<string, SnapshotReader>();
+  #started: { settings: Settings; options: Options; files: ServedFiles } | undefined;
+  #attachment: Disposable | undefined;
+  #cache: Promise<NodeCache> | undefined;
+
+  constructor(
+    private readonly transport: Transport<Options>,
+    private readonly openStorage: OpenStorage,
+  ) {}
+
+  start(settings: Settings, options: Options): void {
+    configureLog({ level: settings.logLevel ?? 'warn', format: options.logFormat ?? 'text' });
+    this.#started = { settings, options, files: new ServedFiles(options.waitsOutOutages) };
+  }
+
+  attach(): void {
+    const { options, files } = present(this.#started);
+    // The process stays after that, so that its owner can still ask what was read.
+    this.#attachment = this.transport(files, options, () => process.send?.('detached', undefined, undefined, () => {}));
+  }
+
+  /** Serves each part as `prefix` and its name. Files that exist go on under their ids, with this source. */
+  async serveSnapshot(prefix: string, record: SnapshotRecord, recordsTouches = false): Promise<void> {
+    const cache = await this.#openCache();
+    const reader = cache.openSnapshot(record);
+    if (recordsTouches) reader.startRecording();
+    this.#readers.set(prefix, reader);
+    for (const [part, content] of snapshotContents(cache.fetcher.repository, reader, Object.keys(record.parts))) {
+      if (this.#files.named(prefix + part)) this.#shared(prefix + part).swap(content);
+      else this.#files.add(prefix + part, new SharedContent(content));
+    }
+  }
+
+  async noteName(record: SnapshotRecord, name: string): Promise<void> {
+    await (await this.#openCache()).openSnapshot(record, { name })[Symbol.asyncDispose]();
+  }
+
+  /** Starts to stream a snapshot's hot set, and gives the memory in it. */
+  async loadHotSet(prefix: string): Promise<ByteRange[]> {
+    return (await this.#readers.get(prefix)?.hotRanges('memory')) ?? [];
+  }
+
+  /**
+   * Brings a small file onto this node, so that reading it then holds no thread of the owner's through an outage.
+   * It waits for as long as the store is away and the file is served. Any other failure is left for that read to meet.
+   */
+  async fetch(name: string): Promise<void> {
+    const file = this.#files.named(name);
+    await Promise.allSettled([file?.read(0, file.size, {})]);
+  }
+
+  async awaitReads(name: string): Promise<void> {
+    await this.#files.named(name)?.caughtUp();
+  }
+
+  touches(prefix: string): Touch[] {
+    return present(this.#readers.get(prefix)).touches();
+  }
+
+  serveLayers(files: readonly LayeredFile[]): void {
+    try {
+      for (const { name, size, below, layers } of files) {
+        const base = below === undefined ? zeros(size) : this.#shared(below).hold();
+        this.#files.add(name, new SharedContent(stackLayers(base, layers)));
+      }
+    } catch (error) {
+      this.remove(files.map(({ name }) => name));
+      throw error;
+    }
+  }
+
+  /** Gives its size. */
+  async serveForeign(name: string, disk: ForeignDisk): Promise<number> {
+    const content = await openForeignDisk(disk, present(this.#started).settings);
+    this.#files.add(name, new SharedContent(content));
+    return content.size;
+  }
+
+  serveDisk(name: string, base: string, upperPath: string): void {
+    this.#files.add(name, new Disk(this.#shared(base), new LocalFile(upperPath, 'r+')));
+  }
+
+  seal(disk: string, nextUpperPath: string): void {
+    this.#disk(disk).seal(new LocalFile(nextUpperPath, 'r+'));
+  }
+
+  sealedLayers(disk: string): LayerFile[] {
+    return this.#disk(disk).sealedLayers();
+  }
+
+  rebase(disk: string, base: string): void {
+    this.#disk(disk).rebase(this.#shared(base));
+  }
+
+  remove(names: readonly string[], prefix?: string): void {
+    for (const name of names) this.#files.remove(name);
+    if (prefix !== undefined) this.#readers.delete(prefix);
+  }
+
+  async stats(): Promise<BlockStats> {
+    const cache = await this.#cache?.catch(() => undefined);
+    const { servedBytes, lastFailure } = this.#files;
+    return { servedBytes, lastFailure, cache: cache?.counters.values };
+  }
+
+  async stop(): Promise<void> {
+    this.#attachment?.[Symbol.dispose]();
+    await (await this.#cache?.catch(() => undefined))?.[Symbol.asyncDispose]();
+  }
+
+  get #files(): ServedFiles {
+    return present(this.#started).files;
+  }
+
+  #openCache(): Promise<NodeCache> {
+    this.#cache ??= this.openStorage(present(this.#started).settings).then((storage) => storage.cache());
+    return this.#cache;
+  }
+
+  #shared(name: string): SharedContent {
+    const content = this.#files.named(name)?.content;
+    if (content instanceof SharedContent) return content;
+    throw new Error(`No read-only file ${name} is served.`);
+  }
+
+  #disk(name: string): Disk {
+    const content = this.#files.named(name)?.content;
+    if (content instanceof Disk) return content;
+    throw new Error(`No disk ${name} is served.`);
+  }
+}
