@@ -41,9 +41,9 @@ export class CallServer implements Traffic {
 
   async #answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const voucher = headerOf(request, VOUCHER_HEADER);
-    const sealed =
+    const encrypted =
       this.secret.voucherOf(request, this.nodeId) && (await buffer(boundedBody(request, MAX_CALL_BYTES, '')));
-    const body = sealed && this.secret.open(`request ${voucher}`, sealed);
+    const body = encrypted && this.secret.decrypt(`request ${voucher}`, encrypted);
     if (body === undefined) {
       const refusal = new Refusal(401, 'Only members of the cluster may call this.');
       return sendJson(response, refusal.status, refusal.body, { connection: 'close' });
@@ -58,6 +58,6 @@ export class CallServer implements Traffic {
       envelope = { error: errorToData(error) };
     }
     response.setHeader('content-type', 'application/octet-stream');
-    response.end(this.secret.seal(`reply ${voucher}`, envelope));
+    response.end(this.secret.encrypt(`reply ${voucher}`, envelope));
   }
 }

@@ -1,14 +1,20 @@
 import { readFileSync } from 'node:fs';
-import { type ClientRequest, Agent as HttpAgent, request as httpRequest, type RequestOptions } from 'node:http';
-import { Agent as HttpsAgent, request as httpsRequest } from 'node:https';
+import type { ClientRequest, RequestOptions } from 'node:http';
 import { isIP } from 'node:net';
 import { buffer } from 'node:stream/consumers';
 import { rootCertificates } from 'node:tls';
-import { urlToHttpOptions } from 'node:url';
 import { z } from 'zod';
 import { isErrorKind } from '../client/index.js';
-import { badInput, type ErrorKind, errorFromData, errorMessage, type Settings, unavailable } from '../core/index.js';
-import { responseTo } from '../server/index.js';
+import {
+  badInput,
+  type ErrorKind,
+  errorFromData,
+  errorMessage,
+  HttpPool,
+  responseTo,
+  type Settings,
+  unavailable,
+} from '../core/index.js';
 import { CALL_PREFIX, type Call } from './protocol.js';
 import { ClusterSecret, VOUCHER_HEADER } from './secret.js';
 
@@ -46,22 +52,19 @@ function readAuthorities(path: string): string[] {
 /** Connections to other members. */
 export class Link implements AsyncDisposable {
   readonly secret: ClusterSecret;
-  readonly #plain: HttpAgent;
-  readonly #secure: HttpsAgent;
+  readonly #pool: HttpPool;
 
   constructor(settings: Pick<Settings, 'clusterSecret' | 'clusterCa'>) {
     this.secret = new ClusterSecret(settings);
-    const options = { keepAlive: true, timeout: IDLE_TIMEOUT_MS, noDelay: true };
-    this.#plain = new HttpAgent(options);
-    this.#secure = new HttpsAgent({ ...options, ca: settings.clusterCa && readAuthorities(settings.clusterCa) });
+    const ca = settings.clusterCa && readAuthorities(settings.clusterCa);
+    this.#pool = new HttpPool({ timeout: IDLE_TIMEOUT_MS, noDelay: true, ca });
   }
 
   /** The certificate is checked against the member's address, whatever Host header the request carries. */
   open({ url }: Member, options: RequestOptions): ClientRequest {
-    const { protocol, hostname, port } = urlToHttpOptions(new URL(url));
-    if (protocol === 'http:') return httpRequest({ ...options, hostname, port, agent: this.#plain });
-    const servername = !hostname || isIP(hostname) ? '' : hostname;
-    return httpsRequest({ ...options, hostname, port, servername, agent: this.#secure });
+    const address = new URL(url);
+    const isName = !isIP(address.hostname) && !address.hostname.startsWith('[');
+    return this.#pool.open(address, { ...options, servername: isName ? address.hostname : '' });
   }
 
   /** Throws what the member threw, or NO_ANSWER. A reply proves that the member holds the secret and that id. */
@@ -84,8 +87,7 @@ export class Link implements AsyncDisposable {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    this.#plain.destroy();
-    this.#secure.destroy();
+    this.#pool[Symbol.dispose]();
   }
 
   async #exchange(
@@ -96,12 +98,12 @@ export class Link implements AsyncDisposable {
   ): Promise<z.infer<typeof ENVELOPE>> {
     const voucher = this.secret.vouch('POST', path, { to: member.id });
     const outgoing = this.open(member, { method: 'POST', path, headers: { [VOUCHER_HEADER]: voucher }, signal });
-    const answer = await responseTo(outgoing.end(this.secret.seal(`request ${voucher}`, request))).catch((error) => {
+    const answer = await responseTo(outgoing.end(this.secret.encrypt(`request ${voucher}`, request))).catch((error) => {
       // The member may have closed a kept connection just as it was used again.
       if (!outgoing.reusedSocket || signal.aborted) throw error;
     });
     if (!answer) return this.#exchange(member, path, request, signal);
-    const { data } = ENVELOPE.safeParse(this.secret.open(`reply ${voucher}`, await buffer(answer)));
+    const { data } = ENVELOPE.safeParse(this.secret.decrypt(`reply ${voucher}`, await buffer(answer)));
     if (data) return data;
     if (answer.statusCode === 401) throw new Error('its cluster secret, its id or its clock differs');
     throw new Error(`what answers there with status ${answer.statusCode} is no member of this cluster`);

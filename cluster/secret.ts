@@ -37,26 +37,26 @@ export class ClusterSecret {
     this.clusterId = this.#key.derive('cluster id', '').toString('hex');
   }
 
-  seal(purpose: string, value: unknown): Buffer {
-    return this.#key.seal(purpose, Buffer.from(JSON.stringify(value)));
+  encrypt(purpose: string, value: unknown): Buffer {
+    return this.#key.encrypt(purpose, Buffer.from(JSON.stringify(value)));
   }
 
-  /** Undefined unless a member sealed it, for this purpose. */
-  open(purpose: string, sealed: Buffer): unknown {
-    const bytes = this.#key.open(purpose, sealed);
+  /** Undefined unless a member encrypted it, for this purpose. */
+  decrypt(purpose: string, encrypted: Buffer): unknown {
+    const bytes = this.#key.decrypt(purpose, encrypted);
     return bytes && JSON.parse(bytes.toString());
   }
 
   /** A header's value that is good for one method and target, for a short time. */
   vouch(method: string, target: string, voucher: Voucher): string {
-    return this.seal(`voucher ${method} ${target}`, { ...voucher, atMs: Date.now() }).toString('base64url');
+    return this.encrypt(`voucher ${method} ${target}`, { ...voucher, atMs: Date.now() }).toString('base64url');
   }
 
   voucherOf(request: Pick<IncomingMessage, 'headers' | 'method' | 'url'>, nodeId?: string): Voucher | undefined {
     const written = headerOf(request, VOUCHER_HEADER);
     if (written === undefined) return undefined;
-    const sealed = Buffer.from(written, 'base64url');
-    const { data } = VOUCHER.safeParse(this.open(`voucher ${request.method} ${request.url}`, sealed));
+    const encrypted = Buffer.from(written, 'base64url');
+    const { data } = VOUCHER.safeParse(this.decrypt(`voucher ${request.method} ${request.url}`, encrypted));
     return data && data.to === nodeId && Math.abs(Date.now() - data.atMs) <= VOUCHER_LIFE_MS ? data : undefined;
   }
 }

@@ -19,3 +19,15 @@ export interface ByteRange {
   offset: number;
   length: number;
 }
+
+/** `onBytes` hears the total so far, and may throw to set a limit. */
+export async function joinChunks(chunks: AsyncIterable<Buffer>, onBytes?: (total: number) => void): Promise<Buffer> {
+  const all: Buffer[] = [];
+  let total = 0;
+  for await (const chunk of chunks) {
+    total += chunk.length;
+    onBytes?.(total);
+    all.push(chunk);
+  }
+  return Buffer.concat(all, total);
+}

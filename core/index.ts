@@ -4,6 +4,7 @@ export * from './concurrency.js';
 export * from './digest.js';
 export * from './errors.js';
 export * from './folders.js';
+export * from './http.js';
 export * from './ids.js';
 export * from './lazy-package.js';
 export * from './log.js';

@@ -7,7 +7,7 @@ const SALT_BYTES = 16;
 const TAG_BYTES = 16;
 /** Each message has a key of its own, so the nonce can be fixed. */
 const NONCE = Buffer.alloc(12);
-export const SEAL_BYTES = SALT_BYTES + TAG_BYTES;
+export const ENCRYPTION_BYTES = SALT_BYTES + TAG_BYTES;
 
 /** What the cluster secret lets a node do. The secret itself is never sent or stored. */
 export class ClusterKey {
@@ -26,18 +26,20 @@ export class ClusterKey {
     return createHmac('sha256', this.#key).update(`${purpose}\0`).update(subject).digest();
   }
 
-  /** Encrypts and authenticates. Pages hold guests' memory, so they do not cross the network in the clear. */
-  seal(purpose: string, bytes: Buffer): Buffer {
+  /** It authenticates too. Pages hold guests' memory, so they do not cross the network in the clear. */
+  encrypt(purpose: string, bytes: Buffer): Buffer {
     const salt = randomBytes(SALT_BYTES);
     const cipher = createCipheriv('aes-256-gcm', this.derive(purpose, salt), NONCE);
     return Buffer.concat([salt, cipher.update(bytes), cipher.final(), cipher.getAuthTag()]);
   }
 
-  /** Undefined unless it was sealed with this secret and for this purpose. */
-  open(purpose: string, sealed: Buffer): Buffer | undefined {
-    if (sealed.length < SEAL_BYTES) return undefined;
-    const decipher = createDecipheriv('aes-256-gcm', this.derive(purpose, sealed.subarray(0, SALT_BYTES)), NONCE);
-    const bytes = decipher.setAuthTag(sealed.subarray(-TAG_BYTES)).update(sealed.subarray(SALT_BYTES, -TAG_BYTES));
+  /** Undefined unless it was encrypted with this secret and for this purpose. */
+  decrypt(purpose: string, encrypted: Buffer): Buffer | undefined {
+    if (encrypted.length < ENCRYPTION_BYTES) return undefined;
+    const decipher = createDecipheriv('aes-256-gcm', this.derive(purpose, encrypted.subarray(0, SALT_BYTES)), NONCE);
+    const bytes = decipher
+      .setAuthTag(encrypted.subarray(-TAG_BYTES))
+      .update(encrypted.subarray(SALT_BYTES, -TAG_BYTES));
     try {
       decipher.final();
       return bytes;

@@ -3,7 +3,7 @@ import { isIPv6 } from 'node:net';
 import { abortable, errorMessage, KiB, lazyPackage, log, present } from '../core/index.js';
 import { formatAddress, type HostAndPort, parseAddress } from './addresses.js';
 import type { ClusterKey } from './cluster-key.js';
-import { ANNOUNCEMENT, type Announcement, openDocument, sealDocument } from './protocol.js';
+import { ANNOUNCEMENT, type Announcement, decryptDocument, encryptDocument } from './protocol.js';
 
 type Iroh = typeof import('@number0/iroh');
 type Endpoint = InstanceType<Iroh['Endpoint']>;
@@ -63,7 +63,7 @@ export class IrohChannel implements AsyncDisposable {
     const connection = await abortable(this.endpoint.connect(target, ALPN), signal);
     const exchange = async (): Promise<void> => {
       const { send, recv } = await connection.openBi();
-      await send.writeAll([...sealDocument(this.key, ANNOUNCEMENT, announcement)]);
+      await send.writeAll([...encryptDocument(this.key, ANNOUNCEMENT, announcement)]);
       await send.finish();
       await recv.readToEnd(1);
     };
@@ -96,7 +96,11 @@ export class IrohChannel implements AsyncDisposable {
       const connection = await abortable((await incoming.accept()).connect(), signal);
       const exchange = async (): Promise<void> => {
         const { send, recv } = await connection.acceptBi();
-        const announcement = openDocument(this.key, ANNOUNCEMENT, Buffer.from(await recv.readToEnd(MAX_MESSAGE_BYTES)));
+        const announcement = decryptDocument(
+          this.key,
+          ANNOUNCEMENT,
+          Buffer.from(await recv.readToEnd(MAX_MESSAGE_BYTES)),
+        );
         const isGenuine =
           announcement &&
           parseAddress(announcement.from) &&

@@ -1,10 +1,9 @@
-import { once } from 'node:events';
-import { Agent, type IncomingMessage, request } from 'node:http';
+import type { IncomingMessage } from 'node:http';
 import { ByteQueue } from '../cache/index.js';
-import { errorCode, unavailable } from '../core/index.js';
+import { errorCode, HttpPool, responseTo, unavailable } from '../core/index.js';
 import { malformed } from '../formats/index.js';
 import type { ClusterKey } from './cluster-key.js';
-import { FETCH_PATH, FETCH_REQUEST, type FetchRequest, readPiece, sealDocument } from './protocol.js';
+import { encryptDocument, FETCH_PATH, FETCH_REQUEST, type FetchRequest, readPiece } from './protocol.js';
 
 /** Shorter than the server's own limit, so that it is this side that closes an idle connection. */
 const KEEP_ALIVE_MS = 4000;
@@ -25,18 +24,17 @@ export function isTooSlow(error: unknown): boolean {
 
 /** Kept-alive connections to peers. */
 export class PeerClient {
-  readonly #agent = new Agent({ keepAlive: true, timeout: KEEP_ALIVE_MS });
+  readonly #pool = new HttpPool({ timeout: KEEP_ALIVE_MS });
 
   constructor(private readonly key: ClusterKey) {}
 
   /** The pieces of the reply. It throws `damaged` at bytes that no holder of the secret can have sent. */
   async *ask(address: string, question: FetchRequest, limits: Limits, signal: AbortSignal): AsyncGenerator<Buffer> {
     signal.throwIfAborted();
-    const sent = request(`http://${address}${FETCH_PATH}`, { method: 'POST', agent: this.#agent });
+    const sent = this.#pool.open(new URL(`http://${address}${FETCH_PATH}`), { method: 'POST', signal });
     let reply: IncomingMessage | undefined;
-    const stop = (reason: Error): void => void (reply ?? sent).destroy(reason);
-    const abort = (): void => stop(new Error('aborted'));
-    const giveUp = (): void => stop(unavailable('peer-too-slow', `The peer ${address} is too slow.`, 'Check it.'));
+    const giveUp = (): void =>
+      void (reply ?? sent).destroy(unavailable('peer-too-slow', `The peer ${address} is too slow.`, 'Check it.'));
     let signs = 0;
     const onSign = (): void => {
       signs++;
@@ -52,12 +50,9 @@ export class PeerClient {
       clearTimeout(deadline);
       deadline = setTimeout(giveUp, limits.transferMs);
     };
-    signal.addEventListener('abort', abort);
     try {
-      sent.on('error', () => {}).once('finish', onSign);
-      [reply] = await once(sent.end(sealDocument(this.key, FETCH_REQUEST, question)), 'response');
-      if (reply?.statusCode !== 200) throw new Error(`The peer ${address} answered ${reply?.statusCode}.`);
-      reply.on('error', () => {});
+      reply = await responseTo(sent.once('finish', onSign).end(encryptDocument(this.key, FETCH_REQUEST, question)));
+      if (reply.statusCode !== 200) throw new Error(`The peer ${address} answered ${reply.statusCode}.`);
       await using queue = new ByteQueue(reply.iterator({ destroyOnReturn: false }), onSign);
       onSign();
       for (let bytes = 0; ; ) {
@@ -72,13 +67,12 @@ export class PeerClient {
       signs++;
       clearTimeout(silence);
       clearTimeout(deadline);
-      signal.removeEventListener('abort', abort);
       if (reply?.complete) reply.resume();
       else sent.destroy();
     }
   }
 
   close(): void {
-    this.#agent.destroy();
+    this.#pool[Symbol.dispose]();
   }
 }

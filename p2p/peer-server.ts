@@ -7,6 +7,8 @@ import { hotSetDigest, lendFrames, lendHotSet, type NodeCache } from '../cache/i
 import { errorMessage, KiB, log, MiB } from '../core/index.js';
 import type { ClusterKey } from './cluster-key.js';
 import {
+  decryptDocument,
+  encryptPiece,
   FETCH_PATH,
   FETCH_REQUEST,
   type FetchRequest,
@@ -14,8 +16,6 @@ import {
   HEARTBEAT_MS,
   joinFrames,
   MAX_REQUEST_BYTES,
-  openDocument,
-  sealPiece,
 } from './protocol.js';
 import type { UploadLimit } from './upload-limit.js';
 
@@ -54,7 +54,7 @@ export class PeerServer {
     const refuse = (status: number): void => void response.writeHead(status, { connection: 'close' }).end();
     const isSmall = Number(request.headers['content-length']) <= MAX_REQUEST_BYTES;
     if (request.method !== 'POST' || request.url !== FETCH_PATH || !isSmall) return refuse(403);
-    const question = openDocument(this.key, FETCH_REQUEST, await buffer(request));
+    const question = decryptDocument(this.key, FETCH_REQUEST, await buffer(request));
     if (!question) return refuse(403);
     if (this.#replies >= MAX_REPLIES || this.limit.backlogMs > MAX_BACKLOG_MS) return refuse(503);
 
@@ -94,8 +94,8 @@ export class PeerServer {
       const waitMs = this.limit.book(piece.length);
       if (waitMs > 0) await delay(waitMs, undefined, { signal });
       this.uploadedBytes += piece.length;
-      if (!response.write(sealPiece(this.key, piece))) await once(response, 'drain', { signal });
+      if (!response.write(encryptPiece(this.key, piece))) await once(response, 'drain', { signal });
     }
-    response.end(sealPiece(this.key, Buffer.alloc(0)));
+    response.end(encryptPiece(this.key, Buffer.alloc(0)));
   }
 }

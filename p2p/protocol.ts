@@ -14,7 +14,7 @@ import {
   packRefField,
   recordNameField,
 } from '../formats/index.js';
-import { type ClusterKey, SEAL_BYTES } from './cluster-key.js';
+import { type ClusterKey, ENCRYPTION_BYTES } from './cluster-key.js';
 import { RANGE_FRAMES } from './peer-choice.js';
 
 export const FETCH_PATH = '/v1/fetch';
@@ -57,13 +57,13 @@ export const ANNOUNCEMENT: DocumentFormat<Announcement> = {
   schema: z.object({ from: z.string(), units: bytesField }),
 };
 
-export function sealDocument<T>(key: ClusterKey, format: DocumentFormat<T>, value: T): Buffer {
-  return key.seal(format.magic, encodeDocument(format, value));
+export function encryptDocument<T>(key: ClusterKey, format: DocumentFormat<T>, value: T): Buffer {
+  return key.encrypt(format.magic, encodeDocument(format, value));
 }
 
 /** Undefined unless it comes from a holder of the secret, and this release can read it. */
-export function openDocument<T>(key: ClusterKey, format: DocumentFormat<T>, sealed: Buffer): T | undefined {
-  const bytes = key.open(format.magic, sealed);
+export function decryptDocument<T>(key: ClusterKey, format: DocumentFormat<T>, encrypted: Buffer): T | undefined {
+  const bytes = key.decrypt(format.magic, encrypted);
   try {
     return bytes && decodeDocument(format, bytes);
   } catch (error) {
@@ -72,13 +72,13 @@ export function openDocument<T>(key: ClusterKey, format: DocumentFormat<T>, seal
   }
 }
 
-/** A reply is a run of pieces, each sealed and led by its length. A length of zero is a heartbeat. */
+/** A reply is a run of pieces, each encrypted and led by its length. A length of zero is a heartbeat. */
 export const HEARTBEAT = Buffer.alloc(4);
 
-export function sealPiece(key: ClusterKey, bytes: Buffer): Buffer {
+export function encryptPiece(key: ClusterKey, bytes: Buffer): Buffer {
   const length = Buffer.allocUnsafe(4);
-  length.writeUInt32LE(bytes.length + SEAL_BYTES);
-  return Buffer.concat([length, key.seal('piece', bytes)]);
+  length.writeUInt32LE(bytes.length + ENCRYPTION_BYTES);
+  return Buffer.concat([length, key.encrypt('piece', bytes)]);
 }
 
 /** An empty piece ends the reply. */
@@ -87,11 +87,11 @@ export async function readPiece(key: ClusterKey, queue: ByteQueue, onStart?: () 
     await queue.fill(4);
     const length = queue.take(4).readUInt32LE();
     if (length === 0) continue;
-    if (length > MAX_PIECE_BYTES + SEAL_BYTES) throw malformed('reply', 'has a piece that is too long');
+    if (length > MAX_PIECE_BYTES + ENCRYPTION_BYTES) throw malformed('reply', 'has a piece that is too long');
     onStart?.();
     await queue.fill(length);
-    const bytes = key.open('piece', queue.take(length));
-    if (!bytes) throw malformed('reply', 'is not sealed with the cluster secret');
+    const bytes = key.decrypt('piece', queue.take(length));
+    if (!bytes) throw malformed('reply', 'is not encrypted with the cluster secret');
     return bytes;
   }
 }

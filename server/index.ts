@@ -24,4 +24,4 @@ export { addStatusRoute } from './status-page/route.js';
 export { badUploadLink } from './templates/uploads.js';
 export { invalidSignature, isSignedFileRequest, isSignedWith } from './traffic/envd/signature.js';
 export { endToEndHeaders, forwardedHeaders, upgradeHeaders } from './traffic/proxy/headers.js';
-export { refuseUpgrade, relayResponse, relayUpgrade, responseTo } from './traffic/proxy/relay.js';
+export { refuseUpgrade, relayResponse, relayUpgrade } from './traffic/proxy/relay.js';

@@ -1,8 +1,7 @@
-import { request as httpRequest, type IncomingHttpHeaders, type IncomingMessage } from 'node:http';
-import { request as httpsRequest } from 'node:https';
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
 import type { z } from 'zod';
-import { errorMessage, unavailable } from '../../core/index.js';
+import { errorMessage, openHttp, responseTo, unavailable } from '../../core/index.js';
 import { errorOfFailure, Failure } from '../wire/failure.js';
 import type { ServerAddress } from './daemon-address.js';
 
@@ -21,11 +20,8 @@ async function exchange(
 ): Promise<{ response: IncomingMessage; content: string }> {
   const headers = { 'content-type': 'application/json', ...(apiKey && { 'x-api-key': apiKey }) };
   try {
-    const response = await new Promise<IncomingMessage>((resolve, reject) => {
-      (url.startsWith('https:') ? httpsRequest : httpRequest)(url + path, { method, headers, ca, signal }, resolve)
-        .on('error', reject)
-        .end(body && JSON.stringify(body));
-    });
+    const request = openHttp(new URL(url + path), { method, headers, ca, signal });
+    const response = await responseTo(request.end(body && JSON.stringify(body)));
     return { response, content: await text(response) };
   } catch (error) {
     signal?.throwIfAborted();

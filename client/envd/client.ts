@@ -1,8 +1,15 @@
-import { type ClientRequest, request as httpRequest, type IncomingMessage, type OutgoingHttpHeaders } from 'node:http';
-import { request as httpsRequest } from 'node:https';
+import type { ClientRequest, IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { z } from 'zod';
-import { type ErrorKind, errorMessage, notFound, SnapyardError, unavailable } from '../../core/index.js';
+import {
+  type ErrorKind,
+  errorMessage,
+  notFound,
+  openHttp,
+  responseTo,
+  SnapyardError,
+  unavailable,
+} from '../../core/index.js';
 import { type Envelope, FLAGS, readEnvelopes, STREAM_CONTENT_TYPE } from '../wire/envelopes.js';
 import {
   ACCESS_TOKEN_HEADER,
@@ -85,18 +92,11 @@ export function openRequest(
     ...(address.accessToken === undefined ? {} : { [ACCESS_TOKEN_HEADER]: address.accessToken }),
     ...headers,
   };
-  return (url.protocol === 'https:' ? httpsRequest : httpRequest)(url, {
-    method,
-    headers: allHeaders,
-    ca: address.ca,
-    signal,
-  });
+  return openHttp(url, { method, headers: allHeaders, ca: address.ca, signal });
 }
 
 export async function responseOf(request: ClientRequest): Promise<IncomingMessage> {
-  const response = await new Promise<IncomingMessage>((resolve, reject) => {
-    request.on('response', resolve).on('error', (error) => reject(connectionLost(error)));
-  });
+  const response = await responseTo(request).catch((error) => Promise.reject(connectionLost(error)));
   if (response.statusCode === 200) return response;
   const failure = {
     code: response.statusCode ?? 0,

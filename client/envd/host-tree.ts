@@ -3,7 +3,7 @@ import { createReadStream, type Stats } from 'node:fs';
 import { chmod, lstat, lutimes, mkdir, open, readdir, readlink, rename, rm, stat, symlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { errorCode, ignoring, KiB, log, newNonce, notFound, present } from '../../core/index.js';
-import { cannotCopy, joinName, placeRoot, type TreeEntry, type TreeItem } from '../wire/tree-stream.js';
+import { cannotCopy, joinName, pathOfRoot, type TreeEntry, type TreeItem } from '../wire/tree-stream.js';
 
 function typeOf(status: Stats): TreeEntry['type'] {
   if (status.isFile()) return 'file';
@@ -78,7 +78,7 @@ async function placeOnHost(root: TreeEntry, sourceName: string | undefined, path
   const parent = found ?? (await ignoring(['ENOENT', 'ENOTDIR'], stat(`${dirname(path)}/`)));
   if (!parent) throw notFound('no-such-directory', `The directory ${dirname(path)} does not exist.`, 'Make it first.');
   const holds = found === undefined ? 'nothing' : found.isDirectory() ? 'directory' : 'other';
-  return placeRoot(root, sourceName, { path, holds, endsInSlash: path.endsWith('/') });
+  return pathOfRoot(root, sourceName, { path, holds, endsInSlash: path.endsWith('/') });
 }
 
 /** `items` must come from `decodeTree`, which has checked their names and nesting. */

@@ -76,7 +76,7 @@ export function cannotCopy(message: string): SnapyardError {
 }
 
 /** Where the root of a copy goes, by the rules of `docker cp`. */
-export function placeRoot(
+export function pathOfRoot(
   root: TreeEntry,
   sourceName: string | undefined,
   destination: { path: string; holds: 'directory' | 'other' | 'nothing'; endsInSlash: boolean },

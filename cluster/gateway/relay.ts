@@ -2,7 +2,7 @@
 import type { ClientRequest, IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorMessage, SnapyardError, unavailable } from '../../core/index.js';
+import { errorMessage, responseTo, SnapyardError, unavailable } from '../../core/index.js';
 import type { Caller } from '../../server/index.js';
 import {
   endToEndHeaders,
@@ -11,7 +11,6 @@ import {
   REQUEST_ID_HEADER,
   relayResponse,
   relayUpgrade,
-  responseTo,
   upgradeHeaders,
 } from '../../server/index.js';
 import { NODE_CALLS, type NodeStatus } from '../protocol.js';

@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import { formatSize, MiB } from '../../core/index.js';
+import { formatSize, joinChunks, MiB } from '../../core/index.js';
 import { HttpError } from './failures.js';
 import { bodyOf } from './plain-http.js';
 
@@ -21,12 +21,11 @@ export async function* boundedBody(request: IncomingMessage, maxBytes: number, h
 
 /** The same request with a JSON body, whatever its content type said, and with `{}` for none. No field is then passed over. */
 export async function withJsonBody(request: Request, incoming: IncomingMessage): Promise<Request> {
-  const chunks: Buffer[] = [];
-  for await (const chunk of boundedBody(incoming, MAX_JSON_BYTES, 'Put large values in files.')) chunks.push(chunk);
+  const body = await joinChunks(boundedBody(incoming, MAX_JSON_BYTES, 'Put large values in files.'));
   const { url, method, signal } = request;
   const headers = new Headers(request.headers);
   headers.set('content-type', 'application/json');
   headers.delete('content-length');
   headers.delete('transfer-encoding');
-  return new Request(url, { method, headers, signal, body: Buffer.concat(chunks).toString() || '{}' });
+  return new Request(url, { method, headers, signal, body: body.toString() || '{}' });
 }

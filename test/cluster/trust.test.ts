@@ -7,8 +7,7 @@ import { runScheduler } from '../../cluster/index.js';
 import { Link } from '../../cluster/link.js';
 import { SCHEDULER_CALLS } from '../../cluster/protocol.js';
 import { ClusterSecret } from '../../cluster/secret.js';
-import { loadSettings } from '../../core/index.js';
-import { responseTo } from '../../server/traffic/proxy/relay.js';
+import { loadSettings, responseTo } from '../../core/index.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms } from '../support/requirements.js';
 

@@ -13,7 +13,7 @@ import { Holders } from '../../p2p/holders.js';
 import { IrohChannel } from '../../p2p/iroh-channel.js';
 import { ownerOf, peerAt, rangeUnit } from '../../p2p/peer-choice.js';
 import { PeerClient } from '../../p2p/peer-client.js';
-import { FETCH_REQUEST, HEARTBEAT, joinFrames, openDocument, sealPiece } from '../../p2p/protocol.js';
+import { decryptDocument, encryptPiece, FETCH_REQUEST, HEARTBEAT, joinFrames } from '../../p2p/protocol.js';
 import { fetchSegment, hotSetKey, Repository } from '../../repository/index.js';
 import { openNode, replay, scattered, WatchedBackend } from '../cache/fixture.js';
 import { enterOwnHost } from '../runtime/own-host.js';
@@ -178,7 +178,7 @@ describe.runIf(hasRoot() && hasPrograms('ip'))('peers', () => {
       return { ...entry, bytes: Buffer.from(genuine.subarray(at - entry.length, at)).fill(1, entry.length - 4) };
     });
     const liar = await fakePeer(async (request, response) => {
-      const { subject } = openDocument(key, FETCH_REQUEST, await buffer(request))!;
+      const { subject } = decryptDocument(key, FETCH_REQUEST, await buffer(request))!;
       const frame = Buffer.concat([Buffer.from([0, 16, 255, 255]), seededBytes('lie', 64 * KiB)]);
       const bytes =
         'pack' in subject
@@ -187,7 +187,7 @@ describe.runIf(hasRoot() && hasPrograms('ip'))('peers', () => {
       response.end(
         lie === 'noise'
           ? seededBytes('noise', 999)
-          : Buffer.concat([sealPiece(key, bytes), sealPiece(key, Buffer.alloc(0))]),
+          : Buffer.concat([encryptPiece(key, bytes), encryptPiece(key, Buffer.alloc(0))]),
       );
     });
     for (const usesHotSet of [false, true]) {
@@ -201,7 +201,10 @@ describe.runIf(hasRoot() && hasPrograms('ip'))('peers', () => {
 
   it.each<[string, RequestListener]>([
     ['are silent', () => {}],
-    ['stall in the middle', (_request, response) => response.write(sealPiece(key, Buffer.alloc(99)).subarray(0, 50))],
+    [
+      'stall in the middle',
+      (_request, response) => response.write(encryptPiece(key, Buffer.alloc(99)).subarray(0, 50)),
+    ],
     ['hang up', (_request, response) => response.destroy()],
     ['are busy', (_request, response) => response.writeHead(503).end()],
     [

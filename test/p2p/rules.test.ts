@@ -111,15 +111,15 @@ describe('messages', () => {
       (p2pSecret) => new ClusterKey({ p2pSecret }),
     );
     const property = fc.property(bytes, fc.nat(), (plain, place) => {
-      const sealed = key!.seal('a', plain);
-      expect(key!.open('a', sealed)).toEqual(plain);
+      const encrypted = key!.encrypt('a', plain);
+      expect(key!.decrypt('a', encrypted)).toEqual(plain);
       expect([
-        other!.open('a', sealed),
-        key!.open('b', sealed),
-        key!.open('a', sealed.subarray(0, place % sealed.length)),
+        other!.decrypt('a', encrypted),
+        key!.decrypt('b', encrypted),
+        key!.decrypt('a', encrypted.subarray(0, place % encrypted.length)),
       ]).toEqual([undefined, undefined, undefined]);
-      sealed[place % sealed.length]! ^= 1;
-      expect(key!.open('a', sealed)).toBeUndefined();
+      encrypted[place % encrypted.length]! ^= 1;
+      expect(key!.decrypt('a', encrypted)).toBeUndefined();
     });
     fc.assert(property, { seed: 1 });
   });

@@ -1,11 +1,10 @@
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
-import { type ByteRange, KiB, unavailable } from '../../../core/index.js';
+import { type ByteRange, joinChunks, KiB, unavailable } from '../../../core/index.js';
 import type { ReadOptions } from '../backend.js';
 import { TransientError } from '../retry.js';
 import { type Bucket, CHECKSUM_HEADER, isMissingKey } from './bucket.js';
 import { garbledReply } from './refusals.js';
 import { sha256Hex } from './signature.js';
-import { joinChunks } from './transport.js';
 
 /** Larger objects are packs and hot sets, whose readers check each frame with a faster hash. */
 const MAX_CHECKED_BYTES = 256 * KiB;

@@ -1,6 +1,5 @@
-import http, { type IncomingMessage } from 'node:http';
-import https from 'node:https';
-import { errorCode, errorMessage, unavailable } from '../../../core/index.js';
+import type { IncomingMessage } from 'node:http';
+import { errorCode, errorMessage, HttpPool, joinChunks, responseTo, unavailable } from '../../../core/index.js';
 import { TransientError } from '../retry.js';
 import type { BucketAddress } from './address.js';
 
@@ -21,36 +20,20 @@ export interface HttpRequest {
 
 /** Kept-alive connections to one store. Every failure of the network becomes a TransientError. */
 export class Transport {
-  readonly #client: typeof http | typeof https;
-  readonly #agent: http.Agent;
+  readonly #pool = new HttpPool({ timeout: KEEP_ALIVE_MS });
 
-  constructor(private readonly address: BucketAddress) {
-    this.#client = address.endpoint.protocol === 'https:' ? https : http;
-    this.#agent = new this.#client.Agent({ keepAlive: true, timeout: KEEP_ALIVE_MS });
-  }
+  constructor(private readonly address: BucketAddress) {}
 
   /** Resolves when the headers have arrived. The caller reads the body, which frees the connection. */
-  send({ method, path, headers, body, signal }: HttpRequest): Promise<IncomingMessage> {
+  async send({ method, path, headers, body, signal }: HttpRequest): Promise<IncomingMessage> {
     const timeout = method === 'GET' ? READ_SILENCE_MS : WRITE_SILENCE_MS;
-    const { protocol, port } = this.address.endpoint;
     const hostname = headers.host?.replace(/:\d+$/, '').replace(/^\[|\]$/g, '');
-    return new Promise<IncomingMessage>((resolve, reject) => {
-      signal?.throwIfAborted();
-      const options = { protocol, hostname, port, method, path, headers, timeout, agent: this.#agent };
-      let reply: IncomingMessage | undefined;
-      const request = this.#client.request(options, (message) => {
-        reply = message;
-        // Whoever reads the body meets the error then.
-        resolve(message.on('error', () => {}));
-      });
-      const abort = (): void => void (reply ?? request).destroy(new Error('aborted'));
-      signal?.addEventListener('abort', abort);
-      request.on('close', () => signal?.removeEventListener('abort', abort));
-      request.on('timeout', () => (reply ?? request).destroy(new Error(`no answer for ${timeout / 1000} s`)));
-      request.on('error', reject).end(body);
-    }).catch((error: unknown) => {
+    try {
+      const options = { hostname, method, path, headers, timeout, signal };
+      return await responseTo(this.#pool.open(this.address.endpoint, options).end(body));
+    } catch (error) {
       throw this.failure(error);
-    });
+    }
   }
 
   /** A body that ends early is an error, and one that is left unread is destroyed. */
@@ -82,15 +65,6 @@ export class Transport {
   }
 
   close(): void {
-    this.#agent.destroy();
+    this.#pool[Symbol.dispose]();
   }
-}
-
-export async function joinChunks(chunks: AsyncIterable<Buffer>, onChunk?: () => void): Promise<Buffer> {
-  const all: Buffer[] = [];
-  for await (const chunk of chunks) {
-    all.push(chunk);
-    onChunk?.();
-  }
-  return Buffer.concat(all);
 }

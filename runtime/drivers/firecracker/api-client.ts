@@ -1,34 +1,24 @@
-import { once } from 'node:events';
 import { closeSync, constants, existsSync, openSync } from 'node:fs';
-import { Agent, type IncomingMessage, request } from 'node:http';
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorCode } from '../../../core/index.js';
+import { errorCode, HttpPool, joinChunks, responseTo } from '../../../core/index.js';
 import type { VmmProcess } from '../vmm-process.js';
 import type { ApiRequest } from './requests.js';
 
 const O_PATH = 0o10000000;
-const MAX_REPLY_CHARACTERS = 16_384;
+const API_URL = new URL('http://localhost');
+const MAX_REPLY_BYTES = 16_384;
 const START_TIMEOUT_MS = 60_000;
-
-async function readReply(response: IncomingMessage): Promise<string> {
-  let reply = '';
-  for await (const text of response.setEncoding('utf8')) {
-    reply += text;
-    if (reply.length > MAX_REPLY_CHARACTERS) break;
-  }
-  return reply;
-}
 
 /** Firecracker's HTTP API, over one connection that stays open. */
 export class ApiClient {
-  readonly #agent = new Agent({ keepAlive: true, maxSockets: 1 });
+  readonly #pool = new HttpPool({ maxSockets: 1 });
 
   private constructor(
     private readonly process: VmmProcess,
     private readonly socketFd: number,
   ) {
     void process.exited.then(() => {
-      this.#agent.destroy();
+      this.#pool[Symbol.dispose]();
       closeSync(socketFd);
     });
   }
@@ -63,10 +53,11 @@ export class ApiClient {
     const socketPath = `/proc/self/fd/${this.socketFd}`;
     // Firecracker does not read chunked bodies.
     const headers = body ? { 'Content-Type': 'application/json', 'Content-Length': Buffer.byteLength(body) } : {};
-    const sent = request({ agent: this.#agent, socketPath, method, path, headers }).on('error', () => {});
-    const [response]: IncomingMessage[] = await once(sent.end(body), 'response');
-    const reply = response && (await readReply(response));
-    if (response?.statusCode === 200 || response?.statusCode === 204) return;
-    throw new Error(`${method} ${path}: ${/"fault_message":\s*"(.*)"/s.exec(reply ?? '')?.[1] ?? reply}`);
+    const response = await responseTo(this.#pool.open(API_URL, { socketPath, method, path, headers }).end(body));
+    const reply = await joinChunks(response, (bytes) => {
+      if (bytes > MAX_REPLY_BYTES) throw new Error(`${method} ${path}: the reply is too long`);
+    });
+    if (response.statusCode === 200 || response.statusCode === 204) return;
+    throw new Error(`${method} ${path}: ${/"fault_message":\s*"(.*)"/s.exec(reply.toString())?.[1] ?? reply}`);
   }
 }

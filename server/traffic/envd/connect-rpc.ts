@@ -11,7 +11,7 @@ import {
   STREAM_CONTENT_TYPE,
   writeWithBackPressure,
 } from '../../../client/index.js';
-import { errorCode } from '../../../core/index.js';
+import { errorCode, joinChunks } from '../../../core/index.js';
 import { bodyOf, headerOf, sendJson } from '../../http/plain-http.js';
 import type { Call, Route } from './call.js';
 import { ConnectError, toConnectError } from './failures.js';
@@ -48,14 +48,8 @@ export function unary<Schema extends z.ZodType>(
 ): Route {
   return async (call) => {
     requireContentType(call, 'application/json');
-    const chunks: Buffer[] = [];
-    let size = 0;
-    for await (const chunk of bodyOf(call.request)) {
-      size += chunk.length;
-      checkMessageSize(size);
-      chunks.push(chunk);
-    }
-    sendJson(call.response, 200, await answer(parseMessage(schema, Buffer.concat(chunks)), call));
+    const json = await joinChunks(bodyOf(call.request), checkMessageSize);
+    sendJson(call.response, 200, await answer(parseMessage(schema, json), call));
   };
 }
 

@@ -8,7 +8,7 @@ import {
   encodeTree,
   FLAGS,
   joinName,
-  placeRoot,
+  pathOfRoot,
   readEnvelopes,
   type TreeEntry,
   type TreeItem,
@@ -111,7 +111,7 @@ async function gather(content: TreeItem['content'] = []): Promise<Buffer | Async
   })();
 }
 
-async function destinationOf(call: Call, files: GuestFiles): Promise<Parameters<typeof placeRoot>[2]> {
+async function destinationOf(call: Call, files: GuestFiles): Promise<Parameters<typeof pathOfRoot>[2]> {
   const asked = call.query.get('path') ?? '';
   const path = resolvePath(call, files, asked);
   const found = await ignoring(['ENOENT'], files.stat(path));
@@ -147,7 +147,7 @@ export async function receiveTree(call: Call): Promise<void> {
   for await (const item of decodeTree(untilEnd(readEnvelopes(bodyOf(call.request))))) {
     await leaveTo(item.depth);
     const path =
-      item.depth === 0 ? placeRoot(item, sourceName, destination) : joinName(present(open.at(-1)).path, item.name);
+      item.depth === 0 ? pathOfRoot(item, sourceName, destination) : joinName(present(open.at(-1)).path, item.name);
     if (item.type === 'directory') {
       // Only the root's parent could be missing, and that is an error.
       const parents = item.depth > 0 || destination.holds === 'directory';

@@ -1,14 +1,14 @@
 import { request as httpRequest, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { ENVD_PORT } from '../../../client/index.js';
-import { errorCode, errorMessage, log, SnapyardError } from '../../../core/index.js';
+import { errorCode, errorMessage, log, responseTo, SnapyardError } from '../../../core/index.js';
 import { AGENT_PORT, type Agent } from '../../../runtime/index.js';
 import { headerOf, isSameSecret, Refusal, sandboxNotFound, sendJson, signalOfClose } from '../../http/plain-http.js';
 import type { SandboxRoute } from '../../http/sandbox-route.js';
 import type { SandboxSource } from '../sandbox-source.js';
 import { GuestPorts } from './guest-ports.js';
 import { headersForGuest, TRAFFIC_TOKEN_HEADER, upgradeHeaders } from './headers.js';
-import { refuseUpgrade, relayResponse, relayUpgrade, responseTo } from './relay.js';
+import { refuseUpgrade, relayResponse, relayUpgrade } from './relay.js';
 
 const REPEATABLE_METHODS = ['GET', 'HEAD', 'OPTIONS'];
 

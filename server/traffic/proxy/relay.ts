@@ -1,25 +1,10 @@
 // Brings an upstream's answer back to a client: a guest's on a node, and a node's on a gateway.
+
 import { type ClientRequest, type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
 import { type Duplex, pipeline } from 'node:stream';
+import { responseOrUpgradeTo } from '../../../core/index.js';
 import type { Refusal } from '../../http/plain-http.js';
 import { endToEndHeaders, upgradeHeaders } from './headers.js';
-
-function answerTo(outgoing: ClientRequest): Promise<{ answer: IncomingMessage; upstream?: Duplex }> {
-  return new Promise((resolve, reject) => {
-    outgoing.on('error', reject).on('response', (answer) => resolve({ answer }));
-    outgoing.on('upgrade', (answer, upstream, head) => {
-      if (head.length > 0) upstream.unshift(head);
-      resolve({ answer, upstream: upstream.on('error', () => upstream.destroy()) });
-    });
-  });
-}
-
-export async function responseTo(outgoing: ClientRequest): Promise<IncomingMessage> {
-  const { answer, upstream } = await answerTo(outgoing);
-  if (!upstream && (answer.statusCode ?? 0) >= 200) return answer;
-  (upstream ?? answer).destroy();
-  throw new Error('It switched protocols unasked.');
-}
 
 export function relayResponse(answer: IncomingMessage, response: ServerResponse): void {
   response.writeHead(answer.statusCode ?? 502, endToEndHeaders(answer));
@@ -29,7 +14,7 @@ export function relayResponse(answer: IncomingMessage, response: ServerResponse)
 }
 
 export async function relayUpgrade(outgoing: ClientRequest, client: Duplex, head: Buffer): Promise<void> {
-  const { answer, upstream } = await answerTo(outgoing);
+  const { answer, upgraded: upstream } = await responseOrUpgradeTo(outgoing);
   const last = upstream ? upgradeHeaders(answer) : ['Connection', 'close'];
   client.write(responseHead(answer.statusCode ?? 502, [...endToEndHeaders(answer), ...last]), 'latin1');
   if (head.length > 0) client.unshift(head);
