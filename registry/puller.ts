@@ -59,20 +59,26 @@ export class RegistryPuller implements AsyncDisposable {
     const signal = session.signalWith(abort);
     let { start } = range;
     return this.#fromAnyServer(signal, async function* (server, maxTries) {
-      for (const backoff = session.backoff(signal, maxTries); start < range.end; ) {
-        try {
-          const startOfTry = start;
-          for await (const chunk of server.read({ ...range, start }, signal)) {
-            start += chunk.length;
-            backoff.reset();
-            yield chunk;
-          }
-          if (start > startOfTry) continue;
-          const message = `${server.endpoint.host} cut the blob ${range.blob.digest} short.`;
-          throw new TransientFailure('registry-short-blob', message, 'Try again, or push the image again.');
-        } catch (error) {
-          await backoff.after(error);
+      let reply: AsyncGenerator<Buffer> | undefined;
+      // Each chunk has tries of its own, so a download that moves forward never runs out of them.
+      const nextChunk = async (): Promise<Buffer | undefined> => {
+        const more = await reply?.next();
+        if (more?.value || start === range.end) return more?.value;
+        reply = server.read({ ...range, start }, signal);
+        const first = await reply.next();
+        if (!first.done) return first.value;
+        const message = `${server.endpoint.host} cut the blob ${range.blob.digest} short.`;
+        throw new TransientFailure('registry-short-blob', message, 'Try again, or push the image again.');
+      };
+      try {
+        for (;;) {
+          const chunk = await session.retrying(signal, nextChunk, maxTries);
+          if (!chunk) return;
+          start += chunk.length;
+          yield chunk;
         }
+      } finally {
+        await reply?.return(undefined);
       }
     });
   }

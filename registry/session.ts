@@ -1,14 +1,16 @@
 import { setMaxListeners } from 'node:events';
-import { eitherSignal, realWorld, type World } from '../core/index.js';
+import { eitherSignal, log, realWorld, retry, type World } from '../core/index.js';
 import type { RegistrySettings } from './addresses.js';
-import { Backoff } from './backoff.js';
 import { findDockerCredentials, type RegistryCredentials } from './credentials.js';
 import { Endpoint, type EndpointAddress } from './endpoint.js';
+import { TransientFailure } from './failures.js';
 import type { ImageName } from './image-name.js';
 import { Transport } from './transport.js';
 
 const DEFAULT_STALL_MS = 30_000;
 const DEFAULT_TRIES = 6;
+const FIRST_PAUSE_MS = 350;
+const MAX_TOTAL_WAIT_MS = 90_000;
 
 export interface RegistryOptions {
   settings: RegistrySettings;
@@ -61,18 +63,17 @@ export class RegistrySession implements AsyncDisposable {
     return eitherSignal(this.#signal, signal);
   }
 
-  backoff(signal: AbortSignal, maxTries = DEFAULT_TRIES): Backoff {
-    return new Backoff(maxTries, this.world, signal);
-  }
-
-  async retrying<T>(signal: AbortSignal, attempt: () => Promise<T>, maxTries?: number): Promise<T> {
-    for (const backoff = this.backoff(signal, maxTries); ; ) {
-      try {
-        return await attempt();
-      } catch (error) {
-        await backoff.after(error);
-      }
-    }
+  retrying<T>(signal: AbortSignal, attempt: () => Promise<T>, maxTries = DEFAULT_TRIES): Promise<T> {
+    let waitedMs = 0;
+    const onFailure = (failure: unknown, failures: number, pauseMs: number): number => {
+      if (!(failure instanceof TransientFailure) || failures >= maxTries) throw failure;
+      const waitMs = Math.max(pauseMs, failure.waitMs ?? 0);
+      waitedMs += waitMs;
+      if (waitedMs > MAX_TOTAL_WAIT_MS) throw failure;
+      (waitMs < 5000 ? log.info : log.warn)(`${failure.message} Trying again in ${(waitMs / 1000).toFixed(1)} s.`);
+      return waitMs;
+    };
+    return retry(attempt, { firstPauseMs: FIRST_PAUSE_MS, onFailure, signal, world: this.world });
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

@@ -6,7 +6,7 @@ import { UnnamedFile } from '../staging/unnamed-file.js';
 const DOWNLOADS_AHEAD = 3;
 
 /** A download into a scratch file, which can be read while it grows. */
-class Spool {
+class EarlyDownload {
   /** Never rejects: a failure waits for the reader. */
   readonly ended: Promise<void>;
   #file: UnnamedFile | undefined;
@@ -57,7 +57,7 @@ class Spool {
 
 /** Streams the layer that is asked for, and meanwhile downloads those above it. Nothing starts before that. */
 export class LayerDownloads implements AsyncDisposable {
-  readonly #spools = new Map<number, Spool>();
+  readonly #early = new Map<number, EarlyDownload>();
   readonly #closing = new AbortController();
   #firstUnstarted = 0;
   #runningCount = 0;
@@ -70,20 +70,20 @@ export class LayerDownloads implements AsyncDisposable {
 
   async *open(index: number, abort?: AbortSignal): AsyncGenerator<Buffer> {
     const signal = eitherSignal(this.#closing.signal, abort);
-    const spool = this.#spools.get(index);
+    const download = this.#early.get(index);
     this.#firstUnstarted = Math.max(this.#firstUnstarted, index + 1);
     this.#downloadAhead(signal);
-    yield* spool?.read() ?? this.puller.download(present(this.layers[index]), signal);
-    this.#spools.delete(index);
+    yield* download?.read() ?? this.puller.download(present(this.layers[index]), signal);
+    this.#early.delete(index);
   }
 
   #downloadAhead(signal: AbortSignal): void {
     while (this.#runningCount < DOWNLOADS_AHEAD && this.#firstUnstarted < this.layers.length && !signal.aborted) {
       const index = this.#firstUnstarted++;
-      const spool = new Spool(this.puller.download(present(this.layers[index]), signal), this.scratchDir);
-      this.#spools.set(index, spool);
+      const download = new EarlyDownload(this.puller.download(present(this.layers[index]), signal), this.scratchDir);
+      this.#early.set(index, download);
       this.#runningCount++;
-      void spool.ended.then(() => {
+      void download.ended.then(() => {
         this.#runningCount--;
         this.#downloadAhead(signal);
       });
@@ -92,6 +92,6 @@ export class LayerDownloads implements AsyncDisposable {
 
   async [Symbol.asyncDispose](): Promise<void> {
     this.#closing.abort();
-    await Promise.all([...this.#spools.values()].map((spool) => spool.close()));
+    await Promise.all([...this.#early.values()].map((download) => download.close()));
   }
 }

@@ -9,7 +9,7 @@ const MAX_EXTENT_DEPTH = 5;
 const TYPE_MASK = 0o170000;
 
 /** Counts bytes that will be kept in memory, and throws when there are too many. */
-export type Spend = (bytes: number) => void;
+export type CountBytes = (bytes: number) => void;
 
 const bodyOf = (record: Buffer): Buffer => record.subarray(INODE_BODY.offset, INODE_BODY.offset + INODE_BODY.length);
 const sizeOf = (record: Buffer): number => record.readUInt32LE(4) + record.readUInt32LE(108) * 2 ** 32;
@@ -18,7 +18,7 @@ export function hasType(record: Buffer, type: keyof typeof FILE_TYPES): boolean 
   return (record.readUInt16LE(0) & TYPE_MASK) === FILE_TYPES[type].modeBits;
 }
 
-export async function readAttributes(volume: Volume, record: Buffer, spend: Spend): Promise<Attributes> {
+export async function readAttributes(volume: Volume, record: Buffer, countBytes: CountBytes): Promise<Attributes> {
   const extraBytes = record.length > 128 ? record.readUInt16LE(128) : 0;
   const timeExtra = extraBytes >= 12 ? record.readUInt32LE(136) : 0;
   const xattrBlock = record.readUInt32LE(104);
@@ -26,7 +26,7 @@ export async function readAttributes(volume: Volume, record: Buffer, spend: Spen
     record.subarray(128 + extraBytes),
     xattrBlock ? await volume.block(xattrBlock) : undefined,
   );
-  for (const [name, value] of xattrs ?? []) spend(64 + name.length + value.length);
+  for (const [name, value] of xattrs ?? []) countBytes(64 + name.length + value.length);
   return {
     mode: record.readUInt16LE(0) & 0o7777,
     uid: record.readUInt16LE(2) + record.readUInt16LE(120) * 2 ** 16,
@@ -38,7 +38,7 @@ export async function readAttributes(volume: Volume, record: Buffer, spend: Spen
 }
 
 /** The extents that hold data. Those that were only reserved, or lie past the end, are holes. */
-export async function readExtents(volume: Volume, record: Buffer, spend: Spend): Promise<Extent[]> {
+export async function readExtents(volume: Volume, record: Buffer, countBytes: CountBytes): Promise<Extent[]> {
   const endBlock = blocksFor(sizeOf(record));
   if (endBlock === 0) return [];
   if (!(record.readUInt32LE(32) & INODE_FLAGS.extents)) throw unsupportedDisk('a file has no extents');
@@ -50,7 +50,7 @@ export async function readExtents(volume: Volume, record: Buffer, spend: Spend):
       throw unsupportedDisk('an extent tree is damaged');
     for (let index = 1; index <= node.readUInt16LE(2); index++) {
       const at = index * EXTENT_RECORD_BYTES;
-      spend(depth > 0 ? BLOCK_BYTES : 64);
+      countBytes(depth > 0 ? BLOCK_BYTES : 64);
       if (depth > 0) {
         await visit(await volume.block(node.readUInt32LE(at + 4)), depth);
         continue;
@@ -69,17 +69,17 @@ export async function readExtents(volume: Volume, record: Buffer, spend: Spend):
 }
 
 /** Undefined for a socket, which means nothing once its process has gone. */
-export async function readLeaf(volume: Volume, record: Buffer, spend: Spend): Promise<Leaf | undefined> {
-  const shared = { attributes: await readAttributes(volume, record, spend), links: 0 };
+export async function readLeaf(volume: Volume, record: Buffer, countBytes: CountBytes): Promise<Leaf | undefined> {
+  const shared = { attributes: await readAttributes(volume, record, countBytes), links: 0 };
   const size = sizeOf(record);
   const body = bodyOf(record);
   if (hasType(record, 'file'))
-    return { ...shared, type: 'file', size, extents: await readExtents(volume, record, spend) };
+    return { ...shared, type: 'file', size, extents: await readExtents(volume, record, countBytes) };
   if (hasType(record, 'fifo')) return { ...shared, type: 'fifo' };
   if (hasType(record, 'symlink')) {
     const bytes =
-      size < body.length ? body : await volume.block((await readExtents(volume, record, spend))[0]?.start ?? 0);
-    spend(size);
+      size < body.length ? body : await volume.block((await readExtents(volume, record, countBytes))[0]?.start ?? 0);
+    countBytes(size);
     return { ...shared, type: 'symlink', target: bytes.toString('latin1', 0, size) };
   }
   const type = (['character-device', 'block-device'] as const).find((candidate) => hasType(record, candidate));

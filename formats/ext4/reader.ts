@@ -3,7 +3,7 @@ import { type ByteString, quoteName } from '../tar/entry.js';
 import { mergeRuns } from './allocator.js';
 import { BLOCK_BYTES, LOST_AND_FOUND, MAX_LINKS, ROOT_INODE } from './constants.js';
 import { unstorablePart } from './inode.js';
-import { hasType, readAttributes, readExtents, readLeaf, type Spend } from './inode-reader.js';
+import { type CountBytes, hasType, readAttributes, readExtents, readLeaf } from './inode-reader.js';
 import type { BlockRun, Directory, Leaf, RegularFile } from './tree.js';
 import { type ReadDisk, unsupportedDisk, Volume } from './volume.js';
 
@@ -43,7 +43,7 @@ export async function readExt4(read: ReadDisk, sizeBytes: number, check: CheckTo
 
 async function readTree(volume: Volume, check: CheckTotal): Promise<Pick<Ext4Disk, 'root' | 'files'>> {
   let [entries, metadataBytes] = [0, 0];
-  const spend: Spend = (bytes) => {
+  const countBytes: CountBytes = (bytes) => {
     metadataBytes += bytes;
     check('metadataBytes', metadataBytes);
   };
@@ -52,13 +52,13 @@ async function readTree(volume: Volume, check: CheckTotal): Promise<Pick<Ext4Dis
     if (directoryNumbers.has(number) || !hasType(record, 'directory'))
       throw unsupportedDisk('its directories are no tree');
     directoryNumbers.add(number);
-    const attributes = await readAttributes(volume, record, spend);
+    const attributes = await readAttributes(volume, record, countBytes);
     return { record, directory: { type: 'directory', attributes, children: new Map() } };
   };
   const leaves = new Map<number, Promise<Leaf | undefined>>();
   const files: RegularFile[] = [];
   const findLeaf = async (number: number, record: Buffer): Promise<Leaf | undefined> => {
-    const reading = leaves.get(number) ?? readLeaf(volume, record, spend);
+    const reading = leaves.get(number) ?? readLeaf(volume, record, countBytes);
     leaves.set(number, reading);
     const leaf = await reading;
     if (leaf && ++leaf.links > MAX_LINKS) throw unsupportedDisk('a file has too many links');
@@ -72,7 +72,7 @@ async function readTree(volume: Volume, check: CheckTotal): Promise<Pick<Ext4Dis
     check('pathDepth', depth);
     const below: FoundDirectory[] = [];
     await forEachConcurrent(level, CONCURRENT_DIRECTORIES, async ({ directory, record }) => {
-      for await (const [name, number] of readNames(volume, record, spend)) {
+      for await (const [name, number] of readNames(volume, record, countBytes)) {
         check('entries', ++entries);
         const childRecord = await volume.inodeRecord(number);
         const found = hasType(childRecord, 'directory') ? await findDirectory(number, childRecord) : undefined;
@@ -92,10 +92,14 @@ async function readTree(volume: Volume, check: CheckTotal): Promise<Pick<Ext4Dis
 }
 
 /** A hash tree's index blocks look like empty entries, so every directory can be read as a plain one. */
-async function* readNames(volume: Volume, record: Buffer, spend: Spend): AsyncGenerator<[ByteString, number]> {
-  for (const { start, count } of await readExtents(volume, record, spend)) {
+async function* readNames(
+  volume: Volume,
+  record: Buffer,
+  countBytes: CountBytes,
+): AsyncGenerator<[ByteString, number]> {
+  for (const { start, count } of await readExtents(volume, record, countBytes)) {
     for (let number = start; number < start + count; number++) {
-      spend(256);
+      countBytes(256);
       const block = await volume.block(number);
       for (let at = 0; at < BLOCK_BYTES; at += block.readUInt16LE(at + 4)) {
         const [inode, nameBytes] = [block.readUInt32LE(at), block.readUInt8(at + 6)];
@@ -103,7 +107,7 @@ async function* readNames(volume: Volume, record: Buffer, spend: Spend): AsyncGe
         const name = block.toString('latin1', at + 8, at + 8 + nameBytes);
         if (inode === 0 || name === '.' || name === '..') continue;
         if (!/^[^/\0]+$/.test(name)) throw unsupportedDisk('a name is empty, or holds a slash or a NUL');
-        spend(nameBytes);
+        countBytes(nameBytes);
         yield [name, inode];
       }
     }

@@ -18,7 +18,7 @@ const HEAD_BYTES = WRAPPER_HEAD_BYTES + ZFILE_RECORD_BYTES;
 
 export type WriteAt = (bytes: Buffer, position: number) => Promise<unknown>;
 
-/** Writes one sealed layer blob: an LSMT file, in a ZFile, in a tar. Await each call before the next. */
+/** Writes one finished layer blob: an LSMT file, in a ZFile, in a tar. Await each call before the next. */
 export class OverlaybdLayerWriter {
   readonly #zfile: ZFileEncoder;
   readonly #extents: Extent[] = [];

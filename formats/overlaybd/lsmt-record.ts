@@ -4,6 +4,7 @@ import { damagedLayer } from './errors.js';
 export const LSMT_RECORD_BYTES = 4096;
 
 const MAGIC_HEX = '4c534d5400010200657e63d29444084ca2d2c8ec4fcfae8a';
+/** An LSMT file is overlaybd's upper, and is sealed to become a layer. */
 const FLAG = { header: 1, data: 2, sealed: 4 };
 const AT = { size: 24, flags: 28, indexOffset: 32, entryCount: 40, diskBytes: 48, uuid: 56, parent: 93, version: 132 };
 const NO_UUID = '00000000-0000-0000-0000-000000000000';

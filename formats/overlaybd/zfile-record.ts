@@ -9,7 +9,7 @@ export const BLOCK_CRC_BYTES = 4;
 export const BLOCK_CRC_SEED = 100_007;
 
 const MAGIC_HEX = '5a46696c6500010074756a692e79796640416c6962616261';
-const FLAG = { header: 1, data: 2, sealed: 4, rewritten: 8, checksummed: 16 };
+const FLAG = { header: 1, data: 2, finished: 4, rewritten: 8, checksummed: 16 };
 const AT = {
   size: 24,
   digest: 28,
@@ -72,7 +72,7 @@ export async function decodeZFileRecord(header: Buffer, readTrailer: () => Promi
   if (!hasFlag(header, FLAG.rewritten)) {
     record = await readTrailer();
     checkRecord(record, 'trailer');
-    if (!hasFlag(record, FLAG.sealed)) throw damagedLayer('its ZFile was never sealed');
+    if (!hasFlag(record, FLAG.finished)) throw damagedLayer('its ZFile was never finished');
   }
   const algorithm = record.readUInt8(AT.algorithm);
   const compression = ALGORITHMS[algorithm];
@@ -96,7 +96,7 @@ export function encodeZFileRecord(values: ZFileRecord & { indexCrc: number }, ro
   const record = Buffer.alloc(ZFILE_RECORD_BYTES);
   record.write(MAGIC_HEX, 'hex');
   record.writeUInt32LE(96, AT.size);
-  const roleFlags = role === 'header' ? FLAG.header | FLAG.rewritten : FLAG.sealed;
+  const roleFlags = role === 'header' ? FLAG.header | FLAG.rewritten : FLAG.finished;
   record.writeUInt8(FLAG.data | FLAG.checksummed | roleFlags, AT.flags);
   record.writeBigUInt64LE(BigInt(values.indexOffset), AT.indexOffset);
   record.writeBigUInt64LE(BigInt(values.blockCount), AT.blockCount);
