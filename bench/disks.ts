@@ -4,7 +4,6 @@ import { PAGE_BYTES } from '../core/index.js';
 import { runTimed } from './measure.js';
 
 export const CORPUS = ['base', 'python', 'git', 'numpy'];
-export const RESTIC = { RESTIC_PASSWORD: 'benchmark' };
 
 export async function copySparse(from: string, to: string): Promise<void> {
   await runTimed('cp', ['--sparse=always', from, to]);

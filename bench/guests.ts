@@ -1,35 +1,31 @@
 // A booted template of the corpus, and the same snapshot under a bare VMM on local files.
-
 import { chmodSync, mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
-import { Cleanup, loadSettings, parseReference, parseRefName, present, type Settings } from '../core/index.js';
-import type { SnapshotRecord } from '../formats/index.js';
-import { openNode } from '../node/index.js';
-import { exportFiles, openRepository, resolveSnapshot } from '../repository/index.js';
+import { Cleanup, loadSettings } from '../core/index.js';
 import { openDriver } from '../runtime/drivers/open-driver.js';
-import { AGENT_PORT, type Agent, commitBootedTemplate, connectAgent } from '../runtime/index.js';
+import { AGENT_PORT, type Agent, connectAgent } from '../runtime/index.js';
 import { openNetwork } from '../runtime/network/open-network.js';
 import { testKernel } from '../test/support/kernel.js';
 import { type BenchContext, runSnapyard } from './measure.js';
 
-export const TEMPLATE = 'py';
-
 export interface Template {
-  settings: Settings;
+  name: string;
   home: string;
-  record: SnapshotRecord;
+  /** Leads a command or a daemon to it. */
+  environment: Record<string, string>;
+  resources: { cpus: number; memoryBytes: number };
 }
 
-export async function buildPythonTemplate(context: BenchContext, variables: NodeJS.ProcessEnv = {}): Promise<Template> {
-  const home = join(context.scratchDir, 'home');
-  const environment = { SNAPYARD_REPO: join(home, 'repository'), SNAPYARD_KERNEL: await testKernel(), ...variables };
+export async function buildPythonTemplate(
+  context: BenchContext,
+  variables: Record<string, string> = {},
+): Promise<Template> {
+  const [name, home] = ['py', join(context.scratchDir, 'home')];
+  const environment = { SNAPYARD_HOME: home, SNAPYARD_KERNEL: await testKernel(), ...variables };
   const source = join(context.corpusDir, 'python.oci');
-  await runSnapyard(home, ['build', source, '--name', 'disk', '--no-boot', '--disk-size', '3G'], environment);
-  const settings = loadSettings({}, { ...process.env, ...environment, SNAPYARD_HOME: home });
-  await using node = await openNode(settings);
-  const disk = { snapshot: await resolveSnapshot(node.repository, parseReference('disk')) };
-  const { record } = await commitBootedTemplate(node, { disk, names: [parseRefName(TEMPLATE)] });
-  return { settings, home, record };
+  await runSnapyard(home, ['build', source, '--name', name, '--disk-size', '3G'], environment);
+  const { resources } = JSON.parse((await runSnapyard(home, ['inspect', '--json', name], environment)).stdout);
+  return { name, home, environment, resources };
 }
 
 /** The output of a program that must succeed. */
@@ -41,11 +37,11 @@ export async function runInGuest(agent: Agent, ...argv: string[]): Promise<strin
 
 export type LocalFiles = Record<'disk' | 'memory' | 'state', string>;
 
-export async function exportLocally({ settings, home }: Template, record: SnapshotRecord): Promise<LocalFiles> {
+export async function exportLocally({ name, home, environment }: Template): Promise<LocalFiles> {
   const folder = mkdtempSync(join(home, 'bare-'));
   const files = { disk: join(folder, 'disk'), memory: join(folder, 'memory'), state: join(folder, 'state') };
-  await using repository = await openRepository(settings);
-  await exportFiles(repository, record, files);
+  const flags = Object.entries(files).flatMap(([part, path]) => [`--${part}-file`, path]);
+  await runSnapyard(home, ['export', name, ...flags], environment);
   // A jailed VMM is another user.
   for (const path of Object.values(files)) chmodSync(path, 0o666);
   return files;
@@ -56,10 +52,11 @@ export interface BareVmm extends AsyncDisposable {
 }
 
 /** A VMM that is spawned and waits, as one in the warm pool does. */
-export async function prespawnBare({ settings, home, record }: Template): Promise<BareVmm> {
+export async function prespawnBare({ home, environment, resources }: Template): Promise<BareVmm> {
+  const settings = loadSettings({}, { ...process.env, ...environment });
   await using cleanup = new Cleanup();
   const network = cleanup.use(await openNetwork(settings));
-  const options = { ...present(record.resources), network, workDir: mkdtempSync(join(home, 'bare-')) };
+  const options = { ...resources, network, workDir: mkdtempSync(join(home, 'bare-')) };
   const waiting = cleanup.use(await (await openDriver(settings)).prespawn(options));
   const owned = cleanup.move();
   return {
@@ -69,10 +66,4 @@ export async function prespawnBare({ settings, home, record }: Template): Promis
     },
     [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose](),
   };
-}
-
-export async function millisecondsOf(work: () => Promise<unknown>): Promise<number> {
-  const startedMs = performance.now();
-  await work();
-  return performance.now() - startedMs;
 }

@@ -1,8 +1,9 @@
-// npm run bench -- CORPUS [SUITE...]. Each file in suites/ exports `run` and reports its rows.
-import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
+// npm run bench -- CORPUS [--tasks DIR] [SUITE...]. Each file in suites/ exports `run` and reports its rows.
+import { existsSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { cpus, tmpdir } from 'node:os';
 import { basename, join, resolve } from 'node:path';
-import { packagePath } from '../core/index.js';
+import { parseArgs } from 'node:util';
+import { EXIT_CODES, errorMessage, packagePath } from '../core/index.js';
 import type { BenchContext, Row } from './measure.js';
 
 function formatRow({ measure, unit, ours, peer, target }: Row): string {
@@ -24,20 +25,46 @@ function formatRow({ measure, unit, ours, peer, target }: Row): string {
 delete process.env.NODE_EXTRA_CA_CERTS;
 
 const suites = readdirSync(packagePath('bench/suites')).map((file) => basename(file, '.ts'));
-const [corpus, ...chosen] = process.argv.slice(2);
-if (corpus === undefined || chosen.some((name) => !suites.includes(name))) {
-  console.error(`Usage: npm run bench -- CORPUS [${suites.join('|')}]...\nSee docs/performance.md for the corpus.`);
-  process.exit(2);
+
+function refuse(cause: string): never {
+  console.error(`${cause}
+Usage, as root: npm run bench -- CORPUS [--tasks DIR] [${suites.join('|')}]...
+docs/performance.md says how to make the corpus and a task set.`);
+  process.exit(EXIT_CODES['bad-input']);
 }
 
+function folderWith(file: string, written: string): string {
+  const folder = resolve(process.env.INIT_CWD ?? '.', written);
+  return existsSync(join(folder, file)) ? folder : refuse(`${folder} has no ${file}.`);
+}
+
+function readPlan(): Pick<BenchContext, 'corpusDir' | 'tasksDir'> & { chosen: string[] } {
+  try {
+    const { values, positionals } = parseArgs({ options: { tasks: { type: 'string' } }, allowPositionals: true });
+    const [corpus = refuse('Give a corpus.'), ...chosen] = positionals;
+    for (const name of chosen) if (!suites.includes(name)) refuse(`There is no suite ${name}.`);
+    return {
+      corpusDir: folderWith('numpy.oci', corpus),
+      tasksDir: values.tasks === undefined ? undefined : folderWith('tasks.txt', values.tasks),
+      chosen: chosen.length > 0 ? chosen : suites,
+    };
+  } catch (error) {
+    return refuse(errorMessage(error));
+  }
+}
+
+const { chosen, ...inputs } = readPlan();
 console.log(`${cpus().length} × ${cpus()[0]?.model}, Node ${process.version}`);
-for (const name of chosen.length > 0 ? chosen : suites) {
+for (const name of chosen) {
   console.log(`\n## ${name}\n\n| Measure | snapyard | Peer | Ratio | Target |\n|---|---|---|---|---|`);
   const suite: { run(context: BenchContext): Promise<void> } = await import(`./suites/${name}.js`);
   const scratchDir = mkdtempSync(join(tmpdir(), 'snapyard-bench-'));
-  const corpusDir = resolve(process.env.INIT_CWD ?? '.', corpus);
   try {
-    await suite.run({ corpusDir, scratchDir, report: (row) => console.log(formatRow(row)) });
+    await suite.run({ ...inputs, scratchDir, report: (row) => console.log(formatRow(row)) });
+  } catch (error) {
+    // The other suites take long, and their figures still count.
+    console.error(`The suite ${name} failed:`, error);
+    process.exitCode = 1;
   } finally {
     rmSync(scratchDir, { recursive: true, force: true });
   }

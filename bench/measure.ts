@@ -1,5 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { rmSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
 import { packagePath } from '../core/index.js';
 
@@ -16,6 +17,8 @@ export interface Row {
 export interface BenchContext {
   /** Holds base, python, git and numpy, each as NAME.tar, NAME.oci and NAME.ext4. */
   corpusDir: string;
+  /** Holds the layout tasks.oci, and its tags in tasks.txt. */
+  tasksDir: string | undefined;
   /** Empty at the suite's start, and removed at its end. */
   scratchDir: string;
   report(row: Row): void;
@@ -67,8 +70,53 @@ export function percentile(samples: readonly number[], share: number): number {
   return sorted[Math.min(sorted.length - 1, Math.floor(sorted.length * share))] ?? Number.NaN;
 }
 
-export async function medianOf(runs: number, sample: (run: number) => Promise<number>): Promise<number> {
-  const samples: number[] = [];
-  for (let run = 0; run < runs; run++) samples.push(await sample(run));
+export function median(samples: readonly number[]): number {
   return percentile(samples, 0.5);
+}
+
+export async function medianOf(runs: number, sample: () => Promise<number>): Promise<number> {
+  const samples: number[] = [];
+  for (let run = 0; run < runs; run++) samples.push(await sample());
+  return median(samples);
+}
+
+/** Samples each contender `runs` times. They take turns, and take turns at going first, so all meet the same noise. */
+export async function inTurns<Sample, const Contenders extends ReadonlyArray<() => Promise<Sample>>>(
+  runs: number,
+  contenders: Contenders & ReadonlyArray<() => Promise<Sample>>,
+): Promise<{ [Place in keyof Contenders]: Sample[] }> {
+  const turns = contenders.map((contender) => ({ contender, samples: [] as Sample[] }));
+  for (let run = 0; run < runs; run++) {
+    const first = run % turns.length;
+    for (const { contender, samples } of [...turns.slice(first), ...turns.slice(0, first)])
+      samples.push(await contender());
+  }
+  return turns.map(({ samples }) => samples) as { [Place in keyof Contenders]: Sample[] };
+}
+
+export async function millisecondsOf(work: () => Promise<unknown>): Promise<number> {
+  const startedMs = performance.now();
+  await work();
+  return performance.now() - startedMs;
+}
+
+export function medianSeconds(runs: readonly { seconds: number }[]): number {
+  return median(runs.map(({ seconds }) => seconds));
+}
+
+/** Several programs that a user runs one after the other. */
+export async function inSequence(steps: ReadonlyArray<() => Promise<Finished>>): Promise<Finished> {
+  const whole = { seconds: 0, stdout: '' };
+  for (const step of steps) {
+    const { seconds, stdout } = await step();
+    whole.seconds += seconds;
+    whole.stdout += stdout;
+  }
+  return whole;
+}
+
+/** Leaves the next contender neither these files nor their write-back. */
+export async function clearAway(...paths: string[]): Promise<void> {
+  for (const path of paths) rmSync(path, { recursive: true, force: true });
+  await runTimed('sync', []);
 }

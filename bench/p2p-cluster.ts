@@ -6,10 +6,11 @@ import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import { Cleanup, MiB, present } from '../core/index.js';
 import { freePort } from '../test/support/minio.js';
-import { medianOf, type Row, runTimed, SNAPYARD } from './measure.js';
+import { inTurns, median, type Row, runTimed, SNAPYARD } from './measure.js';
 import { RemoteStore } from './remote-store.js';
 
 const NODES = 8;
+const COLD_RUNS = 5;
 const SLOW_STORE_BYTES_PER_SECOND = 100e6 / 8;
 const P2P = { SNAPYARD_P2P: 'on', SNAPYARD_P2P_SECRET: 'the secret of this benchmark' };
 const RUN = ['run', 'py', '--', 'true'];
@@ -95,14 +96,15 @@ async function measure(store: RemoteStore, nodes: Node[]): Promise<void> {
   proxy.bytesPerSecond = Number.POSITIVE_INFINITY;
   proxy.delayMs = 30;
   for (const { daemon } of nodes) daemon?.kill('SIGSTOP');
-  const coldRun = (environment: NodeJS.ProcessEnv): Promise<number> =>
-    medianOf(3, () => new Node(store).time(RUN, environment));
-  const ours = await coldRun(P2P);
+  const [withPeers, without] = await inTurns(COLD_RUNS, [
+    () => new Node(store).time(RUN, P2P),
+    () => new Node(store).time(RUN),
+  ]);
   report({
     measure: 'A cold run with every peer frozen',
     unit: 's',
-    ours,
-    peer: { name: 'P2P off', value: await coldRun({}) },
+    ours: median(withPeers),
+    peer: { name: 'P2P off', value: median(without) },
     target: { atMost: 1.5 },
   });
 }

@@ -1,11 +1,21 @@
 import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
-import type { NodeCache } from '../cache/index.js';
-import { Cleanup, loadSettings } from '../core/index.js';
-import { openNode } from '../node/index.js';
-import { FaultProxy } from '../test/support/fault-proxy.js';
+import { Cleanup, loadSettings, MiB } from '../core/index.js';
+import { openRepository, type Repository } from '../repository/index.js';
+import { FaultProxy, type ProxiedRequest } from '../test/support/fault-proxy.js';
 import { type S3Server, startMinio } from '../test/support/minio.js';
 import { type Finished, runSnapyard } from './measure.js';
+
+/** What S3 in the same region costs. */
+export const DELAY_MS = 30;
+export const GIGABIT_BYTES_PER_SECOND = 125e6;
+
+export interface Counted extends Finished {
+  requests: ProxiedRequest[];
+  /** The longest chain of requests of which each waited for the one before. */
+  inARow: number;
+  fetchedMiB: number;
+}
 
 /** A repository on MinIO, and nodes that reach it through the counting proxy. */
 export class RemoteStore implements AsyncDisposable {
@@ -44,16 +54,33 @@ export class RemoteStore implements AsyncDisposable {
   }
 
   /** Through the proxy, whose counts start afresh. */
-  measure(args: string[], cacheDir = this.newCacheDir(), more: NodeJS.ProcessEnv = {}): Promise<Finished> {
-    this.proxy.resetCounts();
-    return runSnapyard(this.scratchDir, args, { ...this.environment(cacheDir), ...more });
+  async measure(args: string[], cacheDir = this.newCacheDir()): Promise<Counted> {
+    const { proxy } = this;
+    proxy.resetCounts();
+    const finished = await runSnapyard(this.scratchDir, args, this.environment(cacheDir));
+    return { ...finished, requests: proxy.requests, inARow: proxy.requestsInARow, fetchedMiB: proxy.replyBytes / MiB };
   }
 
-  /** Runs `work` in this process, with an empty cache. */
-  async withCache<T>(endpoint: string, work: (cache: NodeCache) => Promise<T>): Promise<T> {
-    const settings = loadSettings({}, this.environment(this.newCacheDir(), endpoint));
-    await using node = await openNode(settings);
-    return await work(await node.cache());
+  /** A command on a node that has nothing, and again on that node once it has run. */
+  async coldAndWarm(runs: number, args: string[]): Promise<Record<'cold' | 'warm', Counted[]>> {
+    const samples: Record<'cold' | 'warm', Counted[]> = { cold: [], warm: [] };
+    for (let run = 0; run < runs; run++) {
+      const cacheDir = this.newCacheDir();
+      samples.cold.push(await this.measure(args, cacheDir));
+      samples.warm.push(await this.measure(args, cacheDir));
+    }
+    return samples;
+  }
+
+  /** As a peer for the bytes that were fetched of it. */
+  async storedSize(name: string): Promise<{ name: string; value: number }> {
+    const { cachedBytes } = JSON.parse((await this.prepare(['pull', '--json', name])).stdout);
+    return { name: "the template's stored size", value: cachedBytes / MiB };
+  }
+
+  /** In this process and past the proxy, for setting up. */
+  openRepository(): Promise<Repository> {
+    return openRepository(loadSettings({}, this.environment(this.newCacheDir(), this.server.endpoint)));
   }
 
   /** Lets plain HTTP clients read the bucket, and gives its address through the proxy. */

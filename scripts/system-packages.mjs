@@ -33,7 +33,7 @@ const BENCH = {
   '/usr/bin/time': 'time',
   casync: 'casync',
   curl: 'curl',
-  restic: 'restic',
+  podman: 'podman',
   'qemu-img': 'qemu-utils',
   nbdkit: 'nbdkit',
 };

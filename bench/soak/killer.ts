@@ -1,7 +1,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
+import { type Descendant, kill, mountProcessesOf, vmmsOf } from '../processes.js';
 import type { Chance } from './chance.js';
 import type { Node } from './node.js';
-import { type Descendant, kill, mountProcessesOf, vmmsOf } from './processes.js';
 import type { Rig } from './rig.js';
 import type { Upkeep } from './upkeep.js';
 

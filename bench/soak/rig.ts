@@ -4,9 +4,9 @@ import { enterOwnHost } from '../../test/runtime/own-host.js';
 import { commandLine } from '../../test/support/cli.js';
 import { testKernel } from '../../test/support/kernel.js';
 import { obtainMinio, type S3Server, startMinio } from '../../test/support/minio.js';
+import { adoptOrphans } from '../processes.js';
 import type { Journal } from './journal.js';
 import { Node } from './node.js';
-import { adoptOrphans } from './processes.js';
 
 /** Small enough that the caches evict all through a long run. */
 const CACHE_SIZE = '64M';

@@ -7,7 +7,7 @@ import { PREFIXES } from '../../repository/index.js';
 import { ip } from '../../test/runtime/own-host.js';
 import { mountsUnder } from '../../test/runtime/test-template.js';
 import { percentile } from '../measure.js';
-import { descendantsOf, descriptorsOf, mountProcessesOf, residentMiB, vmmsOf } from './processes.js';
+import { descendantsOf, descriptorsOf, mountProcessesOf, residentMiB, vmmsOf } from '../processes.js';
 import type { Rig } from './rig.js';
 
 const MAX_MEMORY_GROWTH = 1.1;

@@ -1,7 +1,17 @@
-import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { testKernel } from '../../test/support/kernel.js';
-import { type BenchContext, medianOf, peakMemoryMiB, percentile, runSnapyard, runTimed } from '../measure.js';
+import {
+  type BenchContext,
+  clearAway,
+  type Finished,
+  inTurns,
+  medianSeconds,
+  peakMemoryMiB,
+  runSnapyard,
+  runTimed,
+} from '../measure.js';
+import { unpackAndFormat } from '../peers.js';
 
 const RUNS = 3;
 const DOCKERFILE = `COPY main.py /app/
@@ -10,27 +20,18 @@ RUN python3 -m compileall -q . && python3 main.py > answer
 RUN echo 'app:x:1000:1000::/app:/bin/sh' >> /etc/passwd
 `;
 
-function remove(path: string): void {
-  rmSync(path, { recursive: true, force: true });
-}
-
 async function timeBuild({ corpusDir, scratchDir, report }: BenchContext): Promise<void> {
   const image = join(corpusDir, 'numpy.oci');
-  const [ours, peer]: [number[], number[]] = [[], []];
-  for (let run = 0; run < RUNS; run++) {
-    const folder = join(scratchDir, 'timed');
-    ours.push((await runSnapyard(folder, ['build', image, '--name', 'numpy', '--no-boot'])).seconds);
-    const unpack = await runTimed('umoci', ['unpack', '--image', `${image}:latest`, join(folder, 'bundle')]);
-    const format = ['-q', '-t', 'ext4', '-b', '4096', '-d', join(folder, 'bundle/rootfs'), join(folder, 'disk'), '1G'];
-    peer.push(unpack.seconds + (await runTimed('mke2fs', format)).seconds);
-    remove(folder);
-    await runTimed('sync', []);
-  }
+  const folder = join(scratchDir, 'timed');
+  const [ours, theirs] = await inTurns(RUNS, [
+    () => clearAway(folder).then(() => runSnapyard(folder, ['build', image, '--name', 'numpy', '--no-boot'])),
+    () => clearAway(folder).then(() => unpackAndFormat(`${image}:latest`, folder)),
+  ]);
   report({
     measure: '`build --no-boot` of numpy.oci',
     unit: 's',
-    ours: percentile(ours, 0.5),
-    peer: { name: '`umoci unpack` and `mke2fs -d`', value: percentile(peer, 0.5) },
+    ours: medianSeconds(ours),
+    peer: { name: '`umoci unpack` and `mke2fs -d`', value: medianSeconds(theirs) },
     target: { atMost: 0.6 },
   });
 }
@@ -57,7 +58,7 @@ async function measureMemory({ corpusDir, scratchDir, report }: BenchContext): P
     const home = join(scratchDir, 'memory');
     const ours = await peakMemoryMiB(home, ['build', source, '--name', 'large', '--no-boot']);
     report({ measure: `Peak memory of building ${name}`, unit: 'MiB', ours, target: { atMost: 512 } });
-    remove(home);
+    await clearAway(home);
   }
 }
 
@@ -73,17 +74,15 @@ async function timeRebuild({ corpusDir, scratchDir, report }: BenchContext): Pro
   };
   for (const [name, args] of Object.entries(builds)) {
     const home = join(scratchDir, 'rebuild');
-    const build = async (): Promise<number> =>
-      (await runSnapyard(home, ['build', ...args, '--name', 'app'], environment)).seconds;
-    const peer = { name: 'the first build', value: await build() };
+    const build = (): Promise<Finished> => runSnapyard(home, ['build', ...args, '--name', 'app'], environment);
+    const [firsts, rebuilds] = await inTurns(RUNS, [() => clearAway(home).then(build), build]);
     report({
       measure: `Rebuild of ${name}`,
       unit: 's',
-      ours: await medianOf(RUNS, build),
-      peer,
+      ours: medianSeconds(rebuilds),
+      peer: { name: 'the first build', value: medianSeconds(firsts) },
       target: { atMost: 0.1 },
     });
-    remove(home);
   }
 }
 

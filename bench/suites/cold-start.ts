@@ -1,20 +1,37 @@
 // Starts and reads on a node that has nothing, from MinIO with 30 ms added to each request.
-import { rmSync, writeFileSync } from 'node:fs';
+import { closeSync, mkdtempSync, openSync, readSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { describeHotSet, type NodeCache, storeHotSet, type Touch } from '../../cache/index.js';
-import { MiB, PAGE_BYTES, parseReference, present } from '../../core/index.js';
-import type { SnapshotRecord } from '../../formats/index.js';
+import { describeHotSet, type Touch } from '../../cache/index.js';
+import { isAllZero, MiB, PAGE_BYTES, parseReference, present } from '../../core/index.js';
 import { resolveSnapshot } from '../../repository/index.js';
 import { bytesInUse } from '../../test/support/disk-blocks.js';
 import { testKernel } from '../../test/support/kernel.js';
-import { type BenchContext, medianOf, percentile, runTimed, SNAPYARD } from '../measure.js';
-import { RemoteStore } from '../remote-store.js';
+import {
+  type BenchContext,
+  type Finished,
+  inSequence,
+  inTurns,
+  median,
+  medianSeconds,
+  runTimed,
+  SNAPYARD,
+} from '../measure.js';
+import { startMount } from '../mounted.js';
+import { type Counted, DELAY_MS, GIGABIT_BYTES_PER_SECOND, RemoteStore } from '../remote-store.js';
 
-const DELAY_MS = 30;
 const SCATTERED_PAGES = 2000;
 const RUNS = 3;
-const GIGABIT_BYTES_PER_SECOND = 125e6;
 const RUN = ['run', 'py', '--', 'true'];
+const REAL_COMMAND = ['run', 'py-numpy', '--', 'python3', '-c', 'import numpy'];
+
+/** Plain reads, one after the other, with the kernel's read-ahead on. */
+const READER = `
+import json, os, sys
+files = {}
+for touch in json.load(open(sys.argv[2])):
+    part, length = touch['part'], touch['count'] * 4096
+    if part not in files: files[part] = os.open(os.path.join(sys.argv[1], part), os.O_RDONLY)
+    assert len(os.pread(files[part], length, touch['page'] * 4096)) == length`;
 
 /** Node, like ours, so that both pay for its start. */
 const PLAIN_DOWNLOAD = `
@@ -35,29 +52,28 @@ export async function run(context: BenchContext): Promise<void> {
   store.proxy.delayMs = DELAY_MS;
   const kernel = await testKernel();
   await store.prepare(['build', join(context.corpusDir, 'python.oci'), '--name', 'py', '--kernel', kernel]);
+  await store.prepare(['build', join(context.corpusDir, 'numpy.oci'), '--name', 'py-numpy', '--kernel', kernel]);
   await measureOnePage(store, context);
   await measureStart(store, context);
-  // Both only wait for the proxy, so they can share the time.
-  await Promise.all([measureScattered(store, context), measureQcow2(store, bucketUrl, context)]);
+  await measureRealCommand(store, context);
+  await measureScattered(store, context);
+  await measureQcow2(store, bucketUrl, context);
 }
 
 async function measurePull(store: RemoteStore, bucketUrl: string, { report }: BenchContext): Promise<void> {
-  const timePull = async (): Promise<number> => {
-    const cacheDir = store.newCacheDir();
-    const { seconds } = await store.measure(['pull', 'numpy'], cacheDir);
-    rmSync(cacheDir, { recursive: true });
-    return seconds;
-  };
-  const ours = await medianOf(RUNS, timePull);
-  const paths = new Set(store.proxy.requests.map(({ path }) => path).filter((path) => path.includes('/packs/')));
-  const urls = [...paths].map((path) => new URL(path, bucketUrl).href);
-  const value = await medianOf(RUNS, async () => {
+  const intoNewFolder = async <T>(fetch: (folder: string) => Promise<T>): Promise<T> => {
     const folder = store.newCacheDir();
-    const { seconds } = await runTimed(process.execPath, ['-e', PLAIN_DOWNLOAD, folder, ...urls]);
-    rmSync(folder, { recursive: true });
-    return seconds;
-  });
-  const peer = { name: 'plain parallel download', value };
+    return fetch(folder).finally(() => rmSync(folder, { recursive: true }));
+  };
+  const pull = (folder: string): Promise<Counted> => store.measure(['pull', 'numpy'], folder);
+  const paths = (await intoNewFolder(pull)).requests.map(({ path }) => path).filter((path) => path.includes('/packs/'));
+  const urls = [...new Set(paths)].map((path) => new URL(path, bucketUrl).href);
+  const [pulls, downloads] = await inTurns(RUNS, [
+    (): Promise<Finished> => intoNewFolder(pull),
+    () => intoNewFolder((folder) => runTimed(process.execPath, ['-e', PLAIN_DOWNLOAD, folder, ...urls])),
+  ]);
+  const peer = { name: 'plain parallel download', value: medianSeconds(downloads) };
+  const ours = medianSeconds(pulls);
   report({ measure: 'pull of numpy, no added delay', unit: 's', ours, peer, target: { atMost: 1.5 } });
 }
 
@@ -85,154 +101,132 @@ async function measureBound(store: RemoteStore, { report }: BenchContext): Promi
   });
 }
 
-async function measureOnePage(store: RemoteStore, { report }: BenchContext): Promise<void> {
-  const rows: number[] = [];
-  const sizes: number[] = [];
-  for (const { page } of await scatteredPages(store, 5)) {
-    await store.measure(['cat', 'numpy', 'disk', '--offset', String(page * PAGE_BYTES), '--length', '4K']);
-    rows.push(store.proxy.requestsInARow);
-    sizes.push(store.proxy.replyBytes / MiB);
-  }
-  report({
-    measure: 'Requests in a row for a cold 4 KiB read',
-    unit: '',
-    ours: Math.max(...rows),
-    target: { atMost: 4 },
-  });
-  report({ measure: 'Fetched for that read', unit: 'MiB', ours: Math.max(...sizes), target: { atMost: 1 } });
+function most(runs: readonly Counted[], figure: (run: Counted) => number): number {
+  return Math.max(...runs.map(figure));
+}
+
+async function measureOnePage(store: RemoteStore, context: BenchContext): Promise<void> {
+  const { report } = context;
+  const reads: Counted[] = [];
+  for (const { page } of scatteredPages(context, 5))
+    reads.push(await store.measure(['cat', 'numpy', 'disk', '--offset', String(page * PAGE_BYTES), '--length', '4K']));
+  const inARow = most(reads, (read) => read.inARow);
+  report({ measure: 'Requests in a row for a cold 4 KiB read', unit: '', ours: inARow, target: { atMost: 4 } });
+  const fetchedMiB = most(reads, (read) => read.fetchedMiB);
+  report({ measure: 'Fetched for that read', unit: 'MiB', ours: fetchedMiB, target: { atMost: 1 } });
 }
 
 async function measureStart(store: RemoteStore, { report }: BenchContext): Promise<void> {
-  const { proxy } = store;
-  await store.measure(['pull', '--hot', 'py']);
-  const inARow = proxy.requestsInARow;
-  report({
-    measure: 'Requests in a row, from a name to a whole hot set',
-    unit: '',
-    ours: inARow,
-    target: { atMost: 3 },
-  });
+  const { inARow } = await store.measure(['pull', '--hot', 'py']);
+  const measure = 'Requests in a row, from a name to a whole hot set';
+  report({ measure, unit: '', ours: inARow, target: { atMost: 3 } });
 
-  const samples: Record<'cold' | 'warm' | 'requests' | 'lists' | 'MiB', number[]> = {
-    cold: [],
-    warm: [],
-    requests: [],
-    lists: [],
-    MiB: [],
-  };
-  for (let round = 0; round < RUNS; round++) {
-    const cacheDir = store.newCacheDir();
-    samples.cold.push((await store.measure(RUN, cacheDir)).seconds);
-    samples.requests.push(proxy.requests.length);
-    samples.lists.push(proxy.requests.filter(({ isList }) => isList).length);
-    samples.MiB.push(proxy.replyBytes / MiB);
-    samples.warm.push((await store.measure(RUN, cacheDir)).seconds);
-  }
-  const cold = percentile(samples.cold, 0.5);
-  report({
-    measure: 'Requests in all for a cold run',
-    unit: '',
-    ours: Math.max(...samples.requests),
-    target: { atMost: 40 },
-  });
-  report({ measure: 'LIST requests among them', unit: '', ours: Math.max(...samples.lists), target: { atMost: 0 } });
-  const warm = { name: 'warm cache', value: percentile(samples.warm, 0.5) };
-  report({ measure: 'Cold run py -- true', unit: 's', ours: cold, peer: warm, target: { atMost: 1.5 } });
-
-  proxy.bytesPerSecond = GIGABIT_BYTES_PER_SECOND;
-  const lazy = await store.measure(RUN);
-  const cacheDir = store.newCacheDir();
-  const pull = await store.measure(['pull', '--json', 'py'], cacheDir);
-  const whole = { name: 'pull, then run', value: pull.seconds + (await store.measure(RUN, cacheDir)).seconds };
-  proxy.bytesPerSecond = Number.POSITIVE_INFINITY;
-  report({ measure: 'Cold run at 1 Gbit/s', unit: 's', ours: lazy.seconds, peer: whole });
-  const stored = { name: "the template's stored size", value: JSON.parse(pull.stdout).cachedBytes / MiB };
-  const ours = Math.max(...samples.MiB);
-  report({ measure: 'Fetched by a cold run', unit: 'MiB', ours, peer: stored, target: { atMost: 0.25 } });
+  const { cold, warm } = await store.coldAndWarm(RUNS, RUN);
+  const peer = { name: 'warm cache', value: medianSeconds(warm) };
+  report({ measure: 'Cold `run py -- true`', unit: 's', ours: medianSeconds(cold), peer, target: { atMost: 1.5 } });
+  const requests = most(cold, (run) => run.requests.length);
+  report({ measure: 'Requests in all for that', unit: '', ours: requests, target: { atMost: 40 } });
+  const lists = most(cold, (run) => run.requests.filter(({ isList }) => isList).length);
+  report({ measure: 'LIST requests among them', unit: '', ours: lists, target: { atMost: 0 } });
+  const fetched = { unit: 'MiB', ours: most(cold, (run) => run.fetchedMiB), peer: await store.storedSize('py') };
+  report({ measure: 'Fetched for that', ...fetched, target: { atMost: 0.25 } });
+  await compareWithPull(store, 'That start', RUN, report);
 }
 
-async function measureScattered(store: RemoteStore, { report }: BenchContext): Promise<void> {
-  const touches = await scatteredPages(store, SCATTERED_PAGES);
-  const value = await timeColdReads(store, 'numpy', touches);
-  await store.withCache(store.server.endpoint, async (cache) =>
-    storeHotSet(cache, await resolve(cache, 'numpy'), touches),
-  );
-  report({
-    measure: `Cold reads of ${SCATTERED_PAGES} scattered pages`,
-    unit: 's',
-    ours: await timeColdReads(store, 'numpy', touches),
-    peer: { name: 'no hot set', value },
-    target: { atMost: 0.1 },
-  });
+/** The hot set holds what `true` reads, and nothing of this. */
+async function measureRealCommand(store: RemoteStore, { report }: BenchContext): Promise<void> {
+  const { cold, warm } = await store.coldAndWarm(RUNS, REAL_COMMAND);
+  const peer = { name: 'warm cache', value: medianSeconds(warm) };
+  const measure = "Cold `run` of `python3 -c 'import numpy'`";
+  report({ measure, unit: 's', ours: medianSeconds(cold), peer, target: { atMost: 1.5 } });
+  report({ measure: 'Requests in all for that', unit: '', ours: most(cold, (run) => run.requests.length) });
+  const ours = most(cold, (run) => run.fetchedMiB);
+  report({ measure: 'Fetched for that', unit: 'MiB', ours, peer: await store.storedSize('py-numpy') });
+  await compareWithPull(store, 'That command', REAL_COMMAND, report);
+}
+
+async function compareWithPull(
+  store: RemoteStore,
+  subject: string,
+  command: string[],
+  report: BenchContext['report'],
+): Promise<void> {
+  store.proxy.bytesPerSecond = GIGABIT_BYTES_PER_SECOND;
+  const [lazy, whole] = await inTurns(RUNS, [
+    (): Promise<Finished> => store.measure(command),
+    () => {
+      const cacheDir = store.newCacheDir();
+      return inSequence([['pull', present(command[1])], command].map((args) => () => store.measure(args, cacheDir)));
+    },
+  ]);
+  store.proxy.bytesPerSecond = Number.POSITIVE_INFINITY;
+  const peer = { name: 'pull, then run', value: medianSeconds(whole) };
+  report({ measure: `${subject} at 1 Gbit/s`, unit: 's', ours: medianSeconds(lazy), peer });
+}
+
+/** Once each, since the time without a hot set is a minute of waiting for the proxy. */
+async function measureScattered(store: RemoteStore, context: BenchContext): Promise<void> {
+  const touches = scatteredPages(context, SCATTERED_PAGES);
+  const peer = { name: 'no hot set', value: await timeColdReads(store, context, ['numpy', '--record'], touches) };
+  const ours = await timeColdReads(store, context, ['numpy'], touches);
+  const measure = `\`mount\`, and cold reads of ${SCATTERED_PAGES} scattered pages`;
+  context.report({ measure, unit: 's', ours, peer, target: { atMost: 0.1 } });
 }
 
 /** The reads of the template's start, one after the other, from its parts as compressed qcow2 files. */
-async function measureQcow2(
-  store: RemoteStore,
-  bucketUrl: string,
-  { scratchDir, report }: BenchContext,
-): Promise<void> {
-  const { client, bucket, endpoint } = store.server;
-  const hotSet = await store.withCache(endpoint, async (cache) =>
-    describeHotSet(cache.fetcher.repository, await resolve(cache, 'py')),
-  );
+async function measureQcow2(store: RemoteStore, bucketUrl: string, context: BenchContext): Promise<void> {
+  const { client, bucket } = store.server;
+  await using repository = await store.openRepository();
+  const hotSet = await describeHotSet(repository, await resolveSnapshot(repository, parseReference('py')));
   const touches = present(hotSet).touches.filter(({ part }) => part === 'disk' || part === 'memory');
-  let value = 0;
+  const readers: Array<() => Promise<Finished>> = [];
   for (const part of new Set(touches.map((touch) => touch.part))) {
-    const raw = join(scratchDir, part);
+    const raw = join(context.scratchDir, part);
     const [image, script] = [`${raw}.qcow2`, `${raw}.reads`];
     await store.prepare(['export', 'py', `--${part}-file`, raw]);
-    await runTimed('qemu-img', [
-      'convert',
-      '-c',
-      '-o',
-      'compression_type=zstd',
-      '-f',
-      'raw',
-      '-O',
-      'qcow2',
-      raw,
-      image,
-    ]);
+    const format = ['-c', '-o', 'compression_type=zstd', '-f', 'raw', '-O', 'qcow2'];
+    await runTimed('qemu-img', ['convert', ...format, raw, image]);
     await client.fPutObject(bucket, `${part}.qcow2`, image);
     const reads = touches.filter((touch) => touch.part === part);
-    writeFileSync(
-      script,
-      reads.map(({ page, count }) => `read -q ${page * PAGE_BYTES} ${count * PAGE_BYTES}\n`).join(''),
-    );
+    const lines = reads.map(({ page, count }) => `read -q ${page * PAGE_BYTES} ${count * PAGE_BYTES}\n`);
+    writeFileSync(script, lines.join(''));
     const server = ['-r', '-U', '-', '--filter=cache', 'curl', `${bucketUrl}/${part}.qcow2`, 'cache-on-read=true'];
     const reader = 'qemu-io -r -f qcow2 "$uri" < "$READS"';
-    value += (await runTimed('nbdkit', [...server, '--run', reader], { READS: script })).seconds;
+    readers.push(() => runTimed('nbdkit', [...server, '--run', reader], { READS: script }));
   }
-  const ours = await timeColdReads(store, 'py', touches);
-  report({ measure: "Cold reads of a start's pages", unit: 's', ours, peer: { name: 'qcow2 through nbdkit', value } });
+  const [ours, theirs] = await inTurns(RUNS, [
+    () => timeColdReads(store, context, ['py'], touches),
+    async () => (await inSequence(readers)).seconds,
+  ]);
+  const peer = { name: 'qcow2 through nbdkit', value: median(theirs) };
+  context.report({ measure: "`mount`, and cold reads of a start's pages", unit: 's', ours: median(ours), peer });
 }
 
-function resolve(cache: NodeCache, name: string): Promise<SnapshotRecord> {
-  return resolveSnapshot(cache.fetcher.repository, parseReference(name));
-}
-
-function timeColdReads(store: RemoteStore, name: string, touches: readonly Touch[]): Promise<number> {
-  return store.withCache(store.proxy.endpoint, async (cache) => {
-    const startedMs = performance.now();
-    await using reader = cache.openSnapshot(await resolve(cache, name));
-    void reader.prefetchHotSet();
-    for (const { part, page, count } of touches) await reader.part(part).read(page * PAGE_BYTES, count * PAGE_BYTES);
-    return (performance.now() - startedMs) / 1000;
-  });
+/** Seconds from the start of `snapyard mount`, on a node that has nothing, to the end of the last read. */
+async function timeColdReads(
+  store: RemoteStore,
+  { scratchDir }: BenchContext,
+  args: string[],
+  touches: readonly Touch[],
+): Promise<number> {
+  const directory = mkdtempSync(join(scratchDir, 'mount-'));
+  const list = `${directory}.json`;
+  writeFileSync(list, JSON.stringify(touches));
+  const startedMs = performance.now();
+  await using _mounted = await startMount([...args, directory], store.environment(store.newCacheDir()));
+  await runTimed('python3', ['-c', READER, directory, list]);
+  return (performance.now() - startedMs) / 1000;
 }
 
 /** Pages of numpy that hold data, the same ones each time. */
-function scatteredPages(store: RemoteStore, count: number): Promise<Touch[]> {
-  return store.withCache(store.server.endpoint, async (cache) => {
-    await using reader = cache.openSnapshot(await resolve(cache, 'numpy'));
-    const pages = (await reader.part('disk').dataRanges()).flatMap(({ offset, length }) =>
-      Array.from({ length: length / PAGE_BYTES }, (_, at) => offset / PAGE_BYTES + at),
-    );
-    let state = 1;
-    return Array.from({ length: count }, () => {
-      state = (state * 48271) % 0x7fffffff;
-      return { part: 'disk', page: present(pages.splice(state % pages.length, 1)[0]), count: 1 };
-    });
+function scatteredPages({ corpusDir }: BenchContext, count: number): Touch[] {
+  const fd = openSync(join(corpusDir, 'numpy.ext4'), 'r');
+  const [pages, bytes] = [[] as number[], Buffer.alloc(PAGE_BYTES)];
+  for (let page = 0; readSync(fd, bytes) > 0; page++) if (!isAllZero(bytes)) pages.push(page);
+  closeSync(fd);
+  let state = 1;
+  return Array.from({ length: count }, () => {
+    state = (state * 48271) % 0x7fffffff;
+    return { part: 'disk', page: present(pages.splice(state % pages.length, 1)[0]), count: 1 };
   });
 }

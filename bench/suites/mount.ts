@@ -1,11 +1,10 @@
 // What the mount costs: mapped and direct reads on the host, and random I/O in a guest, each beside a local file.
-
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { openNode } from '../../node/index.js';
-import { type Agent, Host, mountSnapshot } from '../../runtime/index.js';
 import { buildPythonTemplate, exportLocally, prespawnBare, runInGuest } from '../guests.js';
-import { type BenchContext, percentile, runTimed } from '../measure.js';
+import { type BenchContext, inTurns, median, runTimed } from '../measure.js';
+import { startMount } from '../mounted.js';
+import { ServedNode } from '../served-node.js';
 
 const ROUNDS = 5;
 
@@ -30,51 +29,43 @@ start = time.perf_counter()
 for offset in offsets: call(fd, [page], offset)
 print(len(offsets) / (time.perf_counter() - start))`;
 
-/** Medians of two measures that take turns, so that both meet the same noise. */
-async function inTurns<T>(ours: T, peer: T, sample: (subject: T) => Promise<string>): Promise<[number, number]> {
-  const [mine, theirs]: [number[], number[]] = [[], []];
-  for (let round = 0; round < ROUNDS; round++) {
-    mine.push(Number(await sample(ours)));
-    theirs.push(Number(await sample(peer)));
-  }
-  return [percentile(mine, 0.5), percentile(theirs, 0.5)];
-}
-
 export async function run(context: BenchContext): Promise<void> {
   const { report, scratchDir } = context;
   const template = await buildPythonTemplate(context);
-  const { settings, record } = template;
-  const local = await exportLocally(template, record);
-  await using node = await openNode(settings);
+  const local = await exportLocally(template);
   {
     const directory = join(scratchDir, 'mount');
     mkdirSync(directory);
-    await using _mounted = await mountSnapshot(node, { record }, { directory });
-    const python = async (...args: string[]): Promise<string> => (await runTimed('python3', ['-c', ...args])).stdout;
+    await using _mounted = await startMount([template.name, directory], template.environment);
+    const python = async (...args: string[]): Promise<number> =>
+      Number((await runTimed('python3', ['-c', ...args])).stdout);
     // Recent kernels cache a file in large folios unless it was written a page at a time. They never do so on FUSE.
     const paged = join(scratchDir, 'paged');
     await runTimed('dd', [`if=${local.memory}`, `of=${paged}`, 'bs=4096']);
     const peers = { 'a local file': local.memory, 'a local file cached in 4 KiB pages': paged };
     for (const [name, file] of Object.entries(peers)) {
-      const [ours, value] = await inTurns(join(directory, 'memory'), file, (path) => python(MAPPED_READS, path));
-      const peer = { name, value };
-      report({ measure: 'Mapped reads of a warm memory file', unit: 'ms', ours, peer, target: { atMost: 1.1 } });
+      const [ours, theirs] = await inTurns(ROUNDS, [
+        () => python(MAPPED_READS, join(directory, 'memory')),
+        () => python(MAPPED_READS, file),
+      ]);
+      const row = { measure: 'Mapped reads of a warm memory file', unit: 'ms', target: { atMost: 1.1 } };
+      report({ ...row, ours: median(ours), peer: { name, value: median(theirs) } });
     }
-    const perSecond = Number(await python(RANDOM_IO, join(directory, 'disk'), 'reads'));
+    const perSecond = await python(RANDOM_IO, join(directory, 'disk'), 'reads');
     report({ measure: 'A 4 KiB read that misses the page cache', unit: 'µs', ours: 1e6 / perSecond });
   }
 
-  await using host = await Host.open(node);
-  await using machine = await host.restore(record);
+  await using node = await ServedNode.start(template);
+  const id = await node.create();
   await using bare = await prespawnBare(template);
-  const agents: [Agent, Agent] = [machine.agent, await bare.restore(local)];
-  for (const agent of agents)
-    await runInGuest(agent, 'dd', 'if=/dev/zero', 'of=/data', 'bs=1M', 'count=64', 'conv=fsync');
+  const bareAgent = await bare.restore(local);
+  const onBoth = (runs: number, ...argv: string[]): Promise<readonly [string[], string[]]> =>
+    inTurns(runs, [() => node.exec(id, ...argv), () => runInGuest(bareAgent, ...argv)]);
+  await onBoth(1, 'dd', 'if=/dev/zero', 'of=/data', 'bs=1M', 'count=64', 'conv=fsync');
   for (const kind of ['reads', 'writes']) {
-    const [ours, value] = await inTurns(...agents, (agent) =>
-      runInGuest(agent, 'python3', '-c', RANDOM_IO, '/data', kind),
-    );
-    const peer = { name: 'the same VMM on a raw local file', value };
-    report({ measure: `Random 4 KiB ${kind} in a guest`, unit: '/s', ours, peer, target: { atLeast: 0.8 } });
+    const [ours, theirs] = await onBoth(ROUNDS, 'python3', '-c', RANDOM_IO, '/data', kind);
+    const peer = { name: 'the same VMM on a raw local file', value: median(theirs.map(Number)) };
+    const measure = `Random 4 KiB ${kind} in a guest`;
+    report({ measure, unit: '/s', ours: median(ours.map(Number)), peer, target: { atLeast: 0.8 } });
   }
 }

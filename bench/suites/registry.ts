@@ -1,43 +1,27 @@
-import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { MiB } from '../../core/index.js';
 import { skopeo, startDockerRegistry } from '../../test/support/docker-registry.js';
 import { startFront } from '../../test/support/registry-front.js';
-import { type BenchContext, percentile, runSnapyard, runTimed } from '../measure.js';
+import { type BenchContext, clearAway, inTurns, medianSeconds, runSnapyard } from '../measure.js';
+import { pullAndFormat } from '../peers.js';
 
 const RUNS = 3;
-
-async function secondsToPullAndFormat(image: string, directory: string): Promise<number> {
-  const [layout, bundle] = [`${directory}-layout:latest`, `${directory}-bundle`];
-  const format = ['-q', '-F', '-t', 'ext4', '-b', '4096', '-O', '^has_journal', '-d', join(bundle, 'rootfs')];
-  const rootless = process.getuid?.() === 0 ? [] : ['--rootless'];
-  const steps = [
-    await runTimed('skopeo', ['--insecure-policy', 'copy', '-q', '--src-tls-verify=false', image, `oci:${layout}`]),
-    await runTimed('umoci', ['unpack', ...rootless, '--image', layout, bundle]),
-    await runTimed('mke2fs', [...format, `${directory}-disk`, '1G']),
-  ];
-  for (const made of ['layout', 'bundle', 'disk']) rmSync(`${directory}-${made}`, { recursive: true });
-  return steps.reduce((sum, { seconds }) => sum + seconds, 0);
-}
 
 export async function run({ corpusDir, scratchDir, report }: BenchContext): Promise<void> {
   await using registry = await startDockerRegistry();
   await registry.fill(`oci:${join(corpusDir, 'numpy.oci')}:latest`, 'numpy:latest');
   const image = `docker://${registry.host}/numpy:latest`;
 
-  const home = join(scratchDir, 'builder');
-  const ours: number[] = [];
-  const theirs: number[] = [];
-  for (let round = 0; round < RUNS; round++) {
-    rmSync(home, { recursive: true, force: true });
-    ours.push((await runSnapyard(home, ['build', image, '--name', 'numpy', '--no-boot'])).seconds);
-    theirs.push(await secondsToPullAndFormat(image, join(scratchDir, 'peer')));
-  }
+  const [home, folder] = [join(scratchDir, 'builder'), join(scratchDir, 'peer')];
+  const [ours, theirs] = await inTurns(RUNS, [
+    () => clearAway(home).then(() => runSnapyard(home, ['build', image, '--name', 'numpy', '--no-boot'])),
+    () => clearAway(folder).then(() => pullAndFormat(image, folder)),
+  ]);
   report({
     measure: '`build --no-boot` of numpy from a local registry',
     unit: 's',
-    ours: percentile(ours, 0.5),
-    peer: { name: 'skopeo copy, umoci unpack and mke2fs -d', value: percentile(theirs, 0.5) },
+    ours: medianSeconds(ours),
+    peer: { name: 'skopeo copy, umoci unpack and mke2fs -d', value: medianSeconds(theirs) },
     target: { atMost: 0.5 },
   });
 

@@ -3,99 +3,99 @@ import { randomBytes } from 'node:crypto';
 import { appendFileSync, mkdirSync, rmSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { GiB, MiB } from '../../core/index.js';
-import { CORPUS, copySparse, RESTIC, scatterPages, storedBytes } from '../disks.js';
-import { type BenchContext, medianOf, peakMemoryMiB, runSnapyard, runTimed } from '../measure.js';
+import { CORPUS, copySparse, scatterPages, storedBytes } from '../disks.js';
+import {
+  type BenchContext,
+  clearAway,
+  type Finished,
+  inSequence,
+  inTurns,
+  medianSeconds,
+  peakMemoryMiB,
+  runSnapyard,
+  runTimed,
+} from '../measure.js';
+import { obtainRestic, type Restic } from '../peers.js';
 
 const MB = 1e6;
 const MAX_MEMORY_MIB = 512;
+const [IMPORT_RUNS, EXPORT_RUNS, LIST_RUNS] = [3, 5, 15];
 
 export async function run(context: BenchContext): Promise<void> {
   const home = join(context.scratchDir, 'home');
-  await importCorpus(context, home);
-  await exportNumpy(context, home);
+  const restic = await obtainRestic(join(context.scratchDir, 'restic'));
+  await importCorpus(context, home, restic);
+  await exportNumpy(context, home, restic);
   await listAndImportChild(context, home);
   await measureMemory(context);
 }
 
-async function importCorpus({ corpusDir, scratchDir, report }: BenchContext, home: string): Promise<void> {
-  const restic = ['--no-cache', '--repo', join(scratchDir, 'restic')];
-  await runTimed('restic', [...restic, 'init'], RESTIC);
+async function importCorpus(context: BenchContext, home: string, restic: Restic): Promise<void> {
+  const { corpusDir, scratchDir, report } = context;
+  const forEachDisk = (store: (disk: string, name: string) => Promise<Finished>): Promise<Finished> =>
+    inSequence(CORPUS.map((name) => () => store(join(corpusDir, `${name}.ext4`), name)));
   mkdirSync(join(scratchDir, 'casync'));
-  const kinds = [
-    { label: '', home, flags: [], seconds: 0, sizeTarget: 0.7, timeTarget: 1 },
-    {
-      label: ', `--compression fast`',
-      home: `${home}-fast`,
-      flags: ['--compression', 'fast'],
-      seconds: 0,
-      sizeTarget: 0.8,
-      timeTarget: 0.6,
-    },
-  ];
-  let resticSeconds = 0;
-  for (const name of CORPUS) {
-    const disk = join(corpusDir, `${name}.ext4`);
-    await runTimed('casync', ['make', join(scratchDir, 'casync', `${name}.caibx`), disk]);
-    await runTimed('sync', []);
-    resticSeconds += (await runTimed('restic', [...restic, 'backup', disk], RESTIC)).seconds;
-    for (const kind of kinds) {
-      kind.seconds += (
-        await runSnapyard(kind.home, ['import', '--name', name, '--disk-file', disk, ...kind.flags])
-      ).seconds;
-    }
-  }
+  await forEachDisk((disk, name) => runTimed('casync', ['make', join(scratchDir, 'casync', `${name}.caibx`), disk]));
   const casync = { name: 'casync', value: (await storedBytes(join(scratchDir, 'casync'))) / MB };
-  const backup = { name: 'restic backup', value: resticSeconds };
-  for (const { label, home: own, seconds, sizeTarget, timeTarget } of kinds) {
+
+  const importAll = async (into: string, ...flags: string[]): Promise<Finished> => {
+    await clearAway(into);
+    return forEachDisk((disk, name) => runSnapyard(into, ['import', '--name', name, '--disk-file', disk, ...flags]));
+  };
+  const [usual, fast, backups] = await inTurns(IMPORT_RUNS, [
+    () => importAll(home),
+    () => importAll(`${home}-fast`, '--compression', 'fast'),
+    async () => {
+      await restic.startAfresh();
+      return forEachDisk((disk) => restic.run('backup', disk));
+    },
+  ]);
+  const backup = { name: `${restic.name} backup`, value: medianSeconds(backups) };
+  for (const [label, own, runs, atMost] of [
+    ['', home, usual, 0.7],
+    [', `--compression fast`', `${home}-fast`, fast, 0.8],
+  ] as const) {
     const ours = (await storedBytes(join(own, 'repository'))) / MB;
-    report({
-      measure: `Bytes stored for the four disks${label}`,
-      unit: 'MB',
-      ours,
-      peer: casync,
-      target: { atMost: sizeTarget },
-    });
-    report({
-      measure: `Time to import them${label}`,
-      unit: 's',
-      ours: seconds,
-      peer: backup,
-      target: { atMost: timeTarget },
-    });
+    report({ measure: `Bytes stored for the four disks${label}`, unit: 'MB', ours, peer: casync, target: { atMost } });
+    const measure = `Time to import them${label}`;
+    report({ measure, unit: 's', ours: medianSeconds(runs), peer: backup, target: { atMost: 0.6 } });
   }
 }
 
-async function exportNumpy({ corpusDir, scratchDir, report }: BenchContext, home: string): Promise<void> {
+async function exportNumpy(context: BenchContext, home: string, restic: Restic): Promise<void> {
+  const { corpusDir, scratchDir, report } = context;
   const [disk, qcow2, out] = [join(corpusDir, 'numpy.ext4'), join(scratchDir, 'numpy.qcow2'), join(scratchDir, 'out')];
   await runTimed('qemu-img', ['convert', '-c', '-O', 'qcow2', '-o', 'compression_type=zstd', disk, qcow2]);
-  const timeOf = (runs: number, write: () => Promise<{ seconds: number }>): Promise<number> =>
-    medianOf(runs, async () => {
-      rmSync(out, { recursive: true, force: true });
-      return (await write()).seconds;
-    });
-  const casync = await timeOf(1, () => runTimed('casync', ['extract', join(scratchDir, 'casync/numpy.caibx'), out]));
-  const restore = ['--no-cache', '--repo', join(scratchDir, 'restic'), 'restore', 'latest', '--target', out];
-  const restic = await timeOf(1, () => runTimed('restic', restore, RESTIC));
-  const qemuImg = await timeOf(5, () => runTimed('qemu-img', ['convert', '-O', 'raw', qcow2, out]));
-  const ours = await timeOf(5, () => runSnapyard(home, ['export', 'numpy', '--disk-file', out]));
-  await runTimed('cmp', [disk, out]);
+  const afresh = (write: () => Promise<Finished>) => (): Promise<Finished> => clearAway(out).then(write);
+  const [exports, extracts, restores, conversions] = await inTurns(EXPORT_RUNS, [
+    afresh(async () => {
+      const finished = await runSnapyard(home, ['export', 'numpy', '--disk-file', out]);
+      await runTimed('cmp', [disk, out]);
+      return finished;
+    }),
+    afresh(() => runTimed('casync', ['extract', join(scratchDir, 'casync/numpy.caibx'), out])),
+    afresh(() => restic.run('restore', 'latest', '--sparse', '--target', out)),
+    afresh(() => runTimed('qemu-img', ['convert', '-O', 'raw', qcow2, out])),
+  ]);
 
-  const row = { measure: 'Export of numpy, empty cache', unit: 's', ours };
-  const faster =
-    casync < restic ? { name: 'casync extract', value: casync } : { name: 'restic restore', value: restic };
-  report({ ...row, peer: faster, target: { atMost: 0.5 } });
-  report({ ...row, peer: { name: 'qemu-img convert of a zstd qcow2', value: qemuImg }, target: { atMost: 1 } });
+  const row = { measure: 'Export of numpy, empty cache', unit: 's', ours: medianSeconds(exports) };
+  const extract = { name: 'casync extract', value: medianSeconds(extracts) };
+  const restore = { name: `${restic.name} restore --sparse`, value: medianSeconds(restores) };
+  report({ ...row, peer: extract.value < restore.value ? extract : restore, target: { atMost: 0.5 } });
+  const convert = { name: 'qemu-img convert of a zstd qcow2', value: medianSeconds(conversions) };
+  report({ ...row, peer: convert, target: { atMost: 1 } });
 }
 
 async function listAndImportChild({ corpusDir, scratchDir, report }: BenchContext, home: string): Promise<void> {
+  const [lists, starts] = await inTurns(LIST_RUNS, [
+    () => runSnapyard(home, ['ls']),
+    () => runTimed(process.execPath, ['-e', '0']),
+  ]);
   report({
     measure: '`snapyard ls` on a small repository',
     unit: 'ms',
-    ours: 1000 * (await medianOf(15, async () => (await runSnapyard(home, ['ls'])).seconds)),
-    peer: {
-      name: '`node -e 0`',
-      value: 1000 * (await medianOf(15, async () => (await runTimed(process.execPath, ['-e', '0'])).seconds)),
-    },
+    ours: 1000 * medianSeconds(lists),
+    peer: { name: '`node -e 0`', value: 1000 * medianSeconds(starts) },
     target: { atMost: 2.5 },
   });
 

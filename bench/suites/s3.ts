@@ -6,9 +6,9 @@ import { silenceSdkVersionWarning } from '../../repository/backends/oss/credenti
 import { OssBackend } from '../../repository/backends/oss/oss-backend.js';
 import { FaultProxy } from '../../test/support/fault-proxy.js';
 import { type S3Server, startMinio } from '../../test/support/minio.js';
-import { type BenchContext, runSnapyard } from '../measure.js';
+import { type BenchContext, inTurns, median, runSnapyard } from '../measure.js';
 
-const READS = 1000;
+const [RUNS, READS] = [5, 500];
 const READ_BYTES = 32 * KiB;
 
 export async function run(context: BenchContext): Promise<void> {
@@ -29,17 +29,18 @@ async function measureReads(server: S3Server, { scratchDir, report }: BenchConte
   const settings = loadSettings({}, { ...server.environment(), SNAPYARD_HOME: scratchDir });
   await using backend = new OssBackend(`s3://${bucket}`, settings, { credentials: async () => credentials });
   await backend.put('object', Buffer.alloc(MiB));
-  const ours = await cpuMsPerCall(() => backend.get('object', { range: { offset: 0, length: READ_BYTES } }));
 
   silenceSdkVersionWarning();
   const options = { endpoint, region, credentials: { ...credentials }, forcePathStyle: true };
   const client = new S3Client({ ...options, responseChecksumValidation: 'WHEN_REQUIRED' });
   const input = { Bucket: bucket, Key: 'object', Range: `bytes=0-${READ_BYTES - 1}` };
-  const value = await cpuMsPerCall(async () =>
-    (await client.send(new GetObjectCommand(input))).Body?.transformToByteArray(),
-  );
+  const [ours, theirs] = await inTurns(RUNS, [
+    () => cpuMsPerCall(() => backend.get('object', { range: { offset: 0, length: READ_BYTES } })),
+    () => cpuMsPerCall(async () => (await client.send(new GetObjectCommand(input))).Body?.transformToByteArray()),
+  ]);
   client.destroy();
-  report({ measure: 'CPU for a 32 KiB ranged GET', unit: 'ms', ours, peer: { name: 'AWS SDK', value } });
+  const peer = { name: 'AWS SDK', value: median(theirs) };
+  report({ measure: 'CPU for a 32 KiB ranged GET', unit: 'ms', ours: median(ours), peer });
 }
 
 async function measureCopy(server: S3Server, { corpusDir, scratchDir, report }: BenchContext): Promise<void> {

@@ -1,5 +1,6 @@
 // What grows with the number of snapshots, and what must not.
 import { randomBytes } from 'node:crypto';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { MiB } from '../../core/index.js';
 import { readRound } from '../../repository/handshake/round.js';
@@ -16,10 +17,19 @@ import { clearRound, publishRound } from '../../repository/prune/rounds.js';
 
 import { CountedFolder } from '../counted-folder.js';
 import { makeManySnapshots } from '../many-snapshots.js';
-import { type BenchContext, peakMemoryMiB, percentile, runTimed } from '../measure.js';
+import {
+  type BenchContext,
+  type Finished,
+  inTurns,
+  median,
+  medianSeconds,
+  peakMemoryMiB,
+  runSnapyard,
+  runTimed,
+} from '../measure.js';
 
 const [FEW, TENTH, MANY] = [100, 10_000, 100_000];
-const SAMPLES = 41;
+const [SAMPLES, COMMAND_RUNS] = [41, 11];
 const NAME = { name: 'app0', tag: '1' };
 
 type Operation = (repository: Repository, data: Buffer) => Promise<unknown>;
@@ -52,27 +62,53 @@ export async function run(context: BenchContext): Promise<void> {
   await compare(context, folderOf(FEW), folderOf(MANY), ', during a prune');
   for (const repository of repositories) await clearRound(repository, (await readRound(repository)).version);
 
-  const seconds = new Map<string, number>();
-  for (const args of [['ls'], ['check'], ['prune', '--grace', '0s']]) {
+  await compareCommands(context, homeOf(FEW), homeOf(MANY));
+
+  const reportMemory = (command: string, ours: number): void =>
+    report({ measure: `Peak memory of ${command} at 100,000 snapshots`, unit: 'MiB', ours, target: { atMost: 1024 } });
+  for (const command of ['ls', 'check']) reportMemory(command, await peakMemoryMiB(homeOf(MANY), [command]));
+  const timePrune = async (count: number): Promise<{ peakMiB: number; seconds: number }> => {
     const startedMs = performance.now();
-    const ours = await peakMemoryMiB(homeOf(MANY), args);
-    seconds.set(`${args[0]}`, (performance.now() - startedMs) / 1000);
-    report({ measure: `Peak memory of ${args[0]} at 100,000 snapshots`, unit: 'MiB', ours, target: { atMost: 1024 } });
-  }
-  const tenth = new CountedFolder(folderOf(TENTH));
-  const startedMs = performance.now();
-  await prune(new Repository(tenth), { graceMs: 0 });
+    const peakMiB = await peakMemoryMiB(homeOf(count), ['prune', '--grace', '0s']);
+    return { peakMiB, seconds: (performance.now() - startedMs) / 1000 };
+  };
+  const [tenth, many] = [await timePrune(TENTH), await timePrune(MANY)];
+  reportMemory('prune', many.peakMiB);
   report({
     measure: 'Time of prune at 100,000 snapshots, a tenth of them dead',
     unit: 's',
-    ours: seconds.get('prune') ?? Number.NaN,
-    peer: { name: 'at 10,000', value: (performance.now() - startedMs) / 1000 },
+    ours: many.seconds,
+    peer: { name: 'at 10,000', value: tenth.seconds },
     target: { atMost: 12 },
   });
-  report({ measure: 'Requests of that prune for each snapshot', unit: '', ours: tenth.requests / TENTH });
+
+  const counted = join(scratchDir, 'counted');
+  await makeManySnapshots(counted, TENTH);
+  const backend = new CountedFolder(counted);
+  await prune(new Repository(backend), { graceMs: 0 });
+  report({ measure: 'Requests of that prune for each snapshot', unit: '', ours: backend.requests / TENTH });
 }
 
-/** The two take turns, with the same data, so that neither is favoured by the moment. */
+async function compareCommands({ scratchDir, report }: BenchContext, few: string, many: string): Promise<void> {
+  const disk = join(scratchDir, 'disk');
+  const ref = `${NAME.name}:${NAME.tag}`;
+  const commands = {
+    '`snapyard cat` of a page': ['cat', ref, 'disk'],
+    '`snapyard import` of 1 MiB': ['import', '--name', 'imported', '--parent', ref, '--disk-file', disk],
+  };
+  for (const [title, args] of Object.entries(commands)) {
+    const runIn = (home: string) => (): Promise<Finished> => {
+      writeFileSync(disk, randomBytes(MiB));
+      return runSnapyard(home, args);
+    };
+    const [small, large] = await inTurns(COMMAND_RUNS, [runIn(few), runIn(many)]);
+    const peer = { name: 'at 100', value: 1000 * medianSeconds(small) };
+    const ours = 1000 * medianSeconds(large);
+    report({ measure: `${title} at 100,000 snapshots`, unit: 'ms', ours, peer, target: { atMost: 1.2 } });
+  }
+}
+
+/** In this process, as Node's start would hide a growth in so short a call. The two take turns, with the same data. */
 async function compare({ report }: BenchContext, few: string, many: string, circumstance: string): Promise<void> {
   for (const [label, operation] of Object.entries(OPERATIONS)) {
     const samples = [few, many].map(() => ({ ms: [] as number[], requests: [] as number[], bytes: [] as number[] }));
@@ -88,7 +124,7 @@ async function compare({ report }: BenchContext, few: string, many: string, circ
       }
     }
     for (const unit of ['ms', 'requests', 'bytes'] as const) {
-      const [small = Number.NaN, ours = Number.NaN] = samples.map((each) => percentile(each[unit], 0.5));
+      const [small = Number.NaN, ours = Number.NaN] = samples.map((each) => median(each[unit]));
       const measure = `To ${label} at 100,000 snapshots${circumstance}`;
       report({ measure, unit, ours, peer: { name: 'at 100', value: small }, target: { atMost: 1.2 } });
     }

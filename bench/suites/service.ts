@@ -13,7 +13,7 @@ import { startDaemon, type TestDaemon } from '../../test/server/daemon.js';
 import { startDockerRegistry } from '../../test/support/docker-registry.js';
 import { testKernel } from '../../test/support/kernel.js';
 import { seededBytes } from '../../test/support/scratch.js';
-import { type BenchContext, percentile, type Row, runTimed } from '../measure.js';
+import { type BenchContext, inTurns, median, percentile, type Row, runTimed } from '../measure.js';
 
 const FILE_BYTES = GiB;
 const SERVED_MIB = 64;
@@ -75,16 +75,15 @@ async function measureProxy({ daemon, id, sh }: Guest): Promise<Row> {
     const curl = ['curl', '-sf', '--noproxy', '*', '-o', '/dev/null', '-w', '%{speed_download}', ...target];
     return Number((await runTimed('nsenter', ['-t', String(pid), '-n', ...curl])).stdout) / MiB;
   };
-  const [proxied, direct]: [number[], number[]] = [[], []];
-  for (let run = 0; run < PROXY_RUNS; run++) {
-    direct.push(await speedFrom(vmm, `http://${GUEST_ADDRESS}:8000/file`));
-    proxied.push(await speedFrom(daemon.pid, '-H', `Host: 8000-${id}.localhost`, `${daemon.url}/file`));
-  }
-  const peer = { name: "from inside the guest's namespace", value: percentile(direct, 0.5) };
+  const [proxied, direct] = await inTurns(PROXY_RUNS, [
+    () => speedFrom(daemon.pid, '-H', `Host: 8000-${id}.localhost`, `${daemon.url}/file`),
+    () => speedFrom(vmm, `http://${GUEST_ADDRESS}:8000/file`),
+  ]);
+  const peer = { name: "from inside the guest's namespace", value: median(direct) };
   return {
     measure: 'A download through the proxy',
     unit: 'MiB/s',
-    ours: percentile(proxied, 0.5),
+    ours: median(proxied),
     peer,
     target: { atLeast: 0.8 },
   };

@@ -1,15 +1,15 @@
 // Real S3 servers on loopback, for tests and benchmarks.
-import { execFile, spawn, spawnSync } from 'node:child_process';
+import { spawn, spawnSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { existsSync, mkdirSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs';
+import { mkdtempSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
-import { homedir, tmpdir } from 'node:os';
-import { dirname, join } from 'node:path';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { promisify } from 'node:util';
 import { Client } from 'minio';
 import { Cleanup, findProgram } from '../../core/index.js';
+import { canGetFromConda, getFromConda } from './conda.js';
 import { has } from './requirements.js';
 
 const REGION = 'us-east-1';
@@ -38,49 +38,18 @@ interface Launch {
   stopSignal?: NodeJS.Signals;
 }
 
-function installedMinioPath(): string {
-  return join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'snapyard-tests', 'minio');
-}
-
-function findMinio(): string | undefined {
-  return findProgram('minio') ?? [installedMinioPath()].find(existsSync);
-}
-
-function findConda(): string | undefined {
-  return findProgram('micromamba') ?? findProgram('conda');
-}
-
 function isDockerRunning(): boolean {
   return spawnSync('docker', ['info'], { stdio: 'ignore', timeout: 20_000 }).status === 0;
 }
 
 /** For `describe.runIf`. */
 export function hasMinio(): boolean {
-  const canStart = (findMinio() ?? findConda()) !== undefined || isDockerRunning();
+  const canStart = findProgram('minio') !== undefined || canGetFromConda('minio') || isDockerRunning();
   return has('MinIO: the program minio, or micromamba, conda or Docker to fetch it', canStart);
 }
 
-/** Test files may do this side by side, so each installs apart and the first to finish is linked. */
-async function installMinio(conda: string): Promise<string> {
-  const link = installedMinioPath();
-  mkdirSync(dirname(link), { recursive: true });
-  const prefix = `${link}-${randomBytes(4).toString('hex')}`;
-  const args = ['create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', 'minio-server'];
-  await promisify(execFile)(conda, args, { timeout: 240_000 }).catch((error: unknown) => {
-    if (!existsSync(link)) throw error;
-  });
-  if (existsSync(link)) {
-    rmSync(prefix, { recursive: true, force: true });
-  } else {
-    rmSync(link, { force: true });
-    symlinkSync(join(prefix, 'bin/minio'), link);
-  }
-  return link;
-}
-
 export async function obtainMinio(): Promise<string | undefined> {
-  const conda = findConda();
-  return findMinio() ?? (conda === undefined ? undefined : await installMinio(conda));
+  return findProgram('minio') ?? (await getFromConda('minio', 'minio-server'));
 }
 
 export async function startMinio(): Promise<S3Server> {

@@ -1,6 +1,6 @@
-// What /proc says of the soak's own descendants. No other process is ever looked at, or signalled.
+// What /proc says of this process's own descendants. No other process is ever looked at, or signalled.
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
-import { errorCode, systemCall } from '../../core/index.js';
+import { errorCode, systemCall } from '../core/index.js';
 
 const PR_SET_CHILD_SUBREAPER = 36;
 

@@ -1,0 +1,136 @@
+// Many images that share most of their layers, each built from a registry and started once on a node that has nothing.
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { present } from '../../core/index.js';
+import { type DockerRegistry, skopeo, startDockerRegistry } from '../../test/support/docker-registry.js';
+import { testKernel } from '../../test/support/kernel.js';
+import { type RegistryFront, startFront } from '../../test/support/registry-front.js';
+import { storedBytes } from '../disks.js';
+import { type BenchContext, clearAway, type Finished, inTurns, medianSeconds, runSnapyard } from '../measure.js';
+import { pullAndFormat } from '../peers.js';
+import { DELAY_MS, GIGABIT_BYTES_PER_SECOND, RemoteStore } from '../remote-store.js';
+
+const RUNS = 3;
+const MB = 1e6;
+
+interface Task {
+  tag: string;
+  /** Its tag up to the first hyphen, which is also the Python module that it holds. */
+  family: string;
+  layers: Array<{ digest: string; size: number }>;
+  /** Of its last layer, its manifest and its config. */
+  ownBytes: number;
+}
+
+interface Bench extends BenchContext {
+  registry: DockerRegistry;
+  /** Counts what a build downloads. */
+  front: RegistryFront;
+  tasks: Task[];
+}
+
+async function fillRegistry(registry: DockerRegistry, tasksDir: string): Promise<Task[]> {
+  const tasks: Task[] = [];
+  for (const tag of readFileSync(join(tasksDir, 'tasks.txt'), 'utf8').match(/\S+/g) ?? []) {
+    const source = `oci:${join(tasksDir, 'tasks.oci')}:${tag}`;
+    await registry.fill(source, `tasks:${tag}`);
+    const manifest = await skopeo('inspect', '--raw', source);
+    const { layers, config } = JSON.parse(manifest);
+    const ownBytes = layers.at(-1).size + Buffer.byteLength(manifest) + config.size;
+    tasks.push({ tag, family: present(tag.split('-')[0]), layers, ownBytes });
+  }
+  return tasks;
+}
+
+const imageOf = ({ host }: { host: string }, { tag }: Task): string => `docker://${host}/tasks:${tag}`;
+
+function familiesOf(tasks: readonly Task[]): Task[][] {
+  return [...new Set(tasks.map(({ family }) => family))].map((name) => tasks.filter(({ family }) => family === name));
+}
+
+/** On a builder that has never run. */
+async function buildDisk({ scratchDir }: Bench, image: string, { tag }: Task, repo: string): Promise<Finished> {
+  const home = join(scratchDir, 'builder');
+  await clearAway(home);
+  return runSnapyard(home, ['build', image, '--name', tag, '--no-boot', '--repo', repo]);
+}
+
+async function measureFirstBuild(bench: Bench): Promise<void> {
+  const { scratchDir, registry, tasks, report } = bench;
+  const [task, repo, folder] = [present(tasks[0]), join(scratchDir, 'first'), join(scratchDir, 'peer')];
+  const image = imageOf(registry, task);
+  const [ours, theirs] = await inTurns(RUNS, [
+    () => clearAway(repo).then(() => buildDisk(bench, image, task, repo)),
+    () => clearAway(folder).then(() => pullAndFormat(image, folder)),
+  ]);
+  const peer = { name: 'skopeo copy, umoci unpack and mke2fs -d', value: medianSeconds(theirs) };
+  const measure = `\`build --no-boot\` of ${task.tag} into an empty repository`;
+  report({ measure, unit: 's', ours: medianSeconds(ours), peer, target: { atMost: 0.4 } });
+}
+
+async function measureLaterBuild(bench: Bench, first: Task, later: Task): Promise<void> {
+  const { scratchDir, front, report } = bench;
+  const repo = join(scratchDir, 'family');
+  const [firsts, laters]: [Finished[], Finished[]] = [[], []];
+  for (let run = 0; run < RUNS; run++) {
+    await clearAway(repo);
+    firsts.push(await buildDisk(bench, imageOf(front, first), first, repo));
+    front.forwardedBytes = 0;
+    laters.push(await buildDisk(bench, imageOf(front, later), later, repo));
+  }
+  const peer = { name: `${first.tag}, the first`, value: medianSeconds(firsts) };
+  const measure = `\`build --no-boot\` of ${later.tag} on a new builder`;
+  report({ measure, unit: 's', ours: medianSeconds(laters), peer, target: { atMost: 0.2 } });
+  const own = { name: 'its own layer, manifest and config', value: later.ownBytes / MB };
+  report({
+    measure: 'Downloaded for that',
+    unit: 'MB',
+    ours: front.forwardedBytes / MB,
+    peer: own,
+    target: { atMost: 1 },
+  });
+}
+
+async function measureAll(bench: Bench): Promise<void> {
+  const { scratchDir, registry, tasks, report } = bench;
+  const repo = join(scratchDir, 'all');
+  for (const task of tasks) await buildDisk(bench, imageOf(registry, task), task, repo);
+  const layers = new Map(tasks.flatMap((task) => task.layers).map(({ digest, size }) => [digest, size]));
+  const peer = { name: 'their layers in a registry', value: [...layers.values()].reduce((a, b) => a + b) / MB };
+  report({ measure: `Stored for all ${tasks.length}`, unit: 'MB', ours: (await storedBytes(repo)) / MB, peer });
+}
+
+async function measureFirstCommands({ scratchDir, registry, tasks, report }: Bench): Promise<void> {
+  await using store = await RemoteStore.start(scratchDir);
+  store.proxy.delayMs = DELAY_MS;
+  store.proxy.bytesPerSecond = GIGABIT_BYTES_PER_SECOND;
+  for (const family of familiesOf(tasks)) {
+    const task = present(family.at(-1));
+    await store.prepare(['build', imageOf(registry, task), '--name', task.tag, '--kernel', await testKernel()]);
+    const program = `import ${task.family}`;
+    const { cold, warm } = await store.coldAndWarm(RUNS, ['run', task.tag, '--', 'python3', '-c', program]);
+    const peer = { name: 'warm cache', value: medianSeconds(warm) };
+    report({ measure: `Cold \`run\` of \`python3 -c '${program}'\``, unit: 's', ours: medianSeconds(cold), peer });
+    report({
+      measure: 'Requests in all for that',
+      unit: '',
+      ours: Math.max(...cold.map((run) => run.requests.length)),
+    });
+    const ours = Math.max(...cold.map(({ fetchedMiB }) => fetchedMiB));
+    report({ measure: 'Fetched for that', unit: 'MiB', ours, peer: await store.storedSize(task.tag) });
+  }
+}
+
+export async function run(context: BenchContext): Promise<void> {
+  if (context.tasksDir === undefined) return console.error('This suite is left out, because --tasks was not given.');
+  await using registry = await startDockerRegistry();
+  await using front = await startFront(registry.host);
+  const bench = { ...context, registry, front, tasks: await fillRegistry(registry, context.tasksDir) };
+  await measureFirstBuild(bench);
+  for (const [first, ...others] of familiesOf(bench.tasks)) {
+    const later = others.at(-1);
+    if (first && later) await measureLaterBuild(bench, first, later);
+  }
+  await measureAll(bench);
+  await measureFirstCommands(bench);
+}
