@@ -10,6 +10,7 @@ export * from './lazy-package.js';
 export * from './log.js';
 export * from './package-paths.js';
 export { hashPages } from './page-hashing.js';
+export * from './process-calls.js';
 export * from './programs.js';
 export * from './progress.js';
 export * from './references.js';

@@ -1,6 +1,7 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import {
   type ByteRange,
+  Caller,
   formatReference,
   type Reference,
   type Settings,
@@ -9,7 +10,6 @@ import {
   unavailable,
 } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
-import { Caller } from '../system/process-calls.js';
 import { weighSession } from '../system/scheduling.js';
 import type { BlockOptions, BlockService } from './service.js';
 

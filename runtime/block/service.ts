@@ -1,7 +1,14 @@
 import type { CounterValues, NodeCache, NodeStorage, SnapshotReader, Touch } from '../../cache/index.js';
-import { type ByteRange, configureLog, errorMessage, log, present, type Settings } from '../../core/index.js';
+import {
+  answerCalls,
+  type ByteRange,
+  configureLog,
+  errorMessage,
+  log,
+  present,
+  type Settings,
+} from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
-import { answerCalls } from '../system/process-calls.js';
 import { SharedContent } from './content.js';
 import { Disk } from './disk.js';
 import { type ForeignDisk, openForeignDisk } from './foreign-disk.js';

@@ -1,6 +1,6 @@
-// Calls between a mount's owner and its process, over Node's IPC channel.
+// Calls from a process to its child, over Node's IPC channel.
 import type { ChildProcess } from 'node:child_process';
-import { type ErrorData, errorFromData, errorToData, type SnapyardError } from '../../core/index.js';
+import { type ErrorData, errorFromData, errorToData, type SnapyardError } from './errors.js';
 
 type Methods<Service> = { [Name in keyof Service]: (...args: never[]) => unknown };
 
