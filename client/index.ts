@@ -1,5 +1,4 @@
-export { announceDaemon } from './api/daemon-address.js';
-export { localKeyPath, readLocalKey } from './api/local-key.js';
+export { announceDaemon, localKeyPath, readLocalKey } from './api/daemon-address.js';
 export { drainNode, listNodes } from './api/node-client.js';
 export { SandboxClient } from './api/sandbox-client.js';
 export { copyFromSandbox, copyToSandbox } from './envd/copy.js';

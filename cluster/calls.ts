@@ -1,12 +1,12 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { badInput, errorToData, MiB, notFound } from '../core/index.js';
-import type { Traffic } from '../server/index.js';
-import { boundedBody, headerOf, notesOf, Refusal, sendJson, signalOfClose } from '../server/index.js';
+import { boundedBody, headerOf, notesOf, sendJson, signalOfClose, type Traffic } from '../server/index.js';
 import { CALL_PREFIX, type Call } from './protocol.js';
 import { type ClusterSecret, VOUCHER_HEADER } from './secret.js';
 
 const MAX_CALL_BYTES = 64 * MiB;
+const CLOSE = { connection: 'close' };
 
 /** Answers the calls of other members, and tells anyone else nothing. */
 export class CallServer implements Traffic {
@@ -35,18 +35,13 @@ export class CallServer implements Traffic {
     return true;
   }
 
-  handleUpgrade(): boolean {
-    return false;
-  }
-
   async #answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const voucher = headerOf(request, VOUCHER_HEADER);
     const encrypted =
       this.secret.voucherOf(request, this.nodeId) && (await buffer(boundedBody(request, MAX_CALL_BYTES, '')));
     const body = encrypted && this.secret.decrypt(`request ${voucher}`, encrypted);
     if (body === undefined) {
-      const refusal = new Refusal(401, 'Only members of the cluster may call this.');
-      return sendJson(response, refusal.status, refusal.body, { connection: 'close' });
+      return sendJson(response, 401, { code: 401, message: 'Only members of the cluster may call this.' }, CLOSE);
     }
     notesOf(request).route = 'cluster';
     let envelope: object;

@@ -30,6 +30,8 @@ const ENVELOPE = z.object({
   ),
 });
 
+type Envelope = z.infer<typeof ENVELOPE>;
+
 /** A node, or without `id` a scheduler. */
 export interface Member {
   id?: string;
@@ -74,14 +76,11 @@ export class Link implements AsyncDisposable {
     request: Request,
     signal: AbortSignal = AbortSignal.timeout(CALL_TIMEOUT_MS),
   ): Promise<Reply> {
-    let envelope: z.infer<typeof ENVELOPE>;
-    try {
-      envelope = await this.#exchange(member, CALL_PREFIX + name, request, signal);
-    } catch (error) {
+    const envelope = await this.#exchange(member, CALL_PREFIX + name, request, signal).catch((error: unknown) => {
       const who = member.id === undefined ? `The scheduler ${member.url}` : `The node ${member.id}`;
       const cause = signal.aborted ? 'it took too long' : errorMessage(error);
       throw unavailable(NO_ANSWER, `${who} does not answer: ${cause}.`, 'Try again, or see snapyard nodes.');
-    }
+    });
     if (envelope.error) throw errorFromData(envelope.error);
     return reply.parse(envelope.reply);
   }
@@ -90,12 +89,7 @@ export class Link implements AsyncDisposable {
     this.#pool[Symbol.dispose]();
   }
 
-  async #exchange(
-    member: Member,
-    path: string,
-    request: unknown,
-    signal: AbortSignal,
-  ): Promise<z.infer<typeof ENVELOPE>> {
+  async #exchange(member: Member, path: string, request: unknown, signal: AbortSignal): Promise<Envelope> {
     const voucher = this.secret.vouch('POST', path, { to: member.id });
     const outgoing = this.open(member, { method: 'POST', path, headers: { [VOUCHER_HEADER]: voucher }, signal });
     const answer = await responseTo(outgoing.end(this.secret.encrypt(`request ${voucher}`, request))).catch((error) => {

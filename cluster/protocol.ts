@@ -6,10 +6,8 @@ import { STATUS_REPORT } from '../server/index.js';
 
 export const CALL_PREFIX = '/cluster/v1/';
 
-const { identity: VMM_IDENTITY, usage } = ListedNode.shape;
-
 export const NODE_STATUS = ListedNode.extend({
-  usage: usage.extend({ isDraining: z.boolean() }),
+  usage: ListedNode.shape.usage.extend({ isDraining: z.boolean() }),
   /** The cache's counters, since the node started. */
   cache: z.record(z.string(), z.number()),
 });
@@ -18,7 +16,11 @@ const NODE_FACTS = NODE_STATUS.omit({ state: true, silentMs: true });
 const HOLDINGS = z.object({ sandboxes: z.array(z.string()), cached: z.array(z.string()) });
 
 /** What a start asks of a node. Without `identity` it is a boot, which any VMM can do. */
-const NEEDS = z.object({ snapshotId: z.string(), memoryBytes: z.number(), identity: z.optional(VMM_IDENTITY) });
+const NEEDS = z.object({
+  snapshotId: z.string(),
+  memoryBytes: z.number(),
+  identity: ListedNode.shape.identity.optional(),
+});
 
 const WHEREABOUTS = z.object({
   owner: z.nullable(z.string()),
@@ -44,11 +46,7 @@ export interface Call<Request, Reply> {
   reply: z.ZodType<Reply>;
 }
 
-function call<Request, Reply>(
-  name: string,
-  request: z.ZodType<Request>,
-  reply: z.ZodType<Reply>,
-): Call<Request, Reply> {
+function call<In, Out>(name: string, request: z.ZodType<In>, reply: z.ZodType<Out>): Call<In, Out> {
   return { name, request, reply };
 }
 

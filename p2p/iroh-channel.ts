@@ -96,11 +96,8 @@ export class IrohChannel implements AsyncDisposable {
       const connection = await abortable((await incoming.accept()).connect(), signal);
       const exchange = async (): Promise<void> => {
         const { send, recv } = await connection.acceptBi();
-        const announcement = decryptDocument(
-          this.key,
-          ANNOUNCEMENT,
-          Buffer.from(await recv.readToEnd(MAX_MESSAGE_BYTES)),
-        );
+        const message = Buffer.from(await recv.readToEnd(MAX_MESSAGE_BYTES));
+        const announcement = decryptDocument(this.key, ANNOUNCEMENT, message);
         const isGenuine =
           announcement &&
           parseAddress(announcement.from) &&

@@ -33,8 +33,8 @@ export class PeerClient {
     signal.throwIfAborted();
     const sent = this.#pool.open(new URL(`http://${address}${FETCH_PATH}`), { method: 'POST', signal });
     let reply: IncomingMessage | undefined;
-    const giveUp = (): void =>
-      void (reply ?? sent).destroy(unavailable('peer-too-slow', `The peer ${address} is too slow.`, 'Check it.'));
+    const tooSlow = (): Error => unavailable('peer-too-slow', `The peer ${address} is too slow.`, 'Check it.');
+    const giveUp = (): void => void (reply ?? sent).destroy(tooSlow());
     let signs = 0;
     const onSign = (): void => {
       signs++;

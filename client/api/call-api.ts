@@ -1,8 +1,9 @@
-import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
+import type { IncomingHttpHeaders } from 'node:http';
 import { text } from 'node:stream/consumers';
-import type { z } from 'zod';
+import { z } from 'zod';
 import { errorMessage, openHttp, responseTo, unavailable } from '../../core/index.js';
 import { errorOfFailure, Failure } from '../wire/failure.js';
+import { jsonAs } from '../wire/messages.js';
 import type { ServerAddress } from './daemon-address.js';
 
 export interface ApiCall<Reply> {
@@ -14,40 +15,23 @@ export interface ApiCall<Reply> {
   signal?: AbortSignal;
 }
 
-async function exchange(
+/** Throws what the server threw, with its kind, code and hint. It has no timeout: a commit takes what it takes. */
+export async function callApi<Reply>(
   { url, apiKey, ca }: ServerAddress,
-  { method, path, body, signal }: ApiCall<unknown>,
-): Promise<{ response: IncomingMessage; content: string }> {
-  const headers = { 'content-type': 'application/json', ...(apiKey && { 'x-api-key': apiKey }) };
-  try {
-    const request = openHttp(new URL(url + path), { method, headers, ca, signal });
-    const response = await responseTo(request.end(body && JSON.stringify(body)));
-    return { response, content: await text(response) };
-  } catch (error) {
+  { method, path, body, reply, signal }: ApiCall<Reply>,
+): Promise<{ value: Reply; headers: IncomingHttpHeaders }> {
+  const unreachable = (error: unknown): never => {
     signal?.throwIfAborted();
     const message = `The server at ${url} cannot be reached (${errorMessage(error)}).`;
     throw unavailable('server-unreachable', message, 'Start it with snapyard serve, or check --server.', error);
-  }
-}
-
-function parseJson(content: string): unknown {
-  try {
-    return JSON.parse(content);
-  } catch {
-    return undefined;
-  }
-}
-
-/** Throws what the server threw, with its kind, code and hint. It has no timeout: a commit takes what it takes. */
-export async function callApi<Reply>(
-  server: ServerAddress,
-  call: ApiCall<Reply>,
-): Promise<{ value: Reply; headers: IncomingHttpHeaders }> {
-  const { response, content } = await exchange(server, call);
-  const { statusCode = 0, headers } = response;
-  const answer = parseJson(content);
-  const reply = statusCode < 300 ? call.reply.safeParse(answer) : undefined;
-  if (reply?.success) return { value: reply.data, headers };
-  const strange = { code: statusCode, message: `${server.url} gave an answer (${statusCode}) that is not snapyard's.` };
+  };
+  const headers = { 'content-type': 'application/json', ...(apiKey && { 'x-api-key': apiKey }) };
+  const request = openHttp(new URL(url + path), { method, headers, ca, signal });
+  const response = await responseTo(request.end(body && JSON.stringify(body))).catch(unreachable);
+  const answer = jsonAs(z.unknown(), await text(response).catch(unreachable));
+  const { statusCode = 0 } = response;
+  const parsed = statusCode < 300 ? reply.safeParse(answer) : undefined;
+  if (parsed?.success) return { value: parsed.data, headers: response.headers };
+  const strange = { code: statusCode, message: `${url} gave an answer (${statusCode}) that is not snapyard's.` };
   throw errorOfFailure(Failure.safeParse(answer).data ?? strange);
 }

@@ -1,9 +1,10 @@
-// How the commands of a home find its daemon.
+// How the commands of a home find its daemon, and the one key that they send it.
+
 import { readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { badInput, errorMessage, ignoring, makeFolder, type Settings, unavailable } from '../../core/index.js';
-import { readLocalKey } from './local-key.js';
+import { jsonAs } from '../wire/messages.js';
 
 const Announcement = z.object({ version: z.literal(1), url: z.string(), certificate: z.string().optional() });
 
@@ -27,17 +28,16 @@ export async function announceDaemon(settings: Settings, url: string): Promise<A
   return { [Symbol.asyncDispose]: () => rm(path, { force: true }) };
 }
 
-async function readAnnouncement(settings: Settings): Promise<z.output<typeof Announcement> | undefined> {
-  const content = await ignoring(['ENOENT'], readFile(pathOf(settings), 'utf8'));
-  try {
-    return Announcement.parse(JSON.parse(content ?? ''));
-  } catch {
-    return undefined;
-  }
+export function localKeyPath({ dataDir }: Pick<Settings, 'dataDir'>): string {
+  return join(dataDir, 'api-key');
+}
+
+export async function readLocalKey(home: Pick<Settings, 'dataDir'>): Promise<string | undefined> {
+  return (await ignoring(['ENOENT'], readFile(localKeyPath(home), 'utf8')))?.trim() || undefined;
 }
 
 export async function findServer(settings: Settings): Promise<ServerAddress> {
-  const local = await readAnnouncement(settings);
+  const local = jsonAs(Announcement, await ignoring(['ENOENT'], readFile(pathOf(settings), 'utf8')));
   const written = settings.server ?? local?.url;
   if (written === undefined) {
     throw unavailable('no-daemon', 'No daemon is running here.', 'Start one with snapyard serve, or give --server.');

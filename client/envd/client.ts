@@ -18,7 +18,7 @@ import {
   SANDBOX_ID_HEADER,
   SANDBOX_PORT_HEADER,
 } from '../wire/header-names.js';
-import { parseMessage } from '../wire/messages.js';
+import { jsonAs, parseMessage } from '../wire/messages.js';
 
 /** How to reach one sandbox's envd. */
 export interface EnvdAddress {
@@ -61,12 +61,8 @@ class EnvdError extends SnapyardError {
 
 function connectionLost(cause: unknown): SnapyardError {
   const message = `The connection to the sandbox was lost (${errorMessage(cause)}).`;
-  return unavailable(
-    'sandbox-disconnected',
-    message,
-    'It may have been paused or removed; see `snapyard sandbox ls`.',
-    cause,
-  );
+  const hint = 'It may have been paused or removed; see `snapyard sandbox ls`.';
+  return unavailable('sandbox-disconnected', message, hint, cause);
 }
 
 export interface EnvdRequest {
@@ -78,10 +74,8 @@ export interface EnvdRequest {
 }
 
 /** Opens a request, for the caller to write and end. It has no timeout: commands and copies take what they take. */
-export function openRequest(
-  address: EnvdAddress,
-  { method = 'POST', path, query, headers, signal }: EnvdRequest,
-): ClientRequest {
+export function openRequest(address: EnvdAddress, request: EnvdRequest): ClientRequest {
+  const { method = 'POST', path, query, headers, signal } = request;
   const url = new URL(address.url.replace(/\/+$/, '') + path);
   for (const [name, value] of Object.entries(query ?? {})) if (value !== undefined) url.searchParams.set(name, value);
   const allHeaders = {
@@ -98,13 +92,9 @@ export function openRequest(
 export async function responseOf(request: ClientRequest): Promise<IncomingMessage> {
   const response = await responseTo(request).catch((error) => Promise.reject(connectionLost(error)));
   if (response.statusCode === 200) return response;
-  const failure = {
-    code: response.statusCode ?? 0,
-    message: `The server answered with status ${response.statusCode}.`,
-  };
-  const reported = await text(response)
-    .then((body) => Failure.parse(JSON.parse(body)))
-    .catch(() => failure);
+  const { statusCode: code = 0 } = response;
+  const body = await text(response).catch((error) => Promise.reject(connectionLost(error)));
+  const reported = jsonAs(Failure, body) ?? { code, message: `The server answered with status ${code}.` };
   if (reported.code === 502 && reported.message.includes('was not found')) {
     throw notFound('sandbox-not-running', 'The sandbox is not running.', 'Resume it, or check its id.');
   }

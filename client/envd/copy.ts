@@ -50,12 +50,8 @@ export async function copyToSandbox(address: EnvdAddress, options: CopyOptions):
 
 export async function copyFromSandbox(address: EnvdAddress, options: CopyOptions): Promise<void> {
   const { source, destination, user, signal } = options;
-  const request = openRequest(address, {
-    method: 'GET',
-    path: TREE_PATH,
-    query: { path: source, username: user },
-    signal,
-  });
+  const query = { path: source, username: user };
+  const request = openRequest(address, { method: 'GET', path: TREE_PATH, query, signal });
   const envelopes = counted(envelopesOf(request.end()), ({ body }) => body.length, options);
   try {
     await writeHostTree(decodeTree(envelopes), nameOfSource(source), destination);

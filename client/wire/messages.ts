@@ -5,6 +5,15 @@ export function badRequest(message: string): SnapyardError {
   return badInput('bad-request', message, 'Correct the request.');
 }
 
+/** Undefined unless `json` is JSON of that shape. */
+export function jsonAs<T>(schema: z.ZodType<T>, json = ''): T | undefined {
+  try {
+    return schema.safeParse(json === '' ? undefined : JSON.parse(json)).data;
+  } catch {
+    return undefined;
+  }
+}
+
 /** Parses protobuf JSON, in which null means that a field is absent. */
 export function parseMessage<Schema extends z.ZodType>(schema: Schema, json: Buffer): z.output<Schema> {
   let value: unknown;

@@ -2,10 +2,9 @@ import { text } from 'node:stream/consumers';
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import type { Context } from 'hono';
 import type { z } from 'zod';
-import { Failure } from '../../client/index.js';
+import { Failure, jsonAs } from '../../client/index.js';
 import { notFound } from '../../core/index.js';
-import type { ApiEnv } from '../../server/index.js';
-import { headerOf, relayResponse } from '../../server/index.js';
+import { type ApiEnv, headerOf, relayResponse } from '../../server/index.js';
 import { NODE_CALLS, type NodeStatus } from '../protocol.js';
 import type { Cluster, Handler } from './cluster.js';
 import type { Fleet } from './fleet.js';
@@ -24,7 +23,7 @@ export class Answer {
   }
 
   read<T>(schema: z.ZodType<T>): T | undefined {
-    return this.content ? schema.safeParse(JSON.parse(this.content)).data : undefined;
+    return jsonAs(schema, this.content);
   }
 
   toResponse(): Response {
@@ -51,12 +50,12 @@ export async function ask({ relay }: Cluster, node: NodeStatus, c: Context<ApiEn
 
 /** The answer streams. */
 export async function pass(
-  { relay }: Cluster,
+  cluster: Cluster,
   node: NodeStatus,
   c: Context<ApiEnv>,
   changes?: object,
 ): Promise<Response> {
-  relayResponse(await relay.call(node, await callOf(c, changes)), c.env.outgoing);
+  relayResponse(await cluster.relay.call(node, await callOf(c, changes)), c.env.outgoing);
   return RESPONSE_ALREADY_SENT;
 }
 

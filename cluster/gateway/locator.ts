@@ -21,11 +21,8 @@ export interface Located extends Whereabouts {
 }
 
 export function ownerAway({ id, owner }: Located): SnapyardError {
-  return unavailable(
-    'owner-unreachable',
-    `Sandbox ${id} is on the node ${owner}, which does not answer.`,
-    'Try again. If the node stays away, the sandbox is reported lost or goes on from its last commit.',
-  );
+  const hint = 'Try again. If the node stays away, the sandbox is reported lost or goes on from its last commit.';
+  return unavailable('owner-unreachable', `Sandbox ${id} is on the node ${owner}, which does not answer.`, hint);
 }
 
 /** Finds sandboxes. What it remembers only says whom to ask first, so it is never the cause of a wrong answer. */

@@ -3,14 +3,15 @@ import type { ClientRequest, IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { setTimeout as delay } from 'node:timers/promises';
 import { errorMessage, responseTo, SnapyardError, unavailable } from '../../core/index.js';
-import type { Caller } from '../../server/index.js';
 import {
+  type Caller,
   endToEndHeaders,
   forwardedHeaders,
   headerOf,
   REQUEST_ID_HEADER,
   relayResponse,
   relayUpgrade,
+  signalOfClose,
   upgradeHeaders,
 } from '../../server/index.js';
 import { NODE_CALLS, type NodeStatus } from '../protocol.js';
@@ -62,12 +63,8 @@ export class Relay {
   }
 
   /** Both bodies stream. The request carries its own token, which the node checks. */
-  async stream(
-    node: NodeStatus,
-    request: IncomingMessage,
-    response: ServerResponse,
-    signal: AbortSignal,
-  ): Promise<void> {
+  async stream(node: NodeStatus, response: ServerResponse, signal: AbortSignal): Promise<void> {
+    const request = response.req;
     const framing = request.headers['transfer-encoding'];
     const headers = [...trafficHeaders(request), ...(framing ? ['Transfer-Encoding', framing] : [])];
     const outgoing = this.#request(node, request, headers, signal);
@@ -76,13 +73,8 @@ export class Relay {
     relayResponse(await explaining(node, responseTo(request.pipe(outgoing))), response);
   }
 
-  upgrade(
-    node: NodeStatus,
-    request: IncomingMessage,
-    client: Duplex,
-    head: Buffer,
-    signal: AbortSignal,
-  ): Promise<void> {
+  upgrade(node: NodeStatus, request: IncomingMessage, client: Duplex, head: Buffer): Promise<void> {
+    const signal = signalOfClose(client);
     const headers = [...trafficHeaders(request), ...upgradeHeaders(request)];
     this.#track(node, client);
     return explaining(node, relayUpgrade(this.#request(node, request, headers, signal).end(), client, head));

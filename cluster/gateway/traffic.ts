@@ -2,7 +2,6 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { setTimeout as delay } from 'node:timers/promises';
 import { errorCode, isKind } from '../../core/index.js';
-import type { Traffic } from '../../server/index.js';
 import {
   failureOf,
   invalidSignature,
@@ -13,6 +12,7 @@ import {
   sandboxRouteOf,
   sendJson,
   signalOfClose,
+  type Traffic,
 } from '../../server/index.js';
 import { NODE_CALLS, type NodeStatus } from '../protocol.js';
 import type { Cluster } from './cluster.js';
@@ -36,7 +36,7 @@ export class GatewayTraffic implements Traffic {
     const { signal } = abandoned;
     response.once('close', () => response.writableFinished || abandoned.abort());
     (id === undefined ? this.#nodeOfSigned(request, signal) : this.#nodeOf(id, signal))
-      .then((node) => this.cluster.relay.stream(node, request, response, signal))
+      .then((node) => this.cluster.relay.stream(node, response, signal))
       .catch((error: unknown) => {
         request.unpipe().resume();
         const { status, body } = toRefusal(error, id);
@@ -49,9 +49,8 @@ export class GatewayTraffic implements Traffic {
   handleUpgrade(request: IncomingMessage, client: Duplex, head: Buffer): boolean {
     const id = sandboxRouteOf(request)?.id;
     if (id === undefined) return false;
-    const signal = signalOfClose(client);
-    this.#nodeOf(id, signal)
-      .then((node) => this.cluster.relay.upgrade(node, request, client, head, signal))
+    this.#nodeOf(id, signalOfClose(client))
+      .then((node) => this.cluster.relay.upgrade(node, request, client, head))
       .catch((error: unknown) => refuseUpgrade(client, toRefusal(error, id)));
     return true;
   }

@@ -53,7 +53,7 @@ export const linkUpload: Handler = async (cluster, c) => {
 export const upload: Handler = async ({ fleet, relay }, c) => {
   const id = c.req.query('node') ?? '';
   if (!fleet.get(id)) throw badUploadLink();
-  await relay.stream(await namedNode(fleet, id), c.env.incoming, c.env.outgoing, c.req.raw.signal);
+  await relay.stream(await namedNode(fleet, id), c.env.outgoing, c.req.raw.signal);
   return RESPONSE_ALREADY_SENT;
 };
 

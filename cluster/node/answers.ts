@@ -3,8 +3,7 @@ import { collect, errorCode, errorMessage, isKind, log, mapConcurrent, parseRefe
 import type { SnapshotRecord } from '../../formats/index.js';
 import { listSandboxIds, resolveSnapshot } from '../../repository/index.js';
 import { chooseSize, type Orchestrator, restoreNeeds, type SandboxInfo } from '../../runtime/index.js';
-import type { Daemon } from '../../server/index.js';
-import { isSignedWith, listedSandboxOf, pageOfSandboxes } from '../../server/index.js';
+import { type Daemon, isSignedWith, listedSandboxOf, pageOfSandboxes } from '../../server/index.js';
 import type { CallServer } from '../calls.js';
 import { NODE_CALLS as CALLS, type Needs } from '../protocol.js';
 import type { Heartbeats } from './heartbeats.js';

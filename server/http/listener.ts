@@ -19,7 +19,7 @@ function ignore(): void {}
 /** Is offered each request before the API, and gives false for what is not its own. */
 export interface Traffic {
   handleRequest(request: IncomingMessage, response: ServerResponse): boolean;
-  handleUpgrade(request: IncomingMessage, socket: Duplex, head: Buffer): boolean;
+  handleUpgrade?(request: IncomingMessage, socket: Duplex, head: Buffer): boolean;
 }
 
 export interface ListenerOptions extends Pick<Settings, 'tlsCert' | 'tlsKey'> {
@@ -55,7 +55,7 @@ export class Listener implements AsyncDisposable {
     server.on('upgrade', (request, socket, head) => {
       socket.off('error', ignore).on('error', ignore);
       const isOffer = request.headers.upgrade === 'h2c';
-      if (!isOffer && this.traffic.some((traffic) => traffic.handleUpgrade(request, socket, head)))
+      if (!isOffer && this.traffic.some((traffic) => traffic.handleUpgrade?.(request, socket, head)))
         logRequest(request, 101, 0);
       else this.#declineUpgrade(request, socket, head);
     });

@@ -70,12 +70,8 @@ function newKey(): string {
 }
 
 function storeHash(path: string, key: string, role: Role, place: typeof link): Promise<void> {
-  const file: z.output<typeof KeyFile> = {
-    version: 1,
-    role,
-    sha256: hashOfKey(key),
-    createdAt: new Date().toISOString(),
-  };
+  const createdAt = new Date().toISOString();
+  const file: z.output<typeof KeyFile> = { version: 1, role, sha256: hashOfKey(key), createdAt };
   return writePrivate(path, `${JSON.stringify(file)}\n`, place);
 }
 

@@ -1,12 +1,12 @@
 import { createRoute } from '@hono/zod-openapi';
 import { z } from 'zod';
 import * as schemas from '../../client/index.js';
-import { flag, PAGING } from '../../client/index.js';
-import { FAILURES, json, NEXT_PAGE, NO_CONTENT, needs } from '../http/declare.js';
+import { FAILURES, type Json, json, NEXT_PAGE, NO_CONTENT, needs } from '../http/declare.js';
 
 const params = z.object({ sandboxID: z.string() });
 const READ = { method: 'get' as const, tags: ['sandboxes'], ...needs('read-only') };
 const CHANGE = { method: 'post' as const, tags: ['sandboxes'], ...needs('user') };
+const STARTED = { 201: json(schemas.SandboxDetail), ...FAILURES };
 
 const CREATE = {
   ...CHANGE,
@@ -15,7 +15,7 @@ const CREATE = {
     headers: z.object({ 'idempotency-key': z.string().max(255).optional() }),
     body: json(schemas.NewSandbox),
   },
-  responses: { 201: json(schemas.SandboxDetail), ...FAILURES },
+  responses: STARTED,
 };
 
 const CONNECT = {
@@ -29,7 +29,24 @@ const CONNECT = {
   },
 };
 
+const lost = schemas.flag.optional().describe('Shows a lost one, in place of a 409.');
 const unixSeconds = z.coerce.number().optional().describe('Unix seconds.');
+
+/** A route that acts on one sandbox. */
+function action<Body extends z.ZodType, Responses>(
+  name: string,
+  summary: string,
+  body: Body,
+  responses: Responses,
+): typeof CHANGE & {
+  path: string;
+  summary: string;
+  request: { params: typeof params; body: Json<Body> };
+  responses: Responses;
+} {
+  const path = `/sandboxes/{sandboxID}/${name}`;
+  return { ...CHANGE, path, summary, request: { params, body: json(body) }, responses };
+}
 
 export const SANDBOX_ROUTES = {
   create: createRoute({ ...CREATE, path: '/v2/sandboxes' }),
@@ -61,7 +78,7 @@ export const SANDBOX_ROUTES = {
     ...READ,
     path: '/sandboxes/{sandboxID}',
     summary: 'Show a sandbox',
-    request: { params, query: z.object({ lost: flag.optional().describe('Shows a lost one, in place of a 409.') }) },
+    request: { params, query: z.object({ lost }) },
     responses: { 200: json(schemas.SandboxDetail), ...FAILURES },
   }),
   remove: createRoute({
@@ -72,47 +89,22 @@ export const SANDBOX_ROUTES = {
     request: { params },
     responses: NO_CONTENT,
   }),
-  timeout: createRoute({
-    ...CHANGE,
-    path: '/sandboxes/{sandboxID}/timeout',
-    summary: 'Set when its time ends',
-    request: { params, body: json(schemas.NewTimeout) },
-    responses: NO_CONTENT,
+  timeout: action('timeout', 'Set when its time ends', schemas.NewTimeout, NO_CONTENT),
+  refresh: action('refreshes', 'Keep it running for at least so long', schemas.Refresh, NO_CONTENT),
+  pause: action('pause', 'Pause a sandbox; 409 already-paused if it was', schemas.Pause, NO_CONTENT),
+  resume: action(
+    'resume',
+    'Resume a sandbox, by default for as long as last time; 409 already-running if it was',
+    schemas.Resumption,
+    STARTED,
+  ),
+  snapshot: action('snapshots', 'Commit a snapshot of a sandbox', schemas.NewSnapshot, {
+    201: json(schemas.Snapshot),
+    ...FAILURES,
   }),
-  refresh: createRoute({
-    ...CHANGE,
-    path: '/sandboxes/{sandboxID}/refreshes',
-    summary: 'Keep it running for at least so long',
-    request: { params, body: json(schemas.Refresh) },
-    responses: NO_CONTENT,
-  }),
-  pause: createRoute({
-    ...CHANGE,
-    path: '/sandboxes/{sandboxID}/pause',
-    summary: 'Pause a sandbox; 409 already-paused if it was',
-    request: { params, body: json(schemas.Pause) },
-    responses: NO_CONTENT,
-  }),
-  resume: createRoute({
-    ...CHANGE,
-    path: '/sandboxes/{sandboxID}/resume',
-    summary: 'Resume a sandbox, by default for as long as last time; 409 already-running if it was',
-    request: { params, body: json(schemas.Resumption) },
-    responses: { 201: json(schemas.SandboxDetail), ...FAILURES },
-  }),
-  snapshot: createRoute({
-    ...CHANGE,
-    path: '/sandboxes/{sandboxID}/snapshots',
-    summary: 'Commit a snapshot of a sandbox',
-    request: { params, body: json(schemas.NewSnapshot) },
-    responses: { 201: json(schemas.Snapshot), ...FAILURES },
-  }),
-  fork: createRoute({
-    ...CHANGE,
-    path: '/sandboxes/{sandboxID}/fork',
-    summary: 'Make children of a sandbox',
-    request: { params, body: json(schemas.Fork) },
-    responses: { 201: json(schemas.ForkResults, 'Children fail one by one.'), ...FAILURES },
+  fork: action('fork', 'Make children of a sandbox', schemas.Fork, {
+    201: json(schemas.ForkResults, 'Children fail one by one.'),
+    ...FAILURES,
   }),
   metrics: createRoute({
     ...READ,
@@ -121,19 +113,15 @@ export const SANDBOX_ROUTES = {
     request: { params, query: z.object({ start: unixSeconds, end: unixSeconds }) },
     responses: { 200: json(z.array(schemas.Metric)), ...FAILURES },
   }),
-  network: createRoute({
-    ...CHANGE,
-    method: 'put',
-    path: '/sandboxes/{sandboxID}/network',
-    summary: 'Replace the rules for where a guest may connect',
-    request: { params, body: json(schemas.NewNetwork) },
-    responses: NO_CONTENT,
-  }),
+  network: {
+    ...action('network', 'Replace the rules for where a guest may connect', schemas.NewNetwork, NO_CONTENT),
+    method: 'put' as const,
+  },
   snapshots: createRoute({
     ...READ,
     path: '/snapshots',
     summary: 'List the snapshots that were taken of sandboxes',
-    request: { query: z.object({ sandboxID: z.string().optional(), name: z.string().optional(), ...PAGING }) },
+    request: { query: z.object({ sandboxID: z.string().optional(), name: z.string().optional(), ...schemas.PAGING }) },
     responses: { 200: json(z.array(schemas.Snapshot), NEXT_PAGE), ...FAILURES },
   }),
 };

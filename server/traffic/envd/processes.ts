@@ -5,7 +5,7 @@ import {
   badRequest,
   encodeEnvelope,
   FLAGS,
-  parseMessage,
+  jsonAs,
   toExitEvent,
   WAIT_FOR_OUTPUT_HEADER,
 } from '../../../client/index.js';
@@ -66,12 +66,8 @@ const Label = z.object({
 });
 
 /** A process that envd did not start, such as a template's start command, has no label. */
-function labelOf({ tag = '', argv, cwd }: RunningCommand): z.output<typeof Label> {
-  try {
-    return parseMessage(Label, Buffer.from(tag));
-  } catch {
-    return { version: 1, cmd: argv[0] ?? '', cwd: cwd || undefined, envNames: [] };
-  }
+function labelOf({ tag, argv, cwd }: RunningCommand): z.output<typeof Label> {
+  return jsonAs(Label, tag) ?? { version: 1, cmd: argv[0] ?? '', cwd: cwd || undefined, envNames: [] };
 }
 
 async function select(call: Call, selector: z.output<typeof Selector>): Promise<ProcessControl> {
