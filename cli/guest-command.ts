@@ -1,7 +1,7 @@
 // The flags that `run` and `sandbox exec` share.
 import type { Command } from 'commander';
 import { repeated } from './action.js';
-import { parseVariables } from './variables.js';
+import { parseVariables } from './pairs.js';
 
 export interface GuestCommandFlags {
   interactive?: boolean;

@@ -1,14 +1,14 @@
 // Joins this process's standard streams to a command in a guest.
 import { once } from 'node:events';
 import { Cleanup } from '../core/index.js';
-import type { GuestProcess, TerminalSize } from '../runtime/index.js';
+import type { Exit, GuestProcess, TerminalSize } from '../runtime/index.js';
 
 export function terminalSize(): TerminalSize {
   return { columns: process.stdout.columns || 80, rows: process.stdout.rows || 24 };
 }
 
-/** Gives the command's exit status. `onOutput` is called before each piece is written. */
-export async function attachStreams(command: GuestProcess, sendsInput: boolean, onOutput: () => void): Promise<number> {
+/** `onOutput` is called before each piece is written. */
+export async function attachStreams(command: GuestProcess, sendsInput: boolean, onOutput: () => void): Promise<Exit> {
   await using cleanup = new Cleanup();
   if (command.hasTerminal) {
     const resize = (): void => void command.resize(terminalSize()).catch(() => {});
@@ -24,12 +24,11 @@ export async function attachStreams(command: GuestProcess, sendsInput: boolean, 
     // A command may end, or close its input, before it has read all of ours.
     sendInput(command).catch(() => {});
   }
-  const { status } = await command.wait(async ({ stream, data }) => {
+  return await command.wait(async ({ stream, data }) => {
     onOutput();
     const target = stream === 'stderr' ? process.stderr : process.stdout;
     if (!target.write(data)) await once(target, 'drain');
   });
-  return status;
 }
 
 async function sendInput(command: GuestProcess): Promise<void> {

@@ -1,47 +1,17 @@
-import { exportSource, inheritHotSet, type NodeCache, streamPart } from '../cache/index.js';
-import {
-  badInput,
-  Cleanup,
-  collect,
-  loadSettings,
-  parseInteger,
-  parseReference,
-  parseRefName,
-  toSnapyardError,
-} from '../core/index.js';
-import { parsePlatform, type SnapshotRecord } from '../formats/index.js';
-import { type Node, openNode } from '../node/index.js';
-import {
-  check,
-  exportFiles,
-  findRefs,
-  importFiles,
-  partPaths,
-  prune,
-  type Repository,
-  removeReferences,
-  resolveSnapshot,
-  tagSnapshot,
-  writableName,
-} from '../repository/index.js';
+import { Cleanup, collect, loadSettings, parseInteger, parseRefName, toSnapyardError } from '../core/index.js';
+import { parsePlatform } from '../formats/index.js';
+import * as useCases from '../node/index.js';
 import type * as Public from './types.js';
 
 /** Opens a repository and this node's cache. Close the result, or declare it with `await using`. */
 export function openSnapyard({ home, ...flags }: Public.SnapyardOptions = {}): Promise<Public.Snapyard> {
-  return explained(async () => {
-    const settings = loadSettings(flags, { ...process.env, SNAPYARD_HOME: home ?? process.env.SNAPYARD_HOME });
-    await using cleanup = new Cleanup();
-    const node = cleanup.use(await openNode(settings));
-    return new OpenSnapyard(node, node.repository, await node.cache(), cleanup.move());
-  });
+  const environment = { ...process.env, SNAPYARD_HOME: home ?? process.env.SNAPYARD_HOME };
+  return explained(async () => snapyardOf(await useCases.openNode(loadSettings(flags, environment))))();
 }
 
-async function explained<T>(work: () => Promise<T>): Promise<T> {
-  try {
-    return await work();
-  } catch (error) {
-    throw toSnapyardError(error);
-  }
+/** Makes every failure a SnapyardError. */
+function explained<Args extends unknown[], T>(call: (...args: Args) => Promise<T>): (...args: Args) => Promise<T> {
+  return (...args) => call(...args).catch((error: unknown) => Promise.reject(toSnapyardError(error)));
 }
 
 /** A program may pass any number. This gives it the check that a flag gets. */
@@ -49,21 +19,12 @@ function whole(value: number | undefined, least = 0): number | undefined {
   return value === undefined ? undefined : parseInteger(String(value), least);
 }
 
-class OpenSnapyard implements Public.Snapyard {
-  readonly #node: Node;
-  readonly #repository: Repository;
-  readonly #cache: NodeCache;
-  readonly #cleanup: Cleanup;
-
-  constructor(node: Node, repository: Repository, cache: NodeCache, cleanup: Cleanup) {
-    this.#node = node;
-    this.#repository = repository;
-    this.#cache = cache;
-    this.#cleanup = cleanup;
-  }
-
-  build(source: string, options: Public.BuildOptions): Promise<Public.NamedSnapshot> {
-    return explained(async () => {
+function snapyardOf(node: useCases.Node): Public.Snapyard {
+  const cleanup = new Cleanup();
+  cleanup.use(node);
+  const close = (): Promise<void> => cleanup[Symbol.asyncDispose]();
+  return {
+    build: explained(async (source, options) => {
       const { dockerfile, buildArgs = {}, platform, boot, startCommand, readyCommand, labels } = options;
       const request = {
         name: parseRefName(options.name),
@@ -72,140 +33,57 @@ class OpenSnapyard implements Public.Snapyard {
         diskBytes: whole(options.diskBytes),
         cpus: whole(options.cpus),
         memoryBytes: whole(options.memoryBytes),
-        boot,
-        startCommand,
-        readyCommand,
-        labels,
       };
-      const { buildTemplate } = await import('../builder/index.js');
-      const { id } = await buildTemplate(this.#node, request, options);
+      const { id } = await useCases.build(node, { ...request, boot, startCommand, readyCommand, labels }, options);
       return { id, ...request.name };
-    });
-  }
-
-  import(options: Public.ImportOptions): Promise<Public.NamedSnapshot> {
-    return explained(async () => {
-      const request = {
-        name: parseRefName(options.name),
-        files: partPaths(options),
-        parent: options.parent === undefined ? undefined : parseReference(options.parent),
-        isMemoryDiff: options.diff,
-        labels: options.labels,
-        beforePublish: async (child: SnapshotRecord, parent: SnapshotRecord | undefined) =>
-          parent && inheritHotSet(this.#cache, parent, child, options),
-      };
-      return { id: (await importFiles(this.#repository, request, options)).record.id, ...request.name };
-    });
-  }
-
-  export(ref: string, options: Public.PartFiles & Public.CallOptions): Promise<void> {
-    return explained(async () => {
-      const paths = partPaths(options);
-      if (Object.keys(paths).length === 0)
-        throw badInput('bad-usage', 'No part was asked for.', 'Give a file for one.');
-      const record = await this.#resolve(ref, options.signal);
-      await exportFiles(this.#repository, record, paths, { ...options, frames: exportSource(this.#cache) });
-    });
-  }
-
-  async *cat(
-    ref: string,
-    part: string,
-    { offset, length, signal }: Public.ReadOptions = {},
-  ): AsyncGenerator<Uint8Array> {
-    try {
-      yield* streamPart(this.#cache, await this.#resolve(ref, signal), part, {
-        offset: whole(offset),
-        length: whole(length),
-        signal,
-      });
-    } catch (error) {
-      throw toSnapyardError(error);
-    }
-  }
-
-  mount(ref: string, directory: string): Promise<Public.Mounted> {
-    return explained(async () => {
-      const { mountSnapshot } = await import('../runtime/index.js');
-      const source = { record: await this.#resolve(ref) };
-      const mounted = this.#cleanup.use(await mountSnapshot(this.#node, source, { directory }));
+    }),
+    import: explained(async (options) => {
+      const { id, name, tag } = await useCases.importSnapshot(node, options);
+      return { id, name, tag };
+    }),
+    export: explained(async (ref, options) => void (await useCases.exportSnapshot(node, ref, options))),
+    async *cat(ref, part, { offset, length, signal } = {}): AsyncGenerator<Uint8Array> {
+      try {
+        yield* useCases.readPart(node, ref, part, { offset: whole(offset), length: whole(length) }, signal);
+      } catch (error) {
+        throw toSnapyardError(error);
+      }
+    },
+    mount: explained(async (ref, directory) => {
+      const mounted = cleanup.use(await useCases.mount(node, ref, { directory }));
       const unmount = async (): Promise<void> => mounted[Symbol.asyncDispose]();
       return { directory: mounted.directory, unmount, [Symbol.asyncDispose]: unmount };
-    });
-  }
-
-  run(ref: string, argv: readonly string[], options: Public.RunOptions = {}): Promise<Public.RunResult> {
-    return explained(async () => {
-      const { env, user, cwd, internet = true, signal } = options;
-      const { Host } = await import('../runtime/index.js');
-      await using host = await Host.open(this.#node);
-      const snapshot = await this.#resolve(ref, signal);
-      const network = { internet };
-      await using machine = await (snapshot.parts.memory
-        ? host.restore(snapshot, { network }, options)
-        : host.boot({ disk: { snapshot }, network }, options));
-      const { status, stdout, stderr } = await machine.explainingDeath(() =>
-        machine.run({ argv, env, user, cwd }, signal),
+    }),
+    run: explained(async (ref, words, { env, user, cwd, ...options } = {}) => {
+      const { status, stdout, stderr } = await useCases.run(node, ref, { ...options, argv: words }, (machine, argv) =>
+        machine.run({ argv, env, user, cwd }, options.signal),
       );
       return { status, stdout, stderr };
-    });
-  }
-
-  ls(pattern?: string): Promise<Public.ListedSnapshot[]> {
-    return explained(async () => {
-      const refs = await collect(findRefs(this.#repository, { pattern }));
+    }),
+    ls: explained(async (pattern) => {
+      const refs = await collect(useCases.listNames(node, { pattern }));
       return refs.map(({ id, name, tag, createdAt, labels, pinned }) => ({ id, name, tag, createdAt, labels, pinned }));
-    });
-  }
-
-  inspect(ref: string): Promise<Public.SnapshotInfo> {
-    return explained(async () => {
-      const { id, parent, createdMs, labels = {}, parts } = await this.#resolve(ref);
+    }),
+    inspect: explained(async (ref) => {
+      const { id, parent, createdMs, labels = {}, parts } = await useCases.findSnapshot(node, ref);
       const sizes = Object.entries(parts).map(([part, { size }]) => [part, { size }]);
       return { id, parent, createdAt: new Date(createdMs).toISOString(), labels, parts: Object.fromEntries(sizes) };
-    });
-  }
-
-  tag(ref: string, name: string): Promise<Public.NamedSnapshot> {
-    return explained(async () => {
-      const [refName, record] = [writableName(parseRefName(name)), await this.#resolve(ref)];
-      await tagSnapshot(this.#repository, record, [refName]);
-      return { id: record.id, ...refName };
-    });
-  }
-
-  rm(...refs: string[]): Promise<void> {
-    return explained(async () => void (await removeReferences(this.#repository, refs.map(parseReference))));
-  }
-
-  check(options: Public.CheckOptions = {}): Promise<Public.CheckResult> {
-    return explained(async () => {
-      const { damaged, objects } = await check(this.#repository, { ...options, readShare: options.readData ? 1 : 0 });
+    }),
+    tag: explained(async (ref, text) => {
+      const name = parseRefName(text);
+      return { id: await useCases.addNames(node, ref, [name]), ...name };
+    }),
+    rm: explained(async (...refs) => void (await useCases.removeNames(node, refs))),
+    check: explained(async ({ readData, ...work } = {}) => {
+      const { damaged, objects } = await useCases.checkRepository(node, { ...work, readShare: readData ? 1 : 0 });
       return { damaged, objects: objects.map(({ key, problem }) => ({ key, problem })) };
-    });
-  }
-
-  prune(options: Public.PruneOptions = {}): Promise<Public.PruneResult> {
-    return explained(async () => {
-      const numbers = {
-        graceMs: whole(options.graceMs),
-        keepLast: whole(options.keepLast, 1),
-        olderThanMs: whole(options.olderThanMs),
-      };
-      const { reclaimedBytes, droppedNames } = await prune(this.#repository, { ...options, ...numbers });
+    }),
+    prune: explained(async ({ graceMs, keepLast, olderThanMs, ...options } = {}) => {
+      const numbers = { graceMs: whole(graceMs), keepLast: whole(keepLast, 1), olderThanMs: whole(olderThanMs) };
+      const { reclaimedBytes, droppedNames } = await useCases.pruneRepository(node, { ...options, ...numbers });
       return { reclaimedBytes, droppedNames };
-    });
-  }
-
-  close(): Promise<void> {
-    return this.#cleanup[Symbol.asyncDispose]();
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
-  }
-
-  #resolve(ref: string, signal?: AbortSignal): Promise<SnapshotRecord> {
-    return resolveSnapshot(this.#repository, parseReference(ref), signal);
-  }
+    }),
+    close,
+    [Symbol.asyncDispose]: close,
+  };
 }

@@ -1,2 +1,15 @@
+export type { BuildLog, BuildRequest } from '../builder/index.js';
+export { cacheStats, clearCache, listCachedSnapshots } from '../cache/index.js';
+export * from './check.js';
+export * from './copy.js';
+export * from './files.js';
+export { findSnapshot } from './find.js';
+export * from './inspect.js';
+export * from './list.js';
+export * from './names.js';
+export * from './on-demand.js';
 export * from './open-node.js';
 export { servePeers } from './peers.js';
+export * from './read.js';
+export type { RunStats } from './run.js';
+export * from './upkeep.js';

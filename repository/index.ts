@@ -26,7 +26,6 @@ export { NodeClaim } from './node-claim.js';
 export * from './pages/maps.js';
 export * from './pages/pack-reader.js';
 export { runPageJob, warmWorkers } from './pages/workers.js';
-export * from './part-paths.js';
 export * from './prune/prune.js';
 export type { RetentionPolicy } from './prune/retention.js';
 export { findRecord, loadRecord } from './records.js';

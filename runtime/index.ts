@@ -8,5 +8,5 @@ export * from './machine/index.js';
 export type { EgressRules } from './network/guest-network.js';
 export * from './sandbox/index.js';
 export { askForShortSlices, lowerPriority } from './system/scheduling.js';
-export { type MountSource, mountSnapshot } from './transport/fuse/mount-snapshot.js';
+export { type MountedSnapshot, type MountRequest, mountSnapshot } from './transport/fuse/mount-snapshot.js';
 export { serveMount } from './transport/fuse/session.js';

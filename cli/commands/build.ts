@@ -1,22 +1,18 @@
 import type { Command } from 'commander';
-import { type BuildLog, type BuildRequest, buildTemplate } from '../../builder/index.js';
 import { badInput, formatReference, parseDuration, parseInteger, parseRefName, parseSize } from '../../core/index.js';
 import { parsePlatform } from '../../formats/index.js';
-import { openNode } from '../../node/index.js';
-import { addExamples, repeated, setAction } from '../action.js';
-import { parseLabels } from '../labels.js';
-import { parseVariables } from '../variables.js';
+import { type BuildLog, type BuildRequest, build } from '../../node/index.js';
+import { addExamples, repeated } from '../action.js';
+import { setNodeAction } from '../node-action.js';
+import { parseLabels, parseVariables } from '../pairs.js';
 
-interface Options {
+interface Options extends Pick<BuildRequest, 'boot' | 'platform' | 'cpus'> {
   name: string;
   file?: string;
   buildArg?: string[];
   target?: string;
-  boot: boolean;
   cache: boolean;
-  platform?: BuildRequest['platform'];
   diskSize?: number;
-  cpus?: number;
   memory?: number;
   startCmd?: string;
   readyCmd?: string;
@@ -51,11 +47,10 @@ export function define(command: Command): void {
     'snapyard build -f Dockerfile . --name web --start-cmd "npm start" --ready-cmd "curl -f localhost:3000"',
   );
 
-  setAction(command, async (invocation, source: string, options: Options) => {
+  setNodeAction(command, async (node, invocation, source: string, options: Options) => {
     const request = requestOf(source, options);
     const onLog = ({ kind, text }: BuildLog): void => invocation.note(kind === 'step' ? text : `  ${text}`);
-    await using node = await openNode(invocation.settings);
-    const { id } = await buildTemplate(node, request, { ...invocation, onLog });
+    const { id } = await build(node, request, { ...invocation, onLog });
     invocation.print({ id, ...request.name }, `${formatReference(request.name)} is ${id}`);
   });
 }

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import { cacheStats, clearCache, listCachedSnapshots } from '../../cache/index.js';
 import { formatSize } from '../../core/index.js';
+import { cacheStats, clearCache, listCachedSnapshots } from '../../node/index.js';
 import { addExamples, setAction } from '../action.js';
 import { formatTable } from '../output.js';
 

@@ -1,16 +1,9 @@
 import type { Command } from 'commander';
-import { repairFromCache } from '../../cache/index.js';
-import { badInput, damaged, formatSize, repositoryLocation } from '../../core/index.js';
-import { type Node, openNode } from '../../node/index.js';
-import {
-  type CheckReport,
-  check,
-  openRepository,
-  PREFIXES,
-  type RepairReport,
-  repair,
-} from '../../repository/index.js';
-import { addExamples, type Invocation, setAction } from '../action.js';
+import { badInput, damaged, formatSize } from '../../core/index.js';
+import { checkRepository } from '../../node/index.js';
+import { type CheckReport, PREFIXES } from '../../repository/index.js';
+import { addExamples } from '../action.js';
+import { setNodeAction } from '../node-action.js';
 import { printable } from '../output.js';
 
 interface Options {
@@ -29,22 +22,16 @@ export function define(command: Command): void {
     .option('--from <REPO>', 'a second repository to repair from');
   addExamples(command, 'snapyard check --read-data 10%', 'snapyard check --repair --from /mnt/backup');
 
-  setAction(command, async (invocation, options: Options) => {
-    if (options.from !== undefined && !options.repair) {
-      throw badInput('bad-usage', '--from is a source for repair.', 'Add --repair.');
-    }
-    const readShare = parseShare(options.readData ?? options.repair);
-    await using node = await openNode(invocation.settings);
-    const { repository } = node;
-    const report = options.repair
-      ? await repairWithSources(node, readShare, options.from, invocation)
-      : await check(repository, { ...invocation, readShare });
+  setNodeAction(command, async (node, invocation, { readData, repair: repairs, from }: Options) => {
+    if (from !== undefined && !repairs) throw badInput('bad-usage', '--from is a source for repair.', 'Add --repair.');
+    const readShare = parseShare(readData ?? repairs);
+    const report = await checkRepository(node, { ...invocation, readShare, repairs, from });
     invocation.print(report, describe(report));
     if (report.objects.length === 0) return;
     throw damaged(
       'damaged-data',
       `Damaged objects: ${report.objects.length}. Snapshots affected: ${report.damaged.length}.`,
-      options.repair ? hintAfterRepair(report) : 'Run snapyard check --repair, with --from if you have a backup.',
+      repairs ? hintAfterRepair(report) : 'Run snapyard check --repair, with --from if you have a backup.',
     );
   });
 }
@@ -61,22 +48,6 @@ function parseShare(value: boolean | string | undefined): number {
   const percent = /^\d+(\.\d+)?%?$/.test(value) ? Number.parseFloat(value) : Number.NaN;
   if (percent > 0 && percent <= 100) return percent / 100;
   throw badInput('bad-percentage', `${JSON.stringify(value)} is not a percentage.`, 'Write one up to 100%, like 10%.');
-}
-
-async function repairWithSources(
-  node: Node,
-  readShare: number,
-  from: string | undefined,
-  invocation: Invocation,
-): Promise<RepairReport> {
-  const { settings, signal } = invocation;
-  await using backup =
-    from === undefined ? undefined : await openRepository({ ...settings, repo: repositoryLocation(from, '.') });
-  if (backup && !(await backup.exists(signal))) {
-    throw badInput('no-repository', `There is no repository at ${backup.backend.location}.`, 'Check --from.');
-  }
-  const cache = await node.cache();
-  return await repair(node.repository, { ...invocation, ...repairFromCache(cache), readShare, backup });
 }
 
 function describe(report: CheckReport & { repaired?: string[] }): string {

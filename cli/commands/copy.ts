@@ -1,25 +1,13 @@
 import type { Command } from 'commander';
-import { NodeCache, routeWithHotSets } from '../../cache/index.js';
-import {
-  badInput,
-  collect,
-  formatReference,
-  formatSize,
-  log,
-  parseReference,
-  repositoryLocation,
-  type Settings,
-} from '../../core/index.js';
-import { type CopiedSnapshot, copySnapshots, openRepository } from '../../repository/index.js';
-import { addExamples, setAction } from '../action.js';
+import { badInput, formatReference, formatSize, log, parseReference } from '../../core/index.js';
+import { type CopyTarget, copy } from '../../node/index.js';
+import type { CopiedSnapshot } from '../../repository/index.js';
+import { addExamples } from '../action.js';
+import { setNodeAction } from '../node-action.js';
 
-interface Options {
-  to: string;
+interface Options extends CopyTarget {
   all?: boolean;
   allTags?: boolean;
-  toS3Endpoint?: string;
-  toS3Region?: string;
-  toS3Profile?: string;
 }
 
 export function define(command: Command): void {
@@ -34,42 +22,17 @@ export function define(command: Command): void {
     .option('--to-s3-profile <PROFILE>', "the target's AWS profile, when it is not the source's");
   addExamples(command, 'snapyard copy app:v2 --to s3://snapshots/fleet', 'snapyard copy --all --to /mnt/backup');
 
-  setAction(command, async (invocation, refs: string[], options: Options) => {
-    const { settings } = invocation;
+  setNodeAction(command, async (node, invocation, refs: string[], options: Options) => {
     if ((refs.length === 0) !== (options.all === true)) {
       throw badInput('bad-usage', 'Give either what to copy or --all.', 'See snapyard copy --help.');
     }
     const selection = { references: refs.map(parseReference), hasAllTags: options.allTags, isEverything: options.all };
-    const settingsOfTarget = targetSettings(settings, options);
-    await using source = await openRepository(settings);
-    await using target = await openRepository(settingsOfTarget);
-    if (source.backend.location === target.backend.location && !options.toS3Endpoint) {
-      throw badInput(
-        'same-repository',
-        `${source.backend.location} is both source and target.`,
-        'Check --to and --repo.',
-      );
-    }
-    // Peers serve the source's nodes, so this cache has none.
-    await using targetCache = new NodeCache(settings, target);
-    const route = routeWithHotSets(source, targetCache, invocation.signal);
-    const copied = await collect(copySnapshots(route, selection, invocation));
+    const copied = await copy(node, selection, options, invocation);
     for (const { id, names } of copied) {
       if (names.length === 0) log.warn(`${id} has no name, so the next prune of the target may take it.`);
     }
     invocation.print(copied, copied.map(formatCopied).join('\n'));
   });
-}
-
-function targetSettings(settings: Settings, { to, toS3Endpoint, toS3Region, toS3Profile }: Options): Settings {
-  if (to === '') throw badInput('bad-repository', '--to is empty.', 'Give a folder or s3://bucket/prefix.');
-  return {
-    ...settings,
-    repo: repositoryLocation(to, '.'),
-    s3Endpoint: toS3Endpoint ?? settings.s3Endpoint,
-    s3Region: toS3Region ?? settings.s3Region,
-    s3Profile: toS3Profile ?? settings.s3Profile,
-  };
 }
 
 function formatCopied({ id, names, isNew, addedBytes }: CopiedSnapshot): string {

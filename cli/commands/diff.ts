@@ -1,7 +1,8 @@
 import type { Command } from 'commander';
-import { formatSize, parseReference } from '../../core/index.js';
-import { diffSnapshots, openRepository, resolveSnapshot } from '../../repository/index.js';
-import { addExamples, setAction } from '../action.js';
+import { formatSize } from '../../core/index.js';
+import { diff } from '../../node/index.js';
+import { addExamples } from '../action.js';
+import { setNodeAction } from '../node-action.js';
 import { formatTable } from '../output.js';
 
 export function define(command: Command): void {
@@ -11,21 +12,11 @@ export function define(command: Command): void {
     .argument('<B>', 'another');
   addExamples(command, 'snapyard diff app:v1 app:v2');
 
-  setAction(command, async (invocation, refA: string, refB: string) => {
-    const [referenceA, referenceB] = [parseReference(refA), parseReference(refB)];
-    await using repository = await openRepository(invocation.settings);
-    const a = await resolveSnapshot(repository, referenceA, invocation.signal);
-    const b = await resolveSnapshot(repository, referenceB, invocation.signal);
-    const difference = await diffSnapshots(repository, a, b, invocation);
+  setNodeAction(command, async (node, invocation, refA: string, refB: string) => {
+    const difference = await diff(node, refA, refB, invocation);
     const rows = Object.entries(difference.parts).map(([name, part]) => {
-      const sizes = [
-        part.sizeA,
-        part.sizeB,
-        part.differentBytes,
-        part.changedBytes,
-        part.addedBytes,
-        part.removedBytes,
-      ];
+      const { sizeA, sizeB, differentBytes, changedBytes, addedBytes, removedBytes } = part;
+      const sizes = [sizeA, sizeB, differentBytes, changedBytes, addedBytes, removedBytes];
       return [name, ...sizes.map((size) => (size === null ? '-' : formatSize(size)))];
     });
     const header = ['PART', 'SIZE IN A', 'SIZE IN B', 'DIFFERENT', 'CHANGED', 'ADDED', 'REMOVED'];

@@ -1,8 +1,9 @@
 import type { Command } from 'commander';
 import { formatSize } from '../../core/index.js';
-import { measureUsage, openRepository, type Usage } from '../../repository/index.js';
-import { addExamples, setAction } from '../action.js';
-import { warnIfMissing } from '../missing-repository.js';
+import { measureRepository } from '../../node/index.js';
+import type { Usage } from '../../repository/index.js';
+import { addExamples } from '../action.js';
+import { setNodeAction, warnIfMissing } from '../node-action.js';
 import { formatTable } from '../output.js';
 
 export function define(command: Command): void {
@@ -12,11 +13,10 @@ export function define(command: Command): void {
     .option('--by-name', 'one row for all the tags of a name');
   addExamples(command, 'snapyard du', "snapyard du --by-name 'team/*'");
 
-  setAction(command, async (invocation, pattern: string | undefined, options: { byName?: boolean }) => {
-    await using repository = await openRepository(invocation.settings);
-    const usage = await measureUsage(repository, { ...invocation, pattern, isByName: options.byName });
+  setNodeAction(command, async (node, invocation, pattern: string | undefined, options: { byName?: boolean }) => {
+    const usage = await measureRepository(node, { ...invocation, pattern, isByName: options.byName });
     invocation.print(usage, formatUsage(usage));
-    await warnIfMissing(repository, invocation);
+    await warnIfMissing(node, invocation.signal);
   });
 }
 

@@ -1,16 +1,12 @@
 import type { Command } from 'commander';
-import { inheritHotSet } from '../../cache/index.js';
-import { formatReference, formatSize, parseReference, parseRefName } from '../../core/index.js';
-import { openNode } from '../../node/index.js';
-import { type ImportRequest, importFiles, partPaths } from '../../repository/index.js';
-import { addExamples, repeated, setAction } from '../action.js';
-import { parseLabels } from '../labels.js';
+import { formatReference, formatSize } from '../../core/index.js';
+import { importSnapshot, type PartFiles } from '../../node/index.js';
+import { addExamples, repeated } from '../action.js';
+import { setNodeAction } from '../node-action.js';
+import { parseLabels } from '../pairs.js';
 
-interface Options {
+interface Options extends PartFiles {
   name: string;
-  diskFile?: string;
-  memoryFile?: string;
-  stateFile?: string;
   parent?: string;
   diff?: boolean;
   label?: string[];
@@ -28,25 +24,9 @@ export function define(command: Command): void {
     .option('--label <KEY=VALUE>', 'a label for the snapshot; may be repeated', repeated);
   addExamples(command, 'snapyard import --name app:v2 --parent app:v1 --disk-file disk.ext4');
 
-  setAction(command, async (invocation, options: Options) => {
-    const name = parseRefName(options.name);
-    const request = {
-      name,
-      files: partPaths(options),
-      parent: options.parent === undefined ? undefined : parseReference(options.parent),
-      isMemoryDiff: options.diff,
-      labels: parseLabels(options.label),
-    };
-    await using node = await openNode(invocation.settings);
-    const { repository } = node;
-    const cache = await node.cache();
-    const beforePublish: ImportRequest['beforePublish'] = async (child, parent) => {
-      if (parent) await inheritHotSet(cache, parent, child, invocation);
-    };
-    const { record, addedBytes } = await importFiles(repository, { ...request, beforePublish }, invocation);
-    invocation.print(
-      { id: record.id, ...name, addedBytes },
-      `${formatReference(name)} is ${record.id} (${formatSize(addedBytes)} added)`,
-    );
+  setNodeAction(command, async (node, invocation, options: Options) => {
+    const imported = await importSnapshot(node, { ...invocation, ...options, labels: parseLabels(options.label) });
+    const { id, addedBytes } = imported;
+    invocation.print(imported, `${formatReference(imported)} is ${id} (${formatSize(addedBytes)} added)`);
   });
 }

@@ -1,14 +1,9 @@
 import type { Command } from 'commander';
-import { readableHotSet } from '../../cache/index.js';
-import { formatSize, parseInteger, parseReference } from '../../core/index.js';
-import {
-  DEFAULT_MAX_ANCESTORS,
-  describeSnapshot,
-  openRepository,
-  resolveSnapshot,
-  type SnapshotDescription,
-} from '../../repository/index.js';
-import { addExamples, setAction } from '../action.js';
+import { formatSize, parseInteger } from '../../core/index.js';
+import { type Inspection, inspect } from '../../node/index.js';
+import { DEFAULT_MAX_ANCESTORS } from '../../repository/index.js';
+import { addExamples } from '../action.js';
+import { setNodeAction } from '../node-action.js';
 import { formatTable } from '../output.js';
 
 export function define(command: Command): void {
@@ -18,18 +13,13 @@ export function define(command: Command): void {
     .option('--ancestors <N>', 'how many generations to trace', (text) => parseInteger(text), DEFAULT_MAX_ANCESTORS);
   addExamples(command, 'snapyard inspect app:v2');
 
-  setAction(command, async ({ settings, signal, print }, ref: string, options: { ancestors: number }) => {
-    await using repository = await openRepository(settings);
-    const record = await resolveSnapshot(repository, parseReference(ref), signal);
-    const description = await describeSnapshot(repository, record, { maxAncestors: options.ancestors, signal });
-    const { hotSet } = description;
-    const pages = (hotSet && (await readableHotSet(repository, record, signal))?.pages) ?? null;
-    const shown = { ...description, labels: description.labels ?? {}, hotSet: hotSet && { ...hotSet, pages } };
-    print(shown, formatDescription(description, pages));
+  setNodeAction(command, async (node, { signal, print }, ref: string, options: { ancestors: number }) => {
+    const snapshot = await inspect(node, ref, { maxAncestors: options.ancestors, signal });
+    print(snapshot, formatDescription(snapshot));
   });
 }
 
-function formatDescription(snapshot: SnapshotDescription, hotPages: number | null): string {
+function formatDescription(snapshot: Inspection): string {
   const { resources, hotSet, leases } = snapshot;
   const fields = (values: object = {}): string[] =>
     Object.entries(values)
@@ -49,7 +39,7 @@ function formatDescription(snapshot: SnapshotDescription, hotPages: number | nul
     ],
     'Hot set': [
       hotSet
-        ? `${hotPages ?? 'unreadable'} pages, ${formatSize(hotSet.storedBytes)} stored, recorded ${hotSet.recordedAt}`
+        ? `${hotSet.pages ?? 'unreadable'} pages, ${formatSize(hotSet.storedBytes)} stored, recorded ${hotSet.recordedAt}`
         : 'none',
     ],
     Leases:

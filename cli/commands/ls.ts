@@ -1,6 +1,5 @@
 import type { Command } from 'commander';
 import {
-  badInput,
   formatReference,
   formatSize,
   parseDuration,
@@ -9,9 +8,10 @@ import {
   type RefName,
   type SnapyardError,
 } from '../../core/index.js';
-import { findRefs, forkTree, openRepository, type RefQuery, type TreeNode } from '../../repository/index.js';
-import { addExamples, repeated, setAction } from '../action.js';
-import { warnIfMissing } from '../missing-repository.js';
+import { listNames, listTree } from '../../node/index.js';
+import type { TreeNode } from '../../repository/index.js';
+import { addExamples, repeated } from '../action.js';
+import { setNodeAction, warnIfMissing } from '../node-action.js';
 import { printRows } from '../print-rows.js';
 
 /** Deeper lines lose their leftmost columns. */
@@ -45,39 +45,28 @@ export function define(command: Command): void {
     'snapyard ls --tree',
   );
 
-  setAction(command, async (invocation, pattern: string | undefined, options: Options) => {
-    const { settings, signal, isJson } = invocation;
-    const query = { pattern, ...parseQuery(options) };
-    await using repository = await openRepository(settings);
+  setNodeAction(command, async (node, { signal, isJson }, pattern: string | undefined, options: Options) => {
+    const { label: labels, olderThan: olderThanMs, newerThan: newerThanMs, all: hasBuildCache, limit, after } = options;
     let firstDamage: SnapyardError | undefined;
     const onDamage = (error: SnapyardError): void => {
       firstDamage ??= error;
     };
-    const refs = findRefs(repository, query, { signal, onDamage });
+    const query = { pattern, labels, olderThanMs, newerThanMs, hasBuildCache, limit, after, signal, onDamage };
     if (options.tree) {
-      const nodes = await forkTree(repository, refs, signal);
-      if (isJson) await printRows(nodes.flatMap(treeRows), 'json');
-      else await printRows(drawTree(nodes), { header: ['NAME', 'ID', 'CREATED'], cellsOf: (cells) => cells });
+      const tree = await listTree(node, query);
+      if (isJson) await printRows(tree.flatMap(treeRows), 'json');
+      else await printRows(drawTree(tree), { header: ['NAME', 'ID', 'CREATED'], cellsOf: (cells) => cells });
     } else if (isJson) {
-      await printRows(refs, 'json');
+      await printRows(listNames(node, query), 'json');
     } else {
-      await printRows(refs, {
+      await printRows(listNames(node, query), {
         header: ['NAME', 'TAG', 'ID', 'CREATED', 'SIZE'],
         cellsOf: (ref) => [ref.name, ref.tag, ref.id, ref.createdAt, formatSize(ref.size), ref.pinned ? 'pinned' : ''],
       });
     }
     if (firstDamage) throw firstDamage;
-    await warnIfMissing(repository, invocation);
+    await warnIfMissing(node, signal);
   });
-}
-
-function parseQuery({ label, olderThan, newerThan, all, limit, after }: Options): RefQuery {
-  const labels = label?.map((entry) => {
-    const [, key, value] = /^([^=]+)(?:=(.*))?$/s.exec(entry) ?? [];
-    if (key) return { key, value };
-    throw badInput('bad-label', `${JSON.stringify(entry)} is not a label.`, 'Write KEY or KEY=VALUE.');
-  });
-  return { labels, olderThanMs: olderThan, newerThanMs: newerThan, hasBuildCache: all, limit, after };
 }
 
 function treeRows({ id, parent, createdAt, refs, depth }: TreeNode): object[] {

@@ -1,10 +1,9 @@
 import { once } from 'node:events';
 import type { Command } from 'commander';
-import { badInput, formatSize, isRegistryAddress, PAGE_BYTES, parseReference } from '../../core/index.js';
-import { openNode } from '../../node/index.js';
-import { resolveSnapshot } from '../../repository/index.js';
-import { type MountSource, mountSnapshot } from '../../runtime/index.js';
-import { addExamples, setAction } from '../action.js';
+import { formatSize, PAGE_BYTES } from '../../core/index.js';
+import { mount } from '../../node/index.js';
+import { addExamples } from '../action.js';
+import { setNodeAction } from '../node-action.js';
 
 interface Options {
   record?: boolean;
@@ -20,20 +19,10 @@ export function define(command: Command): void {
     .option('--allow-other', 'let other users read the files');
   addExamples(command, 'snapyard mount app:v2 /mnt/app');
 
-  setAction(command, async ({ settings, signal, print }, ref: string, directory: string, options: Options) => {
-    await using node = await openNode(settings);
-    let source: MountSource;
-    if (isRegistryAddress(ref)) {
-      if (options.record) throw badInput('bad-usage', 'An image in a registry has no hot set.', 'Leave out --record.');
-      source = await (await import('../../builder/index.js')).resolveForeignDisk(ref, settings, signal);
-    } else {
-      const reference = parseReference(ref);
-      source = { reference, record: await resolveSnapshot(node.repository, reference, signal) };
-    }
+  setNodeAction(command, async (node, { signal, print }, ref: string, directory: string, options: Options) => {
     const request = { directory, recordsTouches: options.record, allowsOthers: options.allowOther };
-    await using mounted = await mountSnapshot(node, source, request);
-    const { files } = mounted;
-    const id = 'record' in source ? source.record.id : null;
+    await using mounted = await mount(node, ref, request, signal);
+    const { id, files } = mounted;
     print({ id, directory: mounted.directory, files }, `${mounted.directory}: ${files.join(', ')}`);
 
     if (!signal.aborted) await Promise.race([once(signal, 'abort'), mounted.unmounted()]);

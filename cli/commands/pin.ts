@@ -1,7 +1,8 @@
 import type { Command } from 'commander';
-import { formatReference, parseRefName } from '../../core/index.js';
-import { openRepository, setPinned } from '../../repository/index.js';
-import { addExamples, setAction } from '../action.js';
+import { formatReference } from '../../core/index.js';
+import { pinNames } from '../../node/index.js';
+import { addExamples } from '../action.js';
+import { setNodeAction } from '../node-action.js';
 
 /** Defines both `pin` and `unpin`. */
 export function define(command: Command): void {
@@ -11,11 +12,8 @@ export function define(command: Command): void {
     .argument('<NAME[:TAG]...>', 'the names');
   addExamples(command, `snapyard ${command.name()} app:stable`);
 
-  setAction(command, async ({ settings, signal, print }, texts: string[]) => {
-    const names = texts.map(parseRefName);
-    await using repository = await openRepository(settings);
-    await repository.exists(signal);
-    for (const name of names) await setPinned(repository, name, pinned, signal);
+  setNodeAction(command, async (node, { signal, print }, texts: string[]) => {
+    const names = await pinNames(node, texts, pinned, signal);
     print(
       names.map((name) => ({ ...name, pinned })),
       names.map((name) => `${pinned ? 'Pinned' : 'Unpinned'} ${formatReference(name)}`).join('\n'),

@@ -1,8 +1,9 @@
 import type { Command } from 'commander';
 import { formatReference, formatSize, parseDuration, parseInteger } from '../../core/index.js';
-import { openRepository, type PruneReport, prune } from '../../repository/index.js';
-import { addExamples, setAction } from '../action.js';
-import { warnIfMissing } from '../missing-repository.js';
+import { pruneRepository } from '../../node/index.js';
+import type { PruneReport } from '../../repository/index.js';
+import { addExamples } from '../action.js';
+import { setNodeAction, warnIfMissing } from '../node-action.js';
 
 interface Options {
   dryRun?: boolean;
@@ -28,13 +29,11 @@ export function define(command: Command): void {
     );
   addExamples(command, "snapyard prune --keep-last 3 --match 'ci/*' --dry-run");
 
-  setAction(command, async (invocation, options: Options) => {
-    const { dryRun, keepLast, match } = options;
+  setNodeAction(command, async (node, invocation, options: Options) => {
     const ages = { graceMs: options.grace, olderThanMs: options.olderThan, buildCacheMs: options.buildCacheAge };
-    await using repository = await openRepository(invocation.settings);
-    const report = await prune(repository, { ...invocation, ...ages, dryRun, keepLast, match });
+    const report = await pruneRepository(node, { ...invocation, ...options, ...ages });
     invocation.print(report, describe(report));
-    await warnIfMissing(repository, invocation);
+    await warnIfMissing(node, invocation.signal);
   });
 }
 

@@ -1,7 +1,8 @@
 import type { Command } from 'commander';
-import { formatReference, parseReference } from '../../core/index.js';
-import { openRepository, removeReferences } from '../../repository/index.js';
-import { addExamples, setAction } from '../action.js';
+import { formatReference } from '../../core/index.js';
+import { removeNames } from '../../node/index.js';
+import { addExamples } from '../action.js';
+import { setNodeAction } from '../node-action.js';
 
 export function define(command: Command): void {
   command
@@ -9,10 +10,8 @@ export function define(command: Command): void {
     .argument('<REF...>', 'a name or name:tag, or a snapshot id to remove all of its names');
   addExamples(command, 'snapyard rm app:v1 app:v2');
 
-  setAction(command, async ({ settings, signal, print }, refs: string[]) => {
-    const references = refs.map(parseReference);
-    await using repository = await openRepository(settings);
-    const removed = await removeReferences(repository, references, signal);
+  setNodeAction(command, async (node, { signal, print }, refs: string[]) => {
+    const removed = await removeNames(node, refs, signal);
     print({ removed }, removed.map((name) => `Removed ${formatReference(name)}`).join('\n'));
   });
 }

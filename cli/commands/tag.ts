@@ -1,7 +1,8 @@
 import type { Command } from 'commander';
-import { formatReference, parseReference, parseRefName } from '../../core/index.js';
-import { openRepository, resolveSnapshot, setPinned, tagSnapshot, writableName } from '../../repository/index.js';
-import { addExamples, setAction } from '../action.js';
+import { formatReference, parseRefName } from '../../core/index.js';
+import { addNames } from '../../node/index.js';
+import { addExamples } from '../action.js';
+import { setNodeAction } from '../node-action.js';
 
 export function define(command: Command): void {
   command
@@ -11,12 +12,9 @@ export function define(command: Command): void {
     .option('--pin', 'keep the new name from every retention policy');
   addExamples(command, 'snapyard tag app:v2 app:stable');
 
-  setAction(command, async ({ settings, signal, print }, ref: string, newName: string, options: { pin?: boolean }) => {
-    const name = writableName(parseRefName(newName));
-    await using repository = await openRepository(settings);
-    const record = await resolveSnapshot(repository, parseReference(ref), signal);
-    await tagSnapshot(repository, record, [name], signal);
-    if (options.pin) await setPinned(repository, name, true, signal);
-    print({ id: record.id, ...name }, `${formatReference(name)} is ${record.id}`);
+  setNodeAction(command, async (node, { signal, print }, ref: string, newName: string, options: { pin?: boolean }) => {
+    const name = parseRefName(newName);
+    const id = await addNames(node, ref, [name], { pinned: options.pin, signal });
+    print({ id, ...name }, `${formatReference(name)} is ${id}`);
   });
 }

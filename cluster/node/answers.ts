@@ -43,7 +43,7 @@ async function needsOf({ repository }: Orchestrator, reference: string, signal: 
   return { snapshotId: record.id, memoryBytes: chooseSize({}, record.resources).memoryBytes, identity };
 }
 
-export function addAnswers(calls: CallServer, { node, builds, jobs }: Daemon, heartbeats: Heartbeats): void {
+export function addAnswers(calls: CallServer, { sandboxes: node, builds, jobs }: Daemon, heartbeats: Heartbeats): void {
   calls.on(CALLS.ping, () => ({}));
   calls.on(CALLS.needs, ({ reference }, signal) => needsOf(node, reference, signal));
 

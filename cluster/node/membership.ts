@@ -30,7 +30,7 @@ export class Membership implements ClusterMembership {
 
   async join(daemon: Daemon, listener: Listener): Promise<AsyncDisposable> {
     const { settings } = this;
-    const { node } = daemon;
+    const { sandboxes: node } = daemon;
     const link = this.#link;
     const { host, port } = listener.address;
     const scheme = settings.tlsCert ? 'https' : 'http';

@@ -1,5 +1,4 @@
-import type { NodeCache } from '../../cache/index.js';
-import type { Settings } from '../../core/index.js';
+import type { Node } from '../../node/index.js';
 import type { Orchestrator } from '../../runtime/index.js';
 import type { Jobs } from '../jobs/jobs.js';
 import type { RecentStarts } from '../status-page/recent-starts.js';
@@ -9,10 +8,8 @@ import type { Uploads } from '../templates/uploads.js';
 
 /** What the daemon's handlers work with. */
 export interface Daemon {
-  settings: Settings;
-  node: Orchestrator;
-  /** For reads of parts. Guests read through the mount's own. */
-  cache: NodeCache;
+  node: Node;
+  sandboxes: Orchestrator;
   jobs: Jobs;
   builds: Builds;
   uploads: Uploads;

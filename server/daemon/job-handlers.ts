@@ -1,5 +1,5 @@
-import { errorFromData, parseDuration, parseReference } from '../../core/index.js';
-import { resolveSnapshot } from '../../repository/index.js';
+import { errorFromData, parseDuration } from '../../core/index.js';
+import { findSnapshot } from '../../node/index.js';
 import type { Api } from '../http/api.js';
 import { failureOf } from '../http/failures.js';
 import type { Job } from '../jobs/jobs.js';
@@ -22,9 +22,8 @@ function viewOf({ id, kind, state, createdMs, endedMs, progress, result, failure
 export function addJobRoutes(api: Api, { node, jobs }: Daemon): void {
   api.openapi(ROUTES.pull, async (c) => {
     const { ref, hot } = c.req.valid('json');
-    const reference = parseReference(ref);
-    await resolveSnapshot(node.repository, reference, c.req.raw.signal);
-    return c.json(viewOf(jobs.start({ kind: 'pull', reference, isHotOnly: hot })), 202);
+    await findSnapshot(node, ref, c.req.raw.signal);
+    return c.json(viewOf(jobs.start({ kind: 'pull', ref, isHotOnly: hot })), 202);
   });
 
   api.openapi(ROUTES.prune, (c) => {

@@ -1,5 +1,5 @@
 import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
-import type { CounterValues } from '../../cache/index.js';
+import type { CounterValues, NodeCache } from '../../cache/index.js';
 import type { PeerService } from '../../p2p/index.js';
 import type { TimingEvent } from '../../runtime/index.js';
 import { SECONDS_BUCKETS } from '../http/http-metrics.js';
@@ -64,12 +64,12 @@ export class NodeMetrics {
   }
 
   /** Adds the figures that are read when they are asked for. */
-  watch({ node, cache, jobs }: Daemon): void {
+  watch({ sandboxes, jobs }: Daemon, cache: NodeCache): void {
     const counted = async (counter: keyof CounterValues): Promise<number> =>
-      ((await node.readStats()).cache?.[counter] ?? 0) + cache.counters.values[counter];
+      ((await sandboxes.readStats()).cache?.[counter] ?? 0) + cache.counters.values[counter];
 
     this.#sampled(Gauge, 'sandboxes', 'Sandboxes on this node.', 'state', () => {
-      const { running, paused, lost } = node.usage();
+      const { running, paused, lost } = sandboxes.usage();
       return { running, paused, lost };
     });
     for (const [name, help, field] of [
@@ -77,7 +77,7 @@ export class NodeMetrics {
       ['guest_memory_limit_bytes', 'The most guest memory that may be promised.', 'maxMemoryBytes'],
       ['pending_commits', 'Captures not yet in the repository.', 'pendingCommits'],
     ] as const) {
-      this.#sampled(Gauge, name, help, '', () => node.usage()[field]);
+      this.#sampled(Gauge, name, help, '', () => sandboxes.usage()[field]);
     }
     this.#sampled(Gauge, 'jobs', 'Jobs that have not ended.', 'state', () => {
       const count = (wanted: string): number => jobs.list().filter(({ state }) => state === wanted).length;

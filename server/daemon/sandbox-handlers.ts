@@ -16,9 +16,9 @@ import { createOptionsOf, listedSandboxOf, metricOf, millisecondsOf, sandboxDeta
 const REMEMBERED_CREATES = { max: 10_000, ttl: 600_000 };
 const DEFAULT_REFRESH_MS = 15_000;
 
-export function addSandboxRoutes(api: Api, { settings, node, builds }: Daemon): void {
+export function addSandboxRoutes(api: Api, { node, sandboxes, builds }: Daemon): void {
   const detailOf = (c: Context<ApiEnv>, info: SandboxInfo): SandboxDetail =>
-    sandboxDetailOf(info, settings.domain ?? domainOf(c.req), hasRole(c.var.caller, 'user'));
+    sandboxDetailOf(info, node.settings.domain ?? domainOf(c.req), hasRole(c.var.caller, 'user'));
 
   const creates = new LRUCache<string, Promise<SandboxInfo>>(REMEMBERED_CREATES);
   const create: RouteHandler<typeof ROUTES.create | typeof ROUTES.createV1, ApiEnv> = async (c) => {
@@ -26,10 +26,10 @@ export function addSandboxRoutes(api: Api, { settings, node, builds }: Daemon): 
     const reference = request.exactTag ? parseReference(request.templateID) : builds.referenceOf(request.templateID);
     const options = createOptionsOf(request, formatReference(reference));
     const idempotencyKey = c.req.valid('header')['idempotency-key'];
-    if (!idempotencyKey) return c.json(detailOf(c, await node.create(options, c.req.raw.signal)), 201);
+    if (!idempotencyKey) return c.json(detailOf(c, await sandboxes.create(options, c.req.raw.signal)), 201);
     // It goes on when its caller leaves, since that caller is about to ask again.
     const key = `${c.var.caller.name} ${idempotencyKey}`;
-    const creating = creates.get(key) ?? node.create(options);
+    const creating = creates.get(key) ?? sandboxes.create(options);
     creates.set(key, creating);
     creating.catch(() => creates.delete(key));
     return c.json(detailOf(c, await creating), 201);
@@ -40,27 +40,27 @@ export function addSandboxRoutes(api: Api, { settings, node, builds }: Daemon): 
   const connect: RouteHandler<typeof ROUTES.connect | typeof ROUTES.connectV1, ApiEnv> = async (c) => {
     const { timeout, memory } = c.req.valid('json');
     const options = { ttlMs: millisecondsOf(timeout) ?? DEFAULT_TTL_MS, memory };
-    const { sandbox, changed } = await node.resume(c.req.valid('param').sandboxID, options, c.req.raw.signal);
+    const { sandbox, changed } = await sandboxes.resume(c.req.valid('param').sandboxID, options, c.req.raw.signal);
     return changed ? c.json(detailOf(c, sandbox), 201) : c.json(detailOf(c, sandbox), 200);
   };
   api.openapi(ROUTES.connect, connect);
   api.openapi(ROUTES.connectV1, connect);
 
   api.openapi(ROUTES.list, (c) => {
-    const { items, headers } = pageOfSandboxes(node.list().map(listedSandboxOf), c.req.valid('query'));
+    const { items, headers } = pageOfSandboxes(sandboxes.list().map(listedSandboxOf), c.req.valid('query'));
     return c.json(items, 200, headers);
   });
 
   api.openapi(ROUTES.listV1, (c) => {
     const query = { ...c.req.valid('query'), state: 'running', order: 'desc' as const, limit: Infinity };
-    return c.json(pageOfSandboxes(node.list().map(listedSandboxOf), query).items, 200);
+    return c.json(pageOfSandboxes(sandboxes.list().map(listedSandboxOf), query).items, 200);
   });
 
   api.openapi(ROUTES.latestMetrics, async (c) => {
     const wanted = c.req.valid('query').sandbox_ids.split(',');
-    const running = node.list().filter(({ id, state }) => state === 'running' && wanted.includes(id));
+    const running = sandboxes.list().filter(({ id, state }) => state === 'running' && wanted.includes(id));
     const latest = await mapConcurrent(running, 16, async ({ id }) => {
-      const samples = await node.metrics(id, {}, c.req.raw.signal).catch((error: unknown) => {
+      const samples = await sandboxes.metrics(id, {}, c.req.raw.signal).catch((error: unknown) => {
         if (isKind(error, 'not-found')) return [];
         throw error;
       });
@@ -70,7 +70,7 @@ export function addSandboxRoutes(api: Api, { settings, node, builds }: Daemon): 
   });
 
   api.openapi(ROUTES.get, async (c) => {
-    const info = await node.get(c.req.valid('param').sandboxID, c.req.raw.signal);
+    const info = await sandboxes.get(c.req.valid('param').sandboxID, c.req.raw.signal);
     // The SDKs know no such state.
     if (info.state === 'lost' && !c.req.valid('query').lost) {
       throw conflict('sandbox-lost', `The sandbox ${info.id} is lost: ${info.loss?.reason}`, 'Remove it.');
@@ -79,24 +79,24 @@ export function addSandboxRoutes(api: Api, { settings, node, builds }: Daemon): 
   });
 
   api.openapi(ROUTES.remove, async (c) => {
-    await node.remove(c.req.valid('param').sandboxID, c.req.raw.signal);
+    await sandboxes.remove(c.req.valid('param').sandboxID, c.req.raw.signal);
     return c.body(null, 204);
   });
 
   api.openapi(ROUTES.timeout, async (c) => {
-    await node.setTtl(c.req.valid('param').sandboxID, c.req.valid('json').timeout * 1000, c.req.raw.signal);
+    await sandboxes.setTtl(c.req.valid('param').sandboxID, c.req.valid('json').timeout * 1000, c.req.raw.signal);
     return c.body(null, 204);
   });
 
   api.openapi(ROUTES.refresh, async (c) => {
-    const { id, state, endMs } = await node.get(c.req.valid('param').sandboxID, c.req.raw.signal);
+    const { id, state, endMs } = await sandboxes.get(c.req.valid('param').sandboxID, c.req.raw.signal);
     const ttlMs = millisecondsOf(c.req.valid('json').duration) ?? DEFAULT_REFRESH_MS;
-    if (state !== 'running' || Date.now() + ttlMs > endMs) await node.setTtl(id, ttlMs, c.req.raw.signal);
+    if (state !== 'running' || Date.now() + ttlMs > endMs) await sandboxes.setTtl(id, ttlMs, c.req.raw.signal);
     return c.body(null, 204);
   });
 
   api.openapi(ROUTES.pause, async (c) => {
-    const { sandbox, changed } = await node.pause(
+    const { sandbox, changed } = await sandboxes.pause(
       c.req.valid('param').sandboxID,
       c.req.valid('json'),
       c.req.raw.signal,
@@ -109,7 +109,7 @@ export function addSandboxRoutes(api: Api, { settings, node, builds }: Daemon): 
   api.openapi(ROUTES.resume, async (c) => {
     const { timeout, memory } = c.req.valid('json');
     const options = { ttlMs: millisecondsOf(timeout), memory };
-    const { sandbox, changed } = await node.resume(c.req.valid('param').sandboxID, options, c.req.raw.signal);
+    const { sandbox, changed } = await sandboxes.resume(c.req.valid('param').sandboxID, options, c.req.raw.signal);
     if (!changed)
       throw conflict('already-running', `The sandbox ${sandbox.id} is running already.`, 'Nothing is needed.');
     return c.json(detailOf(c, sandbox), 201);
@@ -118,7 +118,7 @@ export function addSandboxRoutes(api: Api, { settings, node, builds }: Daemon): 
   api.openapi(ROUTES.fork, async (c) => {
     const { count, timeout } = c.req.valid('json');
     const options = { count, ttlMs: millisecondsOf(timeout) };
-    const results = await node.fork(c.req.valid('param').sandboxID, options, c.req.raw.signal);
+    const results = await sandboxes.fork(c.req.valid('param').sandboxID, options, c.req.raw.signal);
     const shown = results.map((result) =>
       'sandbox' in result ? { sandbox: detailOf(c, result.sandbox) } : { error: failureOf(result.error) },
     );
@@ -129,12 +129,15 @@ export function addSandboxRoutes(api: Api, { settings, node, builds }: Daemon): 
     const { start, end } = c.req.valid('query');
     // The last second counts whole.
     const range = { fromMs: millisecondsOf(start), toMs: end === undefined ? undefined : end * 1000 + 999 };
-    return c.json((await node.metrics(c.req.valid('param').sandboxID, range, c.req.raw.signal)).map(metricOf), 200);
+    return c.json(
+      (await sandboxes.metrics(c.req.valid('param').sandboxID, range, c.req.raw.signal)).map(metricOf),
+      200,
+    );
   });
 
   api.openapi(ROUTES.network, async (c) => {
     const { allowOut, denyOut, allow_internet_access: internet } = c.req.valid('json');
-    await node.setNetwork(c.req.valid('param').sandboxID, { internet, allowOut, denyOut }, c.req.raw.signal);
+    await sandboxes.setNetwork(c.req.valid('param').sandboxID, { internet, allowOut, denyOut }, c.req.raw.signal);
     return c.body(null, 204);
   });
 }

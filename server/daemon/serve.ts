@@ -77,21 +77,20 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
     starts.record(event);
   };
   const stopWaitMs = settings.stopWait;
-  const storage = cleanup.use(await openNode(settings));
-  const node = cleanup.use(await Orchestrator.open(storage, { onTiming, logFormat: 'json', stopWaitMs }, signal));
+  const node = cleanup.use(await openNode(settings));
+  const sandboxes = cleanup.use(await Orchestrator.open(node, { onTiming, logFormat: 'json', stopWaitMs }, signal));
   // Only now is this known to be the home's one daemon.
   await ensureLocalKey(settings);
-  const cache = await storage.cache();
-  const peers = await servePeers(storage, address.host);
+  const peers = await servePeers(node, address.host);
   if (peers) nodeMetrics.watchPeers(cleanup.use(peers));
   const jobs = cleanup.use(new Jobs(settings, (job) => nodeMetrics.observeJob(job)));
   const uploads = await Uploads.open(settings);
-  const status = cleanup.use(new StatusReporter(settings, node, starts));
-  const daemon: Daemon = { settings, node, cache, jobs, uploads, status, starts, builds: new Builds(jobs) };
-  nodeMetrics.watch(daemon);
+  const status = cleanup.use(new StatusReporter(settings, sandboxes, starts));
+  const daemon: Daemon = { node, sandboxes, jobs, uploads, status, starts, builds: new Builds(jobs) };
+  nodeMetrics.watch(daemon, await node.cache());
   cleanup.defer(schedulePrune(jobs, settings.pruneInterval, prunePolicy));
 
-  const api = newApi(() => node.usage().isDraining);
+  const api = newApi(() => sandboxes.usage().isDraining);
   for (const add of [
     addSandboxRoutes,
     addSnapshotRoutes,
@@ -103,17 +102,17 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
     add(api, daemon);
   }
   addStatusRoute(api, () => status.report({ hasRepository: true }));
-  listener.traffic.push(new SandboxTraffic(sandboxSourceOf(node)));
+  listener.traffic.push(new SandboxTraffic(sandboxSourceOf(sandboxes)));
   cleanup.use(await announceDaemon(settings, listener.url));
   askForShortSlices();
   listener.api = api;
   closedFor = undefined;
   const joined = membership && cleanup.use(await membership.join(daemon, listener));
-  log.info(`Listening on ${listener.url}`, { url: listener.url, nodeId: node.id, repository: settings.repo });
-  onReady?.({ url: listener.url, nodeId: node.id });
+  log.info(`Listening on ${listener.url}`, { url: listener.url, nodeId: sandboxes.id, repository: settings.repo });
+  onReady?.({ url: listener.url, nodeId: sandboxes.id });
 
   const stopped = signal.aborted ? undefined : once(signal, 'abort').then(() => undefined);
-  const failure = await Promise.race([stopped, node.failed]);
+  const failure = await Promise.race([stopped, sandboxes.failed]);
   // A member drains while its API still answers.
   if (!failure) await joined?.[Symbol.asyncDispose]();
   closedFor = notReady('stopping');

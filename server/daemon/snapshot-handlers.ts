@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import type { Snapshot } from '../../client/index.js';
 import type { RefName } from '../../core/index.js';
-import { findRefs, type RefSummary } from '../../repository/index.js';
+import { listNames } from '../../node/index.js';
 import type { Api } from '../http/api.js';
 import { e2bName, nameOfTemplate, parseWritableName } from '../routes/names.js';
 import { pageOfRefs } from '../routes/paging.js';
@@ -15,7 +15,7 @@ function snapshotOf(name: RefName, id: string): Snapshot {
   return { snapshotID: e2bName(name), names: [e2bName(name)], buildID: id };
 }
 
-export function addSnapshotRoutes(api: Api, { node }: Daemon): void {
+export function addSnapshotRoutes(api: Api, { node, sandboxes }: Daemon): void {
   api.openapi(ROUTES.snapshot, async (c) => {
     const { sandboxID } = c.req.valid('param');
     const { memory, exactTag, ...request } = c.req.valid('json');
@@ -23,7 +23,7 @@ export function addSnapshotRoutes(api: Api, { node }: Daemon): void {
       request.name || `snapshot-${randomBytes(8).toString('hex')}`,
     );
     const labels = { ...request.labels, [SANDBOX_LABEL]: sandboxID };
-    const { id } = await node.snapshot(sandboxID, { name, memory, labels }, c.req.raw.signal);
+    const { id } = await sandboxes.snapshot(sandboxID, { name, memory, labels }, c.req.raw.signal);
     return c.json(snapshotOf(name, id), 201);
   });
 
@@ -31,10 +31,9 @@ export function addSnapshotRoutes(api: Api, { node }: Daemon): void {
     const { sandboxID, name, ...paging } = c.req.valid('query');
     const wanted = name ? nameOfTemplate(name) : undefined;
     const pattern = wanted && (name?.includes(':') ? `${wanted.name}:${wanted.tag}` : wanted.name);
-    const labels = [{ key: SANDBOX_LABEL, value: sandboxID || undefined }];
-    const find = (after?: RefName): AsyncIterable<RefSummary> =>
-      findRefs(node.repository, { pattern, labels, after }, { signal: c.req.raw.signal });
-    const { items, headers } = await pageOfRefs(paging, find);
+    const labels = [sandboxID ? `${SANDBOX_LABEL}=${sandboxID}` : SANDBOX_LABEL];
+    const query = { pattern, labels, signal: c.req.raw.signal };
+    const { items, headers } = await pageOfRefs(paging, (after) => listNames(node, { ...query, after }));
     return c.json(
       items.map((ref) => snapshotOf(ref, ref.id)),
       200,

@@ -1,13 +1,7 @@
-import { collect, errorCode, isSnapshotId, MiB, type RefName } from '../../core/index.js';
+import { collect, errorCode, formatReference, isSnapshotId, MiB, type RefName } from '../../core/index.js';
+import { addNames, listNames, removeNames } from '../../node/index.js';
 import { isOnUnlistedLocalPort } from '../../registry/index.js';
-import {
-  findRefs,
-  listRefNames,
-  removeName,
-  removeReferences,
-  resolveSnapshot,
-  tagSnapshot,
-} from '../../repository/index.js';
+import { listRefNames, removeName } from '../../repository/index.js';
 import { chooseSize } from '../../runtime/index.js';
 import type { Api } from '../http/api.js';
 import { HttpError } from '../http/failures.js';
@@ -32,19 +26,19 @@ function bytesOf(mebibytes: number | undefined): number | undefined {
   return mebibytes === undefined ? undefined : mebibytes * MiB;
 }
 
-export function addTemplateRoutes(api: Api, { settings, node: { repository }, builds, uploads }: Daemon): void {
+export function addTemplateRoutes(api: Api, { node, builds, uploads }: Daemon): void {
+  const { settings, repository } = node;
   api.openapi(ROUTES.addTags, async (c) => {
     const { target, tags } = c.req.valid('json');
     const { name } = nameOfTemplate(target);
-    const names = namesOf(name, tags);
-    const record = await resolveSnapshot(repository, builds.referenceOf(target), c.req.raw.signal);
-    await tagSnapshot(repository, record, names, c.req.raw.signal);
-    return c.json({ buildID: record.id, tags: bareTags(name, tags) }, 201);
+    const ref = formatReference(builds.referenceOf(target));
+    const buildID = await addNames(node, ref, namesOf(name, tags), { signal: c.req.raw.signal });
+    return c.json({ buildID, tags: bareTags(name, tags) }, 201);
   });
 
   api.openapi(ROUTES.removeTags, async (c) => {
     const { name, tags } = c.req.valid('json');
-    await removeReferences(repository, namesOf(nameOfTemplate(name).name, tags), c.req.raw.signal);
+    await removeNames(node, namesOf(nameOfTemplate(name).name, tags).map(formatReference), c.req.raw.signal);
     return c.body(null, 204);
   });
 
@@ -114,7 +108,7 @@ export function addTemplateRoutes(api: Api, { settings, node: { repository }, bu
 
   api.openapi(ROUTES.tags, async (c) => {
     const { name } = nameOfTemplate(c.req.valid('param').templateID);
-    const refs = await collect(findRefs(repository, { pattern: name }, { signal: c.req.raw.signal }));
+    const refs = await collect(listNames(node, { pattern: name, signal: c.req.raw.signal }));
     if (refs.length === 0) throw templateNotFound(name);
     const tags = refs.map(({ tag, id, taggedAt }) => ({ tag: e2bTag(tag), buildID: id, createdAt: taggedAt }));
     return c.json(tags, 200);
@@ -123,7 +117,7 @@ export function addTemplateRoutes(api: Api, { settings, node: { repository }, bu
   api.openapi(ROUTES.remove, async (c) => {
     const { templateID } = c.req.valid('param');
     const { signal } = c.req.raw;
-    if (isSnapshotId(templateID)) await removeReferences(repository, [{ id: templateID }], signal);
+    if (isSnapshotId(templateID)) await removeNames(node, [templateID], signal);
     else for (const name of await refsOf(templateID, signal)) await removeName(repository, name, undefined, signal);
     return c.body(null, 204);
   });

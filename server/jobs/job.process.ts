@@ -1,10 +1,16 @@
 // Does one job apart from the daemon, so that neither its work nor its crash touches the API.
 
-import { buildTemplate, StepError } from '../../builder/index.js';
-import { pullSnapshot } from '../../cache/index.js';
-import { configureLog, errorToData, formatReference, type Progress } from '../../core/index.js';
-import { openNode } from '../../node/index.js';
-import { check, measureUsage, prune, resolveSnapshot, tagSnapshot } from '../../repository/index.js';
+import { StepError } from '../../builder/index.js';
+import { configureLog, errorToData, type Progress } from '../../core/index.js';
+import {
+  addNames,
+  build,
+  checkRepository,
+  measureRepository,
+  openNode,
+  pruneRepository,
+  pull,
+} from '../../node/index.js';
 import type { Assignment, Report, WorkResult } from './work.js';
 
 const PROGRESS_INTERVAL_MS = 200;
@@ -29,29 +35,20 @@ async function perform({ settings, work }: Assignment, signal: AbortSignal): Pro
   configureLog({ level: settings.logLevel ?? 'info', format: 'json' });
   const options = { signal, onProgress: progressReporter() };
   await using node = await openNode(settings);
-  const { repository } = node;
   switch (work.kind) {
     case 'build': {
-      const record = await buildTemplate(node, work.request, {
-        ...options,
-        onLog: (log) => void report({ log }),
-      });
-      if (work.moreNames.length > 0) await tagSnapshot(repository, record, work.moreNames, signal);
-      return { id: record.id };
+      const { id } = await build(node, work.request, { ...options, onLog: (log) => void report({ log }) });
+      if (work.moreNames.length > 0) await addNames(node, id, work.moreNames, options);
+      return { id };
     }
-    case 'pull': {
-      const { reference, isHotOnly } = work;
-      const cache = await node.cache();
-      const record = await resolveSnapshot(repository, reference, signal);
-      const name = 'id' in reference ? undefined : formatReference(reference);
-      return { id: record.id, ...(await pullSnapshot(cache, record, { ...options, isHotOnly, name })) };
-    }
+    case 'pull':
+      return await pull(node, work.ref, { ...work, ...options });
     case 'prune':
-      return await prune(repository, { ...work.policy, ...options });
+      return await pruneRepository(node, { ...work.policy, ...options });
     case 'check':
-      return await check(repository, { ...work, ...options });
+      return await checkRepository(node, { ...work, ...options });
     case 'usage':
-      return await measureUsage(repository, { ...work, ...options });
+      return await measureRepository(node, { ...work, ...options });
   }
 }
 

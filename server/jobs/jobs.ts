@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import type { BuildLog } from '../../builder/index.js';
 import { log, notFound, type Progress, type Settings, unavailable } from '../../core/index.js';
 import { tooBusy } from '../http/failures.js';
-import { runApart } from './run-apart.js';
+import { runJobProcess } from './job-process.js';
 import type { Report, Work, WorkFailure, WorkResult } from './work.js';
 
 const DEFAULT_MAX_BUILDS = 2;
@@ -95,7 +95,7 @@ export class Jobs implements AsyncDisposable {
     job.state = 'running';
     const onReport = (report: Report): void =>
       void ('log' in report ? onLog?.(report.log) : Object.assign(job, report));
-    void runApart({ settings: this.settings, work }, stopping.signal, onReport).then(() => {
+    void runJobProcess({ settings: this.settings, work }, stopping.signal, onReport).then(() => {
       this.#end(next);
       this.#advance(kind);
     });

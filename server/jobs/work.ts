@@ -1,14 +1,14 @@
 // What the daemon and a job's process say to each other.
 import type { BuildLog, BuildRequest } from '../../builder/index.js';
 import type { Pulled } from '../../cache/index.js';
-import type { ErrorData, Progress, Reference, RefName, Settings } from '../../core/index.js';
+import type { ErrorData, Progress, RefName, Settings } from '../../core/index.js';
 import type { CheckReport, PruneOptions, PruneReport, Usage } from '../../repository/index.js';
 
 export type PrunePolicy = Omit<PruneOptions, 'signal' | 'onProgress'>;
 
 export type Work =
   | { kind: 'build'; request: BuildRequest; moreNames: RefName[] }
-  | { kind: 'pull'; reference: Reference; isHotOnly: boolean | undefined }
+  | { kind: 'pull'; ref: string; isHotOnly: boolean | undefined }
   | { kind: 'prune'; policy: PrunePolicy }
   | { kind: 'check'; readShare: number | undefined }
   | { kind: 'usage'; pattern: string | undefined; isByName: boolean | undefined };

@@ -1,7 +1,7 @@
 import { errorFromData, formatReference, type Settings } from '../../core/index.js';
 import type { Usage } from '../../repository/index.js';
 import type { Orchestrator, SandboxInfo } from '../../runtime/index.js';
-import { runApart } from '../jobs/run-apart.js';
+import { runJobProcess } from '../jobs/job-process.js';
 import { Measurement } from './measurement.js';
 import type { RecentStarts } from './recent-starts.js';
 import {
@@ -23,7 +23,7 @@ type MeasuredUsage = Usage & { measuredMs: number };
 function measureApart(settings: Settings, signal: AbortSignal): Promise<MeasuredUsage> {
   const measuredMs = Date.now();
   return new Promise((resolve, reject) => {
-    void runApart({ settings, work: { kind: 'usage', pattern: undefined, isByName: false } }, signal, (report) => {
+    void runJobProcess({ settings, work: { kind: 'usage', pattern: undefined, isByName: false } }, signal, (report) => {
       if ('failure' in report) reject(errorFromData(report.failure));
       else if ('result' in report && 'sharedBytes' in report.result) resolve({ ...report.result, measuredMs });
     });

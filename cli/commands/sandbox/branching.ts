@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { SandboxClient } from '../../../client/index.js';
 import { formatReference, parseInteger, parseRefName, SnapyardError } from '../../../core/index.js';
 import { addExamples, repeated, setAction } from '../../action.js';
-import { parseLabels } from '../../labels.js';
+import { parseLabels } from '../../pairs.js';
 import { parseSeconds, shownSandbox } from './shown.js';
 
 export function defineSnapshot(command: Command): void {

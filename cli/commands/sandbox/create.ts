@@ -2,8 +2,7 @@ import { type Command, Option } from 'commander';
 import { SandboxClient } from '../../../client/index.js';
 import { parseReference } from '../../../core/index.js';
 import { addExamples, repeated, setAction } from '../../action.js';
-import { parseLabels } from '../../labels.js';
-import { parseVariables } from '../../variables.js';
+import { parseLabels, parseVariables } from '../../pairs.js';
 import { parseSeconds, shownSandbox } from './shown.js';
 
 interface Options {

@@ -2,8 +2,8 @@ import { type Command, Option } from 'commander';
 import { SandboxClient } from '../../../client/index.js';
 import { collect } from '../../../core/index.js';
 import { addExamples, repeated, setAction } from '../../action.js';
-import { parseLabels } from '../../labels.js';
 import { formatTable } from '../../output.js';
+import { parseLabels } from '../../pairs.js';
 import { shownSandbox } from './shown.js';
 
 export function defineList(command: Command): void {

@@ -8,7 +8,7 @@ import type { Assignment, Report } from './work.js';
 const ADDED_NICENESS = 5;
 
 /** Runs a job's process to its end, at a low priority. The last report is always a result or a failure. */
-export async function runApart(
+export async function runJobProcess(
   assignment: Assignment,
   signal: AbortSignal,
   onReport: (report: Report) => void,

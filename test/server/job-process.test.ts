@@ -1,13 +1,13 @@
 import { getEventListeners } from 'node:events';
 import { expect, it } from 'vitest';
 import { loadSettings } from '../../core/index.js';
-import { runApart } from '../../server/jobs/run-apart.js';
+import { runJobProcess } from '../../server/jobs/job-process.js';
 import { scratchDir } from '../support/scratch.js';
 
 async function lastReport(signal: AbortSignal) {
   const settings = loadSettings({}, { SNAPYARD_HOME: scratchDir() });
   const reports = [];
-  await runApart({ settings, work: { kind: 'usage', pattern: undefined, isByName: false } }, signal, (report) =>
+  await runJobProcess({ settings, work: { kind: 'usage', pattern: undefined, isByName: false } }, signal, (report) =>
     reports.push(report),
   );
   return reports.at(-1);

@@ -1,0 +1,72 @@
+import type { CounterValues } from '../cache/index.js';
+import { badInput, isKind, unavailable, type WorkOptions } from '../core/index.js';
+import { CommandNotStarted, Host, type Machine } from '../runtime/index.js';
+import { findOrigin, type Origin } from './find.js';
+import type { Node } from './open-node.js';
+
+export interface RunRequest extends WorkOptions {
+  /** When empty, the image's own command. */
+  argv: readonly string[];
+  /** Boots even a snapshot that has memory. */
+  boot?: boolean;
+  cpus?: number;
+  memoryBytes?: number;
+  internet?: boolean;
+  /** Called once the command has ended. */
+  onStats?(stats: RunStats): void;
+}
+
+export interface RunStats {
+  start: 'restore' | 'boot';
+  servedBytes: number;
+  cache: CounterValues | undefined;
+}
+
+/** Starts a VM, has `execute` run the command with the caller's own input and output, and discards the VM. */
+export async function run<Result extends { status: number }>(
+  node: Node,
+  ref: string,
+  request: RunRequest,
+  execute: (machine: Machine, argv: readonly string[]) => Promise<Result>,
+): Promise<Result> {
+  await using host = await Host.open(node);
+  const origin = await findOrigin(node, ref, request.signal);
+  if ('record' in origin) host.mount.noteName(origin.record, origin.reference);
+  const { image } = 'record' in origin ? origin.record : origin;
+  const argv = request.argv.length > 0 ? request.argv : [...(image?.entrypoint ?? []), ...(image?.cmd ?? [])];
+  if (argv.length === 0)
+    throw badInput('no-command', 'No command was given, and the image has none.', 'Name one after --.');
+  const start = 'record' in origin && origin.record.parts.memory && !request.boot ? 'restore' : 'boot';
+  await using machine = await startMachine(host, origin, start, request);
+
+  // The guest turns a failed disk read into its own I/O error, which would hide the cause.
+  const result = await machine
+    .explainingDeath(() => execute(machine, argv))
+    .catch(async (error: unknown) => {
+      throw (error instanceof CommandNotStarted && (await host.failureSince(0))) || error;
+    });
+  const failure = result.status === 0 ? undefined : await host.failureSince(0);
+  if (failure) throw failure;
+  request.onStats?.({ start, ...(await host.mount.call('stats')) });
+  return result;
+}
+
+async function startMachine(
+  host: Host,
+  origin: Origin,
+  start: RunStats['start'],
+  request: RunRequest,
+): Promise<Machine> {
+  const { cpus, memoryBytes, internet = true } = request;
+  const common = { network: { internet }, hostname: 'snapyard' };
+  const boot = { ...common, cpus, memoryBytes };
+  if ('foreign' in origin) return host.boot({ ...boot, disk: origin, image: origin.image }, request);
+  if (start === 'boot') return host.boot({ ...boot, disk: { snapshot: origin.record } }, request);
+  if (cpus !== undefined || memoryBytes !== undefined) {
+    throw badInput('bad-usage', 'A restored VM has the CPUs and memory of its snapshot.', 'Add --boot to change them.');
+  }
+  return host.restore(origin.record, common, request).catch((error: unknown) => {
+    if (!isKind(error, 'unavailable') || error.code !== 'incompatible-snapshot') throw error;
+    throw unavailable(error.code, error.message, `${error.hint} For a boot, add --boot.`);
+  });
+}
