@@ -10,13 +10,25 @@ function isInstalled(program) {
   return program.startsWith('/') ? existsSync(program) : directories.some((path) => existsSync(join(path, program)));
 }
 
-function succeeds(command, args, environment = {}) {
-  return spawnSync(command, args, { stdio: ['ignore', 2, 2], env: { ...process.env, ...environment } }).status === 0;
+/** Runs a program in silence. Gives all that it printed if it fails, and otherwise undefined. */
+function failureOf(command, args, environment = {}) {
+  const { status, error, stdout, stderr } = spawnSync(command, args, {
+    stdio: ['ignore', 'pipe', 'pipe'],
+    env: { ...process.env, ...environment },
+    maxBuffer: Infinity,
+  });
+  return status === 0 ? undefined : `${error?.message ?? `${stdout}${stderr}`}\n${command} ${args[0]} failed.`;
 }
 
 function stop(message) {
   console.error(message);
   process.exit(6);
+}
+
+function step(title, command, args, environment) {
+  console.error(title);
+  const failure = failureOf(command, args, environment);
+  if (failure) stop(failure);
 }
 
 function installSystemPackages(task) {
@@ -37,9 +49,11 @@ function installSystemPackages(task) {
   }
   console.error(`Installing ${packages.join(', ')}`);
   // One unreachable source fails the update, although the lists that matter may have arrived.
-  succeeds('apt-get', ['update', '-qq']);
-  if (mask.length > 0) succeeds('systemctl', mask);
-  if (!succeeds('apt-get', install, { DEBIAN_FRONTEND: 'noninteractive' })) stop('apt-get could not install them.');
+  const updateFailure = failureOf('apt-get', ['update', '-qq']);
+  const maskFailure = mask.length > 0 && failureOf('systemctl', mask);
+  if (maskFailure) console.error(maskFailure);
+  const failure = failureOf('apt-get', install, { DEBIAN_FRONTEND: 'noninteractive' });
+  if (failure) stop([updateFailure, failure].join('\n').trim());
 }
 
 /** zstd-napi may have to be compiled. Node's headers usually lie beside it, but node-gyp would download them. */
@@ -52,9 +66,9 @@ function localHeaders() {
 function installNpmPackages() {
   const installed = statSync('node_modules/.package-lock.json', { throwIfNoEntry: false });
   if (installed && installed.mtimeMs >= statSync('package-lock.json').mtimeMs) return;
-  if (!succeeds('npm', ['ci', '--include=dev'], { JOBS: 'max', ...localHeaders() })) stop('npm ci failed.');
+  step('Installing npm packages', 'npm', ['ci', '--include=dev'], { JOBS: 'max', ...localHeaders() });
 }
 
 installSystemPackages(process.argv[2]);
 installNpmPackages();
-if (!succeeds(process.execPath, ['scripts/build.mjs'])) stop('The build failed.');
+step('Building snapyard', process.execPath, ['scripts/build.mjs']);
