@@ -11,6 +11,7 @@ const DEMO = {
 
 const TEST = {
   ...DEMO,
+  curl: 'curl',
   e2fsck: 'e2fsprogs',
   lz4: 'lz4',
   xz: 'xz-utils',
@@ -32,7 +33,6 @@ const BENCH = {
   ...TEST,
   '/usr/bin/time': 'time',
   casync: 'casync',
-  curl: 'curl',
   podman: 'podman',
   'qemu-img': 'qemu-utils',
   nbdkit: 'nbdkit',

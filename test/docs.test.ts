@@ -2,23 +2,45 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { packagePath } from '../core/index.js';
-import { referencePages } from '../scripts/reference.js';
+import { errorCodes } from '../scripts/error-codes.js';
+import { ERROR_MEANINGS, referencePages } from '../scripts/reference.js';
 
 const read = (path: string) => readFileSync(packagePath(path), 'utf8');
-const topics = readdirSync(packagePath('docs')).flatMap((name) => (name.endsWith('.md') ? [`docs/${name}`] : []));
+const topics = readdirSync(packagePath('docs'), { recursive: true, encoding: 'utf8' }).flatMap((name) =>
+  name.endsWith('.md') ? [`docs/${name}`] : [],
+);
+const linksOf = (page: string) =>
+  [...read(page).matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)].map(([, file, anchor]) => ({
+    target: file ? join(dirname(page), file) : page,
+    anchor,
+  }));
+const anchorsOf = (page: string) =>
+  [...read(page).matchAll(/^#+ (.+)/gm)].map(([, title]) =>
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, '')
+      .replaceAll(' ', '-'),
+  );
 
-test('the lists of commands and settings are current; npm run docs updates them', async () => {
+test('the pages of commands, settings and errors are current; npm run docs updates them', async () => {
   for (const { path, text } of await referencePages()) expect(readFileSync(path, 'utf8')).toBe(text);
 });
 
-test('every link between pages leads somewhere, and the README lists every page', () => {
+test('scripts/error-meanings.toml explains every error code of the source, and no other', () => {
+  expect(Object.keys(ERROR_MEANINGS).sort()).toEqual([...errorCodes().keys()].sort());
+});
+
+test("every link leads to a page and a heading, and the manual's first page lists every page", () => {
   const broken = ['README.md', 'CONTRIBUTING.md', ...topics].flatMap((page) =>
-    [...read(page).matchAll(/\]\((?!https?:|#)([^)#]+)/g)]
-      .filter(([, target]) => !existsSync(packagePath(join(dirname(page), target))))
-      .map(([, target]) => `${page}: ${target}`),
+    linksOf(page)
+      .filter(
+        ({ target, anchor }) => !existsSync(packagePath(target)) || (anchor && !anchorsOf(target).includes(anchor)),
+      )
+      .map(({ target, anchor }) => `${page}: ${target}#${anchor}`),
   );
   expect(broken).toEqual([]);
-  expect(topics.filter((page) => !read('README.md').includes(`(${page})`))).toEqual([]);
+  const listed = ['README.md', 'docs/README.md'].flatMap(linksOf).map(({ target }) => target);
+  expect(topics.filter((page) => !listed.includes(page))).toEqual([]);
 });
 
 test('every promise names a test that exists', () => {

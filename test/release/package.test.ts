@@ -113,4 +113,20 @@ describe.runIf(canRun)('the packed package, outside the checkout', () => {
     const printed = await output(['node', await compileConsumer(project), 'py:ready', 'cat', '/state'], project, env);
     expect(JSON.parse(printed)).toEqual({ status: 0, stdout: 'ready\n', kind: 'not-found' });
   });
+
+  it("runs the guides' commands, up to a fork and a pruned repository", { timeout: 600_000 }, async () => {
+    const follow = (guide: string) => {
+      const page = readFileSync(packagePath(`docs/guides/${guide}.md`), 'utf8');
+      const script = [...page.matchAll(/^```sh\n(.*?)^```/gms)].map(([, block]) => block).join('');
+      const preamble = "exec </dev/null; trap 'jobs -pr | xargs -r kill; wait' EXIT";
+      return output(['bash', '-eo', 'pipefail', '-c', `${preamble}\n${script}`], project, env);
+    };
+    expect(await follow('templates')).toMatch(/^42$.*^HELLO$.*^web +latest /ms);
+    expect(await follow('node')).toMatch(/^HELLO\nparent\nchild\nparent\n.*^parent$.*web:latest.*└ .*web:edited/ms);
+    expect(await follow('repository')).toMatch(/Reclaimed [1-9].*^app +v1 .*^app +v4 /ms);
+    const names = async (repo: string) =>
+      JSON.parse(await output(['snapyard', 'ls', '--json', '--repo', repo], project, env)).map(({ tag }) => tag);
+    expect(await names('practice')).toEqual(['v1', 'v2', 'v4']);
+    expect(await names('backup')).toEqual(['v1', 'v2', 'v3', 'v4']);
+  });
 });
