@@ -26,6 +26,8 @@ function basicValue(credentials: RegistryCredentials | undefined): string | unde
 export class Authorizer {
   current: Authorization | undefined;
   #renewal: Promise<void> | undefined;
+  /** The latest, since a 403 brings none. */
+  #challenges: Challenge[] = [];
 
   constructor(private readonly options: AuthorizerOptions) {}
 
@@ -39,7 +41,8 @@ export class Authorizer {
   }
 
   async #answer(reply: Reply): Promise<void> {
-    const challenges = parseChallenges(reply.header('www-authenticate') ?? '');
+    if (reply.status === 401) this.#challenges = parseChallenges(reply.header('www-authenticate') ?? '');
+    const challenges = this.#challenges;
     const bearer = challenges.find(({ scheme }) => scheme === 'bearer');
     const credentials = await this.options.findCredentials();
     let value: string | undefined;

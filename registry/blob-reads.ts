@@ -1,4 +1,4 @@
-import { damaged, unavailable } from '../core/index.js';
+import { damaged, errorMessage, log, unavailable } from '../core/index.js';
 import type { Endpoint } from './endpoint.js';
 import { connectionFailure, refusal, TransientFailure } from './failures.js';
 import type { Reply } from './reply.js';
@@ -73,7 +73,9 @@ export class BlobReads {
     const location = this.#locations.get(blob.digest);
     if (location) {
       // Signed addresses expire, and each kind of store says so in its own way.
-      const reply = await get(location).catch(() => undefined);
+      const reply = await get(location).catch(
+        (error: unknown) => void log.debug('A remembered address failed.', { reason: errorMessage(error) }),
+      );
       if (reply?.isOk) return reply;
       reply?.discard();
       this.#locations.delete(blob.digest);

@@ -50,7 +50,8 @@ function askHelper(
 ): Promise<RegistryCredentials | undefined> {
   const program = `docker-credential-${name}`;
   return new Promise((resolve) => {
-    const child = execFile(program, ['get'], { env, signal, timeout: HELPER_TIMEOUT_MS }, (error, stdout) => {
+    const options = { env, signal, timeout: HELPER_TIMEOUT_MS, killSignal: 'SIGKILL' } as const;
+    const child = execFile(program, ['get'], options, (error, stdout) => {
       const answer = error ? undefined : parseSecretJson(stdout);
       const [username, secret] = [textOf(answer, 'Username'), textOf(answer, 'Secret')];
       if (error && !signal.aborted && !/credentials not found/i.test(stdout)) {

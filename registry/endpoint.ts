@@ -52,9 +52,13 @@ export class Endpoint {
         const reply = await this.#sendInEitherScheme(request);
         this.#showWarnings(reply);
         this.#wasAdmitted ||= reply.isOk;
-        const mayRenew = renewals < (this.#wasAdmitted ? MAX_RENEWALS : 1);
+        // ECR answers a login that has expired with 403.
+        const mayRenew =
+          reply.status === 401
+            ? renewals < (this.#wasAdmitted ? MAX_RENEWALS : 1)
+            : reply.status === 403 && used !== undefined && renewals === 0;
         // A challenge from a host that we were redirected to is not the registry's, and gets no answer.
-        if (reply.status !== 401 || !this.isOwn(reply.url) || !mayRenew) return reply;
+        if (!mayRenew || !this.isOwn(reply.url)) return reply;
         reply.discard();
         await this.#authorizer.renew(used, reply);
       }

@@ -1,5 +1,5 @@
 import type { Dispatcher } from 'undici';
-import { KiB } from '../core/index.js';
+import { errorMessage, KiB, log } from '../core/index.js';
 
 const DRAINED_BYTES = 64 * KiB;
 
@@ -43,6 +43,10 @@ export class Reply {
 
   /** A short body is drained, which keeps the connection; a long one closes it. */
   discard(): void {
-    this.response.body.dump({ limit: DRAINED_BYTES }).catch(() => {});
+    this.response.body
+      .dump({ limit: DRAINED_BYTES })
+      .catch((error: unknown) =>
+        log.debug('A reply broke off while it was discarded.', { reason: errorMessage(error) }),
+      );
   }
 }

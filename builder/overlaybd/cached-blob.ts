@@ -1,5 +1,5 @@
 import type { ForeignCache } from '../../cache/index.js';
-import { KiB, MiB, present } from '../../core/index.js';
+import { errorMessage, KiB, log, MiB, present } from '../../core/index.js';
 import type { ByteSource, ReadOptions } from '../../formats/index.js';
 
 /** The unit of fetching and caching. At LZ4's usual ratio it holds about as much of a disk as a frame does. */
@@ -74,7 +74,9 @@ export class CachedBlob implements ByteSource {
         })
         .finally(() => this.#arriving.delete(index));
       // Nobody waits for a chunk that is read ahead.
-      arriving.catch(() => {});
+      arriving.catch((error: unknown) =>
+        log.debug('A chunk of a layer did not arrive.', { reason: errorMessage(error) }),
+      );
       this.#arriving.set(index, arriving);
     }
   }

@@ -249,6 +249,26 @@ describe.runIf(hasPrograms('docker-registry', 'skopeo', 'openssl'))('the registr
       }
     });
 
+    it('asks the helper again, once, when an expired login is answered with 403', async () => {
+      const PATH = scratchDir();
+      const script = `#!/bin/sh\necho >> ${PATH}/calls\nread secret < ${PATH}/secret\necho '{"Username":"AWS","Secret":"'$secret'"}'\n`;
+      writeFileSync(join(PATH, 'docker-credential-ecr'), script, { mode: 0o755 });
+      let valid = 'first';
+      const server = await front(({ request: { headers }, answer, forward }) => {
+        if (!headers.authorization) return answer(401, { 'www-authenticate': 'Basic realm="ecr"' });
+        return headers.authorization === `Basic ${btoa(`AWS:${valid}`)}` ? forward() : answer(403);
+      });
+      const environment = { PATH, ...dockerConfig({ credsStore: 'ecr' }) };
+      await using puller = new RegistryPuller(parseImageName(server.image), options({ environment }));
+      for (valid of ['first', 'second']) {
+        writeFileSync(join(PATH, 'secret'), `${valid}\n`);
+        expect(await puller.readRange(FIRST, 0, 10)).toEqual(LAYERS[0]!.subarray(0, 10));
+      }
+      valid = 'revoked';
+      await expect(puller.readRange(FIRST, 0, 10)).rejects.toMatchObject({ code: 'registry-denied' });
+      expect(readFileSync(join(PATH, 'calls'), 'utf8')).toHaveLength(3);
+    });
+
     it('pulls a public image although the configuration cannot be read', async () => {
       const DOCKER_CONFIG = scratchDir();
       mkdirSync(join(DOCKER_CONFIG, 'config.json'));
