@@ -4,6 +4,7 @@ export { examineMachine } from './doctor.js';
 export type { MachineSize, Vm } from './drivers/driver.js';
 export { findMismatch, identityFields } from './drivers/identity.js';
 export { openDriver } from './drivers/open-driver.js';
+export { kernelDigest } from './kernel/boot-files.js';
 export * from './machine/index.js';
 export type { EgressRules } from './network/guest-network.js';
 export * from './sandbox/index.js';

@@ -1,8 +1,14 @@
-import { readFile, stat } from 'node:fs/promises';
-import { blake3Hex, ignoring, type RefName } from '../../core/index.js';
+import { readFile } from 'node:fs/promises';
+import { blake3Hex, type RefName } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { tagSnapshot } from '../../repository/index.js';
-import { agentBinary, commitBootedTemplate, openDriver, type TemplateRequest } from '../../runtime/index.js';
+import {
+  agentBinary,
+  commitBootedTemplate,
+  kernelDigest,
+  openDriver,
+  type TemplateRequest,
+} from '../../runtime/index.js';
 import type { BuildContext } from '../context/build-context.js';
 import { OutputLines } from '../steps/output-lines.js';
 
@@ -12,11 +18,9 @@ export type BootRequest = Pick<
 >;
 
 /** What a booted template's memory depends on, besides its disk and the request. It fails where no VM can run. */
-export async function describeMachine({ settings }: BuildContext): Promise<unknown> {
+export async function describeMachine({ settings, work }: BuildContext): Promise<unknown> {
   const { identity } = await openDriver(settings);
-  const kernel =
-    settings.kernel === undefined ? undefined : await ignoring(['ENOENT', 'ENOTDIR'], stat(settings.kernel));
-  return [identity, blake3Hex(await readFile(await agentBinary())), settings.kernel, kernel?.size, kernel?.mtimeMs];
+  return [identity, blake3Hex(await readFile(await agentBinary())), await kernelDigest(settings, work)];
 }
 
 /** Boots the disk and commits it with its memory, unless the same was done before. Then it moves the name. */

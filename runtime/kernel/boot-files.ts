@@ -21,7 +21,7 @@ interface Kernel {
   modules: KernelModule[];
 }
 
-async function readKernel(path: string): Promise<Kernel> {
+async function readKernelFile(path: string): Promise<{ image: Buffer; mode: number }> {
   const info = await ignoring(['ENOENT', 'ENOTDIR'], stat(path));
   if (!info)
     throw notFound(
@@ -31,10 +31,14 @@ async function readKernel(path: string): Promise<Kernel> {
     );
   if (!info.isFile()) throw badKernel(path, 'it is not a file');
   if (info.size > MAX_KERNEL_BYTES) throw badKernel(path, 'it is larger than 1 GiB');
-  const image = await readFile(path);
+  return { image: await readFile(path), mode: info.mode };
+}
+
+async function readKernel(path: string): Promise<Kernel> {
+  const { image, mode } = await readKernelFile(path);
   const elf = await unpackKernel(image, path);
   const release = kernelRelease(elf, path);
-  const isUsableInPlace = elf === image && (info.mode & constants.S_IROTH) !== 0;
+  const isUsableInPlace = elf === image && (mode & constants.S_IROTH) !== 0;
   return { elf, release, isUsableInPlace, modules: await findModules(path, elf, release) };
 }
 
@@ -75,6 +79,12 @@ export async function keepDistributionKernel(dataDir: string, work: WorkOptions 
   } finally {
     await rm(staging, { recursive: true, force: true });
   }
+}
+
+/** Of the kernel that a boot would use, which is fetched if need be. */
+export async function kernelDigest(settings: Settings, work: WorkOptions): Promise<string> {
+  const path = settings.kernel ?? (await keepDistributionKernel(settings.dataDir, work));
+  return blake3Hex((await readKernelFile(path)).image);
 }
 
 async function keepDerived(settings: Settings, kind: string, bytes: Buffer): Promise<string> {
