@@ -18,12 +18,20 @@ export async function writeImageDisk(source: ImageSource, path: string, options:
   using disk = new DiskFile(path);
   const writer = new Ext4Writer(disk);
   const editor = new TreeEditor(writer, options.limits);
-  if (source.rootEntries) await editor.addLayer(source.rootEntries(options));
-  else await addLayers(source, editor, options);
+  const beforeLast = (): void => writer.keepWithin(options);
+  if (source.rootEntries) {
+    beforeLast();
+    await editor.addLayer(source.rootEntries(options));
+  } else await addLayers(source, editor, beforeLast, options);
   disk.finish(writer.finish(options));
 }
 
-async function addLayers(source: ImageSource, editor: TreeEditor, { signal, onProgress }: WorkOptions): Promise<void> {
+async function addLayers(
+  source: ImageSource,
+  editor: TreeEditor,
+  beforeLast: () => void,
+  { signal, onProgress }: WorkOptions,
+): Promise<void> {
   const { layers, config, name } = source;
   if (config.diffIds.length !== layers.length) {
     const message = `${name} has ${layers.length} layers, but its config lists ${config.diffIds.length}.`;
@@ -36,6 +44,7 @@ async function addLayers(source: ImageSource, editor: TreeEditor, { signal, onPr
     onProgress?.({ phase: 'Unpacking', done, total });
   };
   for (const [index, layer] of layers.entries()) {
+    if (index === layers.length - 1) beforeLast();
     const { digest } = layer;
     const diffId = config.diffIds[index];
     try {

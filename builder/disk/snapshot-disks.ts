@@ -79,6 +79,7 @@ export class SnapshotDisks implements AsyncDisposable {
     using file = new DiskFile(path);
     const patch = new DiskPatch(file);
     const writer = await Ext4Writer.over(patch, disk, await disk.dataRanges());
+    writer.keepWithin(sizing);
     await change?.(new TreeEditor(writer));
     file.finish(writer.finish(sizing));
 

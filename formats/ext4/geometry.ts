@@ -50,12 +50,14 @@ export function chooseGeometry(
   formerBytes: number,
 ): Geometry {
   const usedBytes = (allocator.end - allocator.gaps().reduce((sum, gap) => sum + gap.count, 0)) * BLOCK_BYTES;
+  // A group holds only so many inodes, so a disk of very many files must be larger to have its share of free ones.
+  const isChosenHere = sizing.sizeBytes === undefined;
   const fits = (sizeBytes: number, freeBytes: number): boolean => {
     checkDiskSize(sizeBytes);
     const { blockCount, groupCount, inodesPerGroup, metadataBlocks } = geometryOf(sizeBytes, usedInodes);
     return (
       Math.max(allocator.end, allocator.placeFor(metadataBlocks) + metadataBlocks) <= blockCount &&
-      groupCount * inodesPerGroup >= usedInodes &&
+      groupCount * inodesPerGroup >= usedInodes + (isChosenHere ? blockCount / BLOCKS_PER_FREE_INODE : 0) &&
       (blockCount - metadataBlocks) * BLOCK_BYTES - usedBytes >= freeBytes
     );
   };
@@ -70,10 +72,14 @@ export function chooseGeometry(
     return geometryOf(leastSize(Math.max(LEAST_DEFAULT_BYTES, formerBytes), GiB, freeBytes), usedInodes);
   }
   if (roundUp(sizeBytes, BLOCK_BYTES) >= formerBytes && fits(sizeBytes, 0)) return geometryOf(sizeBytes, usedInodes);
-  const neededMiB = leastSize(Math.max(sizeBytes, usedBytes, formerBytes), MiB, 0) / MiB;
-  throw badInput(
+  throw diskTooSmall(leastSize(Math.max(sizeBytes, usedBytes, formerBytes), MiB, 0), sizeBytes);
+}
+
+export function diskTooSmall(neededBytes: number, askedBytes: number): Error {
+  const neededMiB = Math.ceil(neededBytes / MiB);
+  return badInput(
     'disk-too-small',
-    `The image needs a disk of at least ${neededMiB} MiB, and ${formatSize(sizeBytes)} was asked for.`,
+    `The image needs a disk of at least ${neededMiB} MiB, and ${formatSize(askedBytes)} was asked for.`,
     `Give --disk-size ${neededMiB}M or more, or leave it out to get a disk with room to work.`,
   );
 }

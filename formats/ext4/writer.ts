@@ -1,4 +1,4 @@
-import { type ByteRange, badInput } from '../../core/index.js';
+import { type ByteRange, badInput, MiB } from '../../core/index.js';
 import type { FileData } from '../tar/entry.js';
 import { BlockAllocator, mergeRuns, subtractRuns } from './allocator.js';
 import {
@@ -10,13 +10,16 @@ import {
   LOST_AND_FOUND,
   SUPERBLOCK_OFFSET,
 } from './constants.js';
-import { chooseGeometry, type DiskSizing } from './geometry.js';
+import { chooseGeometry, type DiskSizing, diskTooSmall } from './geometry.js';
 import { writeGroups } from './groups.js';
 import { extentContent, writeInode } from './inode.js';
 import { encodeInodeTable, inodeRecord } from './inode-table.js';
 import type { Ext4Disk } from './reader.js';
 import { encodeJournalSuperblock, encodeSuperblock } from './superblock.js';
 import { type BlockRun, type Directory, type Extent, type Inode, newDirectory } from './tree.js';
+
+/** An image that is only so much too large is read to its end, to tell the exact size that it needs. */
+const NEAR_MISS_BYTES = 64 * MiB;
 
 /** Where the disk goes. What was never written, or was discarded, must read as zeros. */
 export interface DiskSink {
@@ -33,6 +36,7 @@ export class Ext4Writer {
   #root = newDirectory();
   #allocator = new BlockAllocator();
   #formerBytes = 0;
+  #askedBytes = Number.POSITIVE_INFINITY;
   #released: BlockRun[] = [];
 
   constructor(private readonly sink: DiskSink) {}
@@ -68,6 +72,11 @@ export class Ext4Writer {
     return this.#root;
   }
 
+  /** Refuses from now on a file that lies far past the disk's end. Call it once no later layer can delete such a file. */
+  keepWithin({ sizeBytes = Number.POSITIVE_INFINITY }: DiskSizing): void {
+    this.#askedBytes = sizeBytes;
+  }
+
   async storeData({ ranges, content }: FileData): Promise<Extent[]> {
     const extents: Extent[] = [];
     let blockCount = 0;
@@ -85,6 +94,8 @@ export class Ext4Writer {
     });
     if (blockCount === 0) return [];
     const firstBlock = this.#allocator.allocate(blockCount);
+    const endBytes = (firstBlock + blockCount) * BLOCK_BYTES;
+    if (endBytes > this.#askedBytes + NEAR_MISS_BYTES) throw diskTooSmall(endBytes, this.#askedBytes);
 
     let index = 0;
     for await (let piece of content()) {
