@@ -15,7 +15,7 @@ export { type DiskSink, Ext4Writer } from './ext4/writer.js';
 export * from './oci/config.js';
 export * from './oci/digests.js';
 export * from './oci/docker-archive.js';
-export { checkDocumentSize, MAX_DOCUMENT_BYTES } from './oci/json-document.js';
+export { checkDocumentSize, MAX_DOCUMENT_BYTES, MAX_EXPOSED_PORTS, MAX_LIST_ENTRIES } from './oci/json-document.js';
 export * from './oci/manifest.js';
 export * from './oci/platform.js';
 export * from './overlaybd/index.js';

@@ -1,4 +1,4 @@
-import { badInput, log } from '../../core/index.js';
+import { badInput, log, shortened } from '../../core/index.js';
 import { badDockerfile, type Instruction } from '../../formats/index.js';
 
 /** An instruction as the planner meets it. */
@@ -13,14 +13,14 @@ export interface Line extends Instruction {
 }
 
 export function cannotHonour(what: string, hint: string): Error {
-  return badInput('unsupported-instruction', `${what} is not supported.`, hint);
+  return badInput('unsupported-instruction', `${shortened(what)} is not supported.`, hint);
 }
 
 /** The host fetches what COPY and ADD name, so an image that chose it could read the host's files and services. */
 export function reachesOutside(what: string): Error {
   return badInput(
     'untrusted-trigger',
-    `An image's ONBUILD may copy only from the context or a stage, and this one uses ${what}.`,
+    `An image's ONBUILD may copy only from the context or a stage, and this one uses ${shortened(what)}.`,
     'Start from an image without it, and write the instruction in the Dockerfile.',
   );
 }
@@ -42,7 +42,9 @@ export function readFlags({ flags, keyword, expand }: Line, known: readonly stri
     }
     if (value === undefined && name !== 'link')
       throw badDockerfile(`--${name} has no value.`, `Write --${name}=VALUE.`);
-    values.set(name, [...(values.get(name) ?? []), expand(value ?? '')]);
+    const given = values.get(name) ?? [];
+    given.push(expand(value ?? ''));
+    values.set(name, given);
   }
   return values;
 }

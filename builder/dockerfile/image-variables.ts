@@ -9,7 +9,7 @@ import { type Scope, settingAction } from './setting-instructions.js';
 /** It cannot be part of a host's name. */
 const MASK = '<image>';
 
-export function maskedVariablesOf(image: ImageSettings): Variables {
+export function maskedVariablesOf(image: ImageSettings): Map<string, string> {
   return new Map([...variablesOf(image, new Map()).keys()].map((name) => [name, MASK]));
 }
 
@@ -17,11 +17,16 @@ export function maskedLine(line: Line, masked: Variables): Line {
   return { ...line, expand: (word) => expandWord(word, masked, line.escapeCharacter) };
 }
 
-/** What an ENV or ARG line adds to the masked variables. `names` are those that it really sets. */
-export function maskedVariablesAfter(masked: Variables, line: Line, scope: Scope, names: readonly string[]): Variables {
+/** Adds an ENV or ARG line to the masked variables. `names` are those that it really sets. */
+export function setMaskedVariables(
+  masked: Map<string, string>,
+  line: Line,
+  scope: Scope,
+  names: readonly string[],
+): void {
   const action = line.isFromImage ? undefined : settingAction(maskedLine(line, masked), scope);
   const values = new Map(action?.kind === 'env' ? action.variables : []);
-  return new Map([...masked, ...names.map((name): [string, string] => [name, values.get(name) ?? MASK])]);
+  for (const name of names) masked.set(name, values.get(name) ?? MASK);
 }
 
 export function chosenByImage(what: string): Error {

@@ -1,10 +1,11 @@
-import { log, present } from '../../core/index.js';
+import { formatSize, log, present } from '../../core/index.js';
 import {
   atPlace,
   badDockerfile,
   expandWord,
   formatPlatform,
   hostPlatform,
+  MAX_DOCKERFILE_BYTES,
   type Platform,
   parseDockerfile,
   parsePlatform,
@@ -12,13 +13,12 @@ import {
 } from '../../formats/index.js';
 import type { Bases } from '../bases/bases.js';
 import type { BuildContext } from '../context/build-context.js';
-import { variablesOf } from '../recipe/image-settings.js';
 import type { Action, Base, CopyOrigin, Stage } from '../recipe/recipe.js';
-import { type StageSettings, settingsAfter } from '../recipe/stage-settings.js';
+import { StageSettings } from '../recipe/stage-settings.js';
 import { copyAction } from './copy-instruction.js';
 import { findBase } from './find-base.js';
 import { type Line, reachesOutside, readFlags, warnOfSkip } from './flags.js';
-import { chosenByImage, maskedVariablesAfter, maskedVariablesOf } from './image-variables.js';
+import { chosenByImage, maskedVariablesOf, setMaskedVariables } from './image-variables.js';
 import {
   checkKeyword,
   type DockerfileContent,
@@ -48,7 +48,7 @@ interface PlannedStage extends Stage {
   /** Its ONBUILD instructions. */
   onBuild: string[];
   /** Its variables, without the values that an image gave them. */
-  masked: Variables;
+  masked: Map<string, string>;
 }
 
 /** Turns a Dockerfile into the stages that its target needs. It reads the bases' settings, and none of their layers. */
@@ -100,8 +100,15 @@ async function atLine<T>(
   variables: Variables,
   read: (line: Line) => T | Promise<T>,
 ): Promise<T> {
+  let expandedLength = 0;
+  const expand = (word: string): string => {
+    const expanded = expandWord(word, variables, instruction.escapeCharacter);
+    expandedLength += expanded.length;
+    if (expandedLength <= 2 * MAX_DOCKERFILE_BYTES) return expanded;
+    throw badDockerfile(`The line expands to over ${formatSize(2 * MAX_DOCKERFILE_BYTES)}.`);
+  };
   try {
-    return await read({ ...instruction, expand: (word) => expandWord(word, variables, instruction.escapeCharacter) });
+    return await read({ ...instruction, expand });
   } catch (error) {
     throw atPlace(instruction.place, error);
   }
@@ -162,15 +169,15 @@ class Planner {
     for (const instruction of [...triggers, ...section.instructions]) {
       const { settings } = stage;
       const scope = { settings, hasCommand, buildArgs: this.#buildArgs, globalArgs: this.#globalArgs };
-      await atLine(instruction, variablesOf(settings.image, settings.buildEnv), async (line) => {
+      await atLine(instruction, settings.variables, async (line) => {
         if (line.keyword === 'ONBUILD') stage.onBuild.push(line.text);
         const reason = SKIPPED_KEYWORDS.get(line.keyword);
         if (reason) return warnOfSkip(line, line.keyword, reason);
         const action = await this.#actionOf(line, scope, stage.masked);
         stage.steps.push({ ...action, label: labelOf(line) });
-        stage.settings = settingsAfter(settings, action);
         const names = action.kind === 'env' ? action.variables.map(([name]) => name) : [];
-        if (names.length > 0) stage.masked = maskedVariablesAfter(stage.masked, line, scope, names);
+        if (names.length > 0) setMaskedVariables(stage.masked, line, scope, names);
+        settings.apply(action);
       });
       hasCommand ||= instruction.keyword === 'CMD';
     }
@@ -181,8 +188,7 @@ class Planner {
   async #actionOf(line: Line, scope: Scope, masked: Variables): Promise<Action> {
     if (line.keyword === 'RUN') return runAction(line, this.#buildArgs);
     if (line.keyword !== 'COPY' && line.keyword !== 'ADD') return settingAction(line, scope);
-    const { image, buildEnv } = scope.settings;
-    const variables = variablesOf(image, buildEnv);
+    const { variables } = scope.settings;
     return copyAction(line, { variables, masked }, (from, isChosenByImage) =>
       this.#findOrigin(from, line, isChosenByImage),
     );
@@ -217,9 +223,12 @@ class Planner {
   }
 
   async #describe(base: Base): Promise<Pick<PlannedStage, 'settings' | 'masked' | 'onBuild'>> {
-    if (base.kind === 'stage') return present(this.#stages[base.index]);
+    if (base.kind === 'stage') {
+      const { settings, masked, onBuild } = present(this.#stages[base.index]);
+      return { settings: settings.copy(), masked: new Map(masked), onBuild };
+    }
     const { image, labels, onBuild } = await this.bases.open(base);
-    return { settings: { image, labels, buildEnv: new Map() }, masked: maskedVariablesOf(image), onBuild };
+    return { settings: new StageSettings({ image, labels }), masked: maskedVariablesOf(image), onBuild };
   }
 }
 

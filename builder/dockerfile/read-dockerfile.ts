@@ -22,6 +22,8 @@ export const SKIPPED_KEYWORDS = new Map([
   ['MAINTAINER', 'use LABEL'],
   ['ONBUILD', 'only later stages of this file will run it'],
 ]);
+/** Each starts with a copy of its base's settings. */
+const MAX_STAGES = 256;
 const KEYWORDS = ['FROM', 'RUN', 'COPY', 'ADD', ...SETTING_KEYWORDS, ...SKIPPED_KEYWORDS.keys()];
 
 export type LocatedInstruction = Omit<Line, 'expand'>;
@@ -110,5 +112,6 @@ function addInstruction({ preamble, sections }: DockerfileContent, instruction: 
   const name = written?.toLowerCase();
   if (name !== undefined && sections.some((other) => other.name === name))
     throw badDockerfile(`Two stages are named ${name}.`);
+  if (sections.length === MAX_STAGES) throw badDockerfile(`The file is over the limit of ${MAX_STAGES} stages.`);
   sections.push({ from: instruction, base, name, instructions: [] });
 }

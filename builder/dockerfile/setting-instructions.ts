@@ -1,6 +1,6 @@
 import { badDockerfile, parseExecForm, parsePairs, splitWords, type Variables } from '../../formats/index.js';
 import { shellOf } from '../recipe/image-settings.js';
-import type { Action } from '../recipe/recipe.js';
+import type { Action, PortRange } from '../recipe/recipe.js';
 import type { StageSettings } from '../recipe/stage-settings.js';
 import { type Line, readFlags } from './flags.js';
 
@@ -34,18 +34,18 @@ const pairsOf = ({ text, escapeCharacter, expand }: Line): Array<[string, string
 const programOf = ({ text }: Line, { settings }: Scope): string[] =>
   parseExecForm(text) ?? [...shellOf(settings.image), text];
 
-function portsOf({ text, expand }: Line): string[] {
+function portsOf({ text, expand }: Line): PortRange[] {
   return text
     .split(/\s+/)
     .flatMap((word) => expand(word).split(/\s+/))
     .filter(Boolean)
-    .flatMap((port) => {
+    .map((port) => {
       const [, first, last = first, protocol = 'tcp'] =
         /^(?:.*:)?(\d+)(?:-(\d+))?(?:\/(tcp|udp|sctp))?$/.exec(port.toLowerCase()) ?? [];
       const [low, high] = [Number(first), Number(last)];
       if (!(low <= high && high <= 0xffff))
         throw badDockerfile(`${port} is not a port.`, 'Write one like 8080 or 53/udp.');
-      return Array.from({ length: high - low + 1 }, (_unused, index) => `${low + index}/${protocol}`);
+      return { first: low, last: high, protocol };
     });
 }
 
@@ -53,20 +53,16 @@ const ACTIONS: Record<string, (line: Line, scope: Scope) => Action> = {
   ENV: (line) => ({ kind: 'env', variables: pairsOf(line) }),
   ARG(line, scope): Action {
     // What ENV has set wins over an ARG of the same name.
-    const isShadowed = (name: string): boolean =>
-      scope.settings.image.env.some((entry) => entry.startsWith(`${name}=`));
     const variables = declaredArguments(line, scope).flatMap(
-      ([name, value]): Array<[string, string]> => (value === undefined || isShadowed(name) ? [] : [[name, value]]),
+      ([name, value]): Array<[string, string]> =>
+        value === undefined || scope.settings.keepsVariable(name) ? [] : [[name, value]],
     );
     return { kind: 'env', variables, buildOnly: true };
   },
   LABEL: (line) => ({ kind: 'settings', labels: Object.fromEntries(pairsOf(line)) }),
   WORKDIR: ({ text, expand }) => ({ kind: 'workdir', path: expand(text) }),
   USER: ({ text, expand }) => ({ kind: 'user', user: expand(text) }),
-  EXPOSE: (line, { settings }) => ({
-    kind: 'settings',
-    image: { exposedPorts: [...new Set([...(settings.image.exposedPorts ?? []), ...portsOf(line)])] },
-  }),
+  EXPOSE: (line) => ({ kind: 'expose', ports: portsOf(line) }),
   CMD: (line, scope) => ({ kind: 'settings', image: { cmd: programOf(line, scope) } }),
   // The base's CMD was meant for the base's entry point.
   ENTRYPOINT: (line, scope) => ({

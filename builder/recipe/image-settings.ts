@@ -33,9 +33,3 @@ export function variablesOf(image: ImageSettings, buildEnv: ReadonlyMap<string, 
   });
   return new Map([['PATH', DEFAULT_PATH], ...pairs.filter(([name]) => name !== ''), ...buildEnv]);
 }
-
-export function withVariable(image: ImageSettings, name: string, value: string): ImageSettings {
-  const index = image.env.findIndex((entry) => entry.startsWith(`${name}=`));
-  const entry = `${name}=${value}`;
-  return { ...image, env: index < 0 ? [...image.env, entry] : image.env.with(index, entry) };
-}

@@ -39,6 +39,21 @@ export interface CopyAction {
   mode?: string | undefined;
 }
 
+/** A folder that is empty for one command, and whose files stay out of the disk. */
+export interface CacheFolder {
+  /** A relative one starts at the working directory. */
+  path: string;
+  mode: number;
+  uid: number;
+  gid: number;
+}
+
+export interface PortRange {
+  first: number;
+  last: number;
+  protocol: string;
+}
+
 export interface RunAction {
   kind: 'run';
   /** A line for the image's shell, a program and its arguments, or a script that starts with `#!`. */
@@ -49,6 +64,7 @@ export interface RunAction {
   uncachedEnv?: Record<string, string>;
   /** False runs it with no way out of the VM. */
   internet?: boolean;
+  cacheFolders?: CacheFolder[];
 }
 
 export interface EnvAction {
@@ -68,7 +84,8 @@ export type Action =
   | { kind: 'workdir'; path: string }
   /** With `creates`, an account that is missing is added, with a home. */
   | { kind: 'user'; user: string; creates?: boolean }
-  | { kind: 'settings'; image?: Partial<ImageSettings>; labels?: Record<string, string> };
+  | { kind: 'expose'; ports: PortRange[] }
+  | { kind: 'settings'; image?: Pick<ImageSettings, 'cmd' | 'entrypoint' | 'shell'>; labels?: Record<string, string> };
 
 export type Step = Action & {
   /** How logs and errors name it. */

@@ -1,4 +1,4 @@
-import { badInput, notFound } from '../../core/index.js';
+import { badInput, notFound, shortened } from '../../core/index.js';
 
 const MAX_TAGS_SHOWN = 20;
 
@@ -24,7 +24,11 @@ export function chooseByTag<Entry>(
   if (entries.length === 0) throw badInput('not-an-image', `${archiveName} holds no image.`, 'Export it again.');
   const namesIn = (group: readonly Entry[]): Set<string> => new Set(group.map((entry) => tagsOf(entry).join()));
   const tags = [...new Set(entries.flatMap(tagsOf))];
-  const shown = tags.slice(0, MAX_TAGS_SHOWN).join(', ') + (tags.length > MAX_TAGS_SHOWN ? ', ...' : '');
+  const shown =
+    tags
+      .slice(0, MAX_TAGS_SHOWN)
+      .map((each) => shortened(each))
+      .join(', ') + (tags.length > MAX_TAGS_SHOWN ? ', ...' : '');
   const hint = tags.length > 0 ? `Write ${archiveName}:TAG with one of: ${shown}.` : 'Its images have no tags.';
 
   const matches =

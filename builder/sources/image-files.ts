@@ -2,7 +2,7 @@ import { createWriteStream, readSync } from 'node:fs';
 import { open, realpath, stat } from 'node:fs/promises';
 import { join, posix, sep } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { badInput, collect, ignoring, KiB } from '../../core/index.js';
+import { badInput, collect, ignoring, KiB, shortened } from '../../core/index.js';
 import {
   ByteStream,
   checkDocumentSize,
@@ -123,7 +123,11 @@ export async function decompressToFile(from: string, to: string, signal: AbortSi
 export async function requireFile(find: FindFile, name: string, imageName: string): Promise<ImageFile> {
   const file = await find(name);
   if (file) return file;
-  throw badInput('bad-image', `${imageName} lacks its file ${name}.`, 'The image is incomplete. Export it again.');
+  throw badInput(
+    'bad-image',
+    `${imageName} lacks its file ${shortened(name)}.`,
+    'The image is incomplete. Export it again.',
+  );
 }
 
 export async function readDocumentFile(find: FindFile, name: string, imageName: string): Promise<Buffer> {

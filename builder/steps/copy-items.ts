@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { badInput, errorCode, newNonce } from '../../core/index.js';
+import { badInput, errorCode, newNonce, shortened } from '../../core/index.js';
 import {
   ByteStream,
   type ByteString,
@@ -55,7 +55,7 @@ export function findSources({ root }: FileTree, path: string): Array<{ name: Byt
   });
   if (found.length > 0 || hasWildcard(path)) return found;
   const hint = 'Paths start at the top of the context or the stage. Check the path, and .dockerignore.';
-  throw badInput('copy-source-missing', `There is no ${JSON.stringify(path)} to copy.`, hint);
+  throw badInput('copy-source-missing', `There is no ${JSON.stringify(shortened(path))} to copy.`, hint);
 }
 
 async function isTar(data: FileData): Promise<boolean> {

@@ -27,7 +27,8 @@ import { SCRIPT_PATH, StepMachine } from './step-machine.js';
 const ROOM_TO_RUN_BYTES = 16 * GiB;
 
 /** A stage as a step finds it. */
-export interface StepInput extends StageSettings {
+export interface StepInput {
+  settings: StageSettings;
   disk: SnapshotRecord;
   force?: boolean;
   onCached?(): void;
@@ -49,20 +50,28 @@ export class DiskSteps implements AsyncDisposable {
   }
 
   run(input: StepInput, action: RunAction): Promise<SnapshotRecord> {
-    const { disk, image, force, onCached, onLine } = input;
-    const { internet = true } = action;
-    const env = Object.fromEntries(variablesOf(image, input.buildEnv));
+    const { disk, force, onCached, onLine } = input;
+    const { image, buildEnv } = input.settings;
+    const { internet = true, cacheFolders = [] } = action;
+    const env = Object.fromEntries(variablesOf(image, buildEnv));
     const command = {
       ...programOf(action, shellOf(image)),
       env,
       user: action.user ?? image.user,
       cwd: image.workingDir,
     };
-    const step = { disk, image, internet, onLine, command: { ...command, env: { ...action.uncachedEnv, ...env } } };
+    const step = {
+      disk,
+      image,
+      internet,
+      cacheFolders,
+      onLine,
+      command: { ...command, env: { ...action.uncachedEnv, ...env } },
+    };
     const make = (name: RefName): Promise<SnapshotRecord> => this.#machine.run(step, name);
     return this.context.cache.obtain({
       kind: 'run',
-      inputs: [disk.id, command, internet],
+      inputs: [disk.id, command, internet, ...cacheFolders],
       force,
       make,
       onHit: onCached,
@@ -85,8 +94,8 @@ export class DiskSteps implements AsyncDisposable {
     for (const { name, entries, packed } of items ?? []) {
       content.push([name, !!packed, await digestEntries((packed ?? entries)(), { withTimes: false })]);
     }
-    const destination = absoluteDestination(action.destination, input.image.workingDir);
-    const owner = action.owner || (action.ownedByUser ? input.image.user : undefined);
+    const destination = absoluteDestination(action.destination, input.settings.image.workingDir);
+    const owner = action.owner || (action.ownedByUser ? input.settings.image.user : undefined);
     return this.#edit(input, ['copy', content, destination, owner, mode], async (disk, name) => {
       const copyTarget = {
         destination,
@@ -101,7 +110,7 @@ export class DiskSteps implements AsyncDisposable {
   }
 
   makeWorkingDir(input: StepInput): Promise<SnapshotRecord> {
-    const { workingDir = '/', user } = input.image;
+    const { workingDir = '/', user } = input.settings.image;
     const names = pathComponents(toByteString(workingDir));
     return this.#edit(input, ['workdir', workingDir, user], async (disk, name) => {
       if (findInode(disk.root, names)?.type === 'directory') return this.#unchanged(disk.record, name);
@@ -151,7 +160,7 @@ export class DiskSteps implements AsyncDisposable {
   }
 
   /** A template's disk was captured while it was mounted, so a guest must first replay its journal. */
-  async #read({ disk, image }: StepInput): Promise<SnapshotDisk> {
+  async #read({ disk, settings: { image } }: StepInput): Promise<SnapshotDisk> {
     try {
       return await this.#disks.read(disk);
     } catch (error) {

@@ -4,7 +4,7 @@ import { checkPlatform, type MachineSize } from '../../runtime/index.js';
 import type { Bases } from '../bases/bases.js';
 import type { BuildContext } from '../context/build-context.js';
 import type { Stage, Step } from '../recipe/recipe.js';
-import { type StageSettings, settingsAfter } from '../recipe/stage-settings.js';
+import { StageSettings } from '../recipe/stage-settings.js';
 import { findSources } from './copy-items.js';
 import type { HostOrigins } from './copy-origins.js';
 import { DiskSteps, type StepInput } from './disk-steps.js';
@@ -20,7 +20,8 @@ export class StepError extends SnapyardError {
   }
 }
 
-export interface BuiltStage extends StageSettings {
+export interface BuiltStage {
+  settings: StageSettings;
   disk: SnapshotRecord;
   /** Once a step has skipped the cache, so do those after it. */
   force: boolean;
@@ -52,17 +53,15 @@ export async function checkStages(
 ): Promise<StageSettings> {
   const checked: StageSettings[] = [];
   for (const { base, label, steps } of stages) {
-    let settings = await asStep(
+    const settings = await asStep(
       0,
       label,
       async (): Promise<StageSettings> =>
-        base.kind === 'stage'
-          ? earlierStage(checked, base.index)
-          : { ...(await bases.open(base)), buildEnv: new Map() },
+        base.kind === 'stage' ? earlierStage(checked, base.index).copy() : new StageSettings(await bases.open(base)),
     );
     for (const [index, step] of steps.entries()) {
       await asStep(index + 1, step.label, async () => {
-        settings = settingsAfter(settings, step);
+        settings.apply(step);
         if (step.kind === 'run') checkPlatform(settings.image);
         if (step.kind !== 'copy') return;
         if (step.mode) parseFileMode(step.mode);
@@ -97,13 +96,14 @@ export async function runStages(
   for (const { base, label, steps } of stages) {
     let stage = await asStep(0, label, async (): Promise<BuiltStage> => {
       const { onCached } = announce(0, label);
-      if (base.kind === 'stage') return earlierStage(built, base.index);
+      if (base.kind === 'stage') {
+        const earlier = earlierStage(built, base.index);
+        return { ...earlier, settings: earlier.settings.copy() };
+      }
       const { image, labels, disk } = await bases.open(base);
       const isFitted = sizing.freeBytes === undefined && (base.kind !== 'template' || sizing.sizeBytes === undefined);
       return {
-        image,
-        labels,
-        buildEnv: new Map(),
+        settings: new StageSettings({ image, labels }),
         disk: await disk(onCached),
         force: false,
         hasRoomToRun: false,
@@ -119,8 +119,8 @@ export async function runStages(
   const last = earlierStage(built, stages.length - 1);
   return last.isFitted ? last : { ...last, disk: await diskSteps.refit(last), isFitted: true };
 
-  async function runStep(before: BuiltStage, step: Step, reports: Partial<StepInput>): Promise<BuiltStage> {
-    const stage = { ...before, ...settingsAfter(before, step) };
+  async function runStep(stage: BuiltStage, step: Step, reports: Partial<StepInput>): Promise<BuiltStage> {
+    stage.settings.apply(step);
     const input = { ...stage, ...reports };
     if (step.kind === 'run') {
       const hasRoom = stage.hasRoomToRun || (sizing.sizeBytes !== undefined && stage.isFitted);

@@ -2,6 +2,8 @@ import { badInput, Cleanup, type RefName } from '../../core/index.js';
 import type { ImageSettings, SnapshotRecord } from '../../formats/index.js';
 import { type Command, CommandNotStarted, Host, type Machine, type MachineSize } from '../../runtime/index.js';
 import type { BuildContext } from '../context/build-context.js';
+import type { CacheFolder } from '../recipe/recipe.js';
+import { withCacheFolders } from './cache-folders.js';
 import { OutputLines } from './output-lines.js';
 
 /** In /dev, which is not on the disk. */
@@ -14,6 +16,7 @@ export interface GuestStep {
   internet: boolean;
   /** Without one, the disk is only mounted and closed cleanly. */
   command?: Command & { script?: string | undefined };
+  cacheFolders?: CacheFolder[];
   onLine?(line: string): void;
 }
 
@@ -32,7 +35,9 @@ export class StepMachine implements AsyncDisposable {
   async run(step: GuestStep, name: RefName): Promise<SnapshotRecord> {
     const machine = await this.#machineFor(step);
     return machine.explainingDeath(async () => {
-      if (step.command) await this.#execute(machine, step.command, step);
+      const { command, cacheFolders = [] } = step;
+      if (command)
+        await withCacheFolders(machine, cacheFolders, command.cwd, () => this.#execute(machine, command, step));
       await using capture = await machine.capture({ memory: false, isLast: true });
       const record = await capture.commit({ names: [name], origin: 'build' }, this.context.work);
       this.#idle = { machine, diskId: record.id, internet: step.internet };

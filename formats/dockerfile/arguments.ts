@@ -1,7 +1,7 @@
-import { badInput } from '../../core/index.js';
+import { badInput, shortened } from '../../core/index.js';
 
 export function badDockerfile(message: string, hint = 'Correct the Dockerfile.'): Error {
-  return badInput('bad-dockerfile', message, hint);
+  return badInput('bad-dockerfile', shortened(message, 400), shortened(hint, 400));
 }
 
 /** Splits at white space outside quotes. Quotes and escapes stay in the words, for `expandWord`. */

@@ -1,11 +1,11 @@
 import { formatSize, KiB } from '../../core/index.js';
 import { badDockerfile } from './arguments.js';
-import { compileGlob } from './patterns.js';
+import { compileAffixGlob } from './patterns.js';
 
 /** Linux takes no longer variable. The bound also stops values that double on every line. */
 const MAX_VALUE_LENGTH = 128 * KiB;
 const MAX_NESTING = 32;
-/** Matching takes cubic time, and is meant for versions and file names. */
+/** Matching can take more than linear time, and is meant for versions and file names. */
 const MAX_MATCHED_LENGTH = KiB / 2;
 
 export type Variables = ReadonlyMap<string, string>;
@@ -105,21 +105,19 @@ class Expansion {
 
 /** `#` takes the shortest match off the start, and `%` off the end. Doubled, they take the longest. */
 function trimMatch(value: string, pattern: string, operator: string): string {
-  const matches = compileGlob(pattern);
-  const lengths = Array.from({ length: value.length + 1 }, (_unused, length) => length);
-  if (operator.length === 2) lengths.reverse();
-  if (operator.startsWith('#')) return value.slice(lengths.find((length) => matches(value.slice(0, length))) ?? 0);
-  return value.slice(0, value.length - (lengths.find((length) => matches(value.slice(value.length - length))) ?? 0));
+  const side = operator.startsWith('#') ? 'start' : 'end';
+  const length = compileAffixGlob(pattern, side)(value).at(operator.length === 2 ? -1 : 0) ?? 0;
+  return side === 'start' ? value.slice(length) : value.slice(0, value.length - length);
 }
 
 function replaceMatches(value: string, pattern: string, replacement: string, replacesAll: boolean): string {
-  const startsWithMatch = compileGlob(`${pattern}*`);
+  const matchedLengths = compileAffixGlob(pattern, 'start');
   let result = '';
   for (let rest = value; rest !== ''; ) {
-    const after = startsWithMatch(rest) ? trimMatch(rest, pattern, '##') : rest;
-    if (after !== rest && !replacesAll) return result + replacement + after;
-    result += after === rest ? rest.charAt(0) : replacement;
-    rest = after === rest ? rest.slice(1) : after;
+    const length = matchedLengths(rest).at(-1);
+    if (length && !replacesAll) return result + replacement + rest.slice(length);
+    result += length ? replacement : rest.charAt(0);
+    rest = rest.slice(length || 1);
   }
   return result;
 }

@@ -1,4 +1,4 @@
-import { badInput } from '../../core/index.js';
+import { badInput, shortened } from '../../core/index.js';
 
 const WHO: Record<string, number> = { u: 0o4700, g: 0o2070, o: 0o1007, a: 0o7777 };
 const WHAT: Record<string, number> = { r: 0o444, w: 0o222, x: 0o111, s: 0o6000, t: 0o1000 };
@@ -14,7 +14,11 @@ export function parseFileMode(text: string): ChangeMode {
   const clauses = text.split(',').map((clause) => {
     const [, who, operator, what = ''] = /^([ugoa]*)([-+=])([rwxXst]*)$/.exec(clause) ?? [];
     if (operator !== undefined) return { mask: bitsOf(who || 'a', WHO), operator, what };
-    throw badInput('bad-mode', `${JSON.stringify(text)} is not a file mode.`, 'Write one like 755 or u=rwX,go=rX.');
+    throw badInput(
+      'bad-mode',
+      `${JSON.stringify(shortened(text))} is not a file mode.`,
+      'Write one like 755 or u=rwX,go=rX.',
+    );
   });
   return (original, isDirectory) =>
     clauses.reduce((mode, { mask, operator, what }) => {

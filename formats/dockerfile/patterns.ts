@@ -1,4 +1,9 @@
 import { posix } from 'node:path';
+import { badInput } from '../../core/index.js';
+
+/** Every file of the context is tried against every rule. */
+const MAX_IGNORE_RULES = 10_000;
+const MAX_RULE_LENGTH = 4096;
 
 /** A test of one item, or `any` for a stretch of any length. */
 type Token<Item> = ((item: Item) => boolean) | 'any';
@@ -27,14 +32,41 @@ export function hasWildcard(pattern: string): boolean {
   return /[*?[]/.test(pattern);
 }
 
-/** Matches whole texts against `*`, `?` and `[a-z]`. */
-export function compileGlob(pattern: string): (text: string) => boolean {
-  const tokens = [...pattern.matchAll(/\[([^\]]{1,256})\]|\\(.)|./gsu)].map(([whole, body, escaped]): Token<string> => {
+function globTokens(pattern: string): Array<Token<string>> {
+  return [...pattern.matchAll(/\[([^\]]{1,256})\]|\\(.)|\*+|./gsu)].map(([whole, body, escaped]): Token<string> => {
     if (body !== undefined) return characterClass(body);
-    if (whole === '*') return 'any';
+    if (whole.startsWith('*')) return 'any';
     return (character) => whole === '?' || character === (escaped ?? whole);
   });
+}
+
+/** Matches whole texts against `*`, `?` and `[a-z]`. */
+export function compileGlob(pattern: string): (text: string) => boolean {
+  const tokens = globTokens(pattern);
   return (text) => matchesAll(tokens, [...text]);
+}
+
+/** Gives the length of each start of a text that the pattern matches, or of each end, in ascending order and in one pass. */
+export function compileAffixGlob(pattern: string, side: 'start' | 'end'): (text: string) => number[] {
+  const tokens = side === 'start' ? globTokens(pattern) : globTokens(pattern).reverse();
+  return (text) => {
+    const lengths: number[] = [];
+    let [reached, length] = [new Set([0]), 0];
+    for (const character of side === 'start' ? [...text, ''] : [...[...text].reverse(), '']) {
+      const next = new Set<number>();
+      for (const at of reached) {
+        const token = tokens[at];
+        if (token === undefined) lengths.push(length);
+        else if (token === 'any') {
+          reached.add(at + 1);
+          next.add(at);
+        } else if (token(character)) next.add(at + 1);
+      }
+      if (next.size === 0) break;
+      [reached, length] = [next, length + character.length];
+    }
+    return lengths;
+  };
 }
 
 function pathTokens(pattern: string): Array<Token<string>> {
@@ -51,6 +83,10 @@ export class IgnoreRules {
 
   constructor(lines: readonly string[]) {
     for (const line of lines.filter((written) => !written.startsWith('#'))) {
+      if (line.length > MAX_RULE_LENGTH || this.#rules.length > MAX_IGNORE_RULES) {
+        const message = `The .dockerignore is over the limit of ${MAX_IGNORE_RULES} rules, of ${MAX_RULE_LENGTH} characters each.`;
+        throw badInput('over-limit', message, 'Use patterns in place of single names.');
+      }
       const isException = line.trim().startsWith('!');
       const pattern = posix.normalize(
         line

@@ -1,6 +1,7 @@
 import * as z from 'zod/mini';
+import { atMost } from '../../core/index.js';
 import { OCI_DIGEST_SHAPE } from './digests.js';
-import { parseJsonDocument } from './json-document.js';
+import { MAX_EXPOSED_PORTS, MAX_LAYERS, MAX_LIST_ENTRIES, parseJsonDocument } from './json-document.js';
 import { hostPlatform, type Platform } from './platform.js';
 
 /** An image's configuration document, as far as a build needs it. Empty means unset. */
@@ -27,7 +28,7 @@ export function emptyOciConfig(platform: Platform): OciConfig {
 
 export function parseOciConfig(bytes: Buffer, what: string): OciConfig {
   const text = z.nullish(z.string());
-  const texts = z.nullish(z.array(z.string()));
+  const texts = z.nullish(z.array(z.string()).check(atMost(MAX_LIST_ENTRIES)));
   const schema = z.object({
     os: text,
     architecture: text,
@@ -41,14 +42,16 @@ export function parseOciConfig(bytes: Buffer, what: string): OciConfig {
         Cmd: texts,
         Shell: texts,
         OnBuild: texts,
-        Labels: z.nullish(z.record(z.string(), z.string())),
-        ExposedPorts: z.nullish(z.record(z.string(), z.unknown())),
+        Labels: z.nullish(z.record(z.string(), z.string()).check(atMost(MAX_LIST_ENTRIES))),
+        ExposedPorts: z.nullish(z.record(z.string(), z.unknown()).check(atMost(MAX_EXPOSED_PORTS))),
       }),
     ),
     rootfs: z.nullish(
       z.object({
         type: z.nullish(z.literal('layers', 'only "layers" is supported')),
-        diff_ids: z.nullish(z.array(z.string().check(z.regex(OCI_DIGEST_SHAPE, 'not a digest')))),
+        diff_ids: z.nullish(
+          z.array(z.string().check(z.regex(OCI_DIGEST_SHAPE, 'not a digest'))).check(atMost(MAX_LAYERS)),
+        ),
       }),
     ),
   });

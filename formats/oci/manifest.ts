@@ -1,7 +1,7 @@
 import * as z from 'zod/mini';
-import { badInput } from '../../core/index.js';
+import { atMost, badInput, shortened } from '../../core/index.js';
 import { ANY_DIGEST_SHAPE, DigestCheck, OCI_DIGEST_SHAPE } from './digests.js';
-import { checkDocumentSize, parseJsonDocument } from './json-document.js';
+import { checkDocumentSize, MAX_LAYERS, MAX_LIST_ENTRIES, parseJsonDocument } from './json-document.js';
 import { choosePlatform, missingPlatform, type Platform } from './platform.js';
 
 export interface Descriptor {
@@ -46,10 +46,11 @@ const INDEX_MEDIA_TYPES: readonly string[] = [OCI_MEDIA_TYPES.index, OCI_MEDIA_T
 
 /** In the search for one image, however its indexes nest. */
 const MAX_MANIFESTS_READ = 32;
+const MAX_INDEX_ENTRIES = 100_000;
 
 function annotationsSchema(): z.ZodMiniType<Record<string, string>> {
   return z.pipe(
-    z.nullish(z.record(z.string(), z.string())),
+    z.nullish(z.record(z.string(), z.string()).check(atMost(MAX_LIST_ENTRIES))),
     z.transform((annotations) => annotations ?? {}),
   );
 }
@@ -71,9 +72,9 @@ export function parseManifest(bytes: Buffer, what: string): ImageIndex | ImageMa
   const schema = z.object({
     schemaVersion: z.literal(2, 'only schema version 2 is supported'),
     artifactType: z.optional(z.string()),
-    manifests: z.nullish(z.array(descriptorSchema(ANY_DIGEST_SHAPE))),
+    manifests: z.nullish(z.array(descriptorSchema(ANY_DIGEST_SHAPE)).check(atMost(MAX_INDEX_ENTRIES))),
     config: z.optional(descriptor),
-    layers: z.nullish(z.array(descriptor)),
+    layers: z.nullish(z.array(descriptor).check(atMost(MAX_LAYERS))),
     annotations: annotationsSchema(),
   });
   const { artifactType, manifests, config, layers, annotations } = parseJsonDocument(bytes, schema, what);
@@ -140,7 +141,11 @@ export async function resolveManifest(
     }
     const { mediaType } = manifest.config;
     if (CONFIG_MEDIA_TYPES.includes(mediaType)) return { digest: descriptor.digest, manifest };
-    throw badInput('not-an-image', `${imageName} is an artifact (${mediaType}), not an image.`, 'Name an image.');
+    throw badInput(
+      'not-an-image',
+      `${imageName} is an artifact (${shortened(mediaType)}), not an image.`,
+      'Name an image.',
+    );
   }
   throw badInput('bad-image', `${imageName} nests ${MAX_MANIFESTS_READ} indexes or more.`, 'Name one of its images.');
 }

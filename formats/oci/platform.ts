@@ -1,4 +1,4 @@
-import { badInput } from '../../core/index.js';
+import { badInput, shortened } from '../../core/index.js';
 
 export interface Platform {
   os: string;
@@ -60,7 +60,9 @@ export function missingPlatform(what: string, wanted: Platform, offered: readonl
   return badInput(
     'missing-platform',
     `${what} has no image for ${formatPlatform(wanted)}.`,
-    names.length > 0 ? `Choose one with --platform: ${names.join(', ')}.` : 'It holds no image that can be built.',
+    names.length > 0
+      ? `Choose one with --platform: ${shortened(names.join(', '), 500)}.`
+      : 'It holds no image that can be built.',
   );
 }
 

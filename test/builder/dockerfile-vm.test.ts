@@ -98,6 +98,21 @@ describe.runIf(canRun)('a Dockerfile', { timeout: TIMEOUT_MS }, () => {
     expect(withoutFields(await buildTree(dockerfile), 'mtimeNs')).toEqual(expected);
   });
 
+  it('gives a command its cache folders, and keeps what it puts there out of the disk', async () => {
+    const tree = await (await setUp()).buildTree(`FROM oci:base
+      COPY --chmod=600 notes.md /srv/app/
+      WORKDIR /srv
+      USER app
+      RUN --mount=type=cache,target=/downloads/deep,uid=1000 --mount=type=cache,dst=app,mode=0777 \\
+        echo x > /downloads/deep/x && test ! -e app/notes.md && echo y > app/y && cat /downloads/deep/x app/y > /tmp/seen`);
+    expect(tree).toMatchObject({ 'tmp/seen': { text: 'x\ny\n' }, 'srv/app': { mode: '0755' } });
+    expect(Object.keys(tree).filter((path) => /^(srv|downloads|\.)/.test(path))).toEqual([
+      'srv',
+      'srv/app',
+      'srv/app/notes.md',
+    ]);
+  });
+
   it('shows a failed step, keeps the steps before it, and goes on to a template with its service running', async () => {
     const { home, kernel, contextDir, buildTree } = await setUp();
     const { run, ok, json } = commandLine(home, { SNAPYARD_KERNEL: kernel });
