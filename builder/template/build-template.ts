@@ -1,5 +1,5 @@
 import type { NodeStorage } from '../../cache/index.js';
-import { badInput, GiB, type RefName } from '../../core/index.js';
+import { badInput, GiB, linkedAbort, type RefName } from '../../core/index.js';
 import { checkDiskSize, type Platform, type SnapshotRecord } from '../../formats/index.js';
 import { commitSnapshot, writableName } from '../../repository/index.js';
 import { checkPlatform, chooseSize } from '../../runtime/index.js';
@@ -43,7 +43,7 @@ export interface BuildRequest {
 export async function buildTemplate(
   storage: NodeStorage,
   request: BuildRequest,
-  work: BuildWork = {},
+  callersWork: BuildWork = {},
 ): Promise<SnapshotRecord> {
   const { settings, repository } = storage;
   const { name, boot = true, cpus, memoryBytes, startCommand, readyCommand, readyTimeoutMs } = request;
@@ -53,6 +53,9 @@ export async function buildTemplate(
     throw badInput('bad-usage', 'A start or ready command needs a boot.', 'Leave out --no-boot.');
   }
   writableName(name);
+  // Many reads at once listen to the signal, more than Node allows on the caller's without a warning.
+  using stop = linkedAbort(callersWork.signal);
+  const work = { ...callersWork, signal: stop.signal };
   await repository.exists(work.signal);
 
   await using staging = await openStaging(settings);
@@ -68,7 +71,7 @@ export async function buildTemplate(
 
   const stepSize = { ...size, memoryBytes: Math.max(size.memoryBytes, LEAST_STEP_MEMORY_BYTES) };
   const stage = await runStages(stages, { context, bases, origins, size: stepSize });
-  const details = { image: stage.image, labels: { ...stage.labels, ...request.labels } };
+  const details = { image: stage.settings.finalImage(), labels: { ...stage.settings.labels, ...request.labels } };
   if (boot) {
     return await bootTemplate(context, stage, {
       ...details,

@@ -132,3 +132,14 @@ it('points out a Dockerfile that was not asked for, and takes a missing archive 
     stderr: expect.stringContaining('does not exist'),
   });
 });
+
+it("reads a disk's many folders side by side without a warning from Node", async () => {
+  const folders = Array.from({ length: 300 }, (_, index) => file(`usr/${index}/file`));
+  const context = writeFiles(scratchDir(), {
+    'base.tar': tar(folders),
+    Dockerfile: 'FROM ./base.tar\nCOPY --from=./base.tar usr/1 /',
+  });
+  const { ok } = commandLine(scratchDir(), { NODE_REDIRECT_WARNINGS: '' });
+  const { stderr } = await ok('build', '-f', join(context, 'Dockerfile'), context, '--name', 'app', '--no-boot');
+  expect(stderr).not.toContain('Warning');
+});

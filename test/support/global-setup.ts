@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { mkdtempSync, rmSync } from 'node:fs';
+import { existsSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { errorMessage, findProgram } from '../../core/index.js';
@@ -22,5 +22,15 @@ export async function setup() {
   // For what several test files share.
   const runDir = mkdtempSync(join(tmpdir(), 'snapyard-run-'));
   process.env.TEST_RUN_DIR = runDir;
-  return () => rmSync(runDir, { recursive: true, force: true });
+  // Node's warnings from every process of the run land here. Users would find them in their logs.
+  const warningsPath = join(runDir, 'warnings');
+  process.env.NODE_REDIRECT_WARNINGS = warningsPath;
+  return () => {
+    const warnings = existsSync(warningsPath) ? readFileSync(warningsPath, 'utf8') : '';
+    rmSync(runDir, { recursive: true, force: true });
+    process.stderr.write(warnings);
+    if (!warnings.includes('MaxListenersExceededWarning')) return;
+    console.error('error: Node warned of too many listeners. NODE_OPTIONS=--trace-warnings shows where.');
+    process.exitCode = 1;
+  };
 }
