@@ -11,7 +11,7 @@ export const ListedNode = z
     /** A `silent` node is given no new work. A `dead` one loses its sandboxes. */
     state: z.enum(['ready', 'draining', 'silent', 'dead']),
     silentMs: z.number(),
-    identity: z.object(identityFields(z.string(), z.number())),
+    identity: z.object({ ...identityFields(z.string(), z.number()), cpuFeatures: z.string().max(1024).optional() }),
     /** Creates and resumes: how many, and how long the latest took. */
     starts: z.object({ count: z.number(), medianMs: z.number(), p99Ms: z.number() }),
     usage: z.object({

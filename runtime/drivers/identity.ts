@@ -1,4 +1,5 @@
-import { unavailable } from '../../core/index.js';
+import { shortened, unavailable } from '../../core/index.js';
+import { missingFeatures } from './cpu-features.js';
 
 type IdentityOf<Text, Count> = {
   vmm: Text;
@@ -14,9 +15,12 @@ type IdentityOf<Text, Count> = {
 };
 
 /** What made a snapshot's memory and state. */
-export type VmmIdentity = IdentityOf<string, number>;
+export type VmmIdentity = IdentityOf<string, number> & {
+  /** What KVM offered the guest. An emulated CPU has none, nor has what an early release made. */
+  cpuFeatures?: string;
+};
 
-/** The fields of its schema. The caller brings the leaves, since records are parsed with zod/mini and the API with zod. */
+/** The required fields of its schema. The caller brings the leaves, since records are parsed with zod/mini and the API with zod. */
 export function identityFields<Text, Count>(text: Text, count: Count): IdentityOf<Text, Count> {
   return {
     vmm: text,
@@ -48,6 +52,8 @@ export function findMismatch(stored: VmmIdentity, ours: VmmIdentity): string | u
   if (stored.architecture !== ours.architecture) return 'architecture';
   if (stored.accelerator !== ours.accelerator) return 'accelerator';
   if (stored.cpu !== ours.cpu) return 'CPU';
+  const missing = ours.cpuFeatures === undefined ? [] : missingFeatures(stored.cpuFeatures ?? '', ours.cpuFeatures);
+  if (missing.length > 0) return `CPU, which here lacks the CPUID bits ${shortened(missing.join(' '))},`;
   if (!readsFormat(ours.snapshotFormat, stored.snapshotFormat)) return 'snapshot format';
   if (stored.layout !== ours.layout) return 'machine layout';
   return undefined;

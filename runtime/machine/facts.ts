@@ -6,7 +6,11 @@ import { AGENT_PROTOCOL_VERSION } from '../agent/index.js';
 import type { MachineSize } from '../drivers/driver.js';
 import { identityFields, type VmmIdentity } from '../drivers/identity.js';
 
-const FACTS = z.object({ ...identityFields(z.string(), z.number()), agentProtocol: z.number() });
+const FACTS = z.object({
+  ...identityFields(z.string(), z.number()),
+  cpuFeatures: z.optional(z.string()),
+  agentProtocol: z.number(),
+});
 
 const OFFER_OF_BOOT = 'Boot afresh from its disk, which keeps files but not processes.';
 

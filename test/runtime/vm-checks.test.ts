@@ -1,8 +1,12 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { checkCompatible, type VmmIdentity } from '../../runtime/drivers/identity.js';
+import { ListedNode } from '../../client/index.js';
+import { kvmCpuFeatures, missingFeatures } from '../../runtime/drivers/cpu-features.js';
+import { whyKvmIsClosed } from '../../runtime/drivers/host-cpu.js';
+import { checkCompatible, findMismatch, type VmmIdentity } from '../../runtime/drivers/identity.js';
 import { checkMachineSize } from '../../runtime/drivers/machine-size.js';
 import { commandLine } from '../../runtime/drivers/qemu/command-line.js';
+import { machineFacts, restoreNeeds } from '../../runtime/machine/facts.js';
 import { formatRange, parseRange } from '../../runtime/network/addresses.js';
 import { answeredAddresses, parseQuery } from '../../runtime/network/dns-message.js';
 import { allowsDomain, parseEgressRules } from '../../runtime/network/egress-policy.js';
@@ -24,6 +28,27 @@ describe('a snapshot’s identity', () => {
 
   it('is accepted from another release with the same or an older minor format', () => {
     expect(() => checkCompatible({ ...ours, version: '1.16.0', snapshotFormat: '10.0.0' }, ours)).not.toThrow();
+  });
+
+  it('is refused on a CPU of the same model that lacks a feature, unless either side does not list them', () => {
+    const skylake = { ...ours, cpuFeatures: '1.0.ecx=f7fa3203 7.0.ecx=c' };
+    const cascadeLake = { ...ours, cpuFeatures: '1.0.ecx=f7fa3203 7.0.ecx=80c 7.1.eax=0' };
+    const recorded = restoreNeeds({ machine: machineFacts(cascadeLake, 1), resources: {} }).identity;
+    expect(() => checkCompatible(recorded, skylake)).toThrow('lacks the CPUID bits 7.0.ecx=800,');
+    expect(findMismatch(ListedNode.shape.identity.parse(recorded), skylake)).toBeDefined();
+    for (const [stored, host] of [
+      [skylake, cascadeLake],
+      [ours, skylake],
+      [cascadeLake, ours],
+    ]) {
+      expect(findMismatch(stored, host)).toBeUndefined();
+    }
+  });
+
+  it.runIf(!whyKvmIsClosed())('lists what KVM offers on this host, which includes SSE2 and long mode', () => {
+    const { cpuFeatures } = kvmCpuFeatures();
+    expect(missingFeatures('1.0.edx=4000000 80000001.0.edx=20000000', cpuFeatures)).toEqual([]);
+    expect(missingFeatures('1.0.edx=400', cpuFeatures)).toEqual(['1.0.edx=400']);
   });
 
   it.each([

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { type Settings, unavailable } from '../../../core/index.js';
 import { askOnce } from '../ask-once.js';
+import { kvmCpuFeatures } from '../cpu-features.js';
 import type { Driver, SpawnOptions, Vm } from '../driver.js';
 import { hostCpuModel } from '../host-cpu.js';
 import { checkMachineSize, checkMemoryFile } from '../machine-size.js';
@@ -77,6 +78,7 @@ export async function openFirecrackerDriver(settings: Settings, path: string): P
       accelerator: 'kvm',
       architecture: 'x86_64',
       cpu: hostCpuModel(),
+      ...kvmCpuFeatures(),
       layout: LAYOUT_VERSION,
     },
     boot: async (options, { kernel, initrd, disk }, signal) => {

@@ -3,6 +3,7 @@ import { join, resolve } from 'node:path';
 import { abortable, findProgram, type Settings, unavailable } from '../../../core/index.js';
 import { GUEST_ADDRESS } from '../../network/guest-network.js';
 import { askOnce } from '../ask-once.js';
+import { kvmCpuFeatures } from '../cpu-features.js';
 import type { Driver, SpawnOptions, Vm } from '../driver.js';
 import { hostCpuModel } from '../host-cpu.js';
 import { checkMachineSize, checkMemoryFile } from '../machine-size.js';
@@ -115,6 +116,7 @@ export async function openQemuDriver(settings: Settings, accelerator: Qemu['acce
       accelerator,
       architecture: 'x86_64',
       cpu: accelerator === 'tcg' ? EMULATED_CPU : hostCpuModel(),
+      ...(accelerator === 'kvm' && kvmCpuFeatures()),
       layout: LAYOUT_VERSION,
     },
     boot: async (options, files, signal) => {
