@@ -1,6 +1,6 @@
 // Joins this process's standard streams to a command in a guest.
 import { once } from 'node:events';
-import { Cleanup } from '../core/index.js';
+import { Cleanup, log } from '../core/index.js';
 import type { Exit, GuestProcess, TerminalSize } from '../runtime/index.js';
 
 export function terminalSize(): TerminalSize {
@@ -24,11 +24,13 @@ export async function attachStreams(command: GuestProcess, sendsInput: boolean, 
     // A command may end, or close its input, before it has read all of ours.
     sendInput(command).catch(() => {});
   }
-  return await command.wait(async ({ stream, data }) => {
+  const exit = await command.wait(async ({ stream, data }) => {
     onOutput();
     const target = stream === 'stderr' ? process.stderr : process.stdout;
     if (!target.write(data)) await once(target, 'drain');
   });
+  if (exit.outOfMemory) log.warn('The command was killed: the guest ran out of memory.');
+  return exit;
 }
 
 async function sendInput(command: GuestProcess): Promise<void> {

@@ -66,6 +66,22 @@ export function toSnapyardError(error: unknown): SnapyardError {
     case 'ENOSPC':
     case 'EDQUOT':
       return unavailable('disk-full', `No space is left on the disk (${message}).`, 'Free some and try again.', error);
+    case 'EMFILE':
+    case 'ENFILE':
+      return unavailable(
+        'out-of-descriptors',
+        `No more files can be opened (${message}).`,
+        'Raise the limit on open files (ulimit -n), or run less at once.',
+        error,
+      );
+    case 'EAGAIN':
+    case 'ERR_WORKER_INIT_FAILED':
+      return unavailable(
+        'out-of-threads',
+        `No more threads or processes can be started (${message}).`,
+        'Raise the limit on them (ulimit -u, pids.max), or run less at once.',
+        error,
+      );
     case 'EACCES':
     case 'EPERM':
     case 'EROFS':
@@ -77,6 +93,10 @@ export function toSnapyardError(error: unknown): SnapyardError {
 
 export function isDiskFull(error: unknown): boolean {
   return toSnapyardError(error).code === 'disk-full';
+}
+
+export function isOutOfDescriptors(error: unknown): boolean {
+  return toSnapyardError(error).code === 'out-of-descriptors';
 }
 
 /** An error as plain data, to cross a thread or a process. */

@@ -1,4 +1,5 @@
 import type { Logger } from 'pino';
+import { errorMessage } from './errors.js';
 import { lazyPackage } from './lazy-package.js';
 
 const pino = lazyPackage<typeof import('pino')>('pino');
@@ -47,3 +48,8 @@ export const log: Record<Severity, (message: string, fields?: object) => void> =
   warn: logAt('warn'),
   error: logAt('error'),
 };
+
+/** A handler for the failure of work that nobody waits for, or that can be done without. */
+export function logFailure(what: string, severity: Severity = 'warn'): (error: unknown) => undefined {
+  return (error) => void log[severity](`${what}: ${errorMessage(error)}`);
+}

@@ -2,9 +2,9 @@ import type { Readable, Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { ReadStream, WriteStream } from 'node:tty';
 import { z } from 'zod';
-import { badInput, Cleanup, errorCode, unavailable } from '../../core/index.js';
+import { badInput, Cleanup, errorCode, log, unavailable } from '../../core/index.js';
 import { encodeEnvelope, FLAGS } from '../wire/envelopes.js';
-import { shellStatusOf } from '../wire/exit-event.js';
+import { OUT_OF_MEMORY, shellStatusOf } from '../wire/exit-event.js';
 import { WAIT_FOR_OUTPUT_HEADER } from '../wire/header-names.js';
 import { parseMessage } from '../wire/messages.js';
 import { type EnvdAddress, envelopesOf, openRequest, responseOf } from './client.js';
@@ -34,7 +34,9 @@ const Event = z.object({
     data: z
       .object({ stdout: z.string().optional(), stderr: z.string().optional(), pty: z.string().optional() })
       .optional(),
-    end: z.object({ exitCode: z.number().default(0), status: z.string().default('') }).optional(),
+    end: z
+      .object({ exitCode: z.number().default(0), status: z.string().default(''), error: z.string().optional() })
+      .optional(),
   }),
 });
 
@@ -115,6 +117,7 @@ export async function execInSandbox(address: EnvdAddress, options: ExecOptions):
   try {
     for await (const { body } of envelopesOf(request.end(encodeEnvelope(FLAGS.message, start)))) {
       const { event } = parseMessage(Event, body);
+      if (event.end?.error?.includes(OUT_OF_MEMORY)) log.warn(`The command was killed: ${OUT_OF_MEMORY}.`);
       if (event.end) return shellStatusOf(event.end);
       if (event.start) {
         control = controlFor(address, event.start.pid);

@@ -19,6 +19,8 @@ const SIGNAL_WORDS = [
   'terminated',
 ];
 
+export const OUT_OF_MEMORY = 'the guest ran out of memory';
+
 export interface ExitEvent {
   exitCode: number;
   exited: boolean;
@@ -26,13 +28,14 @@ export interface ExitEvent {
   error?: string;
 }
 
-export function toExitEvent({ status: code, signal }: Exit): ExitEvent {
+export function toExitEvent({ status: code, signal, outOfMemory }: Exit): ExitEvent {
+  const cause = outOfMemory ? ` (${OUT_OF_MEMORY})` : '';
   if (signal === undefined) {
     const status = `exit status ${code}`;
-    return { exitCode: code, exited: true, status, error: code === 0 ? undefined : status };
+    return { exitCode: code, exited: true, status, error: code === 0 ? undefined : status + cause };
   }
   const status = `signal: ${SIGNAL_WORDS[signal - 1] ?? `signal ${signal}`}`;
-  return { exitCode: -1, exited: false, status, error: status };
+  return { exitCode: -1, exited: false, status, error: status + cause };
 }
 
 /** The status that a shell would give. */

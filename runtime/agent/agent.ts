@@ -13,6 +13,8 @@ import { FieldReader } from './wire.js';
 
 /** Bounds what `run` and `listProcesses` hold in memory. */
 const MAX_COLLECTED_BYTES = 32 * MiB;
+/** What a piece of output or an argument costs besides its bytes, so that a flood of empty ones ends too. */
+const PIECE_BYTES = 64;
 const FLUSH_TIMEOUT_MS = 1_800_000;
 
 export interface RunningCommand extends Command {
@@ -65,8 +67,7 @@ export class Agent implements AsyncDisposable {
     const stderr: Buffer[] = [];
     let collectedBytes = 0;
     const exit = await (await this.spawn(command, signal)).wait(({ stream, data }) => {
-      // Each piece is counted as more than its bytes, or a flood of empty ones would never end.
-      collectedBytes += data.length + 64;
+      collectedBytes += data.length + PIECE_BYTES;
       if (collectedBytes > MAX_COLLECTED_BYTES) {
         const message = `${command.argv[0]} wrote more than ${formatSize(MAX_COLLECTED_BYTES)}.`;
         throw badInput('output-too-large', message, 'Send its output to a file.');
@@ -90,11 +91,14 @@ export class Agent implements AsyncDisposable {
       while (!page.isAtEnd) {
         const [pid, request] = [page.u32(), page.bytes()];
         if (pid <= (running.at(-1)?.pid ?? 0)) throw brokenProtocol('processes are listed out of order');
-        running.push({ pid, ...readCommand(new FieldReader(request)) });
-        listedBytes += request.length + 1024;
+        const command = readCommand(new FieldReader(request));
+        running.push({ pid, ...command });
+        listedBytes +=
+          request.length + 1024 + PIECE_BYTES * (command.argv.length + Object.keys(command.env ?? {}).length);
+        if (listedBytes > MAX_COLLECTED_BYTES) break;
       }
     }
-    throw brokenProtocol('the list of processes does not end');
+    throw brokenProtocol(`the list of processes is over ${formatSize(MAX_COLLECTED_BYTES)}`);
   }
 
   async lookUpUser(user: string): Promise<GuestUser> {
@@ -122,21 +126,24 @@ export class Agent implements AsyncDisposable {
   }
 
   /** Writes the root file system's dirty pages to the disk. */
-  async sync(): Promise<void> {
-    await this.pool.call({ name: 'sync', action: 'sync the disk', timeoutMs: FLUSH_TIMEOUT_MS });
+  async sync(signal?: AbortSignal): Promise<void> {
+    await this.pool.call({ name: 'sync', action: 'sync the disk', timeoutMs: FLUSH_TIMEOUT_MS }, signal);
   }
 
   /**
    * Leaves a clean disk that holds nothing of the agent's: kills every process, removes the mounts and the mount
    * points that were made for them, and remounts the root read-only. Files can still be read.
    */
-  async quiesce(): Promise<void> {
-    await this.pool.call({ name: 'quiesce', action: 'make the disk read-only', timeoutMs: FLUSH_TIMEOUT_MS });
+  async quiesce(signal?: AbortSignal): Promise<void> {
+    await this.pool.call({ name: 'quiesce', action: 'make the disk read-only', timeoutMs: FLUSH_TIMEOUT_MS }, signal);
   }
 
   /** Undoes `quiesce`. With `bare` nothing is mounted over the tree, so file calls see and change exactly the disk. */
-  async reopen(options: { bare?: boolean } = {}): Promise<void> {
-    await this.pool.call({ name: 'reopen', fields: [options.bare ?? false], action: 'make the disk writable' });
+  async reopen(options: { bare?: boolean; signal?: AbortSignal } = {}): Promise<void> {
+    await this.pool.call(
+      { name: 'reopen', fields: [options.bare ?? false], action: 'make the disk writable' },
+      options.signal,
+    );
   }
 
   /** Aborts when `close` is called. */

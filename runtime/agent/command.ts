@@ -1,6 +1,9 @@
 import { badInput } from '../../core/index.js';
-import { SPAWN_FLAGS } from './protocol.js';
+import { MAX_FRAME_BYTES, SPAWN_FLAGS } from './protocol.js';
 import type { Field, FieldReader } from './wire.js';
+
+/** Linux starts no command with more arguments, or more variables. */
+const MAX_TEXTS = 2 ** 18;
 
 export interface TerminalSize {
   columns: number;
@@ -62,7 +65,7 @@ export function commandFields(command: Command): Field[] {
 
 function readTexts(fields: FieldReader): string[] {
   const texts: string[] = [];
-  for (let left = fields.u32(); left > 0; left--) texts.push(fields.text());
+  for (let left = fields.u32(MAX_TEXTS); left > 0; left--) texts.push(fields.text(MAX_FRAME_BYTES));
   return texts;
 }
 
@@ -76,8 +79,8 @@ export function readCommand(fields: FieldReader): Command {
     login: (flags & SPAWN_FLAGS.login) !== 0,
     terminal: terminal.columns === 0 ? undefined : terminal,
     timeoutMs: fields.size(),
-    tag: fields.text(),
-    user: fields.text(),
+    tag: fields.text(MAX_FRAME_BYTES),
+    user: fields.text(MAX_FRAME_BYTES),
     cwd: fields.text(),
     argv: readTexts(fields),
     env: Object.fromEntries(readTexts(fields).map((variable) => variable.split(/=(.*)/s, 2))),

@@ -1,10 +1,13 @@
 import type { Socket } from 'node:net';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { brokenProtocol, disconnected, guestError, timedOut } from './errors.js';
 import { REPLIES, REQUESTS, type RequestName, STEPS } from './protocol.js';
 import { encodeFrame, type Field, FieldReader, type Frame, FrameDecoder } from './wire.js';
 
 /** Long, because a guest stalls while its store is away, and must then go on. */
 const REPLY_TIMEOUT_MS = 300_000;
+/** A flood of tiny events would otherwise keep everything else in this process waiting. */
+const EVENTS_PER_TURN = 256;
 
 export interface Request {
   name: RequestName;
@@ -30,6 +33,7 @@ export class Connection {
   #deadline: NodeJS.Timeout | undefined;
   #failure: { error: unknown } | undefined;
   #isTakenOver = false;
+  #events = 0;
   #wakeReader: (() => void) | undefined;
 
   constructor(private readonly socket: Socket) {
@@ -60,6 +64,7 @@ export class Connection {
 
   /** The next event of a connection that was taken over. The socket is read only on demand, which is the back pressure. */
   async nextEvent(): Promise<Frame> {
+    if (++this.#events % EVENTS_PER_TURN === 0) await nextTurn();
     for (;;) {
       if (this.#failure) throw this.#failure.error;
       const frame = this.#nextFrame();

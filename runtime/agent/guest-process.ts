@@ -3,11 +3,13 @@ import { KiB, present } from '../../core/index.js';
 import { type TerminalSize, terminalFields } from './command.js';
 import type { Connection } from './connection.js';
 import { brokenProtocol } from './errors.js';
+import { wasKilledForMemory } from './out-of-memory.js';
 import type { ConnectionPool } from './pool.js';
 import { REPLIES, type RequestName } from './protocol.js';
 import { type Field, FieldReader } from './wire.js';
 
 const INPUT_CHUNK_BYTES = 256 * KiB;
+const KILLED_STATUS = 137;
 const OUTPUT_STREAMS = ['stdout', 'stderr', 'terminal'] as const;
 
 export interface Output {
@@ -21,12 +23,14 @@ export interface Exit {
   /** The number of the signal that killed the process, if one did. */
   signal?: number;
   timedOut: boolean;
+  /** Set when the guest's kernel killed the command, or a child whose status it passed on, for lack of memory. */
+  outOfMemory?: true;
 }
 
 /** Acts on a running process. A call on one that has ended fails with `ESRCH`. */
 export class ProcessControl {
   constructor(
-    private readonly pool: ConnectionPool,
+    protected readonly pool: ConnectionPool,
     readonly pid: number,
   ) {}
 
@@ -83,7 +87,7 @@ export class GuestProcess extends ProcessControl {
         const { type, payload } = await this.connection.nextEvent();
         const stream = OUTPUT_STREAMS[type - REPLIES.stdout];
         if (stream) yield { stream, data: payload };
-        else if (type === REPLIES.exit) this.#exit = readExit(new FieldReader(payload));
+        else if (type === REPLIES.exit) this.#exit = await this.#withCause(readExit(new FieldReader(payload)));
         else throw brokenProtocol(`a process sent a frame of type ${type}`);
       }
     } finally {
@@ -99,6 +103,12 @@ export class GuestProcess extends ProcessControl {
 
   detach(): void {
     this.connection.close();
+  }
+
+  async #withCause(exit: Exit): Promise<Exit> {
+    if (exit.status !== KILLED_STATUS || exit.timedOut) return exit;
+    const isForMemory = await wasKilledForMemory(this.pool, this.pid, exit.signal === undefined);
+    return isForMemory ? { ...exit, outOfMemory: true } : exit;
   }
 }
 

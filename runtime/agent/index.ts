@@ -2,7 +2,7 @@ export type { Agent, RunningCommand } from './agent.js';
 export { agentBinary } from './binary.js';
 export type { Command, TerminalSize } from './command.js';
 export { connectAgent } from './connect.js';
-export { CommandNotStarted } from './errors.js';
+export { CommandNotStarted, timedOut } from './errors.js';
 export type { GuestPath } from './file-contents.js';
 export type { DirectoryEntry, FileStatus, FileType } from './file-status.js';
 export type { GuestFiles } from './files.js';

@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import { isOutOfDescriptors, toSnapyardError } from '../../core/index.js';
 import { Connection, type Request } from './connection.js';
 import { disconnected } from './errors.js';
 import type { FieldReader } from './wire.js';
@@ -28,7 +29,7 @@ export class ConnectionPool {
     try {
       return this.#track(await this.dial(dialing.signal));
     } catch (error) {
-      throw disconnected(error);
+      throw isOutOfDescriptors(error) ? toSnapyardError(error) : disconnected(error);
     } finally {
       this.#dialing.delete(dialing);
     }

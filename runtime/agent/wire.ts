@@ -5,6 +5,10 @@ import { MAX_FRAME_BYTES } from './protocol.js';
 
 const LENGTH_BYTES = 4;
 const HEADER_BYTES = LENGTH_BYTES + 1;
+/** Twice the longest path of Linux, since a watched tree's can be longer. */
+const MAX_TEXT_BYTES = 8192;
+/** A file's attributes have 64 KiB for their names, and a directory is listed in smaller pieces. */
+const MAX_LIST_ITEMS = 16_384;
 
 /** A number or boolean is a u32, a bigint an i64, `{ bytes }` has a length, and anything else is text ending in NUL. */
 export type Field = number | boolean | bigint | string | Buffer | { bytes: Buffer };
@@ -75,14 +79,15 @@ export class FieldReader {
     return this.#take(this.u32());
   }
 
-  rawText(): Buffer {
+  rawText(maxBytes = MAX_TEXT_BYTES): Buffer {
     const end = this.payload.indexOf(0, this.#at);
     if (end < 0) throw brokenProtocol('a text has no end');
+    if (end - this.#at > maxBytes) throw brokenProtocol(`a text is over ${maxBytes} bytes`);
     return this.#take(end + 1 - this.#at).subarray(0, -1);
   }
 
-  text(): string {
-    return this.rawText().toString();
+  text(maxBytes?: number): string {
+    return this.rawText(maxBytes).toString();
   }
 
   rest(): Buffer {
@@ -92,7 +97,9 @@ export class FieldReader {
   /** Reads items up to the end of the frame. */
   list<T>(readItem: (fields: FieldReader) => T): T[] {
     const items: T[] = [];
-    while (!this.isAtEnd) items.push(readItem(this));
+    while (!this.isAtEnd) {
+      if (items.push(readItem(this)) > MAX_LIST_ITEMS) throw brokenProtocol(`a list has over ${MAX_LIST_ITEMS} items`);
+    }
     return items;
   }
 }

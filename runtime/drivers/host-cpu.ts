@@ -1,5 +1,5 @@
 import { closeSync, openSync, readSync } from 'node:fs';
-import { errorCode, systemCall } from '../../core/index.js';
+import { errorCode, isOutOfDescriptors, systemCall } from '../../core/index.js';
 
 const KVM_GET_API_VERSION = 0xae00;
 const ioctl = systemCall<[fd: number, request: number, value: number]>('int ioctl(int, unsigned long, long)');
@@ -31,6 +31,8 @@ export function whyKvmIsClosed(): string | undefined {
     fd = openSync('/dev/kvm', 'r+');
     return ioctl(fd, KVM_GET_API_VERSION, 0) === 12 ? undefined : '/dev/kvm speaks an unknown version';
   } catch (error) {
+    // That says nothing of KVM, and must not make a node emulate from then on.
+    if (isOutOfDescriptors(error)) throw error;
     return errorCode(error) === 'ENOENT' ? 'there is no /dev/kvm' : `/dev/kvm cannot be opened (${errorCode(error)})`;
   } finally {
     if (fd !== undefined) closeSync(fd);

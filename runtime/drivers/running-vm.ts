@@ -1,4 +1,5 @@
 import { rm } from 'node:fs/promises';
+import { errorMessage, log, logFailure } from '../../core/index.js';
 import { totalBytes } from '../system/write-ranges.js';
 import type { CaptureOptions, CaptureResult, Vm } from './driver.js';
 import type { VmmProcess } from './vmm-process.js';
@@ -21,6 +22,9 @@ export interface VmControl {
 
 export function runningVm(process: VmmProcess, control: VmControl): Vm {
   let isPaused = false;
+  const warnStopped = (error: unknown): void => {
+    if (!process.hasExited) log.warn(`A guest stays stopped after a capture that failed: ${errorMessage(error)}`);
+  };
 
   async function pause(): Promise<void> {
     if (isPaused) return;
@@ -28,7 +32,7 @@ export function runningVm(process: VmmProcess, control: VmControl): Vm {
       await process.timed('pause', () => control.pause());
     } catch (error) {
       // Firecracker stops the devices even when it fails to stop the CPUs.
-      await control.resume().catch(() => {});
+      await control.resume().catch(warnStopped);
       throw error;
     }
     isPaused = true;
@@ -53,7 +57,10 @@ export function runningVm(process: VmmProcess, control: VmControl): Vm {
       const { since, ranges } = await steps.finish();
       return { since, ranges, stoppedMs, dirtyBytes: totalBytes(ranges) };
     } catch (error) {
-      await Promise.allSettled([wasPaused ? pause() : resume(), rm(options.stateFile), rm(options.memoryFile)]);
+      const removals = [options.stateFile, options.memoryFile].map((path) =>
+        rm(path, { force: true }).catch(logFailure(`${path} is left behind`)),
+      );
+      await Promise.all([(wasPaused ? pause() : resume()).catch(warnStopped), ...removals]);
       throw error;
     }
   }

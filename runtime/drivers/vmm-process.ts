@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorMessage, log, toSnapyardError, unavailable } from '../../core/index.js';
+import { errorMessage, log, type SnapyardError, toSnapyardError, unavailable } from '../../core/index.js';
 import { weighSession } from '../system/scheduling.js';
 import type { Phase, SpawnOptions, Vmm, VmmExit } from './driver.js';
 import { KillPipe } from './kill-pipe.js';
@@ -15,6 +15,7 @@ export class VmmProcess {
   readonly phaseMs: Partial<Record<Phase, number>> = {};
   readonly exited: Promise<VmmExit>;
   readonly #child: ChildProcess;
+  #spawnFailure: SnapyardError | undefined;
   #output = '';
   #wasKilled = false;
   #hasExited = false;
@@ -45,7 +46,10 @@ export class VmmProcess {
     weighSession(this.#child.pid);
     log.debug(`Started ${name}.`, { pid: this.#child.pid, program, args });
 
-    this.#child.on('error', (error) => this.#keep(`${error.message}\n`));
+    this.#child.on('error', (error) => {
+      this.#spawnFailure ??= toSnapyardError(error);
+      this.#keep(`${error.message}\n`);
+    });
     for (const stream of [this.#child.stdout, this.#child.stderr]) {
       stream?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
     }
@@ -84,7 +88,7 @@ export class VmmProcess {
   }
 
   async kill(): Promise<void> {
-    if (this.#child.kill('SIGKILL')) this.#wasKilled = true;
+    if (this.#child.pid !== undefined && this.#child.kill('SIGKILL')) this.#wasKilled = true;
     await this.exited;
   }
 
@@ -114,7 +118,7 @@ export class VmmProcess {
     } catch (error) {
       await this.kill();
       signal?.throwIfAborted();
-      throw error;
+      throw this.#spawnFailure?.kind === 'unavailable' ? this.#spawnFailure : error;
     } finally {
       signal?.removeEventListener('abort', kill);
     }

@@ -1,5 +1,5 @@
 import { isIPv6 } from 'node:net';
-import { badInput } from '../../core/index.js';
+import { badInput, shortened } from '../../core/index.js';
 import { type AddressRange, parseRange } from './addresses.js';
 import type { EgressRules } from './guest-network.js';
 
@@ -25,7 +25,7 @@ export function parseEgressRules({ internet = true, allowOut = [], denyOut = [] 
     throw badInput('bad-network-rule', message, 'Join addresses into ranges.');
   }
   const refuse = (list: string, entry: string, forms: string): never => {
-    throw badInput('bad-network-rule', `${JSON.stringify(entry)} cannot be in ${list}.`, `Give ${forms}.`);
+    throw badInput('bad-network-rule', `${JSON.stringify(shortened(entry))} cannot be in ${list}.`, `Give ${forms}.`);
   };
   const policy: EgressPolicy = { allowed: [], allowedDomains: [], denied: [], deniesAll: false };
   for (const entry of allowOut.filter((text) => !isIpv6Range(text))) {

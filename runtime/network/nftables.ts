@@ -1,4 +1,8 @@
 import { koffi, unavailable } from '../../core/index.js';
+import { requireDescriptors } from '../system/headroom.js';
+
+/** The library ends the whole process when it cannot open a socket. Other threads may open some meanwhile. */
+const LIBRARY_DESCRIPTORS = 8;
 
 interface Library {
   open(flags: number): unknown;
@@ -29,16 +33,19 @@ function loadLibrary(): Library {
 /** A connection to the packet filter of the namespace in which it was made. */
 export class Nftables {
   readonly #library = library ?? loadLibrary();
-  #context = this.#library.open(0);
+  #context: unknown;
 
   constructor() {
     library = this.#library;
+    requireDescriptors(LIBRARY_DESCRIPTORS);
+    this.#context = this.#library.open(0);
     this.#library.bufferErrors(this.#context);
   }
 
   /** Applies all of a script or none of it. */
   apply(script: string): void {
     if (this.#context === undefined) throw new Error('The network is closed.');
+    requireDescriptors(LIBRARY_DESCRIPTORS);
     if (this.#library.run(this.#context, script) === 0) return;
     const reason = this.#library.errors(this.#context).split('\n')[0];
     const hint = 'The host’s kernel needs nf_tables with NAT and connection tracking.';

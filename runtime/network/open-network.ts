@@ -1,5 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { badInput, present, type Settings, unavailable } from '../../core/index.js';
+import { checkHeadroom } from '../system/headroom.js';
 import { type AddressRange, formatAddress, formatRange, parseRange, rangeHolds } from './addresses.js';
 import { parseEgressRules } from './egress-policy.js';
 import { type EgressRules, GUEST_ADDRESS, type GuestNetwork } from './guest-network.js';
@@ -54,6 +55,8 @@ function hostRanges(settings: Settings): HostRanges {
 
 export async function openNetwork(settings: Settings, rules: EgressRules = {}): Promise<GuestNetwork> {
   const policy = parseEgressRules(rules);
+  // The network is the first thing that a start opens.
+  checkHeadroom();
   if (networkKind(settings) === 'user') return openUserNetwork(policy);
   requireTapNetwork();
   return openTapNetwork(hostRanges(settings), policy);

@@ -81,6 +81,34 @@ describe("the agent's client", () => {
     await expect(collect((await agent.files()).list('/'))).rejects.toThrow('impossible name');
   });
 
+  const manyArguments = Buffer.concat([
+    encodeFrame(0, [0, 0, 0, 0n, '', '', '', 1e6]).subarray(5),
+    Buffer.alloc(1e6 + 4),
+  ]);
+  it.each([
+    ['a name of a megabyte', [0, 0, 'x'.repeat(1e6), '', ''], (agent) => agent.lookUpUser('x')],
+    ['300,000 attributes', Array(300_000).fill(['', 0]).flat(), async (agent) => (await agent.files()).xattrs('/x')],
+    ['a process with a million arguments', [1, { bytes: manyArguments }], (agent) => agent.listProcesses()],
+  ])('refuses %s, in a few words', async (_, fields, call) => {
+    await using agent = await connectAgent(fakeAgent(encodeFrame(REPLIES.ok, fields)));
+    await expect(call(agent)).rejects.toMatchObject({
+      code: 'agent-protocol',
+      message: expect.stringMatching(/^.{0,100}$/),
+    });
+  });
+
+  it('lets other work run during a flood of output', async () => {
+    const output = Array(2000).fill(encodeFrame(REPLIES.stdout, ['']));
+    const frames = [encodeFrame(REPLIES.ok, [2, 0]), ...output, encodeFrame(REPLIES.exit, [0, 0, 0])];
+    await using agent = await connectAgent(fakeAgent(Buffer.concat(frames)));
+    let hasTurned = false;
+    const flooding = await agent.spawn({ argv: ['x'] });
+    setImmediate(() => {
+      hasTurned = true;
+    });
+    expect([(await flooding.wait()).status, hasTurned]).toEqual([0, true]);
+  });
+
   it('refuses an oversized frame before it arrives', async () => {
     await using agent = await connectAgent(fakeAgent(Buffer.from([255, 255, 255, 127])));
     await expect(agent.sync()).rejects.toMatchObject({ code: 'agent-protocol' });

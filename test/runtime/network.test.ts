@@ -3,8 +3,8 @@ import { createSocket } from 'node:dgram';
 import dns from 'node:dns';
 import { once } from 'node:events';
 import { createServer, type Socket } from 'node:net';
-import { text } from 'node:stream/consumers';
-import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { buffer, text } from 'node:stream/consumers';
+import { afterAll, beforeAll, describe, expect, it, vi } from 'vitest';
 import { Cleanup } from '../../core/index.js';
 import { AGENT_PORT } from '../../runtime/agent/index.js';
 import type { RestoreFiles } from '../../runtime/drivers/driver.js';
@@ -168,6 +168,23 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'ip', 'nft', 'iptables')
     const query = String.raw`\0\23\0\7\1\0\0\1\0\0\0\0\0\0\1a\0\0\1\0\1`;
     const reply = await guest.sh(`(printf '${query}'; sleep 1) | nc 10.0.2.3 53 | tail -c 4 | od -An -tu1`);
     expect(reply.split(/\s+/).join('.')).toBe(OTHER_PUBLIC);
+  });
+
+  it('hangs up on a DNS query that is too long, and on more than 200 in a second', async () => {
+    await using network = await openNetwork(bench.settings, { internet: false });
+    // The test asks in the guest's place, from inside its namespace.
+    network.inside(() => ip('link set lo up'));
+    network.inside(() => nft('insert rule inet sandbox input iifname lo accept'));
+    const query = Buffer.from('001300070100000100000000000001610000010001', 'hex');
+    const repliesTo = async (bytes: Buffer) => {
+      const socket = await dial(socketInside(network), '10.0.2.3', 53);
+      socket.write(bytes);
+      return (await buffer(socket)).length / query.length;
+    };
+    using _clock = vi.spyOn(performance, 'now').mockReturnValue(0);
+    const padded = Buffer.concat([Buffer.from([0x08, 0]), query.subarray(2)], 2 + 0x800);
+    expect(await repliesTo(padded)).toBe(0);
+    expect(await repliesTo(Buffer.concat(Array(300).fill(query)))).toBe(200);
   });
 
   it('opens the addresses of an allowed domain, and lets no other name out', async () => {
