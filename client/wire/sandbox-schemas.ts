@@ -104,6 +104,12 @@ export const Snapshot = z
     snapshotID: z.string().describe('name:tag, to create sandboxes from.'),
     names: z.array(z.string()),
     buildID: z.string().describe("The snapshot's id in the repository."),
+    diskSynced: z
+      .boolean()
+      .optional()
+      .describe(
+        'In the reply that made it: false if the guest did not sync, so that the disk alone may lack the last writes.',
+      ),
   })
   .meta({ id: 'Snapshot' });
 export type Snapshot = z.output<typeof Snapshot>;

@@ -17,7 +17,9 @@ const RETRY_PAUSE_MS = 500;
 export class ServedFile {
   readonly size: number;
   readonly isWritable: boolean;
+  wasWritten = false;
   readonly #waiting = new Set<Promise<unknown>>();
+  #usedMs = 0;
 
   constructor(
     /** Counts from 1 and is never used twice, so nothing that a transport caches can be an earlier file's. */
@@ -30,7 +32,13 @@ export class ServedFile {
     this.isWritable = content.write !== undefined;
   }
 
+  /** For how long nothing has asked for it or waited for it. */
+  get idleMs(): number {
+    return this.#waiting.size > 0 ? 0 : performance.now() - this.#usedMs;
+  }
+
   read(offset: number, length: number, request: WorkOptions): Buffer | Promise<Buffer> {
+    this.#usedMs = performance.now();
     const attempt = (): Buffer | Promise<Buffer> => {
       this.files.servedBytes += length;
       return this.content.read(offset, length);
@@ -41,6 +49,8 @@ export class ServedFile {
 
   /** `bytes` is used only during the call. */
   write(offset: number, bytes: Buffer, request: WorkOptions): void | Promise<void> {
+    this.#usedMs = performance.now();
+    this.wasWritten = true;
     const first = orRejection(() => this.content.write?.(offset, bytes));
     if (!first) return;
     const kept = Buffer.from(bytes);

@@ -113,6 +113,14 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     await this.#files.named(name)?.caughtUp();
   }
 
+  idleMs(names: readonly string[]): number {
+    return Math.min(...names.map((name) => this.#files.named(name)?.idleMs ?? Infinity));
+  }
+
+  wasWritten(name: string): boolean {
+    return present(this.#files.named(name)).wasWritten;
+  }
+
   touches(prefix: string): Touch[] {
     return present(this.#readers.get(prefix)).touches();
   }

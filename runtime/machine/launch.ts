@@ -5,11 +5,16 @@ import type { ImageSettings } from '../../formats/index.js';
 import { AGENT_PORT, connectAgent } from '../agent/index.js';
 import type { Driver, Vm } from '../drivers/driver.js';
 import type { EgressRules } from '../network/guest-network.js';
+import { awaitGuest } from './guest-wait.js';
 import type { Host } from './host.js';
 import { Machine } from './machine.js';
 import { MachineChanges, type Origin } from './machine-changes.js';
 import type { VmmSlot } from './vmm-slot.js';
 import { removeFolder } from './workspace.js';
+
+const RESTORE_SILENCE_MS = 30_000;
+/** A kernel that boots reads nothing for a long time, and on a busy host that emulates, for minutes. */
+const BOOT_SILENCE_MS = 300_000;
 
 export interface StartOptions {
   network?: EgressRules;
@@ -53,22 +58,35 @@ export class Launch extends Cleanup {
     const ended = this.#watch(vm);
     const died = new AbortController();
     void ended.then((cause) => died.abort(cause));
-    const agent = await connectAgent((dialing) => slot.network.connect(AGENT_PORT, dialing), {
-      after: origin.isRestored ? 'restore' : 'boot',
-      hostname: plan.hostname,
+    const restoredFrom = origin.isRestored ? origin.snapshot : undefined;
+    const files = [changes.diskFile, ...(restoredFrom ? [restoredFrom.fileOf('memory')] : [])];
+    const wait = {
+      action: 'greet the host',
+      silenceMs: restoredFrom ? RESTORE_SILENCE_MS : BOOT_SILENCE_MS,
+      idleMs: () => mount.call('idleMs', files),
       signal: eitherSignal(died.signal, signal),
+    };
+    const agent = await awaitGuest(wait, async (waiting) => {
+      const connected = await connectAgent((dialing) => slot.network.connect(AGENT_PORT, dialing), {
+        after: restoredFrom ? 'restore' : 'boot',
+        hostname: plan.hostname,
+        signal: waiting,
+      });
+      if (restoredFrom?.details.machine?.mayBeQuiesced) await connected.reopen({ signal: waiting });
+      return connected;
     });
     void ended.then(() => agent.close());
 
     const machine: Machine = new Machine({
       vm,
+      mount,
       agent,
       changes,
       ended,
       network: slot.network,
       identity: plan.driver.identity,
       size: { cpus: slot.cpus, memoryBytes: slot.memoryBytes },
-      restoredFrom: origin.isRestored ? origin.snapshot : undefined,
+      restoredFrom,
       image: plan.image,
       env: plan.env ?? {},
       startMs: {

@@ -75,6 +75,10 @@ export class MachineChanges implements AsyncDisposable {
     return this.#parent;
   }
 
+  get diskFile(): string {
+    return this.#diskFile;
+  }
+
   get diskPath(): string {
     return this.context.mount.pathOf(this.#diskFile);
   }

@@ -1,21 +1,27 @@
 import type { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
-import { type Cleanup, errorCode, type SnapyardError } from '../../core/index.js';
+import { type Cleanup, errorCode, logFailure, type SnapyardError } from '../../core/index.js';
 import type { ImageSettings, SnapshotDetails, SnapshotRecord } from '../../formats/index.js';
 import type { Agent, Command, GuestProcess } from '../agent/index.js';
+import type { BlockClient } from '../block/client.js';
 import type { MachineSize, Vm } from '../drivers/driver.js';
 import type { VmmIdentity } from '../drivers/identity.js';
 import type { GuestNetwork } from '../network/guest-network.js';
 import type { Capture } from './capture.js';
 import { machineFacts } from './facts.js';
+import { awaitGuest, type GuestWait } from './guest-wait.js';
 import type { MachineChanges } from './machine-changes.js';
 import type { ServedSnapshot } from './served-snapshot.js';
 
 /** A connection breaks a moment before the VMM is seen to exit. */
 const EXIT_WAIT_MS = 2000;
+const DEFAULT_SILENCE_MS = 120_000;
 
-export interface CaptureOptions {
-  /** False takes only the disk, after the guest has synced it. */
+export type WaitOptions = Partial<Pick<GuestWait, 'silenceMs' | 'signal'>>;
+
+/** Only a last capture of the disk alone waits for the guest. */
+export interface CaptureOptions extends WaitOptions {
+  /** False takes only the disk. Unless it is the last, that lacks what the guest has not synced. */
   memory?: boolean;
   /** For a machine that is to be disposed of next. With memory the guest stays stopped; without, its processes are ended. */
   isLast?: boolean;
@@ -25,6 +31,7 @@ export interface CaptureOptions {
 /** All that a machine is made of. */
 export interface MachineParts {
   vm: Vm;
+  mount: BlockClient;
   agent: Agent;
   network: GuestNetwork;
   changes: MachineChanges;
@@ -53,6 +60,8 @@ export class Machine implements AsyncDisposable {
   readonly startMs: Readonly<Record<string, number>>;
   /** How long the last capture took over `vmm` and `serve`, and for how long the guest was `stopped`. */
   captureMs: Readonly<Record<string, number>> = {};
+  /** The guest was asked to close its disk, and has not been seen to open it again. */
+  #mayBeQuiesced = false;
   #disposal: Promise<void> | undefined;
   #capturing: Promise<unknown> = Promise.resolve();
 
@@ -110,11 +119,20 @@ export class Machine implements AsyncDisposable {
     }
   }
 
+  /** Has the guest write all that it holds for its disk. */
+  syncDisk(options: WaitOptions = {}): Promise<void> {
+    return this.#ask('sync the disk', options, (signal) => this.agent.sync(signal));
+  }
+
+  hasWrittenDisk(): Promise<boolean> {
+    return this.parts.mount.call('wasWritten', this.parts.changes.diskFile);
+  }
+
   /** The caller disposes of the capture. After a failure the guest runs on, and the next capture misses nothing. */
-  capture({ memory = true, isLast = false, labels }: CaptureOptions = {}): Promise<Capture> {
+  capture({ memory = true, isLast = false, labels, ...wait }: CaptureOptions = {}): Promise<Capture> {
     const details = { origin: 'sandbox', resources: this.size, image: this.image, labels };
     const capturing = this.#capturing.then(() =>
-      memory ? this.#captureAll(details, isLast) : this.#captureDisk(details, isLast),
+      memory ? this.#captureAll(details, isLast) : this.#captureDisk(details, isLast, wait),
     );
     this.#capturing = capturing.catch(() => {});
     return capturing;
@@ -135,27 +153,47 @@ export class Machine implements AsyncDisposable {
     // Firecracker gives up on a CPU that waits 30 s for a page, and then takes each of its answers for the next one's.
     // It could never be captured again.
     if (identity.vmm === 'firecracker') await Promise.race([restoredFrom?.awaitMemoryReads(), vm.exited]);
-    const machine = machineFacts(identity, this.agent.protocolVersion);
+    const machine = {
+      ...machineFacts(identity, this.agent.protocolVersion),
+      ...(this.#mayBeQuiesced && { mayBeQuiesced: true }),
+    };
     try {
       const [capture, times] = await changes.captureAll(vm, { ...details, machine }, isLast);
       this.captureMs = times;
       return capture;
     } catch (error) {
-      await vm.resume().catch(() => {});
+      await vm.resume().catch(logFailure('A guest was not resumed', 'debug'));
       throw error;
     }
   }
 
-  async #captureDisk(details: SnapshotDetails, isLast: boolean): Promise<Capture> {
-    await (isLast ? this.agent.quiesce() : this.agent.sync());
-    const startedMs = performance.now();
+  async #captureDisk(details: SnapshotDetails, isLast: boolean, wait: WaitOptions): Promise<Capture> {
+    // A request cannot be taken back, so a guest is asked to end its processes only after it has shown that it answers.
+    if (isLast) await this.syncDisk(wait);
     try {
-      return await this.parts.changes.captureDisk(details);
-    } catch (error) {
-      if (isLast) await this.agent.reopen().catch(() => {});
-      throw error;
-    } finally {
+      this.#mayBeQuiesced ||= isLast;
+      if (isLast) await this.#ask('make the disk read-only', wait, (signal) => this.agent.quiesce(signal));
+      const startedMs = performance.now();
+      const capture = await this.parts.changes.captureDisk(details);
       this.captureMs = { stopped: 0, vmm: 0, serve: performance.now() - startedMs };
+      return capture;
+    } catch (error) {
+      if (isLast) await this.#reopen(wait).catch(logFailure('A guest has not opened its disk again', 'debug'));
+      throw error;
     }
+  }
+
+  /** The request stands when the wait ends, since the guest may yet get to it. */
+  #reopen(wait: WaitOptions): Promise<void> {
+    return this.#ask('make the disk writable', wait, async () => {
+      await this.agent.reopen();
+      this.#mayBeQuiesced = false;
+    });
+  }
+
+  #ask(action: string, options: WaitOptions, ask: (signal: AbortSignal) => Promise<void>): Promise<void> {
+    const { mount, changes } = this.parts;
+    const { silenceMs = DEFAULT_SILENCE_MS, signal } = options;
+    return awaitGuest({ action, silenceMs, signal, idleMs: () => mount.call('idleMs', [changes.diskFile]) }, ask);
   }
 }

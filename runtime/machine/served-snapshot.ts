@@ -1,8 +1,12 @@
+import { setTimeout as delay } from 'node:timers/promises';
 import type { Touch } from '../../cache/index.js';
 import { type ByteRange, errorMessage, log } from '../../core/index.js';
 import { detailsOf, type SnapshotDetails, type SnapshotRecord } from '../../formats/index.js';
 import type { Lease } from '../../repository/index.js';
 import type { BlockClient } from '../block/client.js';
+
+/** A pause, a removal and a stop all let go of leases, and must not wait for a store that is away. */
+const RELEASE_WAIT_MS = 2000;
 
 export interface SnapshotFacts {
   id: string;
@@ -93,7 +97,7 @@ export class ServedSnapshot implements AsyncDisposable {
     const former = this.#lease;
     this.#lease = lease;
     if (former && lease) await lease.isHeld;
-    await former?.[Symbol.asyncDispose]();
+    if (former) await Promise.race([former[Symbol.asyncDispose](), delay(RELEASE_WAIT_MS, undefined, { ref: false })]);
   }
 
   /** Gives up what is needed only until something else keeps the snapshot from prune, or nobody uses it. */

@@ -40,7 +40,7 @@ export async function commitBootedTemplate(
   await machine.explainingDeath(async () => {
     await startService(machine, request, work);
     await runTrivialCommands(machine, work.signal);
-    await machine.agent.sync();
+    await machine.syncDisk({ signal: work.signal });
   });
   machine.agent.close();
   await using capture = await machine.capture({ isLast: true });
@@ -95,13 +95,18 @@ async function startService(machine: Machine, request: TemplateRequest, work: Wo
   };
 
   if (readyCommand === undefined) await Promise.race([watching, delay(START_GRACE_MS, undefined, { signal })]);
+  let shown: string | undefined;
   for (const deadlineMs = Date.now() + readyTimeoutMs; readyCommand !== undefined; ) {
     checkService();
     const timeoutMs = Math.max(1, deadlineMs - Date.now());
     const { status, stdout, stderr } = await machine.run({ argv: inShell(readyCommand), timeoutMs }, signal);
     if (status === 0) break;
+    const said = (stderr || stdout).trim().slice(-300);
+    // It runs twice a second, so only a change is news.
+    const report = `${`The ready command exits with ${status}. ${said}`.trim()}\n`;
+    if (report !== shown) request.onOutput?.({ stream: 'stderr', data: Buffer.from(report) });
+    shown = report;
     if (Date.now() + READY_INTERVAL_MS >= deadlineMs) {
-      const said = (stderr || stdout).trim().slice(-300);
       const message = `The ready command still exits with ${status} after ${readyTimeoutMs / 1000} s. ${said}`.trim();
       throw badInput(
         'not-ready',

@@ -1,8 +1,8 @@
-import { errorMessage, log } from '../../core/index.js';
+import { errorMessage, log, logFailure } from '../../core/index.js';
 import type { Driver } from '../drivers/driver.js';
 import { openSpare, type SlotRequest, type Spare } from './vmm-slot.js';
 
-/** Refilling waits for a lull, so that it does not take a core from the start that emptied the pool. */
+/** Refilling waits a moment, so that it does not take a core from the start that emptied the pool. */
 const REFILL_DELAY_MS = 250;
 const MAX_KINDS = 4;
 
@@ -17,6 +17,7 @@ export class WarmPool implements AsyncDisposable {
   /** Least recently asked for first. */
   readonly #kinds = new Map<string, Kind>();
   readonly #stop = new AbortController();
+  /** Set from the first start after a refill until the next refill has ended. */
   #timer: NodeJS.Timeout | undefined;
   #refilling: Promise<void> = Promise.resolve();
 
@@ -51,10 +52,9 @@ export class WarmPool implements AsyncDisposable {
     const kind = this.#kinds.get(key) ?? { driver, request, spares: [] };
     this.#kinds.delete(key);
     this.#kinds.set(key, kind);
-    clearTimeout(this.#timer);
     if (this.sparesPerKind === 0 || this.#stop.signal.aborted) return kind;
-    this.#timer = setTimeout(() => {
-      this.#refilling = this.#refilling.then(() => this.#refill());
+    this.#timer ??= setTimeout(() => {
+      this.#refilling = this.#refill();
     }, REFILL_DELAY_MS);
     return kind;
   }
@@ -62,16 +62,19 @@ export class WarmPool implements AsyncDisposable {
   async #refill(): Promise<void> {
     const { signal } = this.#stop;
     try {
-      await this.#trim(MAX_KINDS);
-      for (const { driver, request, spares } of [...this.#kinds.values()].reverse()) {
-        while (spares.length < this.sparesPerKind && !signal.aborted) {
-          const spare = await openSpare(driver, request, signal);
-          spares.push(spare);
-          void spare.vmm.exited.then(() => dropIfWaiting(spares, spare));
-        }
+      while (!signal.aborted) {
+        await this.#trim(MAX_KINDS);
+        const [emptiest] = [...this.#kinds.values()].reverse().sort((a, b) => a.spares.length - b.spares.length);
+        if (!emptiest || emptiest.spares.length >= this.sparesPerKind) return;
+        const { driver, request, spares } = emptiest;
+        const spare = await openSpare(driver, request, signal);
+        spares.push(spare);
+        void spare.vmm.exited.then(() => dropIfWaiting(spares, spare));
       }
     } catch (error) {
       if (!signal.aborted) log.warn(`The warm pool could not be refilled: ${errorMessage(error)}`);
+    } finally {
+      this.#timer = undefined;
     }
   }
 
@@ -87,5 +90,7 @@ export class WarmPool implements AsyncDisposable {
 async function dropIfWaiting(spares: Spare[], spare: Spare): Promise<void> {
   if (!spares.includes(spare)) return;
   spares.splice(spares.indexOf(spare), 1);
-  await Promise.allSettled([spare[Symbol.asyncDispose]()]);
+  await Promise.resolve(spare[Symbol.asyncDispose]()).catch(
+    logFailure('A VMM that ended while it waited has left something behind'),
+  );
 }

@@ -1,4 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
+import { logFailure } from '../../core/index.js';
 import type { Agent, GuestMetrics } from '../agent/index.js';
 import type { MetricSample } from './types.js';
 
@@ -32,7 +33,8 @@ export class MetricHistory {
   }
 
   async #sample(agent: Agent, signal: AbortSignal, onTried: () => void): Promise<void> {
-    const read = (): Promise<GuestMetrics | undefined> => agent.metrics().catch(() => undefined);
+    const read = (): Promise<GuestMetrics | undefined> =>
+      agent.metrics().catch(logFailure('A guest gave no metrics', 'debug'));
     let last = await read();
     for (let waitMs = FIRST_SPAN_MS; await delay(waitMs, true, { signal }).catch(() => false); waitMs = INTERVAL_MS) {
       const now = await read();

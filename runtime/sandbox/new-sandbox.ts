@@ -1,6 +1,6 @@
 // Checks what a creator asks for, and makes a new sandbox's data of it.
 import { randomBytes, randomInt } from 'node:crypto';
-import { badInput, formatSize, KiB, notFound } from '../../core/index.js';
+import { badInput, formatSize, KiB, notFound, shortened } from '../../core/index.js';
 import { recordName, type SnapshotRecord } from '../../formats/index.js';
 import { chooseSize } from '../machine/boot.js';
 import { parseEgressRules } from '../network/egress-policy.js';
@@ -10,6 +10,8 @@ import { type CreateOptions, DEFAULT_TTL_MS, MAX_TTL_MS, type SandboxPolicy } fr
 const ID_LENGTH = 20;
 /** All of it goes into every write of the record. */
 const MAX_POLICY_BYTES = 256 * KiB;
+/** Linux's limit on a name, its value and the two bytes that go with them. */
+const MAX_VARIABLE_BYTES = 128 * KiB;
 
 /** It starts with a letter, so that it is also a host name. */
 export function newSandboxId(): string {
@@ -30,9 +32,13 @@ export function policyOf(options: CreateOptions): SandboxPolicy {
   const { metadata = {}, env = {}, network = {}, extras = {} } = options;
   parseEgressRules(network);
   for (const [name, value] of Object.entries(env)) {
+    if (Buffer.byteLength(`${name}=${value}`) >= MAX_VARIABLE_BYTES) {
+      const message = `The variable ${JSON.stringify(shortened(name))} is over ${formatSize(MAX_VARIABLE_BYTES)}, so no command could start.`;
+      throw badInput('bad-variable', message, 'Put large values in files.');
+    }
     if (/^[^=\0]+$/.test(name) && !value.includes('\0')) continue;
     const hint = 'Give a name without "=", and no NUL in a name or a value.';
-    throw badInput('bad-variable', `The variable ${JSON.stringify(name)} cannot be set.`, hint);
+    throw badInput('bad-variable', `The variable ${JSON.stringify(shortened(name))} cannot be set.`, hint);
   }
   if (Buffer.byteLength(JSON.stringify([metadata, env, extras])) > MAX_POLICY_BYTES) {
     const message = `The metadata and variables are over ${formatSize(MAX_POLICY_BYTES)}.`;

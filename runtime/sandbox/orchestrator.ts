@@ -7,7 +7,7 @@ import type { VmmIdentity } from '../drivers/identity.js';
 import type { Machine } from '../machine/machine.js';
 import { parseEgressRules } from '../network/egress-policy.js';
 import type { EgressRules } from '../network/guest-network.js';
-import { checkForkCount, fork, snapshot } from './branching.js';
+import { checkForkCount, fork } from './fork.js';
 import { checkTtl } from './new-sandbox.js';
 import { adopt, describeAnywhere, isVisible, take, withSandbox } from './ownership.js';
 import { pause } from './pause.js';
@@ -15,6 +15,7 @@ import { readAllRecords } from './records.js';
 import { remove } from './remove.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 import { drain } from './shutdown.js';
+import { snapshot } from './snapshot.js';
 import { create, resume } from './start.js';
 import { type OrchestratorOptions, startUp } from './start-up.js';
 import { describeSandbox } from './stored.js';
@@ -39,7 +40,8 @@ export interface Outcome {
 
 /**
  * The sandboxes of one node. Calls on one sandbox run in turn. A call's `signal` ends the waiting, but what
- * has begun goes on, except for the start of a new sandbox. Disposing of it pauses every sandbox.
+ * has begun goes on, except for the start of a new sandbox. Disposing of it pauses every sandbox,
+ * and throws `sandboxes-not-paused` if any could not be.
  */
 export class Orchestrator implements AsyncDisposable {
   readonly id: string;
@@ -144,7 +146,7 @@ export class Orchestrator implements AsyncDisposable {
       sandbox.change({ network });
       const isShared = sandbox.writer.mayBeTaken;
       void sandbox.publish();
-      if (isShared) await sandbox.writer.write();
+      if (isShared) await sandbox.writeRecord();
     });
   }
 

@@ -1,6 +1,8 @@
-import { errorMessage, log, retry, toSnapyardError } from '../../core/index.js';
+import { abortable, errorMessage, log, retry, toSnapyardError } from '../../core/index.js';
 
 const PAUSES = { firstPauseMs: 250, maxPauseMs: 60_000 };
+/** The store answers, and its answer stays the same until somebody acts. */
+const REFUSALS = ['disk-full', 'access-denied', 'newer-format'];
 const MAX_OUTAGE_PAUSE_MS = 2000;
 
 /** Hears of each failure that is not an outage, and so is unlikely to pass by itself. It may throw, to give up. */
@@ -14,10 +16,11 @@ export function keepTrying<T>(
   onFault: FaultListener,
 ): Promise<T> {
   const onFailure = (error: unknown, failures: number, pauseMs: number): number => {
-    const isOutage = toSnapyardError(error).kind === 'unavailable';
-    if (!isOutage) onFault(error);
+    const known = toSnapyardError(error);
+    const isOutage = known.kind === 'unavailable' && !REFUSALS.includes(known.code);
+    if (!isOutage) onFault(known);
     if (failures === 1 || !isOutage) log.warn(`${what} is delayed: ${errorMessage(error)}`);
     return isOutage ? Math.min(pauseMs, MAX_OUTAGE_PAUSE_MS) : pauseMs;
   };
-  return retry(attempt, { ...PAUSES, signal, onFailure });
+  return retry(() => abortable(attempt(), signal), { ...PAUSES, signal, onFailure });
 }

@@ -1,6 +1,6 @@
 // Finds a sandbox on this node or in the repository, and takes over those that are free.
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorCode, forEachConcurrent } from '../../core/index.js';
+import { abortable, errorCode, forEachConcurrent, logFailure } from '../../core/index.js';
 import { isSandboxId } from './new-sandbox.js';
 import { requireRecord } from './records.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
@@ -13,6 +13,8 @@ const VERIFY_INTERVAL_MS = 10_000;
 const VERIFIED_PER_INTERVAL = 256;
 /** In an outage, what this node knows is better than no answer. */
 const VERIFY_TIMEOUT_MS = 2000;
+
+const logUnverified = logFailure('The owner of a sandbox could not be checked', 'debug');
 
 export function isVisible({ state, ending, writer }: Sandbox): boolean {
   return state !== 'starting' && ending !== 'remove' && writer.isOwned;
@@ -27,7 +29,10 @@ function findLocal({ sandboxes }: NodeContext, id: string): Sandbox | undefined 
 /** Another node may have taken a sandbox that was at rest here. */
 async function findCurrent(node: NodeContext, id: string): Promise<Sandbox | undefined> {
   const writer = findLocal(node, id)?.writer;
-  if (writer?.mayBeTaken) await writer.verify(AbortSignal.timeout(VERIFY_TIMEOUT_MS)).catch(() => {});
+  if (writer?.mayBeTaken) {
+    const signal = AbortSignal.timeout(VERIFY_TIMEOUT_MS);
+    await abortable(writer.verify(signal), signal).catch(logUnverified);
+  }
   return findLocal(node, id);
 }
 
@@ -96,6 +101,6 @@ export async function watchOwnership({ sandboxes, signal }: NodeContext): Promis
   while (await delay(VERIFY_INTERVAL_MS, true, { signal, ref: false }).catch(() => false)) {
     if (waiting.length === 0) waiting = [...sandboxes.values()];
     const batch = waiting.splice(0, VERIFIED_PER_INTERVAL);
-    await forEachConcurrent(batch, 8, ({ writer }) => writer.verify(signal).catch(() => {}));
+    await forEachConcurrent(batch, 8, ({ writer }) => writer.verify(signal).catch(logUnverified));
   }
 }

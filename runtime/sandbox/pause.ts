@@ -1,10 +1,10 @@
 // A pause, in the order in which it happens: capture, note, commit, record. Snapshots and forks take the same steps.
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorMessage, log } from '../../core/index.js';
+import { errorCode, errorMessage, log } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import type { Capture } from '../machine/capture.js';
 import { syncCaptureFolder } from '../machine/capture-folder.js';
-import type { CaptureOptions } from '../machine/machine.js';
+import type { CaptureOptions, WaitOptions } from '../machine/machine.js';
 import { keepTrying } from './outages.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 
@@ -12,18 +12,35 @@ import type { NodeContext, Sandbox } from './sandbox.js';
 const COMMIT_DELAY_MS = 500;
 /** Most captures are committed by then, and syncing them would only have written their files out for nothing. */
 const SYNC_AFTER_MS = 2000;
+const GUEST_SILENCE_MS = 10_000;
 
 /** Runs in the sandbox's queue, and does not wait for the commit. Gives false when it was paused already. */
 export async function pause(sandbox: Sandbox, memory = true): Promise<boolean> {
   sandbox.refuseIfLost();
   if (sandbox.state === 'paused') return false;
-  const taken = await capture(sandbox, { memory, isLast: true });
+  let taken: Capture;
+  try {
+    taken = await capture(sandbox, { memory, isLast: true, ...guestWait(sandbox) });
+  } catch (error) {
+    if (memory || errorCode(error) !== 'agent-timeout') throw error;
+    return pauseWithMemory(sandbox, error);
+  }
   const detached = sandbox.detach();
   sandbox.change({ state: 'paused', endMs: Date.now() });
   if (memory && !sandbox.node.capacity.isDraining) void taken.warm();
   commitInBackground(sandbox.node, taken, { after: delay(COMMIT_DELAY_MS, undefined, { ref: false }) });
   await detached;
   return true;
+}
+
+/** For a guest that did not close its disk. A pause with memory asks nothing of it. */
+export function pauseWithMemory(sandbox: Sandbox, reason: unknown): Promise<boolean> {
+  log.warn(`Sandbox ${sandbox.id} is paused with its memory: ${errorMessage(reason)}`);
+  return pause(sandbox);
+}
+
+export function guestWait({ signal }: Sandbox): WaitOptions {
+  return { silenceMs: GUEST_SILENCE_MS, signal };
 }
 
 /** Writes the VM's changes to a folder on this node, which becomes the checkpoint. The caller notes that, and commits it. */

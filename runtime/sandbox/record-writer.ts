@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { errorCode, errorMessage, log } from '../../core/index.js';
+import { abortable, errorCode, errorMessage, log, logFailure } from '../../core/index.js';
 import { type RecordName, recordName, type SandboxRecord } from '../../formats/index.js';
 import { changeSandboxRecord, type Repository, readSandboxRecord, refuseIfVanished } from '../../repository/index.js';
 import { currentBootId } from '../machine/durability.js';
@@ -85,7 +85,7 @@ export class RecordWriter {
         bootId: currentBootId(),
       });
       if (this.#syncedCheckpointId === (captureId ?? data.committed.id))
-        this.context.folder.syncNote(this.id).catch(() => {});
+        this.context.folder.syncNote(this.id).catch(logFailure(`Sandbox ${this.id} would not outlive a power cut`));
     } catch (error) {
       // With no note a crash is reported as a loss, where an old one would roll the sandbox back in silence.
       this.context.folder.removeNote(this.id);
@@ -173,7 +173,7 @@ export class RecordWriter {
       throw this.#refusal(current);
     };
     try {
-      await changeSandboxRecord(repository, this.id, newPins, change, signal);
+      await abortable(changeSandboxRecord(repository, this.id, newPins, change, signal), signal);
     } catch (error) {
       if (['sandbox-elsewhere', 'sandbox-not-found'].includes(errorCode(error) ?? '')) await this.#giveUp(error);
       throw error;

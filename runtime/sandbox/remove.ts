@@ -1,7 +1,9 @@
 import { setTimeout as delay } from 'node:timers/promises';
+import { unavailable } from '../../core/index.js';
 import type { Sandbox } from './sandbox.js';
 
 const REMOVAL_WAIT_MS = 2000;
+const SHARED_WAIT_MS = 10_000;
 
 /** A sandbox that only this node can run is gone at once, even in an outage. Its record follows. */
 export async function remove(sandbox: Sandbox): Promise<void> {
@@ -10,10 +12,13 @@ export async function remove(sandbox: Sandbox): Promise<void> {
   const isShared = writer.mayBeTaken;
   await discard(sandbox, !isShared);
   try {
-    await (isShared
-      ? writer.write()
-      : Promise.race([writer.write(), delay(REMOVAL_WAIT_MS, undefined, { ref: false })]));
+    const isWritten = writer.write().then(() => true);
+    if (await Promise.race([isWritten, delay(isShared ? SHARED_WAIT_MS : REMOVAL_WAIT_MS, false, { ref: false })]))
+      return;
+    const message = `The store has not answered for ${SHARED_WAIT_MS / 1000} s, and another node may have taken ${sandbox.id}.`;
+    throw unavailable('store-unavailable', message, 'Try again when the store is back.');
   } catch (error) {
+    // The write is repeated in the background, and reports its own failures.
     if (!isShared) return;
     if (!writer.isClosed) {
       sandbox.ending = undefined;

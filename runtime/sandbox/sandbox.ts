@@ -1,4 +1,4 @@
-import { type Cleanup, errorMessage, log, type SnapyardError } from '../../core/index.js';
+import { abortable, type Cleanup, errorMessage, log, logFailure, type SnapyardError } from '../../core/index.js';
 import type { SandboxRecord } from '../../formats/index.js';
 import type { Host } from '../machine/host.js';
 import type { Machine } from '../machine/machine.js';
@@ -79,7 +79,7 @@ export class Sandbox {
     return this.#running?.machine;
   }
 
-  /** Ends a start: when the sandbox is being removed, is no longer this node's, or the node stops. */
+  /** Ends a start, or a wait for the guest or the store: when the sandbox is being removed, is no longer this node's, or the node stops. */
   get signal(): AbortSignal {
     return AbortSignal.any([this.#interruption.signal, this.#cancellation.signal]);
   }
@@ -99,7 +99,7 @@ export class Sandbox {
   preempt(operation: () => Promise<void>): Promise<void> {
     const interruption = this.#interruption;
     interruption.abort(sandboxNotFound(this.id));
-    void this.machine?.[Symbol.asyncDispose]().catch(() => {});
+    this.#killMachine();
     const result = this.#queue.then(operation).catch((error: unknown) => {
       if (this.node.sandboxes.has(this.id) && !this.ending) this.#interruption = new AbortController();
       throw error;
@@ -108,7 +108,7 @@ export class Sandbox {
     return result;
   }
 
-  cancelStart(): void {
+  cancelWaits(): void {
     this.#cancellation.abort(nodeDraining());
   }
 
@@ -128,13 +128,18 @@ export class Sandbox {
     this.armTtl();
   }
 
+  /** Writes the record now. A store that never answers does not keep a removal or a stop waiting behind this. */
+  writeRecord(): Promise<void> {
+    return abortable(this.writer.write(), this.signal);
+  }
+
   /** Lets the record follow in the background, and then takes a checkpoint at rest off the mount. */
   publish(onFault?: FaultListener): Promise<void> {
     const published = this.writer.catchUp(onFault);
     const rest = async (): Promise<void> => {
       if (!this.#running && this.checkpoint.captureId === undefined) await this.checkpoint.moveTo(undefined);
     };
-    published.then(() => this.enqueue(rest)).catch(() => {});
+    published.then(() => this.enqueue(rest)).catch(this.#logFailure);
     return published;
   }
 
@@ -166,7 +171,7 @@ export class Sandbox {
     this.enter('running');
     this.change({ startedMs, ttlMs, endMs: startedMs + ttlMs });
     void this.publish();
-    void machine.ended.then((cause) => cause && this.enqueue(() => this.#lose(machine, cause)).catch(() => {}));
+    void machine.ended.then((cause) => cause && this.enqueue(() => this.#lose(machine, cause)).catch(this.#logFailure));
   }
 
   async detach(): Promise<void> {
@@ -178,6 +183,17 @@ export class Sandbox {
       log.warn(`Sandbox ${this.id} has left something behind: ${errorMessage(error)}`),
     );
   }
+
+  /** `detach` follows, and reports a failure. */
+  #killMachine(): void {
+    void this.machine?.[Symbol.asyncDispose]().catch(() => {});
+  }
+
+  /** For work that nobody waits for. It is in order that it fails once the sandbox has gone or the node stops. */
+  readonly #logFailure = (error: unknown): void => {
+    const isExpected = this.#interruption.signal.aborted || this.node.signal.aborted;
+    log[isExpected ? 'debug' : 'warn'](`Sandbox ${this.id}: ${errorMessage(error)}`);
+  };
 
   async #lose(machine: Machine, cause: SnapyardError): Promise<void> {
     if (this.machine !== machine) return;
@@ -204,11 +220,11 @@ export class Sandbox {
     if (this.machine && !this.ending) log.warn(`A VM is stopped. ${errorMessage(reason)}`);
     this.node.sandboxes.delete(this.id);
     this.#interruption.abort(reason);
-    void this.machine?.[Symbol.asyncDispose]().catch(() => {});
+    this.#killMachine();
     this.#queue = this.#queue.then(async () => {
       await this.detach();
       if (this.#state !== 'gone') this.enter('gone');
-      await this.checkpoint.moveTo(undefined).catch(() => {});
+      await this.checkpoint.moveTo(undefined).catch(logFailure(`Sandbox ${this.id} has left its checkpoint behind`));
     });
   }
 }

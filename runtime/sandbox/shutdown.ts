@@ -1,5 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { abortable, errorMessage, forEachConcurrent, log } from '../../core/index.js';
+import { abortable, errorMessage, forEachConcurrent, log, MiB, retry, unavailable } from '../../core/index.js';
 import { pause } from './pause.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 
@@ -7,16 +7,30 @@ const CONCURRENT_PAUSES = 4;
 const CONCURRENT_RELEASES = 16;
 /** A guest that hangs, or waits for the store, keeps the others from their turn only so long. */
 const TURN_MS = 5000;
+/** However short the stop's wait, a first try gets this long, and the time to write the guest's memory to a slow disk. */
+const FIRST_TRY_MS = 20_000;
+const SLOW_DISK_BYTES_PER_MS = (50 * MiB) / 1000;
+const RETRY_PAUSES = { firstPauseMs: 250, maxPauseMs: 2000 };
 
-/** Gives the failures. A sandbox whose pause fails runs on. */
-async function pauseAll({ capacity, sandboxes }: NodeContext): Promise<unknown[]> {
-  capacity.isDraining = true;
-  const failures: unknown[] = [];
+/** A sandbox whose pause fails runs on. */
+async function pauseIfRunning(sandbox: Sandbox): Promise<void> {
+  try {
+    await sandbox.enqueue(async () => sandbox.machine && pause(sandbox));
+  } catch (error) {
+    if (sandbox.machine && !sandbox.ending) throw error;
+  }
+}
+
+/** Gives the failures. */
+async function pauseAll(
+  node: NodeContext,
+  pauseOne: (sandbox: Sandbox) => Promise<void>,
+): Promise<Map<Sandbox, unknown>> {
+  node.capacity.isDraining = true;
+  const failures = new Map<Sandbox, unknown>();
   const pauses: Array<Promise<unknown>> = [];
-  await forEachConcurrent([...sandboxes.values()], CONCURRENT_PAUSES, async (sandbox) => {
-    const paused = sandbox
-      .enqueue(async () => sandbox.machine && pause(sandbox))
-      .catch((error: unknown) => sandbox.machine && !sandbox.ending && failures.push(error));
+  await forEachConcurrent([...node.sandboxes.values()], CONCURRENT_PAUSES, async (sandbox) => {
+    const paused = pauseOne(sandbox).catch((error: unknown) => failures.set(sandbox, error));
     pauses.push(paused);
     await Promise.race([paused, delay(TURN_MS, undefined, { ref: false })]);
   });
@@ -24,14 +38,9 @@ async function pauseAll({ capacity, sandboxes }: NodeContext): Promise<unknown[]
   return failures;
 }
 
-async function publishAll({ commits, sandboxes }: NodeContext): Promise<void> {
-  await commits.idle();
-  await Promise.all([...sandboxes.values()].map(({ writer }) => writer.catchUp()));
-}
-
 /** It waits out an outage. A sandbox that fails otherwise stays on this node, and does not hold up the others. */
 export async function drain(node: NodeContext): Promise<void> {
-  const failures = [...(await pauseAll(node)), ...(await node.commits.outcomes())];
+  const failures = [...(await pauseAll(node, pauseIfRunning)).values(), ...(await node.commits.outcomes())];
   await forEachConcurrent([...node.sandboxes.values()], CONCURRENT_RELEASES, async (sandbox) => {
     await release(sandbox).catch((error: unknown) => failures.push(error));
   });
@@ -48,16 +57,50 @@ async function release(sandbox: Sandbox): Promise<void> {
   await sandbox.idle();
 }
 
-/** A pause is always waited for, since it is local. Commits are waited for only so long. */
+/** Pauses every sandbox. For `waitMs` more it tries the pauses that failed again, and waits for commits. It throws if any VM is lost. */
 export async function stop(node: NodeContext, waitMs: number, stopping: AbortController): Promise<void> {
   const sandboxes = (): Sandbox[] => [...node.sandboxes.values()];
   // A start may be waiting out an outage, and has nothing to lose.
-  for (const sandbox of sandboxes()) sandbox.cancelStart();
-  for (const error of await pauseAll(node)) log.error(`A sandbox could not be paused: ${errorMessage(error)}`);
-  await abortable(publishAll(node), AbortSignal.timeout(waitMs)).catch(() => {
-    log.warn(`${node.commits.pending} commits are left for the next start.`);
+  for (const sandbox of sandboxes()) sandbox.cancelWaits();
+  const failures = await pauseAll(node, firstTry);
+
+  const deadline = AbortSignal.timeout(waitMs);
+  const finish = async (): Promise<void> => {
+    await Promise.all([...failures.keys()].map((sandbox) => keepPausing(sandbox, failures, deadline)));
+    await node.commits.idle();
+    await Promise.all(sandboxes().map(({ writer }) => writer.catchUp()));
+  };
+  await abortable(finish(), deadline).catch(() => {
+    log.warn(`The stop waits no longer. ${node.commits.pending} commits are left for the next start.`);
   });
+
   stopping.abort();
+  // Ending the VMs also ends the pauses that hang. One that is nearly done may still succeed.
+  await Promise.all(sandboxes().map((sandbox) => sandbox.detach().then(() => sandbox.idle())));
   await node.commits.idle();
-  await Promise.all(sandboxes().map((sandbox) => sandbox.idle().then(() => sandbox.detach())));
+  const lost = [...failures].filter(([{ state, ending }]) => state === 'running' && !ending);
+  if (lost.length === 0) return;
+  const ids = lost.map(([{ id }]) => id).join(', ');
+  throw unavailable(
+    'sandboxes-not-paused',
+    `These sandboxes could not be paused, and have lost what they did since their last checkpoint: ${ids}. ${errorMessage(lost[0]?.[1])}`,
+    'Remove the cause and start again. Each is then lost or rolled back, as it chose.',
+  );
+}
+
+async function firstTry(sandbox: Sandbox): Promise<void> {
+  const limitMs = Math.ceil(FIRST_TRY_MS + sandbox.data.memoryBytes / SLOW_DISK_BYTES_PER_MS);
+  const limit = AbortSignal.timeout(limitMs);
+  await abortable(pauseIfRunning(sandbox), limit).catch((error: unknown) => {
+    const message = `Its VM did not stop within ${Math.round(limitMs / 1000)} s. It may be waiting for the store.`;
+    const cause = limit.aborted ? unavailable('vmm-failed', message, 'Check the store.') : error;
+    log.warn(`Sandbox ${sandbox.id} is not paused yet: ${errorMessage(cause)}`);
+    throw cause;
+  });
+}
+
+function keepPausing(sandbox: Sandbox, failures: Map<Sandbox, unknown>, deadline: AbortSignal): Promise<void> {
+  const onFailure = (error: unknown): undefined => void failures.set(sandbox, error);
+  // A signal of its own, since there may be many.
+  return retry(() => pauseIfRunning(sandbox), { ...RETRY_PAUSES, onFailure, signal: AbortSignal.any([deadline]) });
 }

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import type { NodeStorage } from '../../cache/index.js';
 import type { Cleanup } from '../../core/index.js';
 import { NodeClaim } from '../../repository/index.js';
@@ -19,7 +20,7 @@ const DEFAULT_STOP_WAIT_MS = 30_000;
 export interface OrchestratorOptions {
   onTiming?(event: TimingEvent): void;
   logFormat?: 'text' | 'json';
-  /** How long a stop waits for commits. The next start finishes the rest. */
+  /** How long a stop waits for commits, which the next start finishes, and tries failed pauses again. */
   stopWaitMs?: number;
 }
 
@@ -42,6 +43,7 @@ export async function startUp(
   const claim = cleanup.use(await NodeClaim.take(repository, folder.nodeId, folder.instance, signal));
 
   const stopping = new AbortController();
+  setMaxListeners(0, stopping.signal);
   // The records that name this node are now another daemon's, so nothing more may be written.
   void claim.lost.then((error) => stopping.abort(error));
   cleanup.defer(() => stopping.abort());

@@ -40,7 +40,7 @@ export async function startNew(
     resources.defer(node.capacity.reserve(data.memoryBytes));
     const snapshot = await sandbox.checkpoint.serve(signal);
     const restores = await canRestore(node, snapshot, wantsMemory);
-    const recorded = writer.write().catch((error: unknown) => failed.abort(error));
+    const recorded = sandbox.writeRecord().catch((error: unknown) => failed.abort(error));
     const machine = resources.use(await launch(sandbox, snapshot, restores, signal));
     await recorded;
     signal.throwIfAborted();
@@ -71,7 +71,7 @@ export async function resume(sandbox: Sandbox, { ttlMs, memory }: ResumeOptions)
     if (restores) void snapshot.warm();
     sandbox.change({ state: 'running' });
     // Of all the nodes that may take a published pause, only the one whose write wins starts a VM.
-    if (writer.mayBeTaken) await writer.write();
+    if (writer.mayBeTaken) await sandbox.writeRecord();
     const machine = resources.use(await launch(sandbox, snapshot, restores, signal));
     sandbox.run(machine, resources.move(), ttlMs ?? data.ttlMs);
     node.onTiming(sandbox.timing('resume', sinceMs, machine.startMs));

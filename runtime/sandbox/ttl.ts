@@ -1,5 +1,5 @@
 import { errorMessage, log } from '../../core/index.js';
-import { pause } from './pause.js';
+import { pause, pauseWithMemory } from './pause.js';
 import { remove } from './remove.js';
 import type { Sandbox } from './sandbox.js';
 
@@ -21,7 +21,7 @@ export async function endTtl(sandbox: Sandbox): Promise<void> {
       else if (onTimeout === 'remove') await remove(sandbox);
       else if (onTimeout === 'pause') await pause(sandbox);
       // A guest can keep its disk from closing, with a swap file for one. That must not buy it more time.
-      else await pause(sandbox, false).catch(() => pause(sandbox));
+      else await pause(sandbox, false).catch((error: unknown) => pauseWithMemory(sandbox, error));
     });
   } catch (error) {
     if (!sandbox.machine) return;

@@ -2,6 +2,8 @@ import type { RefName, SnapyardError } from '../../core/index.js';
 import type { EgressRules } from '../network/guest-network.js';
 
 export const MAX_FORK_COUNT = 16;
+/** On a named snapshot whose disk may lack the last writes, because its guest did not sync it. */
+export const UNSYNCED_LABEL = 'snapyard.unsynced';
 export const DEFAULT_TTL_MS = 300_000;
 /** A longer wait would overflow a timer. */
 export const MAX_TTL_MS = 24 * 24 * 3_600_000;

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import type { Snapshot } from '../../client/index.js';
 import type { RefName } from '../../core/index.js';
 import { listNames } from '../../node/index.js';
+import { UNSYNCED_LABEL } from '../../runtime/index.js';
 import type { Api } from '../http/api.js';
 import { e2bName, nameOfTemplate, parseWritableName } from '../routes/names.js';
 import { pageOfRefs } from '../routes/paging.js';
@@ -23,8 +24,8 @@ export function addSnapshotRoutes(api: Api, { node, sandboxes }: Daemon): void {
       request.name || `snapshot-${randomBytes(8).toString('hex')}`,
     );
     const labels = { ...request.labels, [SANDBOX_LABEL]: sandboxID };
-    const { id } = await sandboxes.snapshot(sandboxID, { name, memory, labels }, c.req.raw.signal);
-    return c.json(snapshotOf(name, id), 201);
+    const record = await sandboxes.snapshot(sandboxID, { name, memory, labels }, c.req.raw.signal);
+    return c.json({ ...snapshotOf(name, record.id), diskSynced: record.labels?.[UNSYNCED_LABEL] === undefined }, 201);
   });
 
   api.openapi(ROUTES.snapshots, async (c) => {

@@ -1,10 +1,21 @@
 import { execFileSync } from 'node:child_process';
-import { mkdirSync, readdirSync, renameSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statfsSync,
+  writeFileSync,
+} from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
-import { collect, MiB, parseRefName, type Settings, unavailable } from '../../core/index.js';
+import { toExitEvent } from '../../client/index.js';
+import { collect, MiB, packagePath, parseRefName, type Settings, systemCall, unavailable } from '../../core/index.js';
 import { openNode } from '../../node/index.js';
-import { listSandboxIds, readSandboxRecord } from '../../repository/index.js';
+import { findRecord, listSandboxIds, readSandboxRecord } from '../../repository/index.js';
+import { compileGuestProgram } from '../../runtime/compiled-program.js';
 import { type CreateOptions, Orchestrator, type TimingEvent } from '../../runtime/index.js';
 import { CaptureStore } from '../../runtime/machine/capture-store.js';
 import { commandLine } from '../support/cli.js';
@@ -14,6 +25,7 @@ import { enterOwnHost } from './own-host.js';
 import { buildTestTemplate, childrenOf, isAlive, mountsUnder, sh, testHomes } from './test-template.js';
 
 const LIFECYCLES = Number(process.env.TEST_LIFECYCLES ?? 5);
+const RLIMIT_NOFILE = 7;
 const START_SLEEPER = 'sleep 1000 >/dev/null 2>&1 & echo $! >/sleeper';
 const SLEEPER_LIVES = 'kill -0 $(cat /sleeper) 2>/dev/null && echo alive || echo gone';
 
@@ -26,10 +38,29 @@ function failWritesOf({ repository: { backend } }: Orchestrator, id: string) {
     );
 }
 
+/** Leaves this process about `count` free descriptors, until the result is disposed of. */
+function leaveDescriptors(count: number) {
+  const setLimit = systemCall<[number, number, BigUint64Array | null, BigUint64Array | null]>(
+    'int prlimit(int, int, void *, void *)',
+  );
+  const limits = new BigUint64Array(2);
+  setLimit(0, RLIMIT_NOFILE, null, limits);
+  const used = new Set(
+    readdirSync('/proc/self/fd')
+      .map(Number)
+      .filter((fd) => existsSync(`/proc/self/fd/${fd}`)),
+  );
+  let end = 0;
+  for (let free = 0; free < count; end++) if (!used.has(end)) free++;
+  setLimit(0, RLIMIT_NOFILE, BigUint64Array.of(BigInt(end), limits[1]), null);
+  return { [Symbol.dispose]: () => void setLimit(0, RLIMIT_NOFILE, limits, null) };
+}
+
 describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
   let homes: Awaited<ReturnType<typeof testHomes>>;
   let settings: Settings;
   let node: Orchestrator;
+  const buildLog: string[] = [];
   const timings: TimingEvent[] = [];
   const open = async (chosen: Settings) =>
     Orchestrator.open(await openNode(chosen), { onTiming: (event) => timings.push(event) });
@@ -40,11 +71,28 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
   const cli = () => commandLine(settings.dataDir, homes.variables);
   const failure = (code: string) => expect.objectContaining({ code });
 
+  const openWith = async (chosen: Settings, stopWaitMs: number) =>
+    Orchestrator.open(await openNode(chosen), { stopWaitMs });
+
+  /** Settings whose repository is a file system of its own, and holds `base`. */
+  async function onOwnFileSystem() {
+    const own = homes.newSettings({ warmPool: 0, logLevel: 'silent' });
+    const [image, mountPoint] = [`${own.dataDir}/image`, `${own.dataDir}/mounted`];
+    mkdirSync(mountPoint, { recursive: true });
+    execFileSync('mke2fs', ['-q', '-t', 'ext4', '-m', '0', image, '256M']);
+    execFileSync('mount', ['-o', 'loop', image, mountPoint], { timeout: 30_000 });
+    onTestFinished(() => void execFileSync('umount', ['--lazy', mountPoint]));
+    expect(mountsUnder(mountPoint)).toHaveLength(1);
+    execFileSync('cp', ['-a', settings.repo, `${mountPoint}/repository`]);
+    return { own: { ...own, repo: `${mountPoint}/repository` }, mountPoint };
+  }
+
   beforeAll(async () => {
     enterOwnHost();
     homes = await testHomes();
     settings = homes.newSettings({ warmPool: 1, maxSandboxes: 17 });
-    await buildTestTemplate(settings);
+    const readyCommand = 'test -e /dev/shm/tried || { touch /dev/shm/tried; ss; }';
+    await buildTestTemplate(settings, { readyCommand, onOutput: ({ data }) => buildLog.push(String(data)) });
     node = await open(settings);
   });
 
@@ -326,6 +374,117 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     }
     await vi.waitFor(() => own.drain(), 90_000);
     expect(await node.get(stuck)).toMatchObject({ node: null, state: 'paused', checkpoint: { state: 'committed' } });
+  });
+
+  it('shows in the log of a build why its ready command fails', () => {
+    expect(buildLog).toEqual([expect.stringMatching(/^The ready command exits with 127.*ss: not found\n$/)]);
+  });
+
+  it('gives the disk of a named snapshot all that was written, whether the sandbox runs or is paused', async () => {
+    const id = await create();
+    await inside(id, 'echo running >/answer');
+    const ofRunning = await node.snapshot(id, { name: parseRefName('of-running') });
+    await inside(id, 'echo paused >/answer');
+    const { checkpoint } = (await node.pause(id)).sandbox;
+    const ofPaused = await node.snapshot(id, { name: parseRefName('of-paused') });
+    const answerOn = async (template: string) => inside(await create({ template, memory: false }), 'cat /answer; true');
+    expect(await Promise.all(['of-running', 'of-paused'].map(answerOn))).toEqual(['running', 'paused']);
+    expect([ofRunning.labels, ofPaused.labels, 'memory' in ofPaused.parts]).toEqual([undefined, undefined, true]);
+    expect(await node.get(id)).toMatchObject({ state: 'paused', checkpoint: { id: checkpoint.id } });
+  });
+
+  it('pauses a guest in a real-time busy loop with its memory, and marks its snapshot as not synced', async () => {
+    const program = `${homes.folder}/real-time-loop`;
+    await compileGuestProgram([packagePath('test/runtime/real-time-loop.c')], program);
+    const startLooping = async () => {
+      const id = await create({ onTimeout: 'pause-disk' });
+      const machine = await node.reach(id);
+      await using files = await machine.agent.files();
+      await files.write('/loop', readFileSync(program), { mode: 0o755 });
+      await sh(machine, 'echo -1 >/proc/sys/kernel/sched_rt_runtime_us');
+      const loop = await machine.spawn({ argv: ['/loop'], stdin: true });
+      await Promise.race([loop.write(Buffer.from('x')).catch(() => {}), delay(1000)]);
+      return id;
+    };
+    const [expiring, named] = await Promise.all([startLooping(), startLooping()]);
+    await node.setTtl(expiring, 0);
+    const record = await node.snapshot(named, { name: parseRefName('stuck'), memory: false });
+    await node.remove(named);
+    expect(record.labels).toEqual({ 'snapyard.unsynced': 'true' });
+    const { checkpoint } = (await node.pause(expiring, { wait: true })).sandbox;
+    expect(Object.keys((await findRecord(node.repository, checkpoint.id)).parts)).toContain('memory');
+  });
+
+  it('makes the disk writable again after the restore of a guest that was asked to close it', async () => {
+    const id = await create();
+    const { agent } = await node.reach(id);
+    const quiesce = agent.quiesce.bind(agent);
+    const silence = unavailable('agent-timeout', 'No answer.', '');
+    vi.spyOn(agent, 'quiesce').mockImplementation(() => quiesce().then(() => Promise.reject(silence)));
+    vi.spyOn(agent, 'reopen').mockRejectedValue(silence);
+    await node.pause(id, { memory: false });
+    await node.resume(id);
+    expect(await inside(id, 'echo open >/note; cat /note /proc/1/comm')).toMatch(/^open\n./);
+  });
+
+  it('says that a command was killed for memory, and says so of no other', async () => {
+    const machine = await node.reach(await create());
+    const run = (script: string) => machine.run({ argv: ['sh', '-c', script] });
+    expect(toExitEvent(await run('exec tail /dev/zero')).error).toBe('signal: killed (the guest ran out of memory)');
+    expect(await run('tail /dev/zero; exit $?')).toMatchObject({ status: 137, outOfMemory: true });
+    expect(toExitEvent(await run('kill -9 $$')).error).toBe('signal: killed');
+    expect(toExitEvent(await run('exit 137')).error).toBe('exit status 137');
+  });
+
+  it('refuses starts by name as descriptors run out, pauses all the same, and goes on afterwards', async () => {
+    const id = await create();
+    const machine = await node.reach(id);
+    {
+      using _limit = leaveDescriptors(0);
+      const runs = await Promise.allSettled(Array.from({ length: 8 }, () => sh(machine, 'true')));
+      expect(runs.at(-1).reason).toEqual(failure('out-of-descriptors'));
+      await expect(node.setNetwork(id, { internet: false })).rejects.toThrow();
+    }
+    {
+      using _limit = leaveDescriptors(40);
+      await expect(create({ memory: false })).rejects.toThrow('nearly out of file descriptors');
+      await node.pause(id);
+    }
+    await node.resume(id);
+    expect(await inside(id, 'echo well')).toBe('well');
+  });
+
+  it('tries a failed pause again while it stops, and names the sandboxes that it loses', async () => {
+    const own = await openWith(homes.newSettings({ warmPool: 0, logLevel: 'silent' }), 4000);
+    const [saved, lost] = await Promise.all([create({}, own), create({}, own)]);
+    const full = unavailable('disk-full', 'No space is left.', '');
+    vi.spyOn(await own.reach(saved), 'capture')
+      .mockRejectedValueOnce(full)
+      .mockRejectedValueOnce(full);
+    vi.spyOn(await own.reach(lost), 'capture').mockRejectedValue(full);
+    await expect(own[Symbol.asyncDispose]()).rejects.toMatchObject({
+      code: 'sandboxes-not-paused',
+      message: expect.stringMatching(`checkpoint: ${lost}. No space is left.$`),
+    });
+    expect((await own.get(saved)).state).toBe('paused');
+    for (const id of [saved, lost]) await node.adopt(id);
+  });
+
+  it('fails a snapshot at once when the repository is full, and commits its capture when there is room', async () => {
+    const { own, mountPoint } = await onOwnFileSystem();
+    await using cramped = await open(own);
+    const id = await create({}, cramped);
+    await inside(id, 'head -c 4000000 /dev/urandom >/data', cramped);
+    const { bavail, bsize } = statfsSync(mountPoint);
+    execFileSync('fallocate', ['-l', String(bavail * bsize - MiB), `${mountPoint}/filler`]);
+    await expect(cramped.snapshot(id, { name: parseRefName('large') })).rejects.toEqual(failure('disk-full'));
+    const { checkpoint } = await cramped.get(id);
+    expect(checkpoint.state).toBe('captured');
+    rmSync(`${mountPoint}/filler`);
+    await vi.waitFor(
+      async () => expect((await cramped.get(id)).checkpoint).toEqual({ ...checkpoint, state: 'committed' }),
+      60_000,
+    );
   });
 
   it('refuses a second daemon with its node id, before that touches a sandbox', async () => {

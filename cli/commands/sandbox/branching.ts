@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { SandboxClient } from '../../../client/index.js';
-import { formatReference, parseInteger, parseRefName, SnapyardError } from '../../../core/index.js';
+import { formatReference, log, parseInteger, parseRefName, SnapyardError } from '../../../core/index.js';
 import { addExamples, repeated, setAction } from '../../action.js';
 import { parseLabels } from '../../pairs.js';
 import { parseSeconds, shownSandbox } from './shown.js';
@@ -19,8 +19,9 @@ export function defineSnapshot(command: Command): void {
     async ({ settings, signal, print }, id: string, options: { name: string; memory: boolean; label?: string[] }) => {
       const name = parseRefName(options.name);
       const request = { name: options.name, memory: options.memory, labels: parseLabels(options.label) };
-      const { buildID } = await (await SandboxClient.open(settings, signal)).snapshot(id, request);
-      print({ id: buildID, ...name }, `${formatReference(name)} is ${buildID}`);
+      const { buildID, diskSynced } = await (await SandboxClient.open(settings, signal)).snapshot(id, request);
+      if (diskSynced === false) log.warn('The guest did not sync its disk, which alone may lack the last writes.');
+      print({ id: buildID, ...name, diskSynced }, `${formatReference(name)} is ${buildID}`);
     },
   );
 }

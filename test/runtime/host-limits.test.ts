@@ -1,0 +1,83 @@
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterEach, beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { awaitGuest } from '../../runtime/machine/guest-wait.js';
+import { openSpare } from '../../runtime/machine/vmm-slot.js';
+import { WarmPool } from '../../runtime/machine/warm-pool.js';
+import { policyOf } from '../../runtime/sandbox/new-sandbox.js';
+import { tasksLeft } from '../../runtime/system/headroom.js';
+
+vi.mock('../../runtime/machine/vmm-slot.js');
+
+const never = () => new Promise<never>(() => {});
+
+describe('a wait for a guest', () => {
+  const wait = (idleMs: () => number) => ({ action: 'sync', silenceMs: 10, idleMs: async () => idleMs() });
+
+  it('goes on while the guest uses its disk, and ends once it is silent', async () => {
+    const idleTimes = [0, 0, 0, 10];
+    let asking: AbortSignal;
+    const waiting = awaitGuest(
+      wait(() => idleTimes.shift()),
+      (signal) => {
+        asking = signal;
+        return never();
+      },
+    );
+    await expect(waiting).rejects.toMatchObject({ code: 'agent-timeout' });
+    expect([idleTimes, asking.aborted]).toEqual([[], true]);
+  });
+
+  it('ends although the guest keeps its disk busy', async () => {
+    await expect(
+      awaitGuest(
+        wait(() => 0),
+        never,
+      ),
+    ).rejects.toThrow('within 0.12 s');
+  });
+});
+
+describe('the warm pool', () => {
+  beforeEach(() => void vi.useFakeTimers());
+  afterEach(() => void vi.useRealTimers());
+
+  it('refills for every size of machine while starts never pause', async () => {
+    const spare = () => ({ openedMs: Date.now(), vmm: { exited: never() }, [Symbol.asyncDispose]: async () => {} });
+    vi.mocked(openSpare).mockImplementation(async () => spare());
+    await using pool = new WarmPool(2);
+    const wasWaiting = [];
+    for (let start = 0; start < 20; start++) {
+      const { openedMs } = await pool.take({ identity: {} }, { size: { cpus: 1 + (start % 2) } });
+      wasWaiting.push(openedMs < Date.now());
+      await vi.advanceTimersByTimeAsync(100);
+    }
+    expect(wasWaiting.slice(3)).toEqual(Array(17).fill(true));
+  });
+});
+
+it.each([
+  ['0::/a/b\n', ''],
+  ['8:pids:/a/b\n0::/\n', 'pids'],
+])('counts the threads that the tightest control group of %j allows', (membership, controller) => {
+  const root = mkdtempSync(join(tmpdir(), 'snapyard-test-'));
+  onTestFinished(() => rmSync(root, { recursive: true }));
+  expect(tasksLeft(membership, root)).toBe(Infinity);
+  for (const [group, max, current] of [
+    ['a', 500, 470],
+    ['a/b', 'max', 20],
+  ]) {
+    mkdirSync(join(root, controller, group), { recursive: true });
+    writeFileSync(join(root, controller, group, 'pids.max'), `${max}\n`);
+    writeFileSync(join(root, controller, group, 'pids.current'), `${current}\n`);
+  }
+  expect(tasksLeft(membership, root)).toBe(30);
+});
+
+it('refuses at create a variable with which no command could start', () => {
+  const withBytes = (count: number) => () =>
+    policyOf({ template: 'base', env: { A: 'x'.repeat(count - 'A=\0'.length) } });
+  expect(withBytes(131_072)).not.toThrow();
+  expect(withBytes(131_073)).toThrow(/^The variable "A" is over 128.0 KiB/);
+});
