@@ -1,5 +1,9 @@
 #!/usr/bin/env node
+import { exitDespiteStuckCalls } from '../core/index.js';
 import { runProgram } from './program.js';
+
+// Calls to a repository's folder get only part of the pool, which is made at its first use.
+process.env.UV_THREADPOOL_SIZE ??= '12';
 
 // Node would end with 0 if the work were left waiting on nothing.
 let exitStatus: number | undefined;
@@ -10,4 +14,5 @@ process.once('beforeExit', () => {
 void runProgram(process.argv.slice(2)).then((status) => {
   exitStatus = status;
   process.exitCode = status;
+  exitDespiteStuckCalls();
 });

@@ -22,6 +22,7 @@ export * from './settings/load.js';
 export { type ListenAddress, repositoryLocation } from './settings/values.js';
 export * from './signals.js';
 export * from './sparse.js';
+export * from './stuck-calls.js';
 export * from './syscalls.js';
 export * from './units.js';
 export * from './waiting.js';

@@ -1,4 +1,4 @@
-export * from './backends/backend.js';
+export type * from './backends/backend.js';
 export * from './backends/open.js';
 export * from './backends/posix/posix-backend.js';
 export { type CheckOptions, type CheckReport, check } from './check/check.js';

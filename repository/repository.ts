@@ -12,7 +12,7 @@ import {
 } from '../core/index.js';
 import { CONFIG, type Compression, encodeDocument, HOLDER } from '../formats/index.js';
 import type { Backend } from './backends/backend.js';
-import { openBackend } from './backends/open.js';
+import { type BackendOptions, openBackend } from './backends/open.js';
 import { CONFIG_KEY, PREFIXES, parseSnapshotKey, RESERVE_KEY } from './keys.js';
 import { PackReader } from './pages/pack-reader.js';
 import { getDocument } from './verified-read.js';
@@ -126,6 +126,6 @@ export class Repository implements AsyncDisposable {
 }
 
 /** Makes no request yet. */
-export async function openRepository(settings: Settings): Promise<Repository> {
-  return new Repository(await openBackend(settings), realWorld, DEFAULT_TIMING, settings.compression);
+export async function openRepository(settings: Settings, options?: BackendOptions): Promise<Repository> {
+  return new Repository(await openBackend(settings, options), realWorld, DEFAULT_TIMING, settings.compression);
 }

@@ -1,4 +1,10 @@
-import type { ByteRange } from '../../core/index.js';
+import { type ByteRange, GiB } from '../../core/index.js';
+import { malformed } from '../../formats/index.js';
+
+/** For `get`, before it holds any of the bytes. snapyard stores nothing that is nearly so large. */
+export function checkReadSize(bytes: number): void {
+  if (bytes >= 2 * GiB) throw malformed('object', 'has 2 GiB or more');
+}
 
 export interface CallOptions {
   signal?: AbortSignal;

@@ -80,7 +80,7 @@ export class Lease implements AsyncDisposable {
       return true;
     }
     // Credentials that once worked may only have expired, and be renewed in a moment.
-    if (this.#wasHeld || !['access-denied', 'EACCES', 'EROFS', 'EPERM'].includes(errorCode(error) ?? '')) {
+    if (this.#wasHeld || errorCode(error) !== 'access-denied') {
       log.debug('A lease could not be renewed.', { reason: errorMessage(error) });
       return false;
     }

@@ -3,6 +3,7 @@ import type { IncomingMessage } from 'node:http';
 import { announceDaemon } from '../../client/index.js';
 import { Cleanup, configureLog, log, type Settings, type SnapyardError, unavailable } from '../../core/index.js';
 import { openNode, servePeers } from '../../node/index.js';
+import { openRepository } from '../../repository/index.js';
 import { askForShortSlices, Orchestrator, type TimingEvent } from '../../runtime/index.js';
 import { type Api, createApi } from '../http/api.js';
 import { HttpMetrics } from '../http/http-metrics.js';
@@ -77,7 +78,7 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
     starts.record(event);
   };
   const stopWaitMs = settings.stopWait;
-  const node = cleanup.use(await openNode(settings));
+  const node = cleanup.use(await openNode(settings, await openRepository(settings, { writesInChild: true })));
   const sandboxes = cleanup.use(await Orchestrator.open(node, { onTiming, logFormat: 'json', stopWaitMs }, signal));
   // Only now is this known to be the home's one daemon.
   await ensureLocalKey(settings);

@@ -56,21 +56,26 @@ export function statCell(directory: string): Promise<Stats | undefined> {
 /** Fills a new directory with a cell's first value, ready to be renamed into place. */
 export async function prepareCell(directory: string, bytes: Buffer): Promise<string> {
   const version = `1-${newNonce()}`;
-  await mkdir(directory);
-  await Promise.all([
-    writeNewFile(join(directory, `value.${version}`), bytes),
-    writeNewFile(join(directory, `head.${version}`), NO_BYTES, false),
-  ]);
+  // NFS reports EEXIST for a mkdir that it had to send twice. Nobody else knows this name.
+  await ignoring(['EEXIST'], mkdir(directory));
+  await writeNewFile(join(directory, `head.${version}`), NO_BYTES, false);
+  await writeNewFile(join(directory, `value.${version}`), bytes);
   await syncDirectory(directory);
   return version;
 }
 
-export async function advanceCell(directory: string, bytes: Buffer, from: string): Promise<string | undefined> {
+export async function advanceCell(
+  directory: string,
+  bytes: Buffer,
+  from: string,
+  checkWanted: () => void,
+): Promise<string | undefined> {
   const version = `${generationOf(from) + 1}-${newNonce()}`;
   const [valuePath, headPath] = [join(directory, `value.${version}`), join(directory, `head.${version}`)];
   try {
     await writeNewFile(valuePath, bytes);
     await syncDirectory(directory);
+    checkWanted();
     await rename(join(directory, `head.${from}`), headPath);
   } catch (error) {
     if (errorCode(error) !== 'ENOENT') throw error;
@@ -84,6 +89,6 @@ export async function advanceCell(directory: string, bytes: Buffer, from: string
 
   const values = versionsIn((await ignoring(['ENOENT'], readdir(directory))) ?? [], 'value');
   const outdated = values.filter((other) => other !== version && generationOf(other) <= generationOf(version));
-  await Promise.all(outdated.map((other) => rm(join(directory, `value.${other}`), { force: true })));
+  for (const other of outdated) await rm(join(directory, `value.${other}`), { force: true });
   return version;
 }

@@ -1,5 +1,5 @@
-import { open, rm } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { open, readdir, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import { ignoring, makeFolder } from '../../../core/index.js';
 
 /** Writes a file that must not exist yet, and leaves nothing behind if that fails. */
@@ -28,9 +28,7 @@ export async function syncDirectory(path: string): Promise<void> {
 
 /** Syncs every directory from `root` down to `path`, because a writer that made one may not have got that far. */
 export async function syncParents(root: string, path: string): Promise<void> {
-  const parents: string[] = [];
-  for (let child = path; child.length > root.length; child = dirname(child)) parents.push(dirname(child));
-  await Promise.all(parents.map(syncDirectory));
+  for (let child = path; child.length > root.length; child = dirname(child)) await syncDirectory(dirname(child));
 }
 
 /** Gives the topmost directory that it had to make. */
@@ -38,4 +36,10 @@ export async function makeDurableDirectory(path: string): Promise<string | undef
   const firstMade = await makeFolder(path);
   if (firstMade !== undefined) await syncParents(dirname(firstMade), path);
   return firstMade;
+}
+
+/** Removes a file, or a cell's directory. A recursive `rm` would take a thread for each entry at once. */
+export async function removeEntry(path: string): Promise<void> {
+  for (const name of (await ignoring(['ENOENT', 'ENOTDIR'], readdir(path))) ?? []) await removeEntry(join(path, name));
+  await rm(path, { force: true, recursive: true });
 }

@@ -1,9 +1,10 @@
-import type { Dirent } from 'node:fs';
+import type { Dir, Dirent } from 'node:fs';
 import { opendir, readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { badInput, ignoring, isKind, mapConcurrent } from '../../../core/index.js';
 import type { ListedObject } from '../backend.js';
 import { statCell } from './cells.js';
+import type { Folder } from './folder.js';
 
 export const STAGING_DIRECTORY = '.staging';
 
@@ -16,31 +17,33 @@ export function isCellKey(key: string): boolean {
   return key.endsWith('.cell');
 }
 
-export async function* listFolder(root: string, prefix: string, signal?: AbortSignal): AsyncGenerator<ListedObject> {
+export async function* listFolder(folder: Folder, prefix: string, signal?: AbortSignal): AsyncGenerator<ListedObject> {
   const folderKey = prefix.slice(0, prefix.lastIndexOf('/') + 1);
-  for await (const entries of entryBatches(join(root, folderKey))) {
+  for await (const entries of entryBatches(folder, folderKey, signal)) {
     signal?.throwIfAborted();
     const { keys, folders } = sortOut(
       folderKey,
       entries.filter(({ name }) => (folderKey + name).startsWith(prefix)),
     );
-    yield* await describeAll(root, keys);
+    yield* await describeAll(folder, keys, signal);
     // The top may be anybody's folder, of any size, and the caller may want only its first entry.
-    if (folderKey === '') for (const folder of folders.splice(0)) yield* listFolder(root, folder, signal);
+    if (folderKey === '') for (const below of folders.splice(0)) yield* listFolder(folder, below, signal);
     while (folders.length > 0) {
       yield* (
-        await Promise.all(folders.splice(0, CONCURRENT_CALLS).map((folder) => walk(root, folder, signal)))
+        await Promise.all(folders.splice(0, CONCURRENT_CALLS).map((below) => walk(folder, below, signal)))
       ).flat();
     }
   }
 }
 
-async function walk(root: string, folderKey: string, signal?: AbortSignal): Promise<ListedObject[]> {
+async function walk(folder: Folder, folderKey: string, signal?: AbortSignal): Promise<ListedObject[]> {
   signal?.throwIfAborted();
-  const entries = await ignoring(['ENOENT', 'ESTALE'], readdir(join(root, folderKey), { withFileTypes: true }));
+  const entries = await folder.read({ signal }, () =>
+    ignoring(['ENOENT', 'ESTALE'], readdir(join(folder.path, folderKey), { withFileTypes: true })),
+  );
   const { keys, folders } = sortOut(folderKey, entries ?? []);
-  const below = await mapConcurrent(folders, CONCURRENT_CALLS, (folder) => walk(root, folder, signal));
-  return [await describeAll(root, keys), ...below].flat();
+  const deeper = await mapConcurrent(folders, CONCURRENT_CALLS, (below) => walk(folder, below, signal));
+  return [await describeAll(folder, keys, signal), ...deeper].flat();
 }
 
 function sortOut(folderKey: string, entries: readonly Dirent[]): { keys: string[]; folders: string[] } {
@@ -53,25 +56,42 @@ function sortOut(folderKey: string, entries: readonly Dirent[]): { keys: string[
   return sorted;
 }
 
-async function* entryBatches(path: string): AsyncGenerator<Dirent[]> {
-  const directory = await ignoring(['ENOENT'], opendir(path, { bufferSize: BATCH_ENTRIES }));
-  let batch: Dirent[] = [];
-  for await (const entry of directory ?? []) {
-    if (batch.push(entry) < BATCH_ENTRIES) continue;
-    yield batch;
-    batch = [];
+async function* entryBatches(folder: Folder, folderKey: string, signal?: AbortSignal): AsyncGenerator<Dirent[]> {
+  const directory = await folder.open({ signal }, () =>
+    ignoring(['ENOENT'], opendir(join(folder.path, folderKey), { bufferSize: BATCH_ENTRIES })),
+  );
+  if (!directory) return;
+  try {
+    for (let isLast = false; !isLast; ) {
+      const batch = await folder.read({ signal }, () => readBatch(directory));
+      isLast = batch.length < BATCH_ENTRIES;
+      yield batch;
+    }
+  } finally {
+    await folder.close({ signal }, directory);
   }
-  yield batch;
 }
 
-async function describeAll(root: string, keys: readonly string[]): Promise<ListedObject[]> {
-  const objects = await mapConcurrent(keys, CONCURRENT_CALLS, (key) => describe(root, key));
+async function readBatch(directory: Dir): Promise<Dirent[]> {
+  const batch: Dirent[] = [];
+  while (batch.length < BATCH_ENTRIES) {
+    const entry = await directory.read();
+    if (!entry) break;
+    batch.push(entry);
+  }
+  return batch;
+}
+
+async function describeAll(folder: Folder, keys: readonly string[], signal?: AbortSignal): Promise<ListedObject[]> {
+  const objects = await mapConcurrent(keys, CONCURRENT_CALLS, (key) =>
+    folder.read({ signal }, () => describe(folder, key)),
+  );
   return objects.filter((object) => object !== undefined);
 }
 
-async function describe(root: string, key: string): Promise<ListedObject | undefined> {
+async function describe(folder: Folder, key: string): Promise<ListedObject | undefined> {
   try {
-    const path = join(root, key);
+    const path = join(folder.path, key);
     const stats = await (isCellKey(key) ? statCell(path) : ignoring(['ENOENT', 'ESTALE'], stat(path)));
     // Passing over what lies behind a link would make prune take live data for dead.
     if (stats?.isDirectory()) {
