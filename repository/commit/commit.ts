@@ -47,11 +47,12 @@ export async function commitSnapshot(
   const { backend, world } = repository;
   const { parent, sandbox, names = [] } = request;
   const { signal } = work;
-  checkParts(request.parts, parent);
+  checkParts(request);
+  const parents = [...(parent ? [parent] : []), ...Object.values(request.partParents ?? {})];
   const id = request.id ?? newSnapshotId(world);
   const cells = [...names.map(refKey), ...(sandbox ? [checkedSandboxKey(sandbox.id)] : [])];
 
-  return withHandshake(repository, parent ? [parent] : [], signal, async (handshake) => {
+  return withHandshake(repository, parents, signal, async (handshake) => {
     const { marker } = handshake;
     const stored = await storeParts(repository, handshake, request, work);
     const record: SnapshotRecord = {

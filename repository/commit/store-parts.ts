@@ -21,6 +21,8 @@ export interface Content {
   parts: PartSources;
   /** What diffs and inherited parts build on, and what other parts are compared with. No detail is inherited. */
   parent?: SnapshotRecord;
+  /** Takes the place of `parent` for the parts that it names. */
+  partParents?: Record<string, SnapshotRecord>;
   /** `fast` by default, since someone waits for a build or a pause. The user's setting overrides it. */
   compression?: Compression;
 }
@@ -32,8 +34,13 @@ export interface StoredParts {
   index(): Promise<void>;
 }
 
-export function checkParts(sources: PartSources, parent: SnapshotRecord | undefined): void {
-  for (const [name, source] of Object.entries(sources)) {
+function parentOf({ parent, partParents = {} }: Content, part: string): SnapshotRecord | undefined {
+  return Object.hasOwn(partParents, part) ? partParents[part] : parent;
+}
+
+export function checkParts(content: Content): void {
+  for (const [name, source] of Object.entries(content.parts)) {
+    const parent = parentOf(content, name);
     if (!/^[a-z][a-z0-9-]{0,31}$/.test(name)) {
       throw badInput('bad-part', `${JSON.stringify(name)} cannot name a part.`, 'Use lower-case letters and digits.');
     }
@@ -58,9 +65,10 @@ export function checkParts(sources: PartSources, parent: SnapshotRecord | undefi
 export async function storeParts(
   repository: Repository,
   { marker, round }: Handshake,
-  { parts: sources, parent, compression = 'fast' }: Content,
+  content: Content,
   { signal, onProgress }: WorkOptions,
 ): Promise<StoredParts> {
+  const { parts: sources, compression = 'fast' } = content;
   if (Object.values(sources).some((source) => source !== 'inherit' && source.size >= LARGE_PART_BYTES)) warmWorkers();
   const writer = new PackWriter(repository, marker, signal, repository.compression ?? compression);
   const deduplicator = new Deduplicator(new KnownPages(repository, round, signal), writer);
@@ -71,7 +79,7 @@ export async function storeParts(
       ([a], [b]) => Number(b === 'disk') - Number(a === 'disk'),
     )) {
       if (source === 'inherit') continue;
-      const map = new MapWriter(repository, parent?.parts[name], source.isDiff, signal);
+      const map = new MapWriter(repository, parentOf(content, name)?.parts[name], source.isDiff, signal);
       maps.set(name, map);
       for await (const window of readWindows(source, signal)) {
         await deduplicator.addWindow(window, map, source.isDiff);
@@ -89,7 +97,7 @@ export async function storeParts(
   let { storedBytes } = writer;
   for (const [name, source] of Object.entries(sources)) {
     if (source === 'inherit') {
-      parts[name] = partOf(present(parent), name);
+      parts[name] = partOf(present(parentOf(content, name)), name);
       continue;
     }
     const map = await present(maps.get(name)).finish();

@@ -25,6 +25,8 @@ export interface CapturedPart {
 export interface CaptureManifest {
   id: string;
   parentId: string | null;
+  /** What the memory lies over, when the parent was a capture of the disk alone. */
+  memoryParentId?: string | undefined;
   createdMs: number;
   details: SnapshotDetails;
   parts: Record<string, CapturedPart>;
@@ -36,10 +38,11 @@ const SYNCED_FILE = 'synced';
 const MANIFEST: DocumentFormat<CaptureManifest & { bootId: string }> = {
   noun: 'capture',
   magic: 'SYCP',
-  version: 1,
+  version: 2,
   schema: z.object({
     id: z.string(),
     parentId: z.nullable(z.string()),
+    memoryParentId: z.optional(z.string()),
     createdMs: z.number(),
     bootId: z.string(),
     details: z.object(SNAPSHOT_DETAILS_FIELDS),

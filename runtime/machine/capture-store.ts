@@ -20,7 +20,7 @@ export class CaptureStore {
 
   async commit(
     manifest: CaptureManifest,
-    parent: SnapshotRecord | undefined,
+    { parent, memoryParent }: Record<'parent' | 'memoryParent', SnapshotRecord | undefined>,
     options: CommitOptions,
     work: WorkOptions,
   ): Promise<Committed> {
@@ -31,12 +31,16 @@ export class CaptureStore {
     const beforePublish = async (record: SnapshotRecord): Promise<void> => {
       if (parent && manifest.parts.memory?.inherits) {
         const touches = dirtiedPages(manifest);
-        await inheritHotSet(await this.storage.cache(), parent, record, { touches, signal: work.signal });
+        await inheritHotSet(await this.storage.cache(), memoryParent ?? parent, record, {
+          touches,
+          signal: work.signal,
+        });
       }
       await options.beforePublish?.(record);
     };
     const { id, createdMs, details } = manifest;
-    const request = { ...detailsOf(details), ...options, id, createdMs, parent, parts, beforePublish };
+    const memoryBase = memoryParent && { partParents: { memory: memoryParent }, parentId: memoryParent.id };
+    const request = { ...detailsOf(details), ...memoryBase, ...options, id, createdMs, parent, parts, beforePublish };
     return await commitSnapshot(this.storage.repository, request, work);
   }
 

@@ -13,6 +13,7 @@ const MAX_HOT_BYTES = 64 * MiB;
 /** A snapshot that is on this node only, until it is committed. VMs can start from it at once. */
 export class Capture extends ServedSnapshot {
   #parent: ServedSnapshot | undefined;
+  #memoryParent: ServedSnapshot | undefined;
   #committing: Promise<SnapshotRecord> | undefined;
   addedBytes = 0;
 
@@ -22,15 +23,19 @@ export class Capture extends ServedSnapshot {
     readonly folder: string,
     private readonly manifest: CaptureManifest,
     parent: ServedSnapshot | undefined,
+    memoryParent: ServedSnapshot | undefined,
   ) {
     const partSizes = Object.fromEntries(Object.entries(manifest.parts).map(([part, { size }]) => [part, size]));
     super(location, { id: manifest.id, details: manifest.details, partSizes });
     this.#parent = parent?.hold();
+    this.#memoryParent = memoryParent?.hold();
   }
 
-  /** What it lies over, until it is committed. */
-  get parent(): ServedSnapshot | undefined {
-    return this.#parent;
+  override get dependencies(): SnapshotRecord[] {
+    if (this.record) return [this.record];
+    // While the memory's parent is uncommitted, so is the other, which then leads to all that both need.
+    const needed = [...(this.#parent?.dependencies ?? []), this.#memoryParent?.committedBase];
+    return [...new Set(needed.filter((record) => record !== undefined))];
   }
 
   override get committedBase(): SnapshotRecord | undefined {
@@ -56,14 +61,14 @@ export class Capture extends ServedSnapshot {
 
   override async remove(): Promise<void> {
     await super.remove();
-    await this.#releaseParent();
+    await this.#releaseParents();
   }
 
   protected override async findHotMemory(): Promise<ByteRange[]> {
     if (this.record) return super.findHotMemory();
     const { memory } = this.manifest.parts;
     if (!memory) return [];
-    const inherited = (memory.inherits ? await this.#parent?.hotMemory() : undefined) ?? [];
+    const inherited = (memory.inherits ? await (this.#memoryParent ?? this.#parent)?.hotMemory() : undefined) ?? [];
     const known = new PageSet(inherited);
     const changed = new PageSet(memory.layers.flatMap(({ ranges }) => ranges));
     // The parent's come first, since they are in the order in which a guest touches them.
@@ -73,13 +78,15 @@ export class Capture extends ServedSnapshot {
 
   async #commit(options: CommitOptions, work: WorkOptions): Promise<SnapshotRecord> {
     await using _held = this.hold();
-    const parent = this.#parent instanceof Capture ? await this.#parent.commit({}, work) : this.#parent?.record;
+    const committed = async (base: ServedSnapshot | undefined): Promise<SnapshotRecord | undefined> =>
+      base instanceof Capture ? base.commit({}, work) : base?.record;
+    const parents = { parent: await committed(this.#parent), memoryParent: await committed(this.#memoryParent) };
     const beforePublish = async (record: SnapshotRecord): Promise<void> => {
       const lease = new Lease(this.store.storage.repository, record, 'capture');
       const protection = Promise.all([this.keepLease(lease), lease.isHeld]);
       await Promise.all([abortable(protection, work.signal), options.beforePublish?.(record)]);
     };
-    const { record, addedBytes } = await this.store.commit(this.manifest, parent, { ...options, beforePublish }, work);
+    const { record, addedBytes } = await this.store.commit(this.manifest, parents, { ...options, beforePublish }, work);
 
     await this.location.mount.call('serveSnapshot', this.location.prefix, record).catch((error: unknown) => {
       // With no mount nothing reads the local files, and the commit stands.
@@ -87,13 +94,13 @@ export class Capture extends ServedSnapshot {
     });
     this.record = record;
     this.addedBytes = addedBytes;
-    await this.#releaseParent();
+    await this.#releaseParents();
     return record;
   }
 
-  async #releaseParent(): Promise<void> {
-    const parent = this.#parent;
-    this.#parent = undefined;
-    await parent?.[Symbol.asyncDispose]();
+  async #releaseParents(): Promise<void> {
+    const parents = [this.#parent, this.#memoryParent];
+    this.#parent = this.#memoryParent = undefined;
+    await Promise.all(parents.map((parent) => parent?.[Symbol.asyncDispose]()));
   }
 }

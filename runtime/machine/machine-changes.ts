@@ -38,7 +38,8 @@ export interface ChangesContext {
 /** A machine's disk, and all that it has changed since its parent: the snapshot that its next capture lies over. */
 export class MachineChanges implements AsyncDisposable {
   #parent: ServedSnapshot | undefined;
-  #parentHasOurMemory: boolean;
+  /** What the memory was restored from or last captured in. A capture of the disk alone moves only `#parent`. */
+  #memoryParent: ServedSnapshot | undefined;
   #stagingFile: LayerFile | undefined;
   #bootFiles: Origin['bootFiles'];
   /** More than one only after a capture that failed late, when the VMM had already forgotten those pages. */
@@ -53,7 +54,7 @@ export class MachineChanges implements AsyncDisposable {
     origin: Origin,
   ) {
     this.#parent = origin.snapshot?.hold();
-    this.#parentHasOurMemory = origin.isRestored ?? false;
+    this.#memoryParent = origin.isRestored ? origin.snapshot?.hold() : undefined;
     this.#stagingFile = origin.stagingFile;
     this.#bootFiles = origin.bootFiles;
     this.#diskBytes = origin.diskBytes;
@@ -71,8 +72,8 @@ export class MachineChanges implements AsyncDisposable {
     }
   }
 
-  get parent(): ServedSnapshot | undefined {
-    return this.#parent;
+  get parents(): Array<ServedSnapshot | undefined> {
+    return [this.#parent, this.#memoryParent];
   }
 
   get diskFile(): string {
@@ -86,7 +87,7 @@ export class MachineChanges implements AsyncDisposable {
   /** The guest need not stop: a seal falls between two of its writes, as a loss of power would. */
   async captureDisk(details: SnapshotDetails): Promise<Capture> {
     await this.#prepareSeal()();
-    return this.#finish(details, {}, !this.#parentHasOurMemory && this.#memoryLayers.length === 0);
+    return this.#finish(details, {});
   }
 
   async captureAll(vm: Vm, details: SnapshotDetails, stayPaused: boolean): Promise<[Capture, Record<string, number>]> {
@@ -105,17 +106,17 @@ export class MachineChanges implements AsyncDisposable {
     this.#memoryLayers.push({ path: memoryFile, ranges });
 
     const parts: Record<string, CapturedPart> = {
-      memory: { size, inherits: this.#parentHasOurMemory, layers: this.#memoryLayers },
+      memory: { size, inherits: !!this.#memoryParent, layers: this.#memoryLayers },
       state: wholeFile(stateFile),
     };
     for (const [part, path] of Object.entries(this.#bootFiles ?? {})) parts[part] = wholeFile(path);
-    const capture = await this.#finish(details, parts, true);
+    const capture = await this.#finish(details, parts);
     return [capture, { stopped: result.stoppedMs, vmm: takenMs - startedMs, serve: performance.now() - takenMs }];
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
     await this.context.mount.remove([this.#diskFile]);
-    await this.#parent?.[Symbol.asyncDispose]();
+    await Promise.all(this.parents.map((parent) => parent?.[Symbol.asyncDispose]()));
   }
 
   /** Makes the next upper now, so that the step which runs while the guest is stopped only swaps two files. */
@@ -127,13 +128,10 @@ export class MachineChanges implements AsyncDisposable {
     return () => this.context.mount.call('seal', this.#diskFile, upper);
   }
 
-  async #finish(
-    details: SnapshotDetails,
-    parts: Record<string, CapturedPart>,
-    becomesParent: boolean,
-  ): Promise<Capture> {
+  async #finish(details: SnapshotDetails, parts: Record<string, CapturedPart>): Promise<Capture> {
     const { mount, snapshots, capturesDir } = this.context;
     const parent = this.#parent;
+    const memoryParent = parts.memory && this.#memoryParent !== parent ? this.#memoryParent : undefined;
     const sealed = await mount.call('sealedLayers', this.#diskFile);
     const layers = this.#stagingFile ? [this.#stagingFile, ...sealed] : sealed;
     const all: Record<string, CapturedPart> = { disk: { size: this.#diskBytes, inherits: !!parent, layers }, ...parts };
@@ -145,10 +143,14 @@ export class MachineChanges implements AsyncDisposable {
     const folder = join(capturesDir, id);
     let capture: Capture | undefined;
     try {
-      const manifest = { id, parentId: parent?.id ?? null, createdMs: Date.now(), details, parts: all };
-      capture = await snapshots.serveCapture(folder, writeCaptureFolder(folder, manifest, this.context.folder), parent);
-      if (becomesParent)
-        await this.#adopt(capture, [...sealed, ...(parts.memory?.layers ?? []), ...(parts.state?.layers ?? [])]);
+      const ids = { id, parentId: parent?.id ?? null, memoryParentId: memoryParent?.id };
+      const manifest = writeCaptureFolder(
+        folder,
+        { ...ids, createdMs: Date.now(), details, parts: all },
+        this.context.folder,
+      );
+      capture = await snapshots.serveCapture(folder, manifest, parent, memoryParent);
+      await this.#adopt(capture, [...sealed, ...(parts.memory?.layers ?? []), ...(parts.state?.layers ?? [])]);
       return capture;
     } catch (error) {
       await (capture ? capture[Symbol.asyncDispose]() : removeFolder(folder));
@@ -158,15 +160,19 @@ export class MachineChanges implements AsyncDisposable {
 
   async #adopt(capture: Capture, merged: LayerFile[]): Promise<void> {
     await this.context.mount.call('rebase', this.#diskFile, capture.fileOf('disk'));
-    const former = this.#parent;
+    const former = [this.#parent];
     this.#parent = capture.hold();
     this.#stagingFile = undefined;
     if (capture.has('memory')) {
-      this.#parentHasOurMemory = true;
+      former.push(this.#memoryParent);
+      this.#memoryParent = capture.hold();
       this.#memoryLayers = [];
       this.#bootFiles = undefined;
     }
-    await Promise.all([former?.[Symbol.asyncDispose](), ...merged.map(({ path }) => rm(path))]);
+    await Promise.all([
+      ...former.map((parent) => parent?.[Symbol.asyncDispose]()),
+      ...merged.map(({ path }) => rm(path)),
+    ]);
   }
 
   #newUpper(): string {

@@ -82,7 +82,7 @@ export class Machine implements AsyncDisposable {
 
   /** The committed snapshots that the machine reads from, and that must therefore stay in the repository. */
   get dependencies(): SnapshotRecord[] {
-    return [this.parts.restoredFrom, this.parts.changes.parent].flatMap((snapshot) => snapshot?.committedBase ?? []);
+    return [this.parts.restoredFrom, ...this.parts.changes.parents].flatMap((snapshot) => snapshot?.dependencies ?? []);
   }
 
   /** Fills in the image's environment, user and working directory, where the command leaves them open. */

@@ -56,13 +56,19 @@ export class MountedSnapshots implements AsyncDisposable {
     return this.#open(record, true);
   }
 
-  async serveCapture(folder: string, manifest: CaptureManifest, parent: ServedSnapshot | undefined): Promise<Capture> {
+  async serveCapture(
+    folder: string,
+    manifest: CaptureManifest,
+    parent: ServedSnapshot | undefined,
+    memoryParent: ServedSnapshot | undefined,
+  ): Promise<Capture> {
     const location = this.#newLocation();
     const files = Object.entries(manifest.parts).map(([part, { size, inherits, layers }]) => {
-      return { name: location.prefix + part, size, layers, below: inherits ? parent?.fileOf(part) : undefined };
+      const base = part === 'memory' ? (memoryParent ?? parent) : parent;
+      return { name: location.prefix + part, size, layers, below: inherits ? base?.fileOf(part) : undefined };
     });
     await this.mount.call('serveLayers', files);
-    const capture = new Capture(location, this.store, folder, manifest, parent);
+    const capture = new Capture(location, this.store, folder, manifest, parent, memoryParent);
     this.#byId.set(capture.id, capture);
     return capture;
   }

@@ -67,6 +67,11 @@ export class ServedSnapshot implements AsyncDisposable {
     return this.record;
   }
 
+  /** Every committed snapshot that it needs. */
+  get dependencies(): SnapshotRecord[] {
+    return this.record ? [this.record] : [];
+  }
+
   /** The memory that a restore is likely to touch. */
   hotMemory(): Promise<ByteRange[]> {
     this.#hotMemory ??= this.findHotMemory();

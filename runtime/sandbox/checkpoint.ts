@@ -23,6 +23,11 @@ export class Checkpoint {
     return recordName(this.#served?.committedBase ?? this.#committed);
   }
 
+  /** What must stay in the repository for it. */
+  get dependencies(): RecordName[] {
+    return [this.committed, ...(this.#served?.dependencies ?? [])];
+  }
+
   get captureId(): string | undefined {
     return this.#served?.record ? undefined : this.#served?.id;
   }

@@ -104,9 +104,10 @@ async function serveAgain(
   const captureFolder = join(folder.capturesDir, id);
   const manifest = await readCaptureFolder(captureFolder);
   if (manifest) {
-    const { parentId } = manifest;
-    const parent = parentId === null ? undefined : holds.use(await serveAgain(node, holds, parentId, record));
-    return host.snapshots.serveCapture(captureFolder, manifest, parent);
+    const serveParent = async (parentId: string | null | undefined): Promise<ServedSnapshot | undefined> =>
+      parentId ? holds.use(await serveAgain(node, holds, parentId, record)) : undefined;
+    const [parent, memoryParent] = [await serveParent(manifest.parentId), await serveParent(manifest.memoryParentId)];
+    return host.snapshots.serveCapture(captureFolder, manifest, parent, memoryParent);
   }
   const committed = await findRecord(repository, id, signal);
   if (committed) return host.snapshots.serve(committed);

@@ -212,7 +212,7 @@ export class Sandbox {
 
   #localState(): LocalState {
     const { data, ending } = this;
-    const pins = [data.committed, ...(this.machine?.dependencies ?? [])];
+    const pins = [...this.checkpoint.dependencies, ...(this.machine?.dependencies ?? [])];
     return { data, pins, ending, captureId: this.checkpoint.captureId };
   }
 

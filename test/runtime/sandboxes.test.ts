@@ -18,6 +18,7 @@ import { findRecord, listSandboxIds, readSandboxRecord } from '../../repository/
 import { compileGuestProgram } from '../../runtime/compiled-program.js';
 import { type CreateOptions, Orchestrator, type TimingEvent } from '../../runtime/index.js';
 import { CaptureStore } from '../../runtime/machine/capture-store.js';
+import { totalBytes } from '../../runtime/system/write-ranges.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { VM_PROGRAMS } from './guest-bench.js';
@@ -279,6 +280,38 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     await vi.waitFor(() => expect(frozen.usage()).toMatchObject({ running: 0, memoryBytes: 0 }), 10_000);
     expect((await cli().run('inspect', 'stale')).status).toBe(3);
     expect((await node.get(id)).checkpoint).toEqual(adopted.checkpoint);
+  });
+
+  it('costs each snapshot of the disk only its own writes, and keeps the memory that a later pause lies over', async () => {
+    const own = homes.newSettings({ warmPool: 0, logLevel: 'silent' });
+    const first = await Orchestrator.open(await openNode(own), { stopWaitMs: 1 });
+    onTestFinished(() => first[Symbol.asyncDispose]());
+    const id = await create({}, first);
+    await inside(id, `${START_SLEEPER}; dd if=/dev/urandom of=/big bs=1M count=8; sync`, first);
+    await first.snapshot(id, { name: parseRefName('step') });
+    using commit = vi.spyOn(CaptureStore.prototype, 'commit');
+    for (const mebibytes of [6, 1, 1]) {
+      await inside(id, `dd if=/dev/urandom of=/big bs=1M count=${mebibytes} conv=notrunc`, first);
+      await first.snapshot(id, { name: parseRefName('step'), memory: false });
+    }
+    const diskBytes = commit.mock.calls.map(([{ parts }]) => totalBytes(parts.disk.layers.flatMap((l) => l.ranges)));
+    expect(diskBytes.map((bytes) => Math.floor(bytes / MiB))).toEqual([6, 1, 1]);
+    expect(
+      Number.parseInt(execFileSync('du', ['-sxk', '--exclude=reserve', own.stateDir], { encoding: 'utf8' }), 10),
+    ).toBeLessThan(1024);
+
+    const sum = await inside(id, 'md5sum /big', first);
+    commit.mockRejectedValue(unavailable('away', 'Away.', ''));
+    await first[Symbol.asyncDispose]();
+    commit.mockRestore();
+    await cli().ok('rm', 'step');
+    await cli().ok('prune', '--grace', '0s');
+    {
+      await using restarted = await open(own);
+      await restarted.pause(id, { wait: true });
+    }
+    await node.resume(id);
+    expect(await inside(id, `echo 3 >/proc/sys/vm/drop_caches; md5sum /big; ${SLEEPER_LIVES}`)).toBe(`${sum}\nalive`);
   });
 
   it('lets a guest run on when its pause finds the state directory full, and misses nothing afterwards', async () => {
