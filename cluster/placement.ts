@@ -10,7 +10,7 @@ const FULL_PENALTY = 10;
 const CHOICES = 4;
 
 export interface Candidate extends Pick<NodeFacts, 'id' | 'identity'> {
-  usage: Pick<NodeFacts['usage'], 'running' | 'maxSandboxes' | 'memoryBytes' | 'maxMemoryBytes'>;
+  usage: Pick<NodeFacts['usage'], 'running' | 'maxSandboxes' | 'memoryBytes' | 'maxMemoryBytes' | 'isDiskFull'>;
   cached?: ReadonlySet<string>;
 }
 
@@ -30,7 +30,7 @@ export function place(nodes: Iterable<Candidate>, needs: Needs, random: () => nu
     if (!canRestore(node, needs)) continue;
     const load = loadAfter(node, needs);
     const bonus = node.cached?.has(needs.snapshotId) ? CACHE_BONUS : 0;
-    const cost = (load <= 1 ? load - bonus : FULL_PENALTY) + JITTER * random();
+    const cost = (load <= 1 && !node.usage.isDiskFull ? load - bonus : FULL_PENALTY) + JITTER * random();
     if (cost >= (best[CHOICES - 1]?.cost ?? Infinity)) continue;
     best.push({ id: node.id, cost });
     best.sort((a, b) => a.cost - b.cost).splice(CHOICES);

@@ -48,6 +48,9 @@ export function isKind(error: unknown, kind: ErrorKind): error is SnapyardError 
 
 /** The `code` of a system error, such as `ENOENT`, or of a SnapyardError. */
 export function errorCode(error: unknown): string | undefined {
+  // Node has no name for this one.
+  if (process.platform === 'linux' && error instanceof Error && 'errno' in error && error.errno === -122)
+    return 'EDQUOT';
   return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
 }
 

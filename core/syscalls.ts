@@ -14,7 +14,8 @@ export function systemCall<Arguments extends unknown[]>(prototype: string): (...
     bound ??= koffi().load(null).func(prototype);
     const result = Number(bound(...args));
     if (result !== -1) return result;
-    const code = getSystemErrorName(-(koffi().errno() || constants.errno.EIO));
-    throw Object.assign(new Error(`${code}: ${/\w+(?=\()/.exec(prototype)?.[0]}`), { code });
+    const errno = -(koffi().errno() || constants.errno.EIO);
+    const code = getSystemErrorName(errno);
+    throw Object.assign(new Error(`${code}: ${/\w+(?=\()/.exec(prototype)?.[0]}`), { code, errno });
   };
 }

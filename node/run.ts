@@ -43,9 +43,9 @@ export async function run<Result extends { status: number }>(
   const result = await machine
     .explainingDeath(() => execute(machine, argv))
     .catch(async (error: unknown) => {
-      throw (error instanceof CommandNotStarted && (await host.failureSince(0))) || error;
+      throw (error instanceof CommandNotStarted && (await machine.failure())) || error;
     });
-  const failure = result.status === 0 ? undefined : await host.failureSince(0);
+  const failure = result.status === 0 ? undefined : await machine.failure();
   if (failure) throw failure;
   request.onStats?.({ start, ...(await host.mount.call('stats')) });
   return result;

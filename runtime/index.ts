@@ -1,5 +1,6 @@
 export * from './agent/index.js';
 export type { ForeignDisk } from './block/foreign-disk.js';
+export { stateDirFull } from './block/state-space.js';
 export { examineMachine } from './doctor.js';
 export type { MachineSize, Vm } from './drivers/driver.js';
 export { findMismatch, identityFields } from './drivers/identity.js';

@@ -61,7 +61,7 @@ export class StepMachine implements AsyncDisposable {
       return idle.machine;
     }
     await idle?.machine[Symbol.asyncDispose]();
-    this.#host ??= this.#cleanup.use(await Host.open(storage));
+    this.#host ??= this.#cleanup.use(await Host.open(storage, { whenFull: 'end-machines' }));
     const options = {
       ...this.size,
       disk: { snapshot: disk },

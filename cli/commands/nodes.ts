@@ -16,7 +16,7 @@ export function define(command: Command): void {
     const nodes = await listNodes(settings, signal);
     const rows = nodes.map(({ id, state, usage, identity, url }) => [
       id,
-      state,
+      usage.isDiskFull ? `${state}, disk full` : state,
       ...[usage.running, usage.paused, usage.lost].map(String),
       `${formatSize(usage.memoryBytes)} of ${formatSize(usage.maxMemoryBytes)}`,
       `${identity.vmm} ${identity.version} (${identity.accelerator})`,

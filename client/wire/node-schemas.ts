@@ -22,6 +22,8 @@ export const ListedNode = z
       memoryBytes: z.number(),
       maxMemoryBytes: z.number(),
       maxSandboxes: z.number(),
+      /** Its state directory is full, so guests' writes wait and it starts nothing. */
+      isDiskFull: z.boolean().optional(),
     }),
     cache: z.object({ hits: count, misses: count, cacheBytes: count, storeBytes: count, peerBytes: count }),
   })

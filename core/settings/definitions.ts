@@ -95,6 +95,12 @@ export const SETTING_DEFINITIONS = {
     placeholder: 'SIZE',
     description: 'the most guest memory on this node (default: the host’s)',
   },
+  stateReserve: {
+    parse: parseSize,
+    placeholder: 'SIZE',
+    description:
+      'space in the state directory that only pauses may use (default: 1.25 times the largest guest’s memory)',
+  },
   warmPool: { parse: count, placeholder: 'N', description: 'VMMs kept waiting for each size of sandbox (default: 2)' },
 
   p2p: { parse: onOrOff, description: 'fetch from other nodes before the store; serve also offers what it has' },

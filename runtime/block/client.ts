@@ -11,12 +11,16 @@ import {
 } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { weighSession } from '../system/scheduling.js';
-import type { BlockOptions, BlockService } from './service.js';
+import type { BlockEvent, BlockOptions, BlockService } from './service.js';
 
 /** The owner's side of a process that serves files. A transport says where they show. They go when the owner does. */
 export abstract class BlockClient extends Caller<BlockService> implements AsyncDisposable {
   /** Resolves when the files are gone for any cause but disposal: with an error, or undefined if they were detached. */
   readonly lost: Promise<SnapyardError | undefined>;
+  /** Whether a write waits for space now. */
+  hasStalledWrites = false;
+  /** Called whenever that begins. */
+  onStall: (() => void) | undefined;
   readonly #server: ChildProcess;
   readonly #started: Promise<void>;
   #attached: Promise<void> | undefined;
@@ -43,7 +47,11 @@ export abstract class BlockClient extends Caller<BlockService> implements AsyncD
       server.on('error', resolve).on('exit', (code, signal) => resolve(signal ?? code));
     });
     this.lost = new Promise((resolve) => {
-      server.on('message', (message) => message === 'detached' && resolve(undefined));
+      server.on('message', (message: BlockEvent | object) => {
+        if (message === 'detached') resolve(undefined);
+        if (message === 'stalled' || message === 'unstalled') this.hasStalledWrites = message === 'stalled';
+        if (message === 'stalled') this.onStall?.();
+      });
       void this.#exitStatus.then((status) => {
         const reason = mountEnded(`The process that served ${directory} has ended (${status}).`);
         this.end(reason);

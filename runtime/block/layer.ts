@@ -58,6 +58,20 @@ export class Layer implements Content {
     return Promise.all(pieces).then((all) => Buffer.concat(all, length));
   }
 
+  /** How much the file would grow by with this write. */
+  addedBytes(offset: number, length: number): number {
+    let added = 0;
+    for (let page = Math.floor(offset / PAGE_BYTES); page * PAGE_BYTES < offset + length; page++) {
+      if (!this.pages.has(page)) added += PAGE_BYTES;
+    }
+    return added;
+  }
+
+  store(offset: number, bytes: Buffer): void {
+    this.file.store(offset, bytes);
+    this.pages.add({ offset, length: bytes.length });
+  }
+
   close(): void {
     this.file.close();
     this.below.close();

@@ -1,6 +1,8 @@
 import { closeSync, fstatSync, openSync, readSync, writeSync } from 'node:fs';
-import { damaged } from '../../core/index.js';
+import { damaged, systemCall } from '../../core/index.js';
 import type { Content } from './content.js';
+
+const createMemoryFile = systemCall<[name: string, flags: number]>('int memfd_create(const char *, int)');
 
 /** A file on this node. It is read synchronously: it is nearly always in the page cache. */
 export class LocalFile implements Content {
@@ -13,6 +15,15 @@ export class LocalFile implements Content {
   ) {
     this.fd = openSync(path, flags);
     this.size = fstatSync(this.fd).size;
+  }
+
+  static inMemory(): LocalFile {
+    const fd = createMemoryFile('overflow', 0);
+    try {
+      return new LocalFile(`/proc/self/fd/${fd}`, 'r+');
+    } finally {
+      closeSync(fd);
+    }
   }
 
   read(offset: number, length: number): Buffer {

@@ -4,6 +4,7 @@ import {
   type ErrorData,
   errorMessage,
   errorToData,
+  isDiskFull,
   isKind,
   log,
   retry,
@@ -18,6 +19,8 @@ export class ServedFile {
   readonly size: number;
   readonly isWritable: boolean;
   wasWritten = false;
+  /** Why a request last failed. */
+  failure: { atMs: number; error: ErrorData } | undefined;
   readonly #waiting = new Set<Promise<unknown>>();
   #usedMs = 0;
 
@@ -72,17 +75,32 @@ export class ServedFile {
       if (failures > 0 && this.files.withId(this.id) !== this) throw new Error(`${this.name} is no longer served.`);
       return failures === 0 ? first : again();
     };
+    let isStalled = false;
     const onFailure = (error: unknown, failures: number): number => {
+      if (this.isWritable && isDiskFull(error)) {
+        if (!isStalled) this.files.countStall(1);
+        isStalled = true;
+        return RETRY_PAUSE_MS;
+      }
       if (this.files.waitsOutOutages && isKind(error, 'unavailable')) {
         if (failures === 1) log.warn(`A guest waits for its data: ${errorMessage(error)}`);
         return RETRY_PAUSE_MS;
       }
-      if (this.files.withId(this.id) === this) this.files.noteFailure(error);
+      if (this.files.withId(this.id) === this) this.#noteFailure(error);
       throw error;
     };
     const outcome = abortable(retry(attempt, { firstPauseMs: 0, onFailure, signal }), signal);
     this.#waiting.add(outcome);
-    return outcome.finally(() => this.#waiting.delete(outcome));
+    return outcome.finally(() => {
+      this.#waiting.delete(outcome);
+      if (isStalled) this.files.countStall(-1);
+    });
+  }
+
+  #noteFailure(thrown: unknown): void {
+    const error = errorToData(thrown);
+    if (error.message !== this.failure?.error.message) log.warn(`A read or write failed: ${error.message}`);
+    this.failure = { atMs: Date.now(), error };
   }
 }
 
@@ -98,12 +116,16 @@ function orRejection<T>(attempt: () => T): T | Promise<never> {
 export class ServedFiles {
   /** Bytes that were asked for, which leaves out all that the kernel's page cache answered. */
   servedBytes = 0;
-  lastFailure: { atMs: number; error: ErrorData } | undefined;
+  /** Writes that wait for space. */
+  stalledWrites = 0;
   readonly #byName = new Map<string, ServedFile>();
   readonly #byId = new Map<number, ServedFile>();
   #lastId = 0;
 
-  constructor(readonly waitsOutOutages: boolean) {}
+  constructor(
+    readonly waitsOutOutages: boolean,
+    private readonly onStall: (hasStalledWrites: boolean) => void,
+  ) {}
 
   add(name: string, content: Content): void {
     if (this.#byName.has(name)) throw new Error(`A file ${name} is served already.`);
@@ -133,9 +155,8 @@ export class ServedFiles {
     file.content.close();
   }
 
-  noteFailure(thrown: unknown): void {
-    const error = errorToData(thrown);
-    if (error.message !== this.lastFailure?.error.message) log.warn(`A read or write failed: ${error.message}`);
-    this.lastFailure = { atMs: Date.now(), error };
+  countStall(change: 1 | -1): void {
+    this.stalledWrites += change;
+    if (this.stalledWrites === Math.max(0, change)) this.onStall(change === 1);
   }
 }

@@ -3,6 +3,7 @@ import {
   answerCalls,
   type ByteRange,
   configureLog,
+  type ErrorData,
   errorMessage,
   log,
   present,
@@ -16,12 +17,15 @@ import { type LayerFile, stackLayers, zeros } from './layer.js';
 import { LocalFile } from './local-file.js';
 import { ServedFiles } from './served-files.js';
 import { snapshotContents } from './snapshot-contents.js';
+import { spaceClaims } from './state-space.js';
 
 const STOP_TIMEOUT_MS = 5000;
 
 export interface BlockOptions {
   /** A failed read kills a VM, so it waits for as long as the store is away. Others fail when the backend gives up. */
   waitsOutOutages: boolean;
+  /** Uppers then leave some of the state directory free, and also the space that this file lacks. */
+  reservePath?: string;
   logFormat?: 'text' | 'json';
 }
 
@@ -37,8 +41,16 @@ export interface LayeredFile {
   layers: LayerFile[];
 }
 
-export interface BlockStats extends Pick<ServedFiles, 'servedBytes' | 'lastFailure'> {
+export interface BlockStats extends Pick<ServedFiles, 'servedBytes' | 'stalledWrites'> {
   cache: CounterValues | undefined;
+}
+
+/** What the process tells its owner unasked. */
+export type BlockEvent = 'detached' | 'stalled' | 'unstalled';
+
+function tell(event: BlockEvent): void {
+  // A send fails only when the owner has gone, and this process then ends.
+  process.send?.(event, undefined, undefined, () => {});
 }
 
 /** Makes this process serve files for its parent. It is one of its own because a thread that serves a file must never wait on it. */
@@ -60,6 +72,7 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
   /** By the prefix of their files' names. */
   readonly #readers = new Map<string, SnapshotReader>();
   #started: { settings: Settings; options: Options; files: ServedFiles } | undefined;
+  #claimSpace: ((bytes: number) => void) | undefined;
   #attachment: Disposable | undefined;
   #cache: Promise<NodeCache> | undefined;
 
@@ -70,13 +83,15 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
 
   start(settings: Settings, options: Options): void {
     configureLog({ level: settings.logLevel ?? 'warn', format: options.logFormat ?? 'text' });
-    this.#started = { settings, options, files: new ServedFiles(options.waitsOutOutages) };
+    const files = new ServedFiles(options.waitsOutOutages, (isStalled) => tell(isStalled ? 'stalled' : 'unstalled'));
+    this.#started = { settings, options, files };
+    if (options.reservePath) this.#claimSpace = spaceClaims(settings.stateDir, options.reservePath);
   }
 
   attach(): void {
     const { options, files } = present(this.#started);
     // The process stays after that, so that its owner can still ask what was read.
-    this.#attachment = this.transport(files, options, () => process.send?.('detached', undefined, undefined, () => {}));
+    this.#attachment = this.transport(files, options, () => tell('detached'));
   }
 
   /** Serves each part as `prefix` and its name. Files that exist go on under their ids, with this source. */
@@ -145,7 +160,11 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
   }
 
   serveDisk(name: string, base: string, upperPath: string): void {
-    this.#files.add(name, new Disk(this.#shared(base), new LocalFile(upperPath, 'r+')));
+    this.#files.add(name, new Disk(this.#shared(base), new LocalFile(upperPath, 'r+'), this.#claimSpace));
+  }
+
+  allowOverflow(disk: string, bytes: number): void {
+    this.#disk(disk).allowOverflow(bytes);
   }
 
   seal(disk: string, nextUpperPath: string): void {
@@ -165,10 +184,15 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     if (prefix !== undefined) this.#readers.delete(prefix);
   }
 
+  /** Why a request for one of these files has failed since then. */
+  failureOf(names: readonly string[], sinceMs = 0): ErrorData | undefined {
+    return names.flatMap((name) => this.#files.named(name)?.failure ?? []).find(({ atMs }) => atMs >= sinceMs)?.error;
+  }
+
   async stats(): Promise<BlockStats> {
     const cache = await this.#cache?.catch(() => undefined);
-    const { servedBytes, lastFailure } = this.#files;
-    return { servedBytes, lastFailure, cache: cache?.counters.values };
+    const { servedBytes, stalledWrites } = this.#files;
+    return { servedBytes, stalledWrites, cache: cache?.counters.values };
   }
 
   async stop(): Promise<void> {

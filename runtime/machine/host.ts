@@ -3,6 +3,7 @@ import {
   Cleanup,
   errorFromData,
   KiB,
+  log,
   makeFolder,
   type Settings,
   type SnapyardError,
@@ -11,6 +12,7 @@ import {
 import type { SnapshotRecord } from '../../formats/index.js';
 import { Lease, type Repository } from '../../repository/index.js';
 import { type BlockClient, mountEnded } from '../block/client.js';
+import { stateDirFull } from '../block/state-space.js';
 import type { Driver } from '../drivers/driver.js';
 import type { VmmIdentity } from '../drivers/identity.js';
 import { openDriver } from '../drivers/open-driver.js';
@@ -35,6 +37,8 @@ export interface HostOptions {
   idleSnapshots?: number;
   /** How many VMMs wait for each size of machine. */
   warmPool?: number;
+  /** What a write does that finds the state directory full. A build may have filled it itself, so it must not wait. */
+  whenFull?: 'wait' | 'end-machines';
   logFormat?: 'text' | 'json';
 }
 
@@ -46,7 +50,7 @@ export class Host implements AsyncDisposable {
   readonly snapshots: MountedSnapshots;
   readonly store: CaptureStore;
   readonly pool: WarmPool;
-  /** Set if the mount has been lost, which ends every machine. */
+  /** Set if the mount has been lost or is of no more use, which ends every machine. */
   mountFailure: SnapyardError | undefined;
   readonly mountLost: Promise<SnapyardError>;
   readonly #mountWatchers = new Set<() => void>();
@@ -66,11 +70,14 @@ export class Host implements AsyncDisposable {
     this.snapshots = cleanup.use(new MountedSnapshots(mount, this.store, options.idleSnapshots ?? 0));
     this.pool = cleanup.use(new WarmPool(options.warmPool ?? 0));
     cleanup.defer(() => Promise.all([...this.machines].map((machine) => machine[Symbol.asyncDispose]())));
-    this.mountLost = mount.lost.then((failure) => {
-      this.mountFailure = failure ?? mountEnded(`${mount.directory} was unmounted.`);
-      for (const watcher of this.#mountWatchers) watcher();
-      return this.mountFailure;
-    });
+    this.mountLost = mount.lost.then((failure) =>
+      this.#endMachines(failure ?? mountEnded(`${mount.directory} was unmounted.`)),
+    );
+    mount.onStall = (): void => {
+      const full = stateDirFull(this.settings.stateDir);
+      if (options.whenFull === 'end-machines') this.#endMachines(full);
+      else log.warn(`A guest waits to write. ${full.message}`);
+    };
   }
 
   /** Gives the drivers' own refusal, before anything tries to call Linux. */
@@ -89,6 +96,7 @@ export class Host implements AsyncDisposable {
       // A jailed VMM runs as another user.
       allowsOthers: process.getuid?.() === 0,
       waitsOutOutages: true,
+      reservePath: workspace.reservePath,
       readAheadBytes: READ_AHEAD_BYTES,
       logFormat: options.logFormat,
     });
@@ -131,11 +139,11 @@ export class Host implements AsyncDisposable {
     return driver;
   }
 
-  /** A read or write that the mount has failed. It is the cause of what a VMM or a guest then reports. */
-  async failureSince(timeMs: number): Promise<SnapyardError | undefined> {
-    const stats = await this.mount.call('stats').catch(() => undefined);
-    const failure = stats?.lastFailure;
-    return failure && failure.atMs >= timeMs ? errorFromData(failure.error) : this.mountFailure;
+  /** A read or write of these files that has failed. It is the cause of what a VMM or a guest then reports. */
+  async failureOf(files: readonly string[], sinceMs?: number): Promise<SnapyardError | undefined> {
+    // The call fails only when the mount has gone.
+    const failure = await this.mount.call('failureOf', files, sinceMs).catch(() => undefined);
+    return failure ? errorFromData(failure) : this.mountFailure;
   }
 
   /** Gives the function that stops the watching. */
@@ -146,5 +154,11 @@ export class Host implements AsyncDisposable {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.cleanup[Symbol.asyncDispose]();
+  }
+
+  #endMachines(cause: SnapyardError): SnapyardError {
+    this.mountFailure = cause;
+    for (const watcher of this.#mountWatchers) watcher();
+    return cause;
   }
 }

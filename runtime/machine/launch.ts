@@ -15,6 +15,8 @@ import { removeFolder } from './workspace.js';
 const RESTORE_SILENCE_MS = 30_000;
 /** A kernel that boots reads nothing for a long time, and on a busy host that emulates, for minutes. */
 const BOOT_SILENCE_MS = 300_000;
+/** A VMM that cannot read its memory ends at once, so an older failure of a file that VMs share was another's. */
+const SHARED_FAILURE_MS = 5000;
 
 export interface StartOptions {
   network?: EgressRules;
@@ -49,13 +51,14 @@ export class Launch extends Cleanup {
     const { mount, snapshots, capturesDir } = host;
     const changes = this.use(await MachineChanges.open({ mount, snapshots, folder, capturesDir }, origin));
 
+    const failure = (): Promise<SnapyardError | undefined> => this.#failureOf(changes, origin);
     const preparedMs = performance.now();
     const vm = await plan.startVm(changes.diskPath).catch(async (error: unknown) => {
-      throw (await this.host.failureSince(this.#startedAtMs)) ?? error;
+      throw (await failure()) ?? error;
     });
     this.use(vm);
     const runningMs = performance.now();
-    const ended = this.#watch(vm);
+    const ended = this.#watch(vm, failure);
     const died = new AbortController();
     void ended.then((cause) => died.abort(cause));
     const restoredFrom = origin.isRestored ? origin.snapshot : undefined;
@@ -83,6 +86,7 @@ export class Launch extends Cleanup {
       agent,
       changes,
       ended,
+      failure,
       network: slot.network,
       identity: plan.driver.identity,
       size: { cpus: slot.cpus, memoryBytes: slot.memoryBytes },
@@ -107,16 +111,20 @@ export class Launch extends Cleanup {
     return owned;
   }
 
-  async #watch(vm: Vm): Promise<SnapyardError | undefined> {
+  async #failureOf(changes: MachineChanges, { snapshot, isRestored }: Origin): Promise<SnapyardError | undefined> {
+    const parts = isRestored ? ['memory', 'state'] : ['kernel', 'initrd'];
+    const shared = parts.flatMap((part) => snapshot?.fileOf(part) ?? []);
+    const sinceMs = Math.max(this.#startedAtMs, Date.now() - SHARED_FAILURE_MS);
+    return (await this.host.failureOf([changes.diskFile])) ?? this.host.failureOf(shared, sinceMs);
+  }
+
+  async #watch(vm: Vm, failure: Machine['failure']): Promise<SnapyardError | undefined> {
     // Without its mount a guest sees I/O errors, and must not go on to be captured in that state.
     const forget = this.host.onMountEnded(() => void vm.kill());
     const { wasKilled, description } = await vm.exited;
     forget();
     if (wasKilled) return this.host.mountFailure;
     const hint = 'See whether the guest ran out of memory, or the disk holds no ext4 file system.';
-    return (
-      (await this.host.failureSince(this.#startedAtMs)) ??
-      unavailable('vm-ended', `The VM has ended: ${description}`, hint)
-    );
+    return (await failure()) ?? unavailable('vm-ended', `The VM has ended: ${description}`, hint);
   }
 }

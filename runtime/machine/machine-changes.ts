@@ -1,7 +1,7 @@
 import { statSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { badInput, newSnapshotId, present } from '../../core/index.js';
+import { badInput, ignoring, newSnapshotId, present } from '../../core/index.js';
 import type { SnapshotDetails } from '../../formats/index.js';
 import type { BlockClient } from '../block/client.js';
 import type { LayerFile } from '../block/layer.js';
@@ -46,7 +46,7 @@ export class MachineChanges implements AsyncDisposable {
   #memoryLayers: LayerFile[] = [];
   readonly #dirtySinceStart = new PageSet();
   readonly #diskBytes: number;
-  readonly #diskFile: string;
+  readonly diskFile: string;
   #files = 0;
 
   private constructor(
@@ -58,13 +58,13 @@ export class MachineChanges implements AsyncDisposable {
     this.#stagingFile = origin.stagingFile;
     this.#bootFiles = origin.bootFiles;
     this.#diskBytes = origin.diskBytes;
-    this.#diskFile = `${basename(context.folder)}.disk`;
+    this.diskFile = `${basename(context.folder)}.disk`;
   }
 
   static async open(context: ChangesContext, origin: Origin): Promise<MachineChanges> {
     const changes = new MachineChanges(context, origin);
     try {
-      await context.mount.call('serveDisk', changes.#diskFile, origin.baseFile, changes.#newUpper());
+      await context.mount.call('serveDisk', changes.diskFile, origin.baseFile, changes.#newUpper());
       return changes;
     } catch (error) {
       await changes[Symbol.asyncDispose]();
@@ -76,12 +76,16 @@ export class MachineChanges implements AsyncDisposable {
     return [this.#parent, this.#memoryParent];
   }
 
-  get diskFile(): string {
-    return this.#diskFile;
+  get diskPath(): string {
+    return this.context.mount.pathOf(this.diskFile);
   }
 
-  get diskPath(): string {
-    return this.context.mount.pathOf(this.#diskFile);
+  /** Until it is disposed of, the guest's writes are answered even if there is no space, so that it can be captured. */
+  async answeringWrites({ resources }: SnapshotDetails): Promise<AsyncDisposable> {
+    const allow = (bytes: number): Promise<void> => this.context.mount.call('allowOverflow', this.diskFile, bytes);
+    // All that a guest has under way lies in its memory.
+    await allow(present(resources).memoryBytes);
+    return { [Symbol.asyncDispose]: () => ignoring(['mount-ended'], allow(0)) };
   }
 
   /** The guest need not stop: a seal falls between two of its writes, as a loss of power would. */
@@ -92,6 +96,7 @@ export class MachineChanges implements AsyncDisposable {
 
   async captureAll(vm: Vm, details: SnapshotDetails, stayPaused: boolean): Promise<[Capture, Record<string, number>]> {
     const [stateFile, memoryFile] = [this.#newPath('state'), this.#newPath('memory')];
+    await using _answering = await this.answeringWrites(details);
     const whileStopped = this.#prepareSeal();
     const startedMs = performance.now();
     const result = await vm.capture({ stateFile, memoryFile, stayPaused, whileStopped });
@@ -115,7 +120,7 @@ export class MachineChanges implements AsyncDisposable {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    await this.context.mount.remove([this.#diskFile]);
+    await this.context.mount.remove([this.diskFile]);
     await Promise.all(this.parents.map((parent) => parent?.[Symbol.asyncDispose]()));
   }
 
@@ -125,14 +130,14 @@ export class MachineChanges implements AsyncDisposable {
       throw badInput('foreign-disk', 'A disk read straight from a registry cannot be captured.', 'Build it first.');
     }
     const upper = this.#newUpper();
-    return () => this.context.mount.call('seal', this.#diskFile, upper);
+    return () => this.context.mount.call('seal', this.diskFile, upper);
   }
 
   async #finish(details: SnapshotDetails, parts: Record<string, CapturedPart>): Promise<Capture> {
     const { mount, snapshots, capturesDir } = this.context;
     const parent = this.#parent;
     const memoryParent = parts.memory && this.#memoryParent !== parent ? this.#memoryParent : undefined;
-    const sealed = await mount.call('sealedLayers', this.#diskFile);
+    const sealed = await mount.call('sealedLayers', this.diskFile);
     const layers = this.#stagingFile ? [this.#stagingFile, ...sealed] : sealed;
     const all: Record<string, CapturedPart> = { disk: { size: this.#diskBytes, inherits: !!parent, layers }, ...parts };
     for (const part of this.#bootFiles ? [] : BOOT_PARTS) {
@@ -159,7 +164,7 @@ export class MachineChanges implements AsyncDisposable {
   }
 
   async #adopt(capture: Capture, merged: LayerFile[]): Promise<void> {
-    await this.context.mount.call('rebase', this.#diskFile, capture.fileOf('disk'));
+    await this.context.mount.call('rebase', this.diskFile, capture.fileOf('disk'));
     const former = [this.#parent];
     this.#parent = capture.hold();
     this.#stagingFile = undefined;

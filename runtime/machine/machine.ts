@@ -42,6 +42,7 @@ export interface MachineParts {
   image: ImageSettings | undefined;
   env: Readonly<Record<string, string>>;
   ended: Promise<SnapyardError | undefined>;
+  failure(): Promise<SnapyardError | undefined>;
   startMs: Record<string, number>;
   cleanup: Cleanup;
 }
@@ -83,6 +84,11 @@ export class Machine implements AsyncDisposable {
   /** The committed snapshots that the machine reads from, and that must therefore stay in the repository. */
   get dependencies(): SnapshotRecord[] {
     return [this.parts.restoredFrom, ...this.parts.changes.parents].flatMap((snapshot) => snapshot?.dependencies ?? []);
+  }
+
+  /** A read or write of this machine's that has failed. It is the cause of what the guest then reports. */
+  failure(): Promise<SnapyardError | undefined> {
+    return this.parts.failure();
   }
 
   /** Fills in the image's environment, user and working directory, where the command leaves them open. */
@@ -168,6 +174,7 @@ export class Machine implements AsyncDisposable {
   }
 
   async #captureDisk(details: SnapshotDetails, isLast: boolean, wait: WaitOptions): Promise<Capture> {
+    await using _answering = await this.parts.changes.answeringWrites(details);
     // A request cannot be taken back, so a guest is asked to end its processes only after it has shown that it answers.
     if (isLast) await this.syncDisk(wait);
     try {

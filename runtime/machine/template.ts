@@ -35,7 +35,7 @@ export async function commitBootedTemplate(
   request: TemplateRequest,
   work: WorkOptions = {},
 ): Promise<Committed> {
-  await using host = await Host.open(storage);
+  await using host = await Host.open(storage, { whenFull: 'end-machines' });
   await using machine = await host.boot({ newKernel: true, ...request }, work);
   await machine.explainingDeath(async () => {
     await startService(machine, request, work);

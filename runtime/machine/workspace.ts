@@ -32,6 +32,10 @@ export class Workspace implements AsyncDisposable {
     return mountPointIn(this.path);
   }
 
+  get reservePath(): string {
+    return join(this.path, 'reserve');
+  }
+
   /** A path that nothing has used. */
   newPath(kind: string): string {
     return join(this.path, `${kind}-${++this.#folders}`);

@@ -1,5 +1,6 @@
 import { totalmem } from 'node:os';
 import { formatSize, type Settings, unavailable } from '../../core/index.js';
+import type { Reserve } from './reserve.js';
 import { nodeDraining } from './states.js';
 
 const DEFAULT_MAX_SANDBOXES = 1024;
@@ -12,7 +13,10 @@ export class Capacity {
   memoryBytes = 0;
   isDraining = false;
 
-  constructor(settings: Settings) {
+  constructor(
+    settings: Settings,
+    readonly space: Reserve,
+  ) {
     this.maxSandboxes = settings.maxSandboxes ?? DEFAULT_MAX_SANDBOXES;
     this.maxMemoryBytes = settings.maxMemory ?? Math.min(totalmem(), process.constrainedMemory() || Infinity);
   }
@@ -23,7 +27,10 @@ export class Capacity {
 
   hasRoom(memoryBytes: number): boolean {
     return (
-      !this.isDraining && this.sandboxes < this.maxSandboxes && this.memoryBytes + memoryBytes <= this.maxMemoryBytes
+      !this.isDraining &&
+      this.sandboxes < this.maxSandboxes &&
+      this.memoryBytes + memoryBytes <= this.maxMemoryBytes &&
+      this.space.hasRoomFor(memoryBytes)
     );
   }
 
@@ -39,11 +46,13 @@ export class Capacity {
       const message = `This node is full: the sandbox needs ${needed} of memory, and ${free} is left.`;
       throw unavailable('node-full', message, hint('--max-memory'));
     }
+    this.space.checkRoomFor(memoryBytes);
   }
 
   /** Gives the function that frees the room again. */
   reserve(memoryBytes: number): () => void {
     this.checkRoom(memoryBytes);
+    this.space.cover(memoryBytes);
     this.sandboxes++;
     this.memoryBytes += memoryBytes;
     return () => {

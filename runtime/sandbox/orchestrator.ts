@@ -196,11 +196,20 @@ export class Orchestrator implements AsyncDisposable {
   }
 
   usage(): NodeUsage {
-    const { memoryBytes, maxMemoryBytes, maxSandboxes, isDraining } = this.node.capacity;
+    const { memoryBytes, maxMemoryBytes, maxSandboxes, isDraining, space } = this.node.capacity;
     const counts = { running: 0, paused: 0, lost: 0 };
     for (const { state } of this.list()) counts[state]++;
     const pendingCommits = this.node.commits.pending;
-    return { ...counts, pendingCommits, memoryBytes, maxMemoryBytes, maxSandboxes, isDraining };
+    return {
+      ...counts,
+      pendingCommits,
+      memoryBytes,
+      maxMemoryBytes,
+      maxSandboxes,
+      isDraining,
+      isDiskFull: space.isFull,
+      spareBytes: space.spareBytes,
+    };
   }
 
   /** Bytes served to guests, and the cache's hits and bytes by source. */

@@ -49,7 +49,8 @@ export async function capture(sandbox: Sandbox, options: CaptureOptions): Promis
   const sinceMs = performance.now();
   sandbox.enter(options.isLast ? 'pausing' : 'capturing');
   try {
-    const taken = await machine.explainingDeath(() => machine.capture(options));
+    const take = (): Promise<Capture> => machine.explainingDeath(() => machine.capture(options));
+    const taken = await sandbox.node.capacity.space.withSpaceFor(take, options.isLast ?? false);
     await sandbox.checkpoint.moveTo(taken);
     sandbox.node.onTiming(sandbox.timing('capture', sinceMs, machine.captureMs));
     sandbox.enter(options.isLast ? 'paused' : 'running');

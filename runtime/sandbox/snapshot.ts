@@ -1,5 +1,5 @@
 // A named snapshot. Its disk is used without its memory too, so the guest first writes out what it holds.
-import { Cleanup, errorMessage, log, present } from '../../core/index.js';
+import { Cleanup, errorMessage, linkedAbort, log, present } from '../../core/index.js';
 import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
 import { commitSnapshot, type PartSources, tagSnapshot } from '../../repository/index.js';
 import type { Capture } from '../machine/capture.js';
@@ -15,7 +15,9 @@ export async function snapshot(sandbox: Sandbox, options: SnapshotOptions): Prom
     sandbox.refuseIfLost();
     const { machine, signal } = sandbox;
     if (!machine) return { named: namePause(sandbox, (await sandbox.checkpoint.serve(signal)).hold(), options) };
-    const labels = await machine.syncDisk(guestWait(sandbox)).then(
+    // A sync that waits for space would keep a pause from its turn.
+    using syncing = linkedAbort(signal, sandbox.node.capacity.space.whenFull);
+    const labels = await machine.syncDisk({ ...guestWait(sandbox), signal: syncing.signal }).then(
       () => options.labels,
       (error: unknown) => markUnsynced(sandbox, options, error),
     );
@@ -27,8 +29,13 @@ export async function snapshot(sandbox: Sandbox, options: SnapshotOptions): Prom
 }
 
 /** Gives the labels of a snapshot that goes ahead although its guest has not synced. */
-function markUnsynced({ id, signal }: Sandbox, { labels }: SnapshotOptions, cause: unknown): Record<string, string> {
+function markUnsynced(
+  { id, node, signal }: Sandbox,
+  { labels }: SnapshotOptions,
+  cause: unknown,
+): Record<string, string> {
   signal.throwIfAborted();
+  if (cause === node.capacity.space.whenFull.reason) throw cause;
   log.warn(`The disk of a snapshot of ${id} may lack the last writes: ${errorMessage(cause)}`);
   return { ...labels, [UNSYNCED_LABEL]: 'true' };
 }

@@ -8,6 +8,7 @@ import { CommitQueue } from './commit-queue.js';
 import { NodeFolder } from './node-folder.js';
 import { watchOwnership } from './ownership.js';
 import { ensureRepository, recover } from './recovery.js';
+import { Reserve } from './reserve.js';
 import type { NodeContext } from './sandbox.js';
 import { stop } from './shutdown.js';
 import { endTtl } from './ttl.js';
@@ -39,6 +40,7 @@ export async function startUp(
   const hostOptions = { capturesDir: folder.capturesDir, idleSnapshots: IDLE_SNAPSHOTS, warmPool, logFormat };
   const host = cleanup.use(await Host.open(storage, hostOptions));
   await Promise.all([host.driver(), host.mount.attach()]);
+  const reserve = cleanup.use(new Reserve(host.workspace.reservePath, settings, () => host.mount.hasStalledWrites));
   await ensureRepository(repository, folder, signal);
   const claim = cleanup.use(await NodeClaim.take(repository, folder.nodeId, folder.instance, signal));
 
@@ -55,7 +57,7 @@ export async function startUp(
     onTiming,
     signal: stopping.signal,
     failed: Promise.race([claim.lost, host.mountLost]),
-    capacity: new Capacity(settings),
+    capacity: new Capacity(settings, reserve),
     commits: new CommitQueue(),
     onTtlEnded: (sandbox) => void endTtl(sandbox),
   };

@@ -119,4 +119,7 @@ export interface NodeUsage {
   maxMemoryBytes: number;
   maxSandboxes: number;
   isDraining: boolean;
+  /** Whether the state directory is full, and how much more of it guests may fill. */
+  isDiskFull: boolean;
+  spareBytes: number;
 }

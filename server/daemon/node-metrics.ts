@@ -76,9 +76,13 @@ export class NodeMetrics {
       ['guest_memory_bytes', 'Guest memory that is promised.', 'memoryBytes'],
       ['guest_memory_limit_bytes', 'The most guest memory that may be promised.', 'maxMemoryBytes'],
       ['pending_commits', 'Captures not yet in the repository.', 'pendingCommits'],
+      ['state_full', 'Is 1 while the state directory is full.', 'isDiskFull'],
+      ['state_spare_bytes', 'How much more of the state directory guests may fill.', 'spareBytes'],
     ] as const) {
-      this.#sampled(Gauge, name, help, '', () => sandboxes.usage()[field]);
+      this.#sampled(Gauge, name, help, '', () => Number(sandboxes.usage()[field]));
     }
+    const stalledWrites = async (): Promise<number> => (await sandboxes.readStats()).stalledWrites;
+    this.#sampled(Gauge, 'stalled_writes', "Guests' writes that wait for space.", '', stalledWrites);
     this.#sampled(Gauge, 'jobs', 'Jobs that have not ended.', 'state', () => {
       const count = (wanted: string): number => jobs.list().filter(({ state }) => state === wanted).length;
       return { waiting: count('waiting'), running: count('running') };

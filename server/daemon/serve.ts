@@ -4,7 +4,7 @@ import { announceDaemon } from '../../client/index.js';
 import { Cleanup, configureLog, log, type Settings, type SnapyardError, unavailable } from '../../core/index.js';
 import { openNode, servePeers } from '../../node/index.js';
 import { openRepository } from '../../repository/index.js';
-import { askForShortSlices, Orchestrator, type TimingEvent } from '../../runtime/index.js';
+import { askForShortSlices, Orchestrator, stateDirFull, type TimingEvent } from '../../runtime/index.js';
 import { type Api, createApi } from '../http/api.js';
 import { HttpMetrics } from '../http/http-metrics.js';
 import { Listener } from '../http/listener.js';
@@ -59,19 +59,19 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
   const nodeMetrics = new NodeMetrics(metrics.registry);
   const keys = new KeyRing(settings);
   let closedFor: SnapyardError | undefined = notReady('starting');
-  const newApi = (isDraining: () => boolean): Api =>
+  const newApi = (whyUnfit: () => SnapyardError | undefined): Api =>
     createApi({
       keys,
       vouchedFor: (request) => membership?.callerOf(request),
       metrics,
       rateLimit: settings.rateLimit,
       whyClosed: () => closedFor,
-      whyNotReady: () => closedFor ?? (isDraining() ? notReady('draining') : undefined),
+      whyNotReady: () => closedFor ?? whyUnfit(),
     });
 
   await using cleanup = new Cleanup();
   const address = settings.listen ?? DEFAULT_ADDRESS;
-  const listener = cleanup.use(await Listener.open({ ...settings, address, metrics, api: newApi(() => false) }));
+  const listener = cleanup.use(await Listener.open({ ...settings, address, metrics, api: newApi(() => undefined) }));
   const starts = new RecentStarts();
   const onTiming = (event: TimingEvent): void => {
     nodeMetrics.observeTiming(event);
@@ -91,7 +91,11 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
   nodeMetrics.watch(daemon, await node.cache());
   cleanup.defer(schedulePrune(jobs, settings.pruneInterval, prunePolicy));
 
-  const api = newApi(() => sandboxes.usage().isDraining);
+  const api = newApi(() => {
+    const { isDraining, isDiskFull } = sandboxes.usage();
+    if (isDraining) return notReady('draining');
+    return isDiskFull ? stateDirFull(settings.stateDir) : undefined;
+  });
   for (const add of [
     addSandboxRoutes,
     addSnapshotRoutes,

@@ -9,7 +9,7 @@ export const SERVICE_ROUTES = {
   readiness: createRoute({
     method: 'get',
     path: '/health',
-    summary: 'Readiness: 503 while starting, draining or stopping',
+    summary: 'Readiness: 503 while starting, draining or stopping, or while the state directory is full',
     tags,
     responses: HEALTH,
   }),

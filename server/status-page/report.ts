@@ -48,6 +48,7 @@ const NODE = z.object({
   id: z.string(),
   vmm: z.string(),
   isDraining: z.boolean(),
+  isDiskFull: z.boolean().optional(),
   running: count,
   paused: count,
   lost: count,

@@ -53,7 +53,9 @@ export function templates({ repository }: StatusReport): Markup {
 export function nodes(report: StatusReport): Markup {
   if (report.nodes.length === 0) return section('nodes', 'Nodes', '', empty('No node answers.'));
   const body = report.nodes.map(
-    (node) => html`<tr><td><b>${node.id}</b></td>${state(node.isDraining ? 'draining' : 'ready')}<td>${node.vmm}</td>
+    (
+      node,
+    ) => html`<tr><td><b>${node.id}</b></td>${state(node.isDiskFull ? 'disk-full' : node.isDraining ? 'draining' : 'ready')}<td>${node.vmm}</td>
       <td class="gauge">${bar([node.memoryBytes], node.maxMemoryBytes)}
         ${formatSize(node.memoryBytes)} of ${formatSize(node.maxMemoryBytes)}</td>
       ${numbers(...[node.running, node.paused, node.pendingCommits].map(formatCount))}</tr>`,

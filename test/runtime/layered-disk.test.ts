@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs';
+import { statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
@@ -78,6 +78,74 @@ describe('a disk of layers', () => {
       expect(closings).toBe(1);
     });
     await fc.assert(property, { seed: 4, numRuns: 150 });
+  });
+
+  it('loses no write that it answered, and seals only what is stored, whenever space runs out', async () => {
+    const folder = scratchDir();
+    let [files, isFull] = [0, false];
+    const refuseIfFull = () => {
+      if (isFull) throw Object.assign(new Error('Full.'), { code: 'ENOSPC' });
+    };
+    class CrampedFile extends LocalFile {
+      override store(offset: number, bytes: Buffer) {
+        refuseIfFull();
+        super.store(offset, bytes);
+      }
+    }
+    const newUpper = () => {
+      const path = join(folder, `upper-${files++}`);
+      writeFileSync(path, '');
+      return new CrampedFile(path, 'r+');
+    };
+    const events = fc.constantFrom('fill', 'free', 'allow', 'forbid', 'seal');
+    const property = fc.asyncProperty(
+      fc.array(fc.oneof(write, events), { minLength: 20, maxLength: 40 }),
+      async (actions) => {
+        const model = seededBytes('base', SIZE);
+        const base = new SharedContent(slowContent(Buffer.from(model)));
+        const disk = new Disk(base, newUpper());
+        let [isAllowed, hasOverflow] = [false, false];
+        isFull = false;
+        for (const action of [...actions, 'free', 'seal'] as const) {
+          if (action === 'fill' || action === 'free') isFull = action === 'fill';
+          else if (action === 'allow' || action === 'forbid') {
+            isAllowed = action === 'allow';
+            disk.allowOverflow(isAllowed ? 2 * SIZE : 0);
+          } else if (action === 'seal' && isFull && hasOverflow) expect(() => disk.seal(newUpper())).toThrow('Full.');
+          else if (action === 'seal') {
+            disk.seal(newUpper());
+            hasOverflow = false;
+            const sealed = stackLayers(base.hold(), disk.sealedLayers());
+            expect((await sealed.read(0, SIZE)).equals(model)).toBe(true);
+            sealed.close();
+          } else {
+            const bytes = Buffer.alloc(Math.min(action.length, SIZE - action.offset), action.fill);
+            const writing = (async () => disk.write(action.offset, bytes))();
+            if (isFull && !isAllowed) await expect(writing).rejects.toThrow('Full.');
+            else {
+              await writing;
+              bytes.copy(model, action.offset);
+              hasOverflow = isFull || (isAllowed && hasOverflow);
+            }
+          }
+          expect((await disk.read(0, SIZE)).equals(model)).toBe(true);
+        }
+        disk.close();
+      },
+    );
+    await fc.assert(property, { seed: 4, numRuns: 100 });
+  });
+
+  it('never writes to its upper after it is closed, when the descriptor may be another disk’s', async () => {
+    const [mine, theirs] = ['mine', 'theirs'].map((name) => join(scratchDir(), name));
+    for (const path of [mine, theirs]) writeFileSync(path, '');
+    const disk = new Disk(new SharedContent(slowContent(seededBytes('base', SIZE))), new LocalFile(mine, 'r+'));
+    const writing = disk.write(1, Buffer.from('x'));
+    disk.close();
+    const other = new LocalFile(theirs, 'r+');
+    await expect(writing).rejects.toThrow(/closed/);
+    other.close();
+    expect(statSync(theirs).size).toBe(0);
   });
 
   it('closes a source that was swapped out only after its last read', async () => {

@@ -207,6 +207,19 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     expect(await readFile(mount.pathOf('state'), 'utf8')).toBe('state');
   });
 
+  it('blames a failed read on the disk that made it, and on no other', async () => {
+    const { folder, mount, serveFile } = await openMount();
+    await serveFile('base', MEMORY);
+    for (const disk of ['unlucky', 'other']) {
+      fs.writeFileSync(join(folder, disk), '');
+      await mount.call('serveDisk', disk, 'base', join(folder, disk));
+    }
+    fs.truncateSync(join(folder, `base-${MEMORY[0]}`), MiB);
+    expect(() => fs.readFileSync(mount.pathOf('unlucky'))).toThrow(/EIO/);
+    expect(await mount.call('failureOf', ['unlucky'])).toMatchObject({ code: 'file-cut-off' });
+    expect(await mount.call('failureOf', ['other', 'base'])).toBeUndefined();
+  });
+
   it('holds a read through an outage, and still lets a reader be killed', async () => {
     const { folder, mount } = await openMount();
     const opener = join(folder, 'opener.cjs');
@@ -231,6 +244,6 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     fs.writeFileSync(join(folder, 'back'), '');
     await answered;
     expect((await reading).equals(Buffer.alloc(MiB, 7))).toBe(true);
-    expect((await mount.call('stats')).lastFailure).toBeUndefined();
+    expect(await mount.call('failureOf', ['disk'])).toBeUndefined();
   });
 });

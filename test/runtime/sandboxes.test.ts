@@ -1,5 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import {
+  appendFileSync,
   existsSync,
   mkdirSync,
   readdirSync,
@@ -314,8 +315,8 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     expect(await inside(id, `echo 3 >/proc/sys/vm/drop_caches; md5sum /big; ${SLEEPER_LIVES}`)).toBe(`${sum}\nalive`);
   });
 
-  it('lets a guest run on when its pause finds the state directory full, and misses nothing afterwards', async () => {
-    const cramped = homes.newSettings({ warmPool: 0 });
+  it('lets a guest run on when its pause finds the state directory full and no reserve, and misses nothing afterwards', async () => {
+    const cramped = homes.newSettings({ warmPool: 0, stateReserve: 0 });
     mkdirSync(cramped.stateDir, { recursive: true });
     execFileSync('mount', ['-t', 'tmpfs', '-o', 'size=64M', 'state', cramped.stateDir]);
     onTestFinished(() => void execFileSync('umount', ['--lazy', cramped.stateDir]));
@@ -325,6 +326,12 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     const { bavail, bsize } = statfsSync(cramped.stateDir);
     writeFileSync(`${cramped.stateDir}/filler`, Buffer.alloc(bavail * bsize - MiB / 4));
     await expect(small.pause(id)).rejects.toThrow(/space/);
+    // With no block left, it is the VMM that fails to write.
+    expect(() => appendFileSync(`${cramped.stateDir}/filler`, Buffer.alloc(MiB))).toThrow(/ENOSPC/);
+    await expect(small.pause(id)).rejects.toMatchObject({
+      code: 'disk-full',
+      message: expect.stringContaining(cramped.stateDir),
+    });
     rmSync(`${cramped.stateDir}/filler`);
     await inside(id, 'echo two >/other; sync', small);
     await small.pause(id, { wait: true });

@@ -2,7 +2,7 @@ import { closeSync, readFileSync, writevSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorCode, isDiskFull } from '../../../core/index.js';
+import { errorCode } from '../../../core/index.js';
 import type { ServedFiles } from '../../block/served-files.js';
 import { type BlockOptions, type OpenStorage, serveBlocks } from '../../block/service.js';
 import { mountDevice, unmountDevice } from './device.js';
@@ -16,7 +16,7 @@ export interface MountOptions extends BlockOptions {
   readAheadBytes: number;
 }
 
-const { EINTR, EIO, ENOSPC } = constants.errno;
+const { EINTR, EIO } = constants.errno;
 const KILL_CHECK_MS = 100;
 
 /** Makes this process serve one mount for its parent. */
@@ -62,7 +62,7 @@ class Session implements Disposable {
     if (!(answer instanceof Promise)) return void this.#reply(unique, answer);
     this.#waiting.set(unique, { pid, abandonment });
     void answer
-      .catch((error: unknown) => (abandonment.signal.aborted ? EINTR : isDiskFull(error) ? ENOSPC : EIO))
+      .catch(() => (abandonment.signal.aborted ? EINTR : EIO))
       .then((settled) => this.#waiting.delete(unique) && this.#reply(unique, settled));
   }
 
