@@ -55,6 +55,7 @@ export class FrameRequests {
       const arrival = new Promise<Buffer | undefined>((resolve, reject) => {
         settlers = { resolve, reject };
       });
+      // Nobody waits for a frame that is only read ahead. Its reader will ask again, and meet the error.
       arrival.catch(() => {});
       const { index, digest, mask } = want;
       pending = {

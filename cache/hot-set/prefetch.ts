@@ -1,10 +1,13 @@
-import { errorMessage, log } from '../../core/index.js';
+import { logFailure } from '../../core/index.js';
 import type { PackRead, RecordName, SnapshotRecord, Touch } from '../../formats/index.js';
 import type { ItemName } from '../disk/items.js';
 import type { Fetcher, Reading } from '../fetch/fetcher.js';
 import type { Requester } from '../fetch/frame-requests.js';
 import { findNeeds, touchesWithin } from '../fetch/needs.js';
 import type { HotSetStream } from './stream.js';
+
+/** A read of what is missing then meets the error itself. */
+const onFailure = logFailure('Prefetching failed', 'debug');
 
 /** Loads all that one snapshot's start needs: its hot set, and then its bases and pack reads side by side. */
 export class HotSetPrefetch {
@@ -26,7 +29,7 @@ export class HotSetPrefetch {
     this.#reading = { ...requester, awaitHotSet: (name) => this.awaitItem(name) };
     this.own = openStream(record);
     this.done = this.#run()
-      .catch((error: unknown) => log.debug('Prefetching failed.', { reason: errorMessage(error) }))
+      .catch(onFailure)
       .finally(() => {
         this.#isDone = true;
       });
@@ -61,7 +64,7 @@ export class HotSetPrefetch {
     await this.own.opened.wait();
     const streams = [this.own, ...this.#openBases()];
     await this.#queuePackReads();
-    await Promise.allSettled([...this.#arrivals.splice(0), ...streams.map(({ done }) => done)]);
+    await Promise.all([...this.#arrivals.splice(0), ...streams.map(({ done }) => done)]);
     if (!this.own.head || streams.every(({ head, failure }) => head && !failure)) return;
     // The touches are known, so what a lost or damaged object held can come from the packs.
     const { frames } = await findNeeds(this.fetcher.mapSource(this.#reading), this.record, await this.touches());
@@ -72,7 +75,8 @@ export class HotSetPrefetch {
   /** Resolves when the requests are queued, so that a miss can join them. */
   #queuePackReads(): Promise<unknown> | undefined {
     const { head } = this.own;
-    this.#packReadsQueued ??= head && Promise.allSettled(head.packReads.map((read) => this.#queuePackRead(read)));
+    this.#packReadsQueued ??=
+      head && Promise.all(head.packReads.map((read) => this.#queuePackRead(read).catch(onFailure)));
     return this.#packReadsQueued;
   }
 
@@ -81,7 +85,9 @@ export class HotSetPrefetch {
     for (const { index, mask } of frames) {
       const digest = table.frames[index]?.digest;
       if (digest === undefined || this.fetcher.local.disk.has({ kind: 'frame', digest, mask }, 'reuse')) continue;
-      this.#arrivals.push(this.fetcher.requests.request(pack, { index, digest, mask }, 'ahead', this.#reading));
+      this.#arrivals.push(
+        this.fetcher.requests.request(pack, { index, digest, mask }, 'ahead', this.#reading).catch(onFailure),
+      );
     }
   }
 }

@@ -1,5 +1,5 @@
 // What a node can give to its peers: frames and hot sets, and never foreign data.
-import { asBuffer, present, type Settings } from '../../core/index.js';
+import { asBuffer, logFailure, present, type Settings } from '../../core/index.js';
 import {
   claimedMask,
   decodeUnnamedPackTable,
@@ -36,11 +36,13 @@ export async function lendFrames(
     fetcher.local.stored({ kind: 'frame', digest, mask });
   const held = wants.map(find);
   if (!mayFetch || !held.includes(undefined)) return held;
-  const table = await fetcher.table(pack, reading).catch(() => undefined);
+  // The peer then asks the store itself, and meets the error there.
+  const onFailure = logFailure('A frame was not fetched for a peer', 'debug');
+  const table = await fetcher.table(pack, reading).catch(onFailure);
   const frames = wants.map(async (want, at) => {
     const stored = held[at] ?? find(want);
     if (stored || table?.frames[want.index]?.digest !== want.digest) return stored;
-    return fetcher.requests.request(pack, want, isUrgent ? 'miss' : 'fill', reading).catch(() => undefined);
+    return fetcher.requests.request(pack, want, isUrgent ? 'miss' : 'fill', reading).catch(onFailure);
   });
   return Promise.all(frames);
 }

@@ -3,6 +3,7 @@ import {
   type ByteRange,
   Caller,
   formatReference,
+  logFailure,
   type Reference,
   type Settings,
   type SnapyardError,
@@ -23,6 +24,7 @@ export abstract class BlockClient extends Caller<BlockService> implements AsyncD
   onStall: (() => void) | undefined;
   readonly #server: ChildProcess;
   readonly #started: Promise<void>;
+  #hasEnded = false;
   #attached: Promise<void> | undefined;
   readonly #exitStatus: Promise<unknown>;
 
@@ -49,6 +51,7 @@ export abstract class BlockClient extends Caller<BlockService> implements AsyncD
     this.lost = new Promise((resolve) => {
       server.on('message', (message: BlockEvent | object) => {
         if (message === 'detached') resolve(undefined);
+        this.#hasEnded ||= message === 'detached';
         if (message === 'stalled' || message === 'unstalled') this.hasStalledWrites = message === 'stalled';
         if (message === 'stalled') this.onStall?.();
       });
@@ -58,13 +61,13 @@ export abstract class BlockClient extends Caller<BlockService> implements AsyncD
         if (status !== 0) resolve(reason);
       });
     });
-    this.#started = this.call('start', settings, options).catch(() => {});
+    this.#started = this.call('start', settings, options).catch(this.logUnlessEnded('Files cannot be served'));
   }
 
   /** Where a VMM opens the file. */
   abstract pathOf(name: string): string;
   /** Has the kernel read ranges of a file into its page cache, without waiting for them. */
-  abstract preload(name: string, ranges: readonly ByteRange[], signal: AbortSignal): Promise<void>;
+  abstract preload(name: string, ranges: readonly ByteRange[], signal?: AbortSignal): Promise<void>;
   /** Has the kernel drop all that it keeps of a file that was removed. */
   protected abstract forget(name: string): Promise<void>;
   /** Clears what a process that was killed has left attached. */
@@ -73,20 +76,31 @@ export abstract class BlockClient extends Caller<BlockService> implements AsyncD
   /** It happens once. If it fails, so does every later call, so nobody need wait for it. */
   attach(): Promise<void> {
     this.#attached ??= this.call('attach');
-    this.#attached.catch((error: unknown) => this.end(toSnapyardError(error)));
+    this.#attached.catch((error: unknown) => {
+      this.#hasEnded = true;
+      this.end(toSnapyardError(error));
+    });
     return this.#attached;
   }
 
   /** Tells the cache by which name a snapshot was asked for, for `cache ls`. */
   noteName(record: SnapshotRecord, reference: Reference | undefined): void {
-    if (reference && 'name' in reference) this.call('noteName', record, formatReference(reference)).catch(() => {});
+    if (reference && 'name' in reference)
+      this.call('noteName', record, formatReference(reference)).catch(
+        this.logUnlessEnded('A name was not noted in the cache'),
+      );
   }
 
   /** Removes files that nothing has open. `prefix` is a snapshot's. */
   async remove(names: readonly string[], prefix?: string): Promise<void> {
-    // Either step fails only when the process has gone, or the kernel never knew the file.
-    await this.call('remove', names, prefix).catch(() => {});
-    await Promise.allSettled(names.map((name) => this.forget(name)));
+    const onFailure = this.logUnlessEnded('A served file was not removed');
+    await this.call('remove', names, prefix).catch(onFailure);
+    await Promise.all(names.map((name) => this.forget(name).catch(onFailure)));
+  }
+
+  /** For work that nobody waits for. Once the files are gone, `lost` or `attach` gives the cause of all its failures. */
+  logUnlessEnded(what: string): (error: unknown) => void {
+    return (error) => logFailure(what, this.#hasEnded || !this.#server.connected ? 'debug' : 'warn')(error);
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

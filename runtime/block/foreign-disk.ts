@@ -1,5 +1,5 @@
 import type { PartReader } from '../../cache/index.js';
-import { lazyPackage, type Settings } from '../../core/index.js';
+import { lazyPackage, logFailure, type Settings } from '../../core/index.js';
 import type { Content } from './content.js';
 
 /** A disk that no repository holds. The mount's process loads `opener`, a module that exports `openDisk`. */
@@ -23,6 +23,6 @@ export async function openForeignDisk({ opener, argument }: ForeignDisk, setting
     size: reader.size,
     read: (offset, length) => reader.read(offset, length),
     dataRanges: reader.dataRanges?.bind(reader),
-    close: () => void Promise.allSettled([reader[Symbol.asyncDispose]?.()]),
+    close: () => void reader[Symbol.asyncDispose]?.().then(undefined, logFailure('A foreign disk was not closed')),
   };
 }

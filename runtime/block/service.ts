@@ -110,9 +110,10 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     await (await this.#openCache()).openSnapshot(record, { name })[Symbol.asyncDispose]();
   }
 
-  /** Starts to stream a snapshot's hot set, and gives the memory in it. */
-  async loadHotSet(prefix: string): Promise<ByteRange[]> {
-    return (await this.#readers.get(prefix)?.hotRanges('memory')) ?? [];
+  /** Starts to stream a snapshot's hot set, and gives what it holds of one part. */
+  async loadHotSet(prefix: string, part: string): Promise<ByteRange[]> {
+    const reader = this.#readers.get(prefix);
+    return reader && Object.hasOwn(reader.record.parts, part) ? reader.hotRanges(part) : [];
   }
 
   /**

@@ -1,5 +1,5 @@
 import type { SnapshotReader } from '../../cache/index.js';
-import { type ByteRange, isKind } from '../../core/index.js';
+import { type ByteRange, isKind, logFailure } from '../../core/index.js';
 import { type Repository, refuseIfVanished } from '../../repository/index.js';
 import type { Content } from './content.js';
 
@@ -22,7 +22,7 @@ export function snapshotContents(
       read: (offset, length) => part.readNow(offset, length) ?? part.read(offset, length).catch(explain),
       dataRanges: async () => (ranges ??= await part.dataRanges()),
       close: () => {
-        if (--openParts === 0) void Promise.allSettled([reader[Symbol.asyncDispose]()]);
+        if (--openParts === 0) reader[Symbol.asyncDispose]().catch(logFailure('A snapshot was not closed'));
       },
     };
   };

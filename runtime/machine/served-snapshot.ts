@@ -128,7 +128,7 @@ export class ServedSnapshot implements AsyncDisposable {
   }
 
   protected findHotMemory(): Promise<ByteRange[]> {
-    return this.location.mount.call('loadHotSet', this.location.prefix);
+    return this.location.mount.call('loadHotSet', this.location.prefix, 'memory');
   }
 }
 

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { describeHotSet } from '../../cache/index.js';
@@ -98,6 +99,39 @@ describe.runIf(hasRoot())('snapyard mount', () => {
     await using repository = await openRepository(loadSettings({}, cli.env));
     const hotSet = await describeHotSet(repository, await resolveSnapshot(repository, parseReference('app')));
     expect(hotSet?.touches).toEqual([400, 3, 77].map((page) => ({ part: 'memory', page, count: 1 })));
+  });
+
+  it('streams the hot set of a disk with no memory, so that the kernel reads nothing else ahead', async () => {
+    const home = scratchDir();
+    const cli = commandLine(home);
+    const [disk, directory] = [seededBytes('scattered', 32 * MiB), join(home, 'mount')];
+    fs.writeFileSync(join(home, 'disk'), disk);
+    fs.mkdirSync(directory);
+    await cli.ok('import', '--name', 'app', '--disk-file', join(home, 'disk'));
+    // In pairs, since the second of two pages in a row is what sets off the kernel's read-ahead.
+    const pages = Array.from({ length: 300 }, (_, at) => (((at >> 1) * 37) % 150) * 54 + (at & 1));
+    async function readPages(...flags: string[]) {
+      const child = cli.start('mount', 'app', directory, ...flags);
+      onTestFinished(() => void child.kill());
+      await once(child.stdout, 'data');
+      const said = text(child.stderr);
+      const fd = fs.openSync(join(directory, 'disk'), 'r');
+      const page = Buffer.alloc(4096);
+      const wrong = pages.filter((at) => {
+        fs.readSync(fd, page, 0, 4096, at * 4096);
+        return !page.equals(disk.subarray(at * 4096, (at + 1) * 4096));
+      });
+      fs.closeSync(fd);
+      child.kill();
+      expect([wrong, (await once(child, 'close'))[0]]).toEqual([[], 0]);
+      return said;
+    }
+    await readPages('--record');
+
+    // A cold node, with a repository in which a request for anything but the hot set fails and is logged.
+    fs.rmSync(join(home, 'cache'), { recursive: true });
+    fs.rmSync(join(home, 'repository/packs'), { recursive: true });
+    expect(await readPages()).toBe('');
   });
 
   it('fails a read of damaged data, and never gives other bytes', async () => {

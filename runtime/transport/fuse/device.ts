@@ -1,7 +1,7 @@
 // Attaches /dev/fuse to a folder, and takes it off again.
 import { spawnSync } from 'node:child_process';
 import { closeSync, constants, openSync } from 'node:fs';
-import { errorCode, errorMessage, findProgram, koffi, systemCall, unavailable } from '../../../core/index.js';
+import { errorCode, errorMessage, findProgram, koffi, log, systemCall, unavailable } from '../../../core/index.js';
 import { openSocketPair } from './socket-pair.js';
 
 const mount = systemCall<[source: string, target: string, type: string, flags: number, options: string]>(
@@ -86,5 +86,7 @@ export function unmountDevice(directory: string): void {
     else fusermount(['-u', '-z', '--', directory]);
   } catch (error) {
     if (isRoot() && !['EINVAL', 'ENOENT'].includes(errorCode(error) ?? '')) throw error;
+    // fusermount3 fails alike for a folder with no mount and for any other cause.
+    log.debug(`${directory} was not unmounted: ${errorMessage(error)}`);
   }
 }

@@ -41,21 +41,30 @@ export async function mountSnapshot(
   const mount = cleanup.use(
     new Mount(storage.settings, { directory, allowsOthers, readAheadBytes, waitsOutOutages: false }),
   );
+  const files = 'foreign' in source ? ['disk'] : Object.keys(source.record.parts);
   if ('foreign' in source) {
     await mount.call('serveForeign', 'disk', source.foreign);
   } else {
     cleanup.use(new Lease(storage.repository, source.record, 'mount'));
     await mount.call('serveSnapshot', '', source.record, recordsTouches);
-    mount.call('loadHotSet', '').catch(() => {});
     mount.noteName(source.record, source.reference);
   }
   // Last, so that whoever sees the mount also finds its files.
-  await mount.attach();
+  const attached = mount.attach();
+  const loadHotPages = async (part: string): Promise<void> => {
+    const [ranges] = await Promise.all([mount.call('loadHotSet', '', part), attached]);
+    // The kernel reads ahead of each page that it lacks, into pages that no hot set holds. A recording has that off.
+    if (!recordsTouches) await mount.preload(part, ranges);
+  };
+  await Promise.all([
+    attached,
+    ...files.map((part) => loadHotPages(part).catch(mount.logUnlessEnded('The hot set was not loaded'))),
+  ]);
 
   const owned = cleanup.move();
   return {
     directory,
-    files: 'foreign' in source ? ['disk'] : Object.keys(source.record.parts),
+    files,
     async unmounted(): Promise<void> {
       const failure = await mount.lost;
       if (failure) throw failure;

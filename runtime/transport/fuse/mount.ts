@@ -1,7 +1,7 @@
 import { open, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { type ByteRange, entryPoint, KiB, MiB, type Settings, systemCall } from '../../../core/index.js';
+import { type ByteRange, entryPoint, ignoring, KiB, MiB, type Settings, systemCall } from '../../../core/index.js';
 import { BlockClient } from '../../block/client.js';
 import { inBatches } from '../../system/write-ranges.js';
 import { unmountDevice } from './device.js';
@@ -31,11 +31,11 @@ export class Mount extends BlockClient {
     return join(this.directory, name);
   }
 
-  async preload(name: string, ranges: readonly ByteRange[], signal: AbortSignal): Promise<void> {
+  async preload(name: string, ranges: readonly ByteRange[], signal?: AbortSignal): Promise<void> {
     if (ranges.length === 0) return;
     await using file = await open(this.pathOf(name), 'r');
     for (const batch of inBatches(ranges, BYTES_PER_TURN)) {
-      if (signal.aborted) return;
+      if (signal?.aborted) return;
       for (const range of batch) {
         for (const { offset, length } of adviceFor(range)) fadvise(file.fd, offset, length, POSIX_FADV_WILLNEED);
       }
@@ -43,8 +43,9 @@ export class Mount extends BlockClient {
     }
   }
 
-  protected forget(name: string): Promise<void> {
-    return unlink(this.pathOf(name));
+  protected async forget(name: string): Promise<void> {
+    // The kernel may never have known the file.
+    await ignoring(['ENOENT', 'ESTALE'], unlink(this.pathOf(name)));
   }
 
   protected detach(): void {

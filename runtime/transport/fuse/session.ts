@@ -94,6 +94,7 @@ function isBeingKilled(pid: number): boolean {
     const pending = readFileSync(`/proc/${pid}/status`, 'latin1').matchAll(/^(?:Sig|Shd)Pnd:\s*(\w+)/gm);
     return [...pending].some(([, mask]) => (BigInt(`0x${mask}`) >> BigInt(constants.signals.SIGKILL - 1)) & 1n);
   } catch {
+    // The thread has gone, or is in another namespace. While its request waits, this is asked again.
     return false;
   }
 }
