@@ -8,6 +8,7 @@ import {
   isKind,
   log,
   retry,
+  toSnapyardError,
   type WorkOptions,
 } from '../../core/index.js';
 import type { Content } from './content.js';
@@ -82,7 +83,7 @@ export class ServedFile {
         isStalled = true;
         return RETRY_PAUSE_MS;
       }
-      if (this.files.waitsOutOutages && isKind(error, 'unavailable')) {
+      if (this.files.waitsOutOutages && isKind(toSnapyardError(error), 'unavailable')) {
         if (failures === 1) log.warn(`A guest waits for its data: ${errorMessage(error)}`);
         return RETRY_PAUSE_MS;
       }

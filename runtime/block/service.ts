@@ -8,6 +8,7 @@ import {
   log,
   present,
   type Settings,
+  systemCall,
 } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { SharedContent } from './content.js';
@@ -20,6 +21,8 @@ import { snapshotContents } from './snapshot-contents.js';
 import { spaceClaims } from './state-space.js';
 
 const STOP_TIMEOUT_MS = 5000;
+/** `process.exit` waits for Node's threads, which a repository folder that has stalled may hold for ever. */
+const exitAtOnce = systemCall<[status: number]>('void _exit(int)');
 
 export interface BlockOptions {
   /** A failed read kills a VM, so it waits for as long as the store is away. Others fail when the backend gives up. */
@@ -61,9 +64,9 @@ export function serveBlocks<Options extends BlockOptions>(transport: Transport<O
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
   process.stderr.on('error', () => {});
   process.once('disconnect', async () => {
-    setTimeout(() => process.exit(0), STOP_TIMEOUT_MS);
+    setTimeout(() => exitAtOnce(0), STOP_TIMEOUT_MS);
     await service.stop().catch((error: unknown) => log.warn(`The mount did not stop cleanly: ${errorMessage(error)}`));
-    process.exit(0);
+    exitAtOnce(0);
   });
 }
 

@@ -241,6 +241,43 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     expect(await readFile(mount.pathOf('state'), 'utf8')).toBe('state');
   });
 
+  it("serves cached pages, writes and seals, and stops, while every read of the repository's folder hangs", async () => {
+    const { home } = await importedSnapshot();
+    const settings = loadSettings({}, { SNAPYARD_HOME: home });
+    await using repository = await openRepository(settings);
+    const { folder, mount } = await openMount(settings.repo);
+    await mount.call('serveSnapshot', '', await resolveSnapshot(repository, parseReference('app')));
+    await mount.call('fetch', 'disk');
+    const [upper, nextUpper] = [join(folder, 'upper'), join(folder, 'next')];
+    for (const path of [upper, nextUpper]) fs.writeFileSync(path, '');
+    await mount.call('serveDisk', 'vm', 'disk', upper);
+
+    // Opening a named pipe holds a thread, as a hard NFS mount does whose server is away.
+    const packs = join(settings.repo, 'packs');
+    for (const name of fs.readdirSync(packs, { recursive: true, encoding: 'utf8' })) {
+      if (!fs.statSync(join(packs, name)).isFile()) continue;
+      fs.rmSync(join(packs, name));
+      execFileSync('mkfifo', [join(packs, name)]);
+    }
+    const readers = [0, 1, 2, 3, 4].map((at) =>
+      spawn('dd', [`if=${mount.pathOf('memory')}`, 'iflag=direct', 'bs=4096', 'count=1', `skip=${at * 100}`]),
+    );
+    const closed = readers.map((reader) => once(reader, 'close'));
+    const misses = async () => (await mount.call('stats')).cache?.misses;
+    await expect.poll(misses, { timeout: 20_000 }).toBeGreaterThan(readers.length);
+
+    fs.writeFileSync(mount.pathOf('vm'), 'written', { flag: 'r+' });
+    await mount.call('seal', 'vm', nextUpper);
+    expect(await mount.call('sealedLayers', 'vm')).toEqual([{ path: upper, ranges: [{ offset: 0, length: 4096 }] }]);
+    expect(fs.readFileSync(mount.pathOf('vm')).equals(Buffer.concat([Buffer.from('written'), DISK.subarray(7)]))).toBe(
+      true,
+    );
+    expect(readers.map(({ exitCode }) => exitCode)).toEqual(readers.map(() => null));
+    await mount[Symbol.asyncDispose]();
+    await Promise.all(closed);
+    expect(mountsUnder(folder)).toEqual([]);
+  }, 60_000);
+
   it('blames a failed read on the disk that made it, and on no other', async () => {
     const { folder, mount, serveFile } = await openMount();
     await serveFile('base', MEMORY);
