@@ -1,4 +1,5 @@
 export type { Touch } from '../formats/index.js';
+export { DiskCache } from './disk/disk-cache.js';
 export * from './disk/foreign-cache.js';
 export type { CounterValues } from './fetch/counters.js';
 export * from './fetch/peer-source.js';

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync } from 'node:fs';
+import { existsSync, readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { errorMessage, GiB, isDiskFull, KiB, log, MiB, PAGE_BYTES, type Settings } from '../../core/index.js';
 import { hasSlots } from '../../formats/index.js';
@@ -130,7 +130,17 @@ export class DiskCache implements Disposable {
     if (!existsSync(this.folder)) return;
     const { index, extents } = this.#openFiles();
     index.shrinkTo(0);
-    extents.clear();
+    extents.giveUp(Number.POSITIVE_INFINITY);
+  }
+
+  /** Evicts about this much if the cache shares its file system with `folder`, whose files cannot be fetched again. */
+  giveWayTo(folder: string, bytes: number): void {
+    try {
+      const isShared = statSync(this.folder, { throwIfNoEntry: false })?.dev === statSync(folder).dev;
+      if (isShared) this.#openFiles(true).extents.giveUp(bytes);
+    } catch (error) {
+      log.debug(`The cache gave up no space: ${errorMessage(error)}`);
+    }
   }
 
   [Symbol.dispose](): void {
@@ -157,7 +167,7 @@ export class DiskCache implements Disposable {
       try {
         appendItems(files, items, length, lane);
       } catch (error) {
-        if (!isDiskFull(error) || !files.extents.evictOne()) throw error;
+        if (!isDiskFull(error) || !files.extents.giveUp(1)) throw error;
         appendItems(files, items, length, lane);
       }
       this.failure = undefined;

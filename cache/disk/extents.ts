@@ -98,15 +98,15 @@ export class Extents {
     }
   }
 
-  /** For a disk that is full. False when there was nothing to give up. */
-  evictOne(): boolean {
-    const [first] = this.#survey();
-    if (first) this.#evict(first.extent);
-    return first !== undefined;
-  }
-
-  clear(): void {
-    for (const { extent } of this.#survey()) this.#evict(extent);
+  /** Evicts about this much, whatever the budget. False when there was nothing to give up. */
+  giveUp(wantedBytes: number): boolean {
+    let freedBytes = 0;
+    for (const { extent, bytes } of this.#survey()) {
+      if (freedBytes >= wantedBytes) break;
+      this.#evict(extent);
+      freedBytes += bytes;
+    }
+    return freedBytes > 0;
   }
 
   close(): void {

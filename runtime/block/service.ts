@@ -88,7 +88,7 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     configureLog({ level: settings.logLevel ?? 'warn', format: options.logFormat ?? 'text' });
     const files = new ServedFiles(options.waitsOutOutages, (isStalled) => tell(isStalled ? 'stalled' : 'unstalled'));
     this.#started = { settings, options, files };
-    if (options.reservePath) this.#claimSpace = spaceClaims(settings.stateDir, options.reservePath);
+    if (options.reservePath) this.#claimSpace = spaceClaims(settings, options.reservePath);
   }
 
   attach(): void {

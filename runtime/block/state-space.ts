@@ -1,11 +1,17 @@
 // How much of the state directory's file system guests may still fill.
 import { statfsSync, statSync } from 'node:fs';
-import { MiB, type SnapyardError, unavailable } from '../../core/index.js';
+import { DiskCache } from '../../cache/index.js';
+import { MiB, type Settings, type SnapyardError, unavailable } from '../../core/index.js';
 
 /** Guests leave this much for the node's small files: notes, manifests and the folders of VMMs. */
 export const HEADROOM_BYTES = 8 * MiB;
 /** Asking the file system before every small write would slow them all. */
 const BYTES_BETWEEN_CHECKS = MiB;
+
+/** The cache gives way until this much is spare, so that it alone never makes a node full. */
+const SPARE_BESIDE_CACHE = { share: 1 / 16, maxBytes: 256 * MiB };
+
+export type SpaceSettings = Pick<Settings, 'stateDir' | 'cacheDir' | 'cacheSize'>;
 
 export interface StateSpace {
   totalBytes: number;
@@ -28,13 +34,23 @@ export function measureSpace(stateDir: string, reservePath: string): StateSpace 
   return { totalBytes, heldBytes, takableBytes, spareBytes: takableBytes + heldBytes - (reserve?.size ?? 0) };
 }
 
+/** Measures after a cache on the same file system has given up enough for `bytes` more, if it can. */
+export function makeSpace(settings: SpaceSettings, reservePath: string, bytes = 0): StateSpace {
+  const space = measureSpace(settings.stateDir, reservePath);
+  const wantedBytes = bytes + Math.min(space.totalBytes * SPARE_BESIDE_CACHE.share, SPARE_BESIDE_CACHE.maxBytes);
+  if (space.spareBytes >= wantedBytes) return space;
+  using cache = new DiskCache(settings);
+  cache.giveWayTo(settings.stateDir, wantedBytes - space.spareBytes);
+  return measureSpace(settings.stateDir, reservePath);
+}
+
 /** Gives the function to call before an upper grows. It throws `disk-full` when the bytes are not spare. */
-export function spaceClaims(stateDir: string, reservePath: string): (bytes: number) => void {
+export function spaceClaims(settings: SpaceSettings, reservePath: string): (bytes: number) => void {
   let uncheckedBytes = 0;
   return (bytes) => {
     if (bytes > uncheckedBytes) {
-      const { spareBytes } = measureSpace(stateDir, reservePath);
-      if (spareBytes < bytes) throw stateDirFull(stateDir);
+      const { spareBytes } = makeSpace(settings, reservePath, bytes);
+      if (spareBytes < bytes) throw stateDirFull(settings.stateDir);
       uncheckedBytes = Math.max(bytes, Math.min(spareBytes, BYTES_BETWEEN_CHECKS));
     }
     uncheckedBytes -= bytes;

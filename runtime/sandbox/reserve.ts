@@ -11,7 +11,14 @@ import {
   systemCall,
   unavailable,
 } from '../../core/index.js';
-import { HEADROOM_BYTES, measureSpace, type StateSpace, stateDirFull } from '../block/state-space.js';
+import {
+  HEADROOM_BYTES,
+  makeSpace,
+  measureSpace,
+  type SpaceSettings,
+  type StateSpace,
+  stateDirFull,
+} from '../block/state-space.js';
 
 const fallocate = systemCall<[fd: number, mode: number, offset: number, length: number]>(
   'int fallocate(int, int, int64_t, int64_t)',
@@ -43,7 +50,7 @@ export class Reserve implements AsyncDisposable {
   /** `hasStalledWrites` tells of a lack that free space does not show, such as a quota. */
   constructor(
     private readonly path: string,
-    private readonly settings: Pick<Settings, 'stateDir' | 'stateReserve'>,
+    private readonly settings: SpaceSettings & Pick<Settings, 'stateReserve'>,
     private readonly hasStalledWrites: () => boolean,
   ) {
     this.#fd = openSync(path, 'w', 0o600);
@@ -65,7 +72,8 @@ export class Reserve implements AsyncDisposable {
   }
 
   hasRoomFor(memoryBytes: number): boolean {
-    return this.spareBytes >= this.#growthFor(memoryBytes) + LEAST_SPARE_BYTES && !this.hasStalledWrites();
+    const neededBytes = this.#growthFor(memoryBytes) + LEAST_SPARE_BYTES;
+    return makeSpace(this.settings, this.path, neededBytes).spareBytes >= neededBytes && !this.hasStalledWrites();
   }
 
   checkRoomFor(memoryBytes: number): void {
@@ -144,7 +152,7 @@ export class Reserve implements AsyncDisposable {
   /** Takes back as much of its space as is free, and logs a change between full and not. */
   #check(): void {
     try {
-      const { heldBytes, takableBytes } = this.#measure();
+      const { heldBytes, takableBytes } = makeSpace(this.settings, this.path);
       if (!this.#isLent && heldBytes < this.#sizeBytes && takableBytes > 0) {
         this.#allocate(ALLOCATE, Math.min(this.#sizeBytes, heldBytes + takableBytes));
       }
