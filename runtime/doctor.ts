@@ -3,6 +3,7 @@ import { findProgram, type Settings, toSnapyardError } from '../core/index.js';
 import { agentBinary } from './agent/index.js';
 import { findFirecracker, INSTALL_FIRECRACKER } from './drivers/firecracker/installation.js';
 import { whyNoKvm } from './drivers/host-cpu.js';
+import { type KvmTuning, readKvmTuning } from './drivers/kvm-tuning.js';
 import { openDriver } from './drivers/open-driver.js';
 import { describeKernel, keptKernelPath } from './kernel/boot-files.js';
 import { canFetchKernel } from './kernel/distribution.js';
@@ -55,6 +56,25 @@ const kvm: Examination = () => {
   return limited(`Guests are emulated, which is slow and no security boundary: ${obstacle}.`, hint);
 };
 
+/** The two settings that Firecracker's guide for production hosts gives. Either is enough. */
+export function judgeTuning(host: KvmTuning): Verdict {
+  if (!host.isAffected) return ok('Before Linux 6.1, VMs start fast with no setting.');
+  const chosen = [host.hasNxHugePagesOff && 'kvm.nx_huge_pages=never', host.hasFavorDynMods && 'favordynmods'];
+  if (chosen.some(Boolean)) return ok(`VMs start fast with ${chosen.filter(Boolean).join(' and ')}.`);
+  const favor = host.hasCgroupsV1
+    ? 'boot with cgroup_favordynmods=true'
+    : 'run mount -o remount,favordynmods /sys/fs/cgroup';
+  return limited(
+    'Each start or restore on KVM may wait for a lock: neither kvm.nx_huge_pages=never nor favordynmods is set.',
+    host.mayTurnOffNxHugePages
+      ? `Load the kvm module with nx_huge_pages=never, or ${favor}.`
+      : `This CPU needs kvm.nx_huge_pages against iTLB multihit, so ${favor}.`,
+  );
+}
+
+const tuning: Examination = () =>
+  process.arch === 'x64' ? judgeTuning(readKvmTuning()) : ok('This architecture needs no setting.');
+
 const firecracker: Examination = async (settings) => {
   if (findFirecracker(settings) === undefined) return missing('It is not installed.', INSTALL_FIRECRACKER);
   const { version } = (await openDriver({ ...settings, vmm: 'firecracker' })).identity;
@@ -85,7 +105,7 @@ const network: Examination = (settings) => {
   return ok('Each guest gets a namespace of its own, with NAT.');
 };
 
-const EXAMINATIONS = { fuse, vmm, kvm, firecracker, kernel, agent, network };
+const EXAMINATIONS = { fuse, vmm, kvm, firecracker, kernel, agent, network, tuning };
 const NEEDED_FOR_VMS = ['fuse', 'vmm', 'kernel', 'agent', 'network'];
 
 /** Says what this machine can do. It boots nothing, fetches nothing and leaves the host's network alone. */
