@@ -1,4 +1,4 @@
-// npm run soak -- CORPUS [--minutes N] [--seed S]. docs/promises.md says what it does, and what it requires.
+// npm run soak -- CORPUS [--minutes N] [--seed S] [--store folder|s3]. docs/promises.md says what it does, and what it requires.
 import { randomInt } from 'node:crypto';
 import { existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -9,7 +9,8 @@ import { descendantsOf } from '../processes.js';
 import { Chance } from './chance.js';
 import { Journal } from './journal.js';
 import { killAtRandom, TARGETS } from './killer.js';
-import { isolate, openRig, type Rig } from './rig.js';
+import { causeOutages, OUTAGE_EVENTS } from './outages.js';
+import { isolate, openRig, type Rig, type Setting, STORE_KINDS } from './rig.js';
 import { Upkeep } from './upkeep.js';
 import * as verdict from './verdict.js';
 import { OPERATIONS, repeat, Workload } from './workload.js';
@@ -20,18 +21,23 @@ interface Plan {
   corpusDir: string;
   minutes: number;
   seed: string;
+  storeKind: Setting['storeKind'];
 }
 
 function refuse(cause: string): never {
   console.error(
-    `${cause}\nUsage, as root: npm run soak -- CORPUS [--minutes N] [--seed S]. docs/performance.md describes the corpus.`,
+    `${cause}\nUsage, as root: npm run soak -- CORPUS [--minutes N] [--seed S] [--store folder|s3]. docs/performance.md describes the corpus.`,
   );
   process.exit(EXIT_CODES['bad-input']);
 }
 
 function readPlan(): Plan {
   try {
-    const options = { minutes: { type: 'string', default: '30' }, seed: { type: 'string' } } as const;
+    const options = {
+      minutes: { type: 'string', default: '30' },
+      seed: { type: 'string' },
+      store: { type: 'string', default: 'folder' },
+    } as const;
     const { values, positionals } = parseArgs({ options, allowPositionals: true });
     const corpusDir = resolve(process.env.INIT_CWD ?? '.', positionals[0] ?? '');
     const missing = ['base.oci', 'base.tar'].find((name) => !existsSync(join(corpusDir, name)));
@@ -40,7 +46,9 @@ function readPlan(): Plan {
     const minutes = Number(values.minutes);
     if (!(minutes > 0 && minutes <= 10_000)) refuse(`${values.minutes} is not a number of minutes up to 10,000.`);
     if (process.getuid?.() !== 0) refuse('Mounts and namespaces need root.');
-    return { corpusDir, minutes, seed: values.seed ?? String(randomInt(1_000_000)) };
+    const storeKind =
+      STORE_KINDS.find((kind) => kind === values.store) ?? refuse(`${values.store} is no kind of store.`);
+    return { corpusDir, minutes, storeKind, seed: values.seed ?? String(randomInt(1_000_000)) };
   } catch (error) {
     return refuse(errorMessage(error));
   }
@@ -61,6 +69,7 @@ async function soak(rig: Rig, { corpusDir, minutes, seed }: Plan, findings: verd
   const actors = [
     verdict.watchMemory(rig, signal).then((rows) => findings.push(...rows)),
     killAtRandom(rig, upkeep, chanceOf('kills'), signal),
+    causeOutages(rig, workload, chanceOf('outages'), signal),
     repeat(() => workload.build(builds), builds, signal),
     repeat(() => upkeep.prune(), prunes, signal),
     ...Array.from({ length: WORKERS }, (_, worker) => workload.work(chanceOf(worker), signal)),
@@ -79,8 +88,8 @@ async function soak(rig: Rig, { corpusDir, minutes, seed }: Plan, findings: verd
 
 /** Gives whether the soak passed. */
 function report({ done, cutShort, faults }: Journal, findings: readonly verdict.Finding[]): boolean {
-  const counted = [...OPERATIONS, ...TARGETS.map((target) => `kill ${target}`)];
-  console.log('| Operation | Done | Cut short by a kill |\n|---|---|---|');
+  const counted = [...OPERATIONS, ...OUTAGE_EVENTS, ...TARGETS.map((target) => `kill ${target}`)];
+  console.log('| Operation | Done | Cut short by a kill or an outage |\n|---|---|---|');
   for (const what of counted) console.log(`| ${what} | ${done.get(what) ?? 0} | ${cutShort.get(what) ?? ''} |`);
   const all = [
     verdict.noneOf(
@@ -88,7 +97,7 @@ function report({ done, cutShort, faults }: Journal, findings: readonly verdict.
       counted.filter((what) => !done.has(what)),
     ),
     verdict.noneOf(
-      'Wrong data, and failures that no kill explains',
+      'Wrong data, and failures that no kill or outage explains',
       faults.map((fault) => fault.slice(0, 100)),
     ),
     ...findings,
@@ -109,8 +118,9 @@ const journal = new Journal(join(folder, 'journal'));
 const findings: verdict.Finding[] = [];
 console.log(`${plan.minutes} minutes with the seed ${plan.seed}, in ${folder}\n`);
 try {
+  await using volumes = new Cleanup();
   await using cleanup = new Cleanup();
-  const rig = await openRig(folder, kernel, journal, cleanup);
+  const rig = await openRig({ folder, kernel, storeKind: plan.storeKind, journal, volumes }, cleanup);
   await soak(rig, plan, findings);
   await cleanup[Symbol.asyncDispose]();
   findings.push(...(await verdict.findLeftovers(rig, earlierPids)));

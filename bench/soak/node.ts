@@ -1,15 +1,19 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { appendFileSync } from 'node:fs';
+import { appendFileSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { setTimeout as delay } from 'node:timers/promises';
 import { SandboxClient } from '../../client/index.js';
-import { loadSettings } from '../../core/index.js';
+import { EXIT_CODES, loadSettings } from '../../core/index.js';
 import { PROGRAM } from '../../test/support/cli.js';
-import type { Journal, Kill } from './journal.js';
+import { type Journal, type Kill, REPOSITORY } from './journal.js';
+import type { Volume } from './volume.js';
 
 /** Whatever takes longer has hung. */
 export const PATIENCE_MS = 280_000;
+const PAGE_WAIT_MS = 10_000;
+const RESTART_GAP_MS = 2000;
 
 /** A daemon that is started again when a kill has ended it, as a service manager would. */
 export class Node implements AsyncDisposable {
@@ -23,6 +27,8 @@ export class Node implements AsyncDisposable {
   constructor(
     readonly id: string,
     readonly home: string,
+    /** Its state directory. */
+    readonly volume: Volume,
     private readonly environment: NodeJS.ProcessEnv,
     private readonly journal: Journal,
   ) {
@@ -51,6 +57,16 @@ export class Node implements AsyncDisposable {
     return SandboxClient.open(settings, AbortSignal.timeout(PATIENCE_MS));
   }
 
+  /** Nothing, if it does not answer soon. */
+  async page(path: string): Promise<string> {
+    const headers = { 'x-api-key': readFileSync(join(this.home, 'api-key'), 'utf8').trim() };
+    const signal = AbortSignal.timeout(PAGE_WAIT_MS);
+    return fetch(`http://${this.environment.SNAPYARD_LISTEN}${path}`, { headers, signal }).then(
+      async (reply) => `${reply.status} ${await reply.text()}`,
+      () => '',
+    );
+  }
+
   async [Symbol.asyncDispose](): Promise<void> {
     this.#isStopping = true;
     this.#child?.kill('SIGTERM');
@@ -63,12 +79,15 @@ export class Node implements AsyncDisposable {
     while (!this.#isStopping) {
       this.#isDoomed = false;
       const isDoomed = (): boolean => this.#isDoomed || this.#child !== child;
+      const isRefusedByOutage = (): boolean =>
+        this.#kills.length > 0 && [this.id, REPOSITORY].some((subject) => this.journal.wasOut(subject));
       const child = spawn(process.execPath, [PROGRAM, 'serve', '--node-id', this.id], { env: this.environment });
       this.#child = child;
       createInterface(child.stderr).on('line', (line) => {
         appendFileSync(`${this.home}.log`, `${line}\n`);
         // A daemon whose mount was killed says so as it exits.
-        if (!/^\{"level":"(info|warn)"/.test(line) && !isDoomed()) this.journal.fault(`${this.id} logged ${line}`);
+        if (!/^\{"level":"(info|warn)"/.test(line) && !isDoomed() && !isRefusedByOutage())
+          this.journal.fault(`${this.id} logged ${line}`);
       });
       child.stdout.once('data', () => {
         if (isDoomed()) return;
@@ -78,6 +97,10 @@ export class Node implements AsyncDisposable {
       const [status, signal] = await once(child, 'exit');
       this.#isReady = false;
       if (isDoomed() || (this.#isStopping && status === 0)) continue;
+      if (status === EXIT_CODES.unavailable && isRefusedByOutage()) {
+        await delay(RESTART_GAP_MS);
+        continue;
+      }
       this.journal.fault(`The node ${this.id} ended with ${status ?? signal}.`);
       return;
     }

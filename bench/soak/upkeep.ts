@@ -9,6 +9,7 @@ import { EXIT_CODES, MiB, PAGE_BYTES } from '../../core/index.js';
 import { writeRootFileSystem } from '../../test/server/base-template.js';
 import type { Chance } from './chance.js';
 import { type Contents, ON_DISK } from './guest.js';
+import { REPOSITORY } from './journal.js';
 import type { Rig } from './rig.js';
 
 const BUILT_BYTES = 4 * MiB;
@@ -49,17 +50,38 @@ export class Upkeep {
     return this.#run('prune', '--grace', '0s');
   }
 
+  async hasName(name: string): Promise<boolean> {
+    return JSON.parse(await this.#insist('ls', name)).length > 0;
+  }
+
+  async removeName(name: string): Promise<void> {
+    await this.#insist('rm', name);
+  }
+
+  /** Runs a command again for as long as a frozen repository fails it. */
+  async #insist(...args: string[]): Promise<string> {
+    const { cli, journal } = this.rig;
+    for (let isRepeated = false; ; isRepeated = true) {
+      const { status, stdout, stderr } = await cli.run('--json', ...args);
+      // A write that was given up may still have been made.
+      if (status === 0 || (isRepeated && status === EXIT_CODES['not-found'])) return stdout;
+      if (status !== EXIT_CODES.unavailable || !journal.wasOut(REPOSITORY))
+        throw new Error(`${args.join(' ')} ended with ${status}: ${stderr}`);
+    }
+  }
+
   async #run(command: 'build' | 'prune', ...args: string[]): Promise<boolean> {
     const { cli, journal } = this.rig;
-    const earlierKills = journal.kills.length;
+    const [earlierKills, startedMs] = [journal.kills.length, Date.now()];
     const child = cli.start(command, ...args);
     this.running.set(command, Number(child.pid));
     child.once('exit', () => this.running.delete(command)).stdout.resume();
     const [errors, [status, signal]] = await Promise.all([text(child.stderr), once(child, 'close')]);
     const wasHit = journal.kills.slice(earlierKills).some(({ victim }) => victim === command);
+    const wasFrozen = journal.wasOut(REPOSITORY, startedMs);
     const account = `ended with ${status ?? signal}: ${errors.trim()}`;
     if (status === 0) journal.count(command, errors.trim());
-    else if (wasHit && (signal === 'SIGKILL' || status === EXIT_CODES.unavailable))
+    else if (status === EXIT_CODES.unavailable ? wasHit || wasFrozen : wasHit && signal === 'SIGKILL')
       journal.count(command, account, journal.cutShort);
     else journal.fault(`A ${command} ${account}`);
     return status === 0;

@@ -20,10 +20,10 @@ const SETTLE_MS = 90_000;
 const EXPIRY_MS = 420_000;
 const MAX_LISTED = 5;
 /** What a repository with no names keeps. Its cells are tombstones, or prune would have kept their snapshots. */
-const KEPT_KEYS = /^(config$|round\.cell$|refs\/|nodes\/|sandboxes\/|\.oss\/probe)/;
+const KEPT_KEYS = /^(config$|round(\.cell$|\/)|refs\/|nodes\/|sandboxes\/|\.oss\/probe)/;
 /** What a home keeps when nothing runs. */
 const KEPT_FILES =
-  /^(api-key$|keys\/|kernels\/|cache\/data-|state\/(programs\/|s3-probes\/|node\/\w+\/id$))(?!.*\.tmp$)/;
+  /^(api-key$|keys\/|kernels\/|cache\/data-|state\/(filler$|reserve$|programs\/|s3-probes\/|node\/\w+\/id$))(?!.*\.tmp$)/;
 /** A process keeps so many of the cache's files open, the ones that it used last. */
 const OPEN_EXTENTS = 64;
 
@@ -108,13 +108,11 @@ export async function checkRepository({ cli }: Rig): Promise<Finding> {
 }
 
 /** The daemons still run, so a lease that one of them has leaked is renewed, and never goes. */
-export function emptyRepository({ cli, store, prefix }: Rig): Promise<Finding[]> {
+export function emptyRepository({ cli, store }: Rig): Promise<Finding[]> {
   return eventually(EXPIRY_MS, async () => {
     await cli.ok('prune', '--grace', '0s');
-    const objects: Array<{ name: string; size: number }> = await collect(
-      store.client.listObjectsV2(store.bucket, prefix, true),
-    );
-    const keys = objects.map(({ name }) => name.slice(prefix.length));
+    const objects = await store.objects();
+    const keys = objects.map(({ key }) => key);
     const leftOver = noneOf(
       'Objects left, but for the config and tombstones',
       keys.filter((key) => !KEPT_KEYS.test(key)),
@@ -143,7 +141,7 @@ function filesIn(folder: string): string[] {
   }
 }
 
-/** For when the daemons and MinIO have stopped. A namespace that lived on would keep its link to this one. */
+/** For when the daemons have stopped. A namespace that lived on would keep its link to this one. */
 export function findLeftovers({ folder, nodes }: Rig, earlierPids: readonly number[]): Promise<Finding[]> {
   const homes = [...nodes.map(({ home }) => home), join(folder, 'commands')];
   return eventually(SETTLE_MS, () => [
@@ -153,7 +151,10 @@ export function findLeftovers({ folder, nodes }: Rig, earlierPids: readonly numb
         .filter(({ pid }) => !earlierPids.includes(pid))
         .map(({ pid, command }) => `${pid} ${command.slice(0, 80)}`),
     ),
-    noneOf('Mounts left', mountsUnder(folder)),
+    noneOf(
+      'Mounts left',
+      mountsUnder(folder).filter((line) => !line.startsWith('/dev/loop')),
+    ),
     noneOf('Network namespaces left', ip('link show type veth').match(/(?<=^\d+: )[^:]+/gm) ?? []),
     noneOf(
       'Files left in the homes',

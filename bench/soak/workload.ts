@@ -11,12 +11,14 @@ import type { Upkeep } from './upkeep.js';
 const MAX_SANDBOXES = 3;
 const MAX_SNAPSHOTS = 4;
 const MAX_UPKEEP_GAP_MS = 15_000;
+/** A refusal comes at once, and so would the next. */
+const GAP_AFTER_FAILURE_MS = 500;
 const DEBIAN = 'debian';
 
 const ON_RUNNING = ['write', 'write', 'write', 'fork', 'snapshot', 'pause', 'durable pause', 'durable pause'] as const;
 const ON_PAUSED = ['resume', 'resume', 'resume', 'resume', 'fork', 'snapshot'] as const;
 const RARE = ['disk-only pause', 'remove', 'remove'] as const;
-type Step = (typeof ON_RUNNING | typeof ON_PAUSED | typeof RARE)[number] | 'resume elsewhere';
+type Step = (typeof ON_RUNNING | typeof ON_PAUSED | typeof RARE)[number] | 'resume elsewhere' | 'read back';
 
 export const OPERATIONS = [
   ...new Set(['build', 'create', ...ON_RUNNING, ...ON_PAUSED, 'resume elsewhere', ...RARE, 'prune']),
@@ -64,7 +66,7 @@ export class Workload {
     };
     while (!signal.aborted) {
       const sandbox = own.length < 2 ? undefined : chance.pick(own);
-      if (sandbox) own.push(...(await this.#step(sandbox, chance, choose)));
+      if (sandbox) own.push(...(await this.#step(sandbox, chance, choose)).children);
       else {
         const source = present(chance.pick([this.#debian, ...this.#named.filter((each) => each.isAcknowledged)]));
         own.push(...[(await this.#create(source, present(chance.pick(this.rig.nodes)))) ?? []].flat());
@@ -80,12 +82,25 @@ export class Workload {
     this.#named.push({ name, expected: [contents], isAcknowledged, users: 0 });
   }
 
+  createDebian(node: Node): Promise<ModelledSandbox | undefined> {
+    return this.#create(this.#debian, node);
+  }
+
+  /** Gives whether it was done. A sandbox that a kill has rolled back is resumed in its place. */
+  async attempt(step: Step, sandbox: ModelledSandbox | undefined, chance: Chance): Promise<boolean> {
+    if (!sandbox || !this.#sandboxes.has(sandbox)) return false;
+    const choose = (): Step => (sandbox.isRunning || step === 'remove' ? step : 'resume');
+    return (await this.#step(sandbox, chance, choose)).done === step;
+  }
+
+  async readBackAndRemove(sandbox: ModelledSandbox | undefined, chance: Chance): Promise<void> {
+    while (sandbox && this.#sandboxes.has(sandbox))
+      await this.#step(sandbox, chance, () => (sandbox.isRunning ? 'remove' : 'resume'));
+  }
+
   /** After the last kill: reads back every sandbox and snapshot that is left, and removes them. */
   async windDown(chance: Chance): Promise<void> {
-    for (const sandbox of [...this.#sandboxes]) {
-      const next = (): Step => (sandbox.isRunning ? 'remove' : 'resume');
-      for (let steps = 0; steps < 4 && this.#sandboxes.has(sandbox); steps++) await this.#step(sandbox, chance, next);
-    }
+    for (const sandbox of [...this.#sandboxes]) await this.readBackAndRemove(sandbox, chance);
     // It also sweeps what killed builds have left.
     await this.build(chance);
     this.#named.push(this.#debian);
@@ -109,33 +124,34 @@ export class Workload {
       return sandbox;
     } catch (error) {
       journal.judge('create', error, node.id, `${source.name} at ${startedMs}`, startedMs);
+      await delay(GAP_AFTER_FAILURE_MS);
       return undefined;
     } finally {
       source.users--;
     }
   }
 
-  /** Gives the children of a fork. */
   async #step(
     sandbox: ModelledSandbox,
     chance: Chance,
     choose: (sandbox: ModelledSandbox) => Step,
-  ): Promise<ModelledSandbox[]> {
+  ): Promise<{ done?: Step; children: ModelledSandbox[] }> {
     const { journal } = this.rig;
     const earlierFaults = journal.faults.length;
-    let step: Step | 'read back' = 'read back';
+    let step: Step = 'read back';
     try {
       if (!sandbox.isCondemned) await sandbox.catchUp();
       step = sandbox.isCondemned ? 'remove' : choose(sandbox);
       const children = await this.#perform(step, sandbox, chance);
       journal.count(step, `${sandbox.id} on ${sandbox.node.id}`);
-      return children ?? [];
+      return { done: step, children: children ?? [] };
     } catch (error) {
       journal.judge(step, error, sandbox.node.id, sandbox.id, sandbox.aliveMs);
       // The model says nothing of a sandbox that has gone wrong.
       if (journal.faults.slice(earlierFaults).some((fault) => fault.includes(sandbox.id)))
         this.#sandboxes.delete(sandbox);
-      return [];
+      await delay(GAP_AFTER_FAILURE_MS);
+      return { children: [] };
     }
   }
 
@@ -146,6 +162,7 @@ export class Workload {
       return children;
     }
     if (step === 'write') await sandbox.write(chance);
+    else if (step === 'read back') await sandbox.verify();
     else if (step === 'resume') await sandbox.resume(sandbox.node);
     else if (step === 'resume elsewhere') await sandbox.resume(present(this.rig.nodes.find((n) => n !== sandbox.node)));
     else if (step === 'snapshot') {
@@ -161,16 +178,15 @@ export class Workload {
 
   /** A name goes only when a sandbox that was made from it has been read back. */
   async #retireOldest(chance: Chance): Promise<void> {
-    const { cli, journal, nodes } = this.rig;
+    const { journal, nodes } = this.rig;
     const named = present(this.#named.shift());
-    if (!named.isAcknowledged && (await cli.json('ls', named.name)).length === 0) return;
+    if (!named.isAcknowledged && !(await this.upkeep.hasName(named.name))) return;
     const sandbox = await this.#create(named, present(chance.pick(nodes)));
     if (!sandbox) return void this.#named.push(named);
     while (named.users > 0) await delay(100);
     // The sandbox's record alone must now keep the snapshot from prune.
-    await cli.ok('rm', named.name);
-    while (this.#sandboxes.has(sandbox))
-      await this.#step(sandbox, chance, () => (sandbox.isRunning ? 'remove' : 'resume'));
+    await this.upkeep.removeName(named.name);
+    await this.readBackAndRemove(sandbox, chance);
     if (this.#removedIds.has(sandbox.id)) journal.count('snapshot read back', named.name);
   }
 
