@@ -1,6 +1,13 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { errorMessage, findProgram, makeFolder, type SnapyardError, unavailable } from '../../core/index.js';
+import {
+  errorMessage,
+  findProgram,
+  logFailure,
+  makeFolder,
+  type SnapyardError,
+  unavailable,
+} from '../../core/index.js';
 import { runProgram } from '../system/run-program.js';
 
 /** Debian's and Ubuntu's names for their newest kernel for VMs. */
@@ -25,8 +32,10 @@ async function download(folder: string, aptOptions: readonly string[], signal?: 
   const queue = new Set(KERNEL_PACKAGES);
   for (const name of queue) {
     // apt-cache fails on the other distribution's name.
-    const listing = await runProgram('apt-cache', [...aptOptions, 'depends', name], { signal }).catch(() => '');
-    for (const [, dependency = ''] of listing.matchAll(HOLDS_KERNEL_FILES)) {
+    const listing = await runProgram('apt-cache', [...aptOptions, 'depends', name], { signal }).catch(
+      logFailure(`apt does not know ${name}`, 'debug'),
+    );
+    for (const [, dependency = ''] of listing?.matchAll(HOLDS_KERNEL_FILES) ?? []) {
       packages.add(dependency);
       queue.add(dependency);
     }

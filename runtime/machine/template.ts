@@ -1,6 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { NodeStorage } from '../../cache/index.js';
-import { badInput, type RefName, type WorkOptions } from '../../core/index.js';
+import { badInput, logFailure, type RefName, type WorkOptions } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import type { Committed } from '../../repository/index.js';
 import { CommandNotStarted, type Exit, type Output } from '../agent/index.js';
@@ -86,7 +86,7 @@ async function startService(machine: Machine, request: TemplateRequest, work: Wo
     (ended) => {
       exit = ended;
     },
-    () => {},
+    logFailure('The start command is no longer watched', 'debug'),
   );
   // One that exits with 0 may have left a daemon behind.
   const checkService = (): void => {

@@ -29,7 +29,8 @@ function addTable(): void {
   const nftables = new Nftables();
   try {
     nftables.apply(`table inet snapyard_${process.pid}_${newNonce().slice(0, 8)} { flags owner; ${CHAINS}\n}`);
-  } catch {
+  } catch (error) {
+    log.debug('A firewall table with an owner was refused.', { err: error });
     // Before Linux 5.13 a table has no owner. All processes then share one, which does nothing while no sandbox runs.
     nftables.apply(`table inet snapyard\ndelete table inet snapyard\ntable inet snapyard { ${CHAINS}\n}`);
   }

@@ -93,7 +93,7 @@ describe("the agent's client", () => {
     await using agent = await connectAgent(fakeAgent(encodeFrame(REPLIES.ok, fields)));
     await expect(call(agent)).rejects.toMatchObject({
       code: 'agent-protocol',
-      message: expect.stringMatching(/^.{0,100}$/),
+      message: expect.stringMatching(/^.{0,70}(over \d+ \w+|out of range)\.$/),
     });
   });
 

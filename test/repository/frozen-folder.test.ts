@@ -1,44 +1,21 @@
-import { execFileSync, spawn } from 'node:child_process';
+import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { readdirSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import { readdirSync, writeFileSync } from 'node:fs';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { collect, MiB } from '../../core/index.js';
+import { collect } from '../../core/index.js';
 import { PosixBackend } from '../../repository/index.js';
 import { childrenOf } from '../runtime/test-template.js';
 import { startDaemon } from '../server/daemon.js';
 import { commandLine } from '../support/cli.js';
+import { freezableFolder } from '../support/freezable-folder.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { scratchDir } from '../support/scratch.js';
 
 const text = (value: string) => Buffer.from(value);
 const run = (program: string, ...args: string[]) => execFileSync(program, args, { timeout: 30_000 });
-
-/** A small ext4 of its own. Once frozen, a separate process thaws it on `thaw`, when this one dies, or in 90 s. */
-function freezableFolder() {
-  const [image, folder] = [join(scratchDir(), 'image'), scratchDir()];
-  writeFileSync(image, '');
-  truncateSync(image, 32 * MiB);
-  run('mkfs.ext4', '-q', image);
-  run('mount', '-o', 'loop', image, folder);
-  let thaw = async () => {};
-  onTestFinished(async () => {
-    await thaw();
-    run('umount', '--lazy', folder);
-  });
-  expect(statSync(folder).dev).not.toBe(statSync(image).dev);
-
-  async function freeze() {
-    const script = 'fsfreeze -f "$0" && echo frozen && timeout 90 cat; fsfreeze -u "$0"';
-    const freezer = spawn('sh', ['-c', script, folder], { detached: true, stdio: ['pipe', 'pipe', 'inherit'] });
-    const closed = once(freezer, 'close');
-    thaw = async () => void (await Promise.all([freezer.stdin.end(), closed]));
-    await once(freezer.stdout, 'data');
-  }
-  return { path: join(folder, 'repository'), freeze, thaw: () => thaw() };
-}
 
 describe.runIf(hasRoot() && hasPrograms('fsfreeze', 'mkfs.ext4'))('a frozen folder', () => {
   test('leaves threads to other work, fails as an outage, and keeps no write that was given up', async () => {

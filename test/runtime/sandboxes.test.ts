@@ -8,6 +8,8 @@ import {
   renameSync,
   rmSync,
   statfsSync,
+  statSync,
+  truncateSync,
   writeFileSync,
 } from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
@@ -21,6 +23,7 @@ import { type CreateOptions, Orchestrator, type TimingEvent } from '../../runtim
 import { CaptureStore } from '../../runtime/machine/capture-store.js';
 import { totalBytes } from '../../runtime/system/write-ranges.js';
 import { commandLine } from '../support/cli.js';
+import { freezableFolder } from '../support/freezable-folder.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { VM_PROGRAMS } from './guest-bench.js';
 import { enterOwnHost } from './own-host.js';
@@ -77,16 +80,10 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     Orchestrator.open(await openNode(chosen), { stopWaitMs });
 
   /** Settings whose repository is a file system of its own, and holds `base`. */
-  async function onOwnFileSystem() {
-    const own = homes.newSettings({ warmPool: 0, logLevel: 'silent' });
-    const [image, mountPoint] = [`${own.dataDir}/image`, `${own.dataDir}/mounted`];
-    mkdirSync(mountPoint, { recursive: true });
-    execFileSync('mke2fs', ['-q', '-t', 'ext4', '-m', '0', image, '256M']);
-    execFileSync('mount', ['-o', 'loop', image, mountPoint], { timeout: 30_000 });
-    onTestFinished(() => void execFileSync('umount', ['--lazy', mountPoint]));
-    expect(mountsUnder(mountPoint)).toHaveLength(1);
-    execFileSync('cp', ['-a', settings.repo, `${mountPoint}/repository`]);
-    return { own: { ...own, repo: `${mountPoint}/repository` }, mountPoint };
+  function onOwnFileSystem() {
+    const folder = freezableFolder(256 * MiB);
+    execFileSync('cp', ['-a', settings.repo, folder.path]);
+    return { own: homes.newSettings({ warmPool: 0, repo: folder.path }), folder };
   }
 
   beforeAll(async () => {
@@ -511,20 +508,40 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
   });
 
   it('fails a snapshot at once when the repository is full, and commits its capture when there is room', async () => {
-    const { own, mountPoint } = await onOwnFileSystem();
+    const { own } = onOwnFileSystem();
+    const filler = `${own.repo}/../filler`;
     await using cramped = await open(own);
     const id = await create({}, cramped);
     await inside(id, 'head -c 4000000 /dev/urandom >/data', cramped);
-    const { bavail, bsize } = statfsSync(mountPoint);
-    execFileSync('fallocate', ['-l', String(bavail * bsize - MiB), `${mountPoint}/filler`]);
+    const { bfree, bsize } = statfsSync(own.repo);
+    // Root may also use the reserved blocks, and ext4 keeps a few more to itself.
+    expect(() => execFileSync('fallocate', ['-l', String(bfree * bsize), filler], { stdio: 'ignore' })).toThrow();
+    truncateSync(filler, statSync(filler).size - MiB);
     await expect(cramped.snapshot(id, { name: parseRefName('large') })).rejects.toEqual(failure('disk-full'));
     const { checkpoint } = await cramped.get(id);
     expect(checkpoint.state).toBe('captured');
-    rmSync(`${mountPoint}/filler`);
+    rmSync(filler);
     await vi.waitFor(
       async () => expect((await cramped.get(id)).checkpoint).toEqual({ ...checkpoint, state: 'committed' }),
       60_000,
     );
+  });
+
+  it('pauses, removes and stops while the repository folder is frozen', async () => {
+    const { own, folder } = onOwnFileSystem();
+    const stalled = await openWith(own, 200);
+    const [paused, removed, running] = await Promise.all([1, 2, 3].map(() => create({}, stalled)));
+    const frozen = await folder.freeze();
+    // Each of these starts a write that does not return.
+    for (const id of [paused, removed, running]) await stalled.setTtl(id, 200_000);
+    await stalled.pause(paused);
+    await stalled.remove(removed);
+    await stalled[Symbol.asyncDispose]();
+    expect(frozen.isFrozen()).toBe(true);
+    await folder.thaw();
+    await using restarted = await open(own);
+    const states = Object.fromEntries(restarted.list().map(({ id, state }) => [id, state]));
+    expect(states).toEqual({ [paused]: 'paused', [running]: 'paused' });
   });
 
   it('refuses a second daemon with its node id, before that touches a sandbox', async () => {

@@ -84,6 +84,9 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox'))(
       expect(await sh(first, 'cat /tmp/file; echo child > /tmp/file')).toBe('carried');
       const snapshot = await sandbox('snapshot', first, '--name', 'taken:default');
       expect(await daemon.cli.json('ls', 'taken')).toMatchObject([{ ...snapshot, name: 'taken', tag: 'default' }]);
+      expect((await daemon.call('POST', `/sandboxes/${first}/snapshots`, { memory: false })).body.diskSynced).toBe(
+        true,
+      );
 
       const removal = await daemon.cli.run('sandbox', 'rm', first, 'absent', second);
       expect([removal.status, await sandbox('ls')]).toMatchObject([3, [{ id }]]);

@@ -21,7 +21,10 @@ export function defineSnapshot(command: Command): void {
       const request = { name: options.name, memory: options.memory, labels: parseLabels(options.label) };
       const { buildID, diskSynced } = await (await SandboxClient.open(settings, signal)).snapshot(id, request);
       if (diskSynced === false) log.warn('The guest did not sync its disk, which alone may lack the last writes.');
-      print({ id: buildID, ...name, diskSynced }, `${formatReference(name)} is ${buildID}`);
+      print(
+        { id: buildID, ...name, ...(diskSynced === false && { diskSynced }) },
+        `${formatReference(name)} is ${buildID}`,
+      );
     },
   );
 }
