@@ -3,6 +3,7 @@ import { setMaxListeners } from 'node:events';
 /** Stops waiting when `signal` aborts. The work goes on, since others may share it. */
 export function abortable<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
   if (!signal) return work;
+  setMaxListeners(0, signal);
   return new Promise((resolve, reject) => {
     const abort = (): void => reject(signal.reason);
     if (signal.aborted) abort();

@@ -1,8 +1,12 @@
 import { once } from 'node:events';
-import { createServer } from 'node:http';
+import { writeFileSync } from 'node:fs';
+import { createServer, type RequestListener } from 'node:http';
+import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
-import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { setTimeout as delay } from 'node:timers/promises';
+import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { collect, KiB, MiB } from '../../core/index.js';
+import { defaultCredentials } from '../../repository/backends/oss/credentials.js';
 import { type Fault, type ProxiedRequest, randomFaults } from '../support/fault-proxy.js';
 import { freePort, hasMinio, type S3Server, startMinio } from '../support/minio.js';
 import { fastWorld, ossBackend, proxyTo } from '../support/oss.js';
@@ -145,6 +149,88 @@ describe.runIf(hasMinio())('oss under faults', () => {
     });
   });
 
+  describe('bounds', () => {
+    async function storeThat(answer: RequestListener) {
+      const store = createServer(answer).listen(0, '127.0.0.1');
+      await once(store, 'listening');
+      onTestFinished(() => void store.close().closeAllConnections());
+      const s3Endpoint = `http://127.0.0.1:${store.address().port}`;
+      return ossBackend(server, `s3://${server.bucket}/p`, { s3Endpoint, world: fastWorld(100) });
+    }
+
+    function fakeTimers(...toFake: Array<'setInterval' | 'clearInterval' | 'setTimeout'>) {
+      vi.useFakeTimers({ toFake });
+      onTestFinished(() => void vi.useRealTimers());
+    }
+
+    it.each([200, 500])('stops reading a %d whose body has no end', async (status) => {
+      const backend = await storeThat((_, reply) => {
+        const more = () => reply.write(Buffer.alloc(MiB));
+        reply.writeHead(status).on('drain', more);
+        more();
+      });
+      await expect(backend.put('a', text('a'))).rejects.toMatchObject({ code: 's3-garbled' });
+    });
+
+    it('does not take an object of 2 GiB into memory', async () => {
+      const backend = await storeThat((_, reply) => reply.writeHead(200, { 'content-length': 2 ** 31 }).write('a'));
+      await expect(backend.get('a')).rejects.toMatchObject({ code: 'damaged-object' });
+    });
+
+    it('gives up on a reply that trickles and is never silent', async () => {
+      fakeTimers('setInterval', 'clearInterval');
+      const backend = await storeThat(async ({ headers }, reply) => {
+        const first = Number(/\d+/.exec(headers.range ?? '0'));
+        const range = `bytes ${first}-${MiB - 1}/${MiB}`;
+        reply.writeHead(206, { 'content-length': MiB - first, 'content-range': range });
+        while (!reply.destroyed && vi.isFakeTimers()) {
+          vi.advanceTimersByTime(5000);
+          reply.write('a');
+          await delay(10);
+        }
+      });
+      await expect(backend.get('a')).rejects.toMatchObject({ code: 's3-unreachable' });
+      await expect(backend.stream('a').then((stream) => buffer(stream!))).rejects.toMatchObject({
+        code: 's3-unreachable',
+      });
+    });
+
+    it.each([
+      ['no key', ''],
+      [
+        'the same key',
+        '<Contents><Key>p/a</Key><Size>1</Size><LastModified>2020-01-01T00:00:00Z</LastModified></Contents>',
+      ],
+    ])('gives up on a listing that brings %s for ever', async (_, contents) => {
+      const more = '<IsTruncated>true</IsTruncated><NextContinuationToken>t</NextContinuationToken>';
+      const backend = await storeThat((_, reply) =>
+        reply.end(`<ListBucketResult>${more}${contents}</ListBucketResult>`),
+      );
+      await expect(collect(backend.list(''))).rejects.toMatchObject({ code: 's3-garbled' });
+    });
+
+    it('stops waiting for credentials when its caller leaves', async () => {
+      const backend = ossBackend(server, undefined, { credentials: new Promise(() => {}) });
+      await expect(backend.get('a', { signal: AbortSignal.timeout(50) })).rejects.toMatchObject({
+        name: 'TimeoutError',
+      });
+    });
+
+    it('stops waiting for a credential helper that does not answer', async () => {
+      const config = join(scratchDir(), 'config');
+      const keys = JSON.stringify({ Version: 1, AccessKeyId: 'a', SecretAccessKey: 'b' });
+      writeFileSync(config, `[profile slow]\ncredential_process = sleep 2 && echo '${keys}'\n`);
+      vi.stubEnv('AWS_CONFIG_FILE', config).stubEnv('AWS_SHARED_CREDENTIALS_FILE', '/dev/null');
+      onTestFinished(() => void vi.unstubAllEnvs());
+      fakeTimers('setTimeout');
+      const credentials = defaultCredentials('us-east-1', 'slow');
+      const waiting = credentials();
+      vi.advanceTimersByTime(60_000);
+      await expect(waiting).rejects.toMatchObject({ code: 's3-no-credentials' });
+      expect(await credentials()).toMatchObject({ accessKeyId: 'a' });
+    });
+  });
+
   describe('conditional writes', () => {
     it.each<Fault>(['lose-reply', 'reset', { status: 409, code: 'ConditionalRequestConflict' }])(
       'wins once despite %j',
@@ -245,6 +331,22 @@ describe.runIf(hasMinio())('oss under faults', () => {
       expect(checksums).toEqual(['content-md5']);
       proxy.faultFor = inTurn([failing('AccessDenied')]);
       await expect(backend.delete(keys)).rejects.toMatchObject({ code: 'access-denied' });
+    });
+
+    it.each([
+      { status: 400, code: 'InvalidArgument' },
+      { status: 400, code: 'NotImplemented' },
+      { status: 501, code: 'NotImplemented' },
+    ])('deletes one by one where DeleteObjects gets %j, and stops asking', async (refusal) => {
+      const { proxy, direct, backend } = await setUp({ world: fastWorld(10) });
+      proxy.faultFor = ({ query }) => (query.has('delete') ? refusal : undefined);
+      for (let round = 0; round < 2; round++) {
+        proxy.resetCounts();
+        await Promise.all(keys.map((key) => direct.put(key, text(key))));
+        await backend.delete(keys);
+        expect(await collect(direct.list('k/'))).toEqual([]);
+      }
+      expect(proxy.requests.map(({ method }) => method)).toEqual(keys.map(() => 'DELETE'));
     });
 
     it("refuses a newer release's ticket as newer, and not as damaged", async () => {

@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import type { World } from '../../../core/index.js';
+import { abortable, type World } from '../../../core/index.js';
 import { Retrier } from '../retry.js';
 import { SecondRequests } from '../second-request.js';
 import { type BucketAddress, objectTarget } from './address.js';
@@ -52,7 +52,7 @@ export class Bucket {
     const sha256 = await bodySha256(body ?? Buffer.alloc(0));
     const described = body && { 'content-length': String(body.length), [CHECKSUM_HEADER]: sha256 };
     const unsigned = { method, path, sha256, headers: { host, ...described, ...request.headers } };
-    const headers = this.#signer.sign(unsigned, await this.credentials(), Date.now());
+    const headers = this.#signer.sign(unsigned, await abortable(this.credentials(), signal), Date.now());
     const reply = await this.transport.send({ method, path, headers, body, signal });
     const status = reply.statusCode ?? 0;
     if (status < 300) return { reply };

@@ -1,4 +1,4 @@
-import { newNonce, unavailable } from '../../../core/index.js';
+import { abortable, newNonce, unavailable } from '../../../core/index.js';
 import { TransientError } from '../retry.js';
 import { type Bucket, isMissingKey } from './bucket.js';
 import { hasConditionalWrites } from './probe.js';
@@ -36,7 +36,7 @@ export class ConditionalWrites {
     }
     const turn = this.#lastTurn.then(() => this.#write(key, bytes, version, false, signal));
     this.#lastTurn = turn.catch(() => {});
-    return turn;
+    return abortable(turn, signal);
   }
 
   async #probeOnce(signal?: AbortSignal): Promise<boolean> {
@@ -46,9 +46,10 @@ export class ConditionalWrites {
       throw error;
     });
     try {
-      return await this.#isConditional;
+      return await abortable(this.#isConditional, isOurs ? undefined : signal);
     } catch (error) {
       // Another caller's probe may have ended only because that caller left.
+      signal?.throwIfAborted();
       if (isOurs || !(error instanceof Error) || error.name !== 'AbortError') throw error;
       return this.#probeOnce(signal);
     }

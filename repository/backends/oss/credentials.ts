@@ -1,7 +1,10 @@
-import { lazyPackage, unavailable } from '../../../core/index.js';
+import { Gate, lazyPackage, unavailable } from '../../../core/index.js';
 import { TransientError } from '../retry.js';
 
 const sdkChain = lazyPackage<typeof import('@aws-sdk/credential-provider-node')>('@aws-sdk/credential-provider-node');
+
+/** A credential helper may wait for somebody to touch a key. */
+const CHAIN_LIMIT_MS = 60_000;
 
 export interface Credentials {
   accessKeyId: string;
@@ -25,8 +28,17 @@ export function defaultCredentials(region: string, profile: string | undefined):
   return async () => {
     silenceSdkVersionWarning();
     chain ??= sdkChain().defaultProvider({ profile, clientConfig: { region } });
+    const answered = new Gate();
+    const answer = chain();
+    void Promise.allSettled([answer]).then(() => answered.open());
+    if (!(await answered.wait(CHAIN_LIMIT_MS))) {
+      // The chain would give every later caller the same promise.
+      chain = undefined;
+      const message = `The search for S3 credentials did not end within ${CHAIN_LIMIT_MS / 1000} s.`;
+      throw unavailable('s3-no-credentials', message, "Check the AWS profile's credential_process, or log in again.");
+    }
     try {
-      return await chain();
+      return await answer;
     } catch {
       // The chain's own message may quote a credential helper's output.
       const failure = unavailable(

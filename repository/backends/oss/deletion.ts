@@ -1,17 +1,29 @@
-import { forEachConcurrent } from '../../../core/index.js';
+import { errorCode, errorMessage, forEachConcurrent, log } from '../../../core/index.js';
 import { refusalError } from './refusals.js';
 import { type Sdk, s3 } from './sdk.js';
 
 /** So few keys, such as a lease or a marker, are not worth loading the SDK. */
 const MAX_SINGLE_DELETES = 4;
 const MAX_BATCH_KEYS = 1000;
+const CONCURRENT_SINGLE_DELETES = 16;
+
+/** Stores that have no DeleteObjects, as Google's. Each refuses it with a code of its own. */
+const withoutBatches = new WeakSet<Sdk>();
 
 export async function deleteObjects(sdk: Sdk, keys: readonly string[], signal?: AbortSignal): Promise<void> {
-  if (keys.length <= MAX_SINGLE_DELETES) {
-    return forEachConcurrent(keys, MAX_SINGLE_DELETES, (key) => sdk.bucket.delete(key, signal));
-  }
   for (let at = 0; at < keys.length; at += MAX_BATCH_KEYS) {
-    await deleteBatch(sdk, keys.slice(at, at + MAX_BATCH_KEYS), signal);
+    const batch = keys.slice(at, at + MAX_BATCH_KEYS);
+    try {
+      if (keys.length > MAX_SINGLE_DELETES && !withoutBatches.has(sdk)) {
+        await deleteBatch(sdk, batch, signal);
+        continue;
+      }
+    } catch (error) {
+      if (errorCode(error) !== 's3-refused') throw error;
+      log.debug('Objects are deleted one by one.', { reason: errorMessage(error) });
+      withoutBatches.add(sdk);
+    }
+    await forEachConcurrent(batch, CONCURRENT_SINGLE_DELETES, (key) => sdk.bucket.delete(key, signal));
   }
 }
 

@@ -6,6 +6,9 @@ import { type Sdk, s3 } from './sdk.js';
 
 const MAX_READINGS = 4;
 const CONCURRENT_LOOKUPS = 16;
+const MAX_PAGES_TO_ONE_PLACE = 8;
+/** A versioned bucket gives empty pages while it passes over delete markers. */
+const MAX_EMPTY_PAGES = 10_000;
 
 type Cursor = { StartAfter?: string; ContinuationToken?: string };
 
@@ -21,8 +24,17 @@ interface Page {
  */
 export async function* listObjects(sdk: Sdk, prefix: string, signal?: AbortSignal): AsyncIterable<ListedObject> {
   const read = sdk.bucket.address.endpoint.protocol === 'https:' ? readPage : readConfirmedPage;
+  const timesReached = new Map<string, number>();
+  let emptyPages = 0;
   for (let cursor: Cursor | undefined = {}; cursor !== undefined; ) {
     const page: Page = await read(sdk, prefix, cursor, signal);
+    const place = page.objects.at(-1)?.key ?? JSON.stringify(page.next);
+    const times = (timesReached.get(place) ?? 0) + 1;
+    timesReached.set(place, times);
+    emptyPages = page.objects.length === 0 ? emptyPages + 1 : 0;
+    if (times > MAX_PAGES_TO_ONE_PLACE || emptyPages > MAX_EMPTY_PAGES) {
+      throw garbledReply(sdk.bucket.address, 'a listing with no end').failure;
+    }
     yield* page.objects;
     cursor = page.next;
   }

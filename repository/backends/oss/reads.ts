@@ -1,13 +1,16 @@
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { type ByteRange, joinChunks, KiB, unavailable } from '../../../core/index.js';
-import type { ReadOptions } from '../backend.js';
+import { checkReadSize, type ReadOptions } from '../backend.js';
 import { TransientError } from '../retry.js';
 import { type Bucket, CHECKSUM_HEADER, isMissingKey } from './bucket.js';
 import { garbledReply } from './refusals.js';
 import { sha256Hex } from './signature.js';
+import { LEAST_BYTES_IN_WINDOW } from './transport.js';
 
 /** Larger objects are packs and hot sets, whose readers check each frame with a faster hash. */
 const MAX_CHECKED_BYTES = 256 * KiB;
+/** So many connections in a row may break, each with next to nothing brought, before a stream fails. */
+const MAX_FRUITLESS_BREAKS = 8;
 
 interface OpenObject {
   headers: IncomingHttpHeaders;
@@ -35,6 +38,12 @@ export function fetchObject(bucket: Bucket, key: string, options: ReadOptions): 
     onProgress();
     if (!object) return undefined;
     const { headers, size } = object;
+    try {
+      checkReadSize(Math.min(size, range?.length ?? size));
+    } catch (error) {
+      object.close();
+      throw error;
+    }
     const bytes = await joinChunks(object.chunks, onProgress);
     const checksum = range === undefined && size <= MAX_CHECKED_BYTES ? headers[CHECKSUM_HEADER] : undefined;
     const actual = checksum && sha256Hex(bytes);
@@ -74,7 +83,8 @@ export async function streamObject(
     const close = (): void => current.close();
     signal?.addEventListener('abort', close);
     try {
-      for (;;) {
+      for (let fruitlessBreaks = 0; ; ) {
+        const startOffset = offset;
         try {
           for (let step = current.first; !step.done; step = await current.rest.next()) {
             signal?.throwIfAborted();
@@ -83,6 +93,8 @@ export async function streamObject(
           }
         } catch (error) {
           if (!(error instanceof TransientError)) throw error;
+          fruitlessBreaks = offset - startOffset < LEAST_BYTES_IN_WINDOW ? fruitlessBreaks + 1 : 0;
+          if (fruitlessBreaks === MAX_FRUITLESS_BREAKS) throw error.failure;
         }
         if (offset >= end) return;
         const reopened = await openAt({ offset, length: end - offset });

@@ -1,4 +1,4 @@
-import { damaged, forEachConcurrent, MiB, newNonce, unavailable } from '../../../core/index.js';
+import { damaged, forEachConcurrent, logFailure, MiB, newNonce, unavailable } from '../../../core/index.js';
 import { checkVersion } from '../../../formats/index.js';
 import type { StagedWrite } from '../backend.js';
 import { TransientError } from '../retry.js';
@@ -113,7 +113,7 @@ export class Staging {
       });
     } catch (error) {
       // What this cannot remove, prune will.
-      await this.abort({ token }).catch(() => {});
+      await this.abort({ token }).catch(logFailure('An unfinished upload is left', 'debug'));
       throw error;
     }
     return { key, token, startedMs };

@@ -1,13 +1,31 @@
-import type { IncomingMessage } from 'node:http';
-import { errorCode, errorMessage, HttpPool, joinChunks, responseTo, unavailable } from '../../../core/index.js';
+import type { ClientRequest, IncomingMessage } from 'node:http';
+import {
+  errorCode,
+  errorMessage,
+  HttpPool,
+  joinChunks,
+  KiB,
+  MiB,
+  responseTo,
+  toSnapyardError,
+  unavailable,
+} from '../../../core/index.js';
 import { TransientError } from '../retry.js';
 import type { BucketAddress } from './address.js';
+import { garbledReply } from './refusals.js';
 
 const READ_SILENCE_MS = 6000;
 /** A store answers a write only when it is on disk. */
 const WRITE_SILENCE_MS = 15_000;
 /** Less than the 20 s after which S3 closes an idle connection. */
 const KEEP_ALIVE_MS = 15_000;
+/** A reply that brings less than this in one window is broken off, although it is never silent. */
+export const LEAST_BYTES_IN_WINDOW = 20 * KiB;
+const WINDOW_MS = 20_000;
+/** S3 sends only blanks while it joins the parts of an upload, which can take minutes. */
+const POST_WINDOW_MS = 300_000;
+/** For all but objects. A full page of a listing takes about 1 MiB at most. */
+const MAX_BODY_BYTES = 8 * MiB;
 
 export interface HttpRequest {
   method: string;
@@ -30,7 +48,9 @@ export class Transport {
     const hostname = headers.host?.replace(/:\d+$/, '').replace(/^\[|\]$/g, '');
     try {
       const options = { hostname, method, path, headers, timeout, signal };
-      return await responseTo(this.#pool.open(this.address.endpoint, options).end(body));
+      const request = this.#pool.open(this.address.endpoint, options);
+      breakOffIfSlow(request, method === 'POST' ? POST_WINDOW_MS : WINDOW_MS);
+      return await responseTo(request.end(body));
     } catch (error) {
       throw this.failure(error);
     }
@@ -46,11 +66,14 @@ export class Transport {
   }
 
   async readBody(reply: IncomingMessage): Promise<Buffer> {
-    return joinChunks(this.chunksOf(reply));
+    return joinChunks(this.chunksOf(reply), (total) => {
+      if (total > MAX_BODY_BYTES) throw garbledReply(this.address, 'a reply of more than 8 MiB');
+    });
   }
 
   failure(error: unknown): TransientError {
     const code = errorCode(error) ?? '';
+    if (code === 'EMFILE' || code === 'ENFILE') return new TransientError(toSnapyardError(error));
     const { origin } = this.address.endpoint;
     const styleHint = this.address.isPathStyle
       ? ''
@@ -67,4 +90,21 @@ export class Transport {
   close(): void {
     this.#pool[Symbol.dispose]();
   }
+}
+
+function breakOffIfSlow(request: ClientRequest, windowMs: number): void {
+  let current: ClientRequest | IncomingMessage = request;
+  request.once('response', (reply) => {
+    current = reply;
+  });
+  request.once('finish', () => {
+    const { socket } = request;
+    if (!socket || request.destroyed) return;
+    let { bytesRead } = socket;
+    const timer = setInterval(() => {
+      if (socket.bytesRead - bytesRead < LEAST_BYTES_IN_WINDOW) current.destroy(new Error('its reply is too slow'));
+      ({ bytesRead } = socket);
+    }, windowMs).unref();
+    request.once('close', () => clearInterval(timer));
+  });
 }
