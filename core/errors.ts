@@ -58,6 +58,11 @@ export function errorMessage(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+/** The cause and the next step as one text. A cause that quotes another program often has no full stop. */
+export function causeAndHint({ message, hint }: Pick<SnapyardError, 'message' | 'hint'>): string {
+  return `${message}${/[.!?]$/.test(message) ? '' : '.'} ${hint}`;
+}
+
 /** Gives any thrown value a kind and a next step. */
 export function toSnapyardError(error: unknown): SnapyardError {
   if (error instanceof SnapyardError) return error;
@@ -65,7 +70,9 @@ export function toSnapyardError(error: unknown): SnapyardError {
   if (error instanceof Error && error.name === 'AbortError') {
     return new SnapyardError('interrupted', 'interrupted', 'Interrupted.', 'Run the command again to start over.');
   }
-  switch (errorCode(error)) {
+  // A worker that cannot start names the cause only in its message.
+  const workerCause = errorCode(error) === 'ERR_WORKER_INIT_FAILED' ? /E[MN]FILE/.exec(message)?.[0] : undefined;
+  switch (workerCause ?? errorCode(error)) {
     case 'ENOSPC':
     case 'EDQUOT':
       return unavailable('disk-full', `No space is left on the disk (${message}).`, 'Free some and try again.', error);

@@ -1,5 +1,6 @@
 import { badInput } from './errors.js';
 import { isSnapshotId } from './ids.js';
+import { shortened } from './schemas.js';
 
 export const DEFAULT_TAG = 'latest';
 const MAX_NAME_LENGTH = 200;
@@ -21,7 +22,7 @@ export function parseRefName(text: string): RefName {
   if (name.length > MAX_NAME_LENGTH || !NAME_SHAPE.test(name)) {
     throw badInput(
       'bad-name',
-      `${JSON.stringify(name)} is not a valid name.`,
+      `${JSON.stringify(shortened(name))} is not a valid name.`,
       `Use up to ${MAX_NAME_LENGTH} lower-case letters, digits and ". _ - /", with a letter or digit first and after each "/".`,
     );
   }
@@ -31,7 +32,7 @@ export function parseRefName(text: string): RefName {
   if (!TAG_SHAPE.test(tag)) {
     throw badInput(
       'bad-tag',
-      `${JSON.stringify(tag)} is not a valid tag.`,
+      `${JSON.stringify(shortened(tag))} is not a valid tag.`,
       'Use 1 to 100 letters, digits and ". _ -", not starting with "." or "-".',
     );
   }

@@ -1,4 +1,5 @@
 import { badInput } from './errors.js';
+import { shortened } from './schemas.js';
 
 export const KiB = 1024;
 export const MiB = 1024 * KiB;
@@ -15,7 +16,11 @@ export function parseSize(text: string): number {
   const [, amount, unit = ''] = /^(\d+|\d+\.\d+(?=\s*[kmgt]))\s*(?:([kmgt])(?:i?b|i)?|b)?$/i.exec(text.trim()) ?? [];
   const bytes = Math.round(Number(amount) * KiB ** (unit === '' ? 0 : 'kmgt'.indexOf(unit.toLowerCase()) + 1));
   if (!Number.isSafeInteger(bytes)) {
-    throw badInput('bad-size', `${JSON.stringify(text)} is not a size.`, 'Write bytes, or a size like 512M or 8G.');
+    throw badInput(
+      'bad-size',
+      `${JSON.stringify(shortened(text))} is not a size.`,
+      'Write bytes, or a size like 512M or 8G.',
+    );
   }
   return bytes;
 }
@@ -30,7 +35,11 @@ export function parseDuration(text: string): number {
   );
   const isWhole = terms.length > 0 && terms.map(([term]) => term).join('') === trimmed;
   if (!(isWhole || trimmed === '0') || totalMs > Number.MAX_SAFE_INTEGER) {
-    throw badInput('bad-duration', `${JSON.stringify(text)} is not a duration.`, 'Write one like 90s, 15m, 12h or 7d.');
+    throw badInput(
+      'bad-duration',
+      `${JSON.stringify(shortened(text))} is not a duration.`,
+      'Write one like 90s, 15m, 12h or 7d.',
+    );
   }
   return Math.round(totalMs);
 }
@@ -39,7 +48,11 @@ export function parseInteger(text: string, least = 0, most = Number.MAX_SAFE_INT
   const value = /^\d+$/.test(text.trim()) ? Number(text) : Number.NaN;
   if (value >= least && value <= most) return value;
   const range = most === Number.MAX_SAFE_INTEGER ? `of at least ${least}` : `from ${least} to ${most}`;
-  throw badInput('bad-number', `${JSON.stringify(text)} is not allowed here.`, `Write a whole number ${range}.`);
+  throw badInput(
+    'bad-number',
+    `${JSON.stringify(shortened(text))} is not allowed here.`,
+    `Write a whole number ${range}.`,
+  );
 }
 
 export function formatSize(bytes: number): string {

@@ -1,4 +1,4 @@
-import { conflict, newNonce, randomFraction } from '../core/index.js';
+import { conflict, newNonce, randomFraction, shortened } from '../core/index.js';
 import { CELL, decodeDocument, encodeDocument, malformed } from '../formats/index.js';
 import type { Repository } from './repository.js';
 import { retryingDamage } from './verified-read.js';
@@ -20,7 +20,7 @@ export function readCell({ backend }: Repository, key: string, signal?: AbortSig
     const stored = await backend.getCell(key, { signal });
     if (!stored) return { value: null, version: undefined };
     const cell = decodeDocument(CELL, stored.bytes);
-    if (cell.key !== key) throw malformed('cell', `belongs at ${cell.key}`);
+    if (cell.key !== key) throw malformed('cell', `belongs at ${shortened(cell.key)}`);
     return { value: cell.value, version: stored.version };
   });
 }

@@ -1,4 +1,4 @@
-import { badInput } from '../core/index.js';
+import { badInput, shortened } from '../core/index.js';
 import {
   decodeDocument,
   encodeDocument,
@@ -20,7 +20,7 @@ export type SandboxChange = (current: SandboxRecord | undefined) => SandboxRecor
 
 export function checkedSandboxKey(id: string): string {
   if (/^[a-z0-9][a-z0-9-]{0,63}$/.test(id)) return sandboxKey(id);
-  throw badInput('bad-sandbox-id', `${JSON.stringify(id)} is not a sandbox id.`, 'Run snapyard sandbox ls.');
+  throw badInput('bad-sandbox-id', `${JSON.stringify(shortened(id))} is not a sandbox id.`, 'Run snapyard sandbox ls.');
 }
 
 export async function readSandboxRecord(

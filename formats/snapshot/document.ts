@@ -13,7 +13,8 @@ let packr: Packr | undefined;
 function messagePack(): Packr {
   // No extension types, so that any MessagePack library can read it.
   const options = { useRecords: false, variableMapSize: true, skipValues: [undefined] };
-  packr ??= new Packr({ ...options, int64AsType: 'number' });
+  // With references, a small document could name one long list any number of times.
+  packr ??= new Packr({ ...options, int64AsType: 'number', structuredClone: false });
   return packr;
 }
 

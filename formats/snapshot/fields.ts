@@ -1,5 +1,5 @@
 import * as z from 'zod/mini';
-import { isSnapshotId } from '../../core/index.js';
+import { atMost, isSnapshotId } from '../../core/index.js';
 import { MAX_PACK_FRAMES } from './pack.js';
 
 // Ids and nonces become parts of keys, so their shape is checked when they are read.
@@ -14,3 +14,12 @@ export const packRefField = z.object({
   digest: digestField,
   frameCount: countField.check(z.lte(MAX_PACK_FRAMES)),
 });
+
+/** A stored list may have any length. Parsing stops at its first bad entry. */
+export function listOf<Entry extends z.ZodMiniType>(entry: Entry): z.ZodMiniArray<Entry> {
+  return z.array(entry).check(atMost(Number.POSITIVE_INFINITY));
+}
+
+export function mapOf<Entry extends z.ZodMiniType>(entry: Entry): z.ZodMiniRecord<z.ZodMiniString<string>, Entry> {
+  return z.record(z.string(), entry).check(atMost(Number.POSITIVE_INFINITY));
+}

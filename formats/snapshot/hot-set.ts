@@ -3,7 +3,7 @@ import { crc32 } from 'node:zlib';
 import * as z from 'zod/mini';
 import { blake3, DIGEST_BYTES, formatUuid, MiB } from '../../core/index.js';
 import { type DocumentFormat, decodeDocument, encodeDocument } from './document.js';
-import { bytesField, countField, maskField, packRefField } from './fields.js';
+import { bytesField, countField, listOf, maskField, packRefField } from './fields.js';
 import { checkHeader, encodeHeader, HEADER_BYTES, malformed, type ObjectFormat } from './header.js';
 import type { PackRef } from './pack.js';
 import type { RecordName } from './record.js';
@@ -73,12 +73,12 @@ interface StoredIndex extends Pick<HotSetPlan, 'addedTouchCount' | 'packReads'> 
 }
 
 function indexFormat(): DocumentFormat<StoredIndex> {
-  const frames = z.array(z.object({ index: countField, mask: maskField }));
+  const frames = listOf(z.object({ index: countField, mask: maskField }));
   const schema = z.object({
-    parts: z.array(z.string()),
+    parts: listOf(z.string()),
     touches: bytesField,
     addedTouchCount: countField,
-    packReads: z.array(z.object({ pack: packRefField, frames })),
+    packReads: listOf(z.object({ pack: packRefField, frames })),
     entries: bytesField,
   });
   return { noun: HOT_SET.noun, magic: 'SYHI', version: 1, schema };

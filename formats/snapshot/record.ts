@@ -1,6 +1,6 @@
 import * as z from 'zod/mini';
 import type { DocumentFormat } from './document.js';
-import { countField, digestField, idField, nonceField } from './fields.js';
+import { countField, digestField, idField, listOf, mapOf, nonceField } from './fields.js';
 
 /** Names one stored record. A snapshot that is stored again, as by a copy, has the same id and a new nonce. */
 export interface RecordName {
@@ -66,12 +66,12 @@ export interface SnapshotRecord extends RecordName, SnapshotDetails {
 
 export const recordNameField = z.object({ id: idField, nonce: nonceField });
 
-const textList = z.array(z.string());
+const textList = listOf(z.string());
 
 export const SNAPSHOT_DETAILS_FIELDS = {
   origin: z.optional(z.string()),
-  labels: z.optional(z.record(z.string(), z.string())),
-  steps: z.optional(z.array(idField)),
+  labels: z.optional(mapOf(z.string())),
+  steps: z.optional(listOf(idField)),
   resources: z.optional(z.object({ cpus: countField, memoryBytes: countField })),
   image: z.optional(
     z.object({
@@ -86,7 +86,7 @@ export const SNAPSHOT_DETAILS_FIELDS = {
       source: z.optional(z.string()),
     }),
   ),
-  machine: z.optional(z.record(z.string(), z.union([z.string(), z.number(), z.boolean()]))),
+  machine: z.optional(mapOf(z.union([z.string(), z.number(), z.boolean()]))),
 };
 
 export const RECORD: DocumentFormat<SnapshotRecord> = {
@@ -99,11 +99,10 @@ export const RECORD: DocumentFormat<SnapshotRecord> = {
     parent: z.nullable(idField),
     createdMs: countField,
     ...SNAPSHOT_DETAILS_FIELDS,
-    parts: z.record(
-      z.string(),
+    parts: mapOf(
       z.object({
         size: countField,
-        segments: z.array(z.object({ index: countField, id: nonceField, digest: digestField })),
+        segments: listOf(z.object({ index: countField, id: nonceField, digest: digestField })),
       }),
     ),
   }),

@@ -1,6 +1,6 @@
 import * as z from 'zod/mini';
 import type { DocumentFormat } from './document.js';
-import { bytesField, countField, nonceField } from './fields.js';
+import { bytesField, countField, listOf, nonceField } from './fields.js';
 import { type RecordName, recordNameField } from './record.js';
 
 /** What every cell holds. The key catches a misplaced value, and the nonce makes each write differ. */
@@ -47,7 +47,7 @@ export const SANDBOX: DocumentFormat<SandboxRecord> = {
   noun: 'sandbox record',
   magic: 'SYSB',
   version: 1,
-  schema: z.object({ owner: z.nullable(z.string()), pins: z.array(recordNameField), data: z.unknown() }),
+  schema: z.object({ owner: z.nullable(z.string()), pins: listOf(recordNameField), data: z.unknown() }),
 };
 
 /** Leases, markers and heartbeats count by their key and age. What they hold only tells people whose they are. */
@@ -73,6 +73,6 @@ export const OUTCOME: DocumentFormat<Outcome> = {
   version: 1,
   schema: z.union([
     z.object({ kind: z.literal('abort') }),
-    z.object({ kind: z.literal('commit'), records: z.array(recordNameField), cells: z.array(z.string()) }),
+    z.object({ kind: z.literal('commit'), records: listOf(recordNameField), cells: listOf(z.string()) }),
   ]),
 };

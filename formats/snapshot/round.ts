@@ -1,7 +1,7 @@
 import * as z from 'zod/mini';
 import type { CondemnedSetRef } from './condemned-set.js';
 import type { DocumentFormat } from './document.js';
-import { bytesField, countField, nonceField, packRefField } from './fields.js';
+import { bytesField, countField, listOf, nonceField, packRefField } from './fields.js';
 import type { PackRef } from './pack.js';
 
 /** The collectors' shared state. No round is open when its cell is absent or a tombstone. */
@@ -38,7 +38,7 @@ export const CONDEMNED_LIST: DocumentFormat<CondemnedList> = {
   magic: 'SYSN',
   version: 1,
   schema: z.object({
-    deletions: z.array(z.object({ key: z.string(), size: countField })),
-    compactions: z.array(z.object({ pack: packRefField, keep: bytesField })),
+    deletions: listOf(z.object({ key: z.string(), size: countField })),
+    compactions: listOf(z.object({ pack: packRefField, keep: bytesField })),
   }),
 };

@@ -1,4 +1,4 @@
-import { badInput, formatSize, MiB, PAGE_BYTES, present, TiB, type WorkOptions } from '../../core/index.js';
+import { badInput, formatSize, MiB, PAGE_BYTES, present, shortened, TiB, type WorkOptions } from '../../core/index.js';
 import type { Compression, PartMap, SnapshotRecord } from '../../formats/index.js';
 import type { Handshake } from '../handshake/writer.js';
 import { partOf } from '../pages/maps.js';
@@ -42,7 +42,11 @@ export function checkParts(content: Content): void {
   for (const [name, source] of Object.entries(content.parts)) {
     const parent = parentOf(content, name);
     if (!/^[a-z][a-z0-9-]{0,31}$/.test(name)) {
-      throw badInput('bad-part', `${JSON.stringify(name)} cannot name a part.`, 'Use lower-case letters and digits.');
+      throw badInput(
+        'bad-part',
+        `${JSON.stringify(shortened(name))} cannot name a part.`,
+        'Use lower-case letters and digits.',
+      );
     }
     if (source !== 'inherit' && source.size > MAX_PART_BYTES) {
       throw badInput(

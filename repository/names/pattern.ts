@@ -1,4 +1,4 @@
-import { badInput, parseRefName, type RefName } from '../../core/index.js';
+import { badInput, parseRefName, type RefName, shortened } from '../../core/index.js';
 import type { RefFilter } from './refs.js';
 
 /** The builder keeps the results of Dockerfile steps under these names. */
@@ -26,7 +26,7 @@ export function parseRefPattern(text: string): RefPattern {
   const [, name = ''] = /^([a-z0-9._/*?-]+)(?::[\w.*?-]+)?$/.exec(text) ?? [];
   if (name === '' || text.length > MAX_PATTERN_LENGTH) {
     const hint = "Write a lower-case name, name:tag, or a pattern like 'team/*:v?'.";
-    throw badInput('bad-name', `${JSON.stringify(text)} is not a name or a pattern.`, hint);
+    throw badInput('bad-name', `${JSON.stringify(shortened(text))} is not a name or a pattern.`, hint);
   }
   const wildcardAt = name.search(/[*?]/);
   return {

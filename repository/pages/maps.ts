@@ -1,4 +1,4 @@
-import { notFound } from '../../core/index.js';
+import { notFound, shortened } from '../../core/index.js';
 import {
   decodeSegment,
   type PartMap,
@@ -13,8 +13,12 @@ import { explainMissing, getVerified } from '../verified-read.js';
 export function partOf(record: SnapshotRecord, part: string): PartMap {
   const map = Object.hasOwn(record.parts, part) ? record.parts[part] : undefined;
   if (map) return map;
-  const parts = Object.keys(record.parts).join(', ');
-  throw notFound('part-not-found', `Snapshot ${record.id} has no part ${JSON.stringify(part)}.`, `It has: ${parts}.`);
+  const parts = shortened(Object.keys(record.parts).join(', '));
+  throw notFound(
+    'part-not-found',
+    `Snapshot ${record.id} has no part ${JSON.stringify(shortened(part))}.`,
+    `It has: ${parts}.`,
+  );
 }
 
 /** A verified segment, and its stored bytes. */

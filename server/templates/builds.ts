@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import type { BuildLog, BuildRequest } from '../../builder/index.js';
-import { conflict, notFound, type Reference, type RefName } from '../../core/index.js';
+import { causeAndHint, conflict, notFound, type Reference, type RefName } from '../../core/index.js';
 import type { Job, Jobs } from '../jobs/jobs.js';
 import { referenceOfTemplate } from '../routes/names.js';
 import type { BuildStatus } from '../routes/template-routes.js';
@@ -63,7 +63,7 @@ export class Builds {
     const { state = 'waiting', failure } = build.job ?? {};
     const logEntries = build.log.entries.slice(offset, offset + limit);
     const reason = failure
-      ? { message: `${failure.message} ${failure.hint}`, step: stepName(build, failure.step) }
+      ? { message: causeAndHint(failure), step: stepName(build, failure.step) }
       : { message: 'The build was cancelled.' };
     const status = STATUS_OF_STATE[state];
     const outcome = status === 'error' ? { reason } : { snapshotID: snapshotIdOf(build) };
