@@ -1,4 +1,7 @@
+import { closeSync, openSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { devNull } from 'node:os';
+import { isOutOfDescriptors, toSnapyardError } from './errors.js';
 
 /**
  * Loads a CommonJS package on first use. Native libraries cost tens of milliseconds each, which a
@@ -7,6 +10,7 @@ import { createRequire } from 'node:module';
 export function lazyPackage<T>(name: string, shortcut?: string): () => T {
   let loaded: T | undefined;
   function load(): T {
+    refuseWithoutDescriptor();
     const require = createRequire(import.meta.url);
     try {
       if (shortcut) return require(shortcut);
@@ -19,4 +23,13 @@ export function lazyPackage<T>(name: string, shortcut?: string): () => T {
     loaded ??= load();
     return loaded;
   };
+}
+
+/** With no descriptor left, Node would take a package's manifest for missing, and remember that. */
+function refuseWithoutDescriptor(): void {
+  try {
+    closeSync(openSync(devNull, 'r'));
+  } catch (error) {
+    if (isOutOfDescriptors(error)) throw toSnapyardError(error);
+  }
 }

@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { errorMessage } from './errors.js';
+import { errorMessage, isOutOfDescriptors } from './errors.js';
 import { lazyPackage } from './lazy-package.js';
 
 const pino = lazyPackage<typeof import('pino')>('pino');
@@ -29,15 +29,22 @@ function writeAsText(line: string): void {
 function logAt(severity: Severity): (message: string, fields?: object) => void {
   return (message, fields = {}) => {
     if (LOG_LEVELS.indexOf(severity) < LOG_LEVELS.indexOf(level)) return;
-    logger ??= pino()(
-      {
-        level,
-        base: null,
-        formatters: { level: (label) => ({ level: label }) },
-        redact: SECRET_FIELDS.flatMap((field) => [field, `*.${field}`]),
-      },
-      format === 'json' ? process.stderr : { write: writeAsText },
-    );
+    try {
+      logger ??= pino()(
+        {
+          level,
+          base: null,
+          formatters: { level: (label) => ({ level: label }) },
+          redact: SECRET_FIELDS.flatMap((field) => [field, `*.${field}`]),
+        },
+        format === 'json' ? process.stderr : { write: writeAsText },
+      );
+    } catch (error) {
+      // Running out of descriptors is when a line is needed most.
+      if (!isOutOfDescriptors(error)) throw error;
+      const line = JSON.stringify({ level: severity, time: Date.now(), msg: message });
+      return format === 'json' ? void process.stderr.write(`${line}\n`) : writeAsText(line);
+    }
     logger[severity](fields, '%s', message);
   };
 }

@@ -1,5 +1,7 @@
 import { blake3, DIGEST_BYTES } from './digest.js';
+import { errorMessage, isOutOfDescriptors } from './errors.js';
 import { lazyPackage } from './lazy-package.js';
+import { log } from './log.js';
 import { packagePath } from './package-paths.js';
 import { PAGE_BYTES } from './units.js';
 
@@ -12,7 +14,9 @@ let fastest: PageHasher | undefined;
 export function vectorHashers(): Record<string, PageHasher> {
   try {
     return process.platform === 'linux' && process.arch === 'x64' ? addon() : {};
-  } catch {
+  } catch (error) {
+    if (isOutOfDescriptors(error)) throw error;
+    log.debug('Pages are hashed one by one.', { reason: errorMessage(error) });
     return {};
   }
 }

@@ -1,4 +1,4 @@
-import { DIGEST_BYTES, present } from '../../core/index.js';
+import { DIGEST_BYTES, isKind, present } from '../../core/index.js';
 import {
   decodeFrame,
   decodePackTable,
@@ -115,7 +115,8 @@ function verified(stored: Buffer | undefined, digest: string, neededMask: number
     return stored && frame && hasSlots(frame.presentMask, neededMask)
       ? { digest, stored, hashes: frame.hashes }
       : undefined;
-  } catch {
+  } catch (error) {
+    if (!isKind(error, 'damaged')) throw error;
     return undefined;
   }
 }

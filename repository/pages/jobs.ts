@@ -1,7 +1,7 @@
 // The loops over pages that cost real time. They run in workers, or in place when they are small.
 import { writeSync } from 'node:fs';
 import { crc32 } from 'node:zlib';
-import { asBuffer, blake3, DIGEST_BYTES, hashPages, isAllZero, PAGE_BYTES } from '../../core/index.js';
+import { asBuffer, blake3, DIGEST_BYTES, hashPages, isAllZero, isKind, PAGE_BYTES } from '../../core/index.js';
 import {
   type Compression,
   decodeFrame,
@@ -74,7 +74,8 @@ export const PAGE_JOBS = {
       try {
         const frame = decodeFrame(asBuffer(stored), digest, space);
         return hasSlots(frame.presentMask, mask) ? frame.hashes : null;
-      } catch {
+      } catch (error) {
+        if (!isKind(error, 'damaged')) throw error;
         return null;
       }
     });

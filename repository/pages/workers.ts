@@ -1,6 +1,6 @@
 import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
-import { type ErrorData, entryPoint, errorFromData } from '../../core/index.js';
+import { type ErrorData, entryPoint, errorFromData, toSnapyardError } from '../../core/index.js';
 import { type JobInput, type JobName, type JobOutput, loadNativeLibraries, runJobHere } from './jobs.js';
 
 /** Each worker costs memory, and beyond four the disk or the network is the limit. */
@@ -23,13 +23,15 @@ const workers = new Set<PageWorker>();
 
 class PageWorker {
   readonly jobs: Job[] = [];
-  // The flags of the process, such as a loader's, are not for the bundle.
-  readonly #thread = new Worker(entryPoint('pages.worker'), { execArgv: [] });
-  readonly #idleTimer = setTimeout(() => this.#exitIfIdle(), IDLE_EXIT_MS).unref();
+  readonly #thread: Worker;
+  readonly #idleTimer: NodeJS.Timeout;
 
   constructor() {
     // A library that only workers have loaded is unloaded under the last of them as it exits, which can crash.
     loadNativeLibraries();
+    // The flags of the process, such as a loader's, are not for the bundle.
+    this.#thread = new Worker(entryPoint('pages.worker'), { execArgv: [] });
+    this.#idleTimer = setTimeout(() => this.#exitIfIdle(), IDLE_EXIT_MS).unref();
     this.#thread.on('message', ({ output, error }: { output: never; error?: ErrorData }) => {
       const job = this.jobs.shift();
       if (error) job?.reject(errorFromData(error));
@@ -40,7 +42,7 @@ class PageWorker {
     });
     this.#thread.on('error', (error) => {
       workers.delete(this);
-      for (const job of this.jobs.splice(0)) job.reject(error);
+      for (const job of this.jobs.splice(0)) job.reject(toSnapyardError(error));
       dispatch();
     });
     this.#thread.unref();
@@ -63,8 +65,16 @@ function dispatch(): void {
   for (let job = waiting[0]; job; job = waiting[0]) {
     let [worker] = [...workers].sort((a, b) => a.jobs.length - b.jobs.length);
     if (!worker || (worker.jobs.length > 0 && workers.size < WORKER_COUNT)) {
-      worker = new PageWorker();
-      workers.add(worker);
+      try {
+        worker = new PageWorker();
+        workers.add(worker);
+      } catch (error) {
+        // The host is out of threads or descriptors, so the workers that there are must do.
+        if (!worker) {
+          for (const refused of waiting.splice(0)) refused.reject(toSnapyardError(error));
+          return;
+        }
+      }
     }
     if (worker.jobs.length >= JOBS_PER_WORKER) return;
     waiting.shift();
