@@ -7,6 +7,7 @@ export * from './check/repair.js';
 export * from './commit/commit.js';
 export * from './commit/part-source.js';
 export { MAX_PART_BYTES, type PartSources } from './commit/store-parts.js';
+export { type PageSink, StreamedPart } from './commit/streamed-part.js';
 export * from './copy/copy.js';
 export type { Route } from './copy/copy-snapshot.js';
 export * from './export.js';

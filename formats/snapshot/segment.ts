@@ -79,10 +79,7 @@ export function decodeSegment(bytes: Buffer, digest: string): Segment {
   checkHeader(SEGMENT, bytes);
   const columnsAt = PACKS_AT + bytes.readUInt32LE(HEADER_BYTES) * PACK_REF_BYTES;
   const runCount = bytes.readUInt32LE(HEADER_BYTES + 4);
-  const columns = Buffer.alloc(Math.min(runCount, SEGMENT_PAGES) * RUN_FIELDS * 2);
-  if (runCount > SEGMENT_PAGES || columnsAt > bytes.length || !zstdDecompressInto(columns, bytes.subarray(columnsAt))) {
-    throw malformed(SEGMENT.noun, 'cannot be decompressed');
-  }
+  if (columnsAt > bytes.length) throw malformed(SEGMENT.noun, 'cannot be decompressed');
 
   const packs: PackRef[] = [];
   for (let at = PACKS_AT; at < columnsAt; at += PACK_REF_BYTES) {
@@ -93,6 +90,18 @@ export function decodeSegment(bytes: Buffer, digest: string): Segment {
       frameCount: bytes.readUInt32LE(digestAt + DIGEST_BYTES),
     });
   }
+  const runs = draftRuns({ packs, runCount, compressedRuns: bytes.subarray(columnsAt) });
+  const isInPack = ({ pack, packPage, count }: Run): boolean =>
+    pack.frameCount <= MAX_PACK_FRAMES && packPage + count <= pack.frameCount * FRAME_PAGES;
+  if (!runs.every(isInPack)) throw malformed(SEGMENT.noun, 'has a run that is out of bounds');
+  return { packs, runs };
+}
+
+export function draftRuns({ packs, runCount, compressedRuns }: SegmentDraft): Run[] {
+  const columns = Buffer.alloc(Math.min(runCount, SEGMENT_PAGES) * RUN_FIELDS * 2);
+  if (runCount > SEGMENT_PAGES || !zstdDecompressInto(columns, compressedRuns)) {
+    throw malformed(SEGMENT.noun, 'cannot be decompressed');
+  }
   const runs: Run[] = [];
   for (let index = 0, end = 0; index < runCount; index++) {
     const page = end + columns.readUInt16LE(index * 2);
@@ -100,12 +109,10 @@ export function decodeSegment(bytes: Buffer, digest: string): Segment {
     const packPage = columns.readUInt16LE((2 * runCount + index) * 2);
     const count = columns.readUInt16LE((3 * runCount + index) * 2);
     end = page + count;
-    const isInPack = pack && pack.frameCount <= MAX_PACK_FRAMES && packPage + count <= pack.frameCount * FRAME_PAGES;
-    if (!isInPack || count === 0 || end > SEGMENT_PAGES)
-      throw malformed(SEGMENT.noun, 'has a run that is out of bounds');
+    if (!pack || count === 0 || end > SEGMENT_PAGES) throw malformed(SEGMENT.noun, 'has a run that is out of bounds');
     runs.push({ page, pack, packPage, count });
   }
-  return { packs, runs };
+  return runs;
 }
 
 /** The index of the first run that ends after `page`. */

@@ -1,5 +1,6 @@
 import { blake3Hex, mapConcurrent, newNonce, present } from '../../core/index.js';
 import {
+  draftRuns,
   draftSegment,
   encodeSegment,
   firstRunFrom,
@@ -20,6 +21,8 @@ const CONCURRENT_REQUESTS = 16;
 /** A segment that the source reaches into. Its pages are decided up to `endPage`. */
 interface OpenSegment {
   parentRuns: readonly Run[];
+  /** What a diff lies over: the parent's runs, or those that earlier pages of the same stream left. */
+  lowerRuns: readonly Run[];
   runs: Run[];
   endPage: number;
 }
@@ -40,15 +43,20 @@ export class MapWriter {
     this.#parentSegments = new Map(parent?.segments.map((segment) => [segment.index, segment]));
   }
 
-  /** Readies the segments under these pages, which follow all earlier ones. Gives the packs that the parent uses in them. */
+  /** Readies the segments under these ascending pages, and gives the parent's packs in them. Only a diff may go back. */
   async open(positions: readonly number[]): Promise<PackRef[]> {
-    const indexes = new Set(positions.map((position) => Math.floor(position / SEGMENT_PAGES)));
-    for (const index of this.#open.keys()) if (!indexes.has(index)) this.#close(index);
-    const unopened = [...indexes].filter((index) => !this.#open.has(index));
+    const firstPages = new Map<number, number>();
+    for (const position of positions) {
+      const index = Math.floor(position / SEGMENT_PAGES);
+      if (!firstPages.has(index)) firstPages.set(index, position % SEGMENT_PAGES);
+    }
+    for (const [index, { endPage }] of this.#open) if ((firstPages.get(index) ?? -1) < endPage) this.#close(index);
+    const unopened = [...firstPages.keys()].filter((index) => !this.#open.has(index));
     const packs = await mapConcurrent(unopened, CONCURRENT_REQUESTS, async (index) => {
       const ref = this.#parentSegments.get(index);
       const parent = ref && (await fetchSegment(this.repository, ref, this.signal));
-      this.#open.set(index, { parentRuns: parent?.runs ?? [], runs: [], endPage: 0 });
+      const [parentRuns, draft] = [parent?.runs ?? [], this.#closed.get(index)];
+      this.#open.set(index, { parentRuns, lowerRuns: draft ? draftRuns(draft) : parentRuns, runs: [], endPage: 0 });
       return parent?.packs ?? [];
     });
     return packs.flat();
@@ -99,11 +107,11 @@ export class MapWriter {
     return present(this.#open.get(Math.floor(position / SEGMENT_PAGES)));
   }
 
-  /** In a diff, the pages that are passed over stay as in the parent. */
-  #skipTo({ parentRuns, runs, endPage }: OpenSegment, page: number): void {
+  /** In a diff, the pages that are passed over stay as they were. */
+  #skipTo({ lowerRuns, runs, endPage }: OpenSegment, page: number): void {
     if (!this.isDiff || page === endPage) return;
-    for (let index = firstRunFrom(parentRuns, endPage); index < parentRuns.length; index++) {
-      const run = present(parentRuns[index]);
+    for (let index = firstRunFrom(lowerRuns, endPage); index < lowerRuns.length; index++) {
+      const run = present(lowerRuns[index]);
       if (run.page >= page) return;
       const start = Math.max(run.page, endPage);
       const count = Math.min(run.page + run.count, page) - start;

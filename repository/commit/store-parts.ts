@@ -9,13 +9,14 @@ import { KnownPages } from './known-pages.js';
 import { MapWriter } from './map-writer.js';
 import { PackWriter } from './pack-writer.js';
 import type { HashedSource, PartSource } from './part-source.js';
+import { StreamedPart } from './streamed-part.js';
 import { readWindows } from './windows.js';
 
 export const MAX_PART_BYTES = 4 * TiB;
 const LARGE_PART_BYTES = 64 * MiB;
 
 /** Each part's content, or `inherit` for the parent's part of that name. */
-export type PartSources = Record<string, PartSource | HashedSource | 'inherit'>;
+export type PartSources = Record<string, PartSource | HashedSource | StreamedPart | 'inherit'>;
 
 export interface Content {
   parts: PartSources;
@@ -55,7 +56,7 @@ export function checkParts(content: Content): void {
         `A part may be ${formatSize(MAX_PART_BYTES)} at most.`,
       );
     }
-    if (source !== 'inherit' && !source.isDiff) continue;
+    if (source instanceof StreamedPart || (source !== 'inherit' && !source.isDiff)) continue;
     if (!parent) throw badInput('no-parent', `The ${name} needs a parent to build on.`, 'Name one with --parent.');
     const { size } = partOf(parent, name);
     if (source !== 'inherit' && source.size < size) {
@@ -85,8 +86,10 @@ export async function storeParts(
       if (source === 'inherit') continue;
       const map = new MapWriter(repository, parentOf(content, name)?.parts[name], source.isDiff, signal);
       maps.set(name, map);
-      for await (const window of readWindows(source, signal)) {
+      for await (const window of source instanceof StreamedPart ? source.windows() : readWindows(source, signal)) {
         await deduplicator.addWindow(window, map, source.isDiff);
+        // Whoever makes a stream knows how far it is.
+        if (source instanceof StreamedPart) continue;
         const done = Math.min(source.size, (present(window.positions.at(-1)) + 1) * PAGE_BYTES);
         onProgress?.({ phase: `Storing ${name}`, done, total: source.size });
       }

@@ -3,8 +3,8 @@ import { runPageJob } from '../pages/workers.js';
 import type { HashedSource, PartSource } from './part-source.js';
 
 /** 16 MiB is enough to hold several sampled hashes, by which the packs that share its pages are found. */
-const WINDOW_PAGES = 4096;
-const WINDOWS_AHEAD = 2;
+export const WINDOW_PAGES = 4096;
+export const WINDOWS_AHEAD = 2;
 const CONCURRENT_READS = 8;
 
 /** Pages of a part, read and hashed. */
