@@ -9,9 +9,18 @@ export { extentData } from './ext4/extents.js';
 export { checkDiskSize, type DiskSizing } from './ext4/geometry.js';
 export { unstorablePart } from './ext4/inode.js';
 export { type Ext4Disk, readExt4 } from './ext4/reader.js';
-export { type Directory, type Inode, type Leaf, newDirectory, type RegularFile, sortedChildren } from './ext4/tree.js';
+export {
+  type Directory,
+  type Extent,
+  type Inode,
+  type Leaf,
+  newDirectory,
+  type RegularFile,
+  sortedChildren,
+} from './ext4/tree.js';
+export type { DiskSink, TreeWriter } from './ext4/tree-writer.js';
 export { type ReadDisk, UNCLEAN_DISK, UNSUPPORTED_DISK } from './ext4/volume.js';
-export { type DiskSink, Ext4Writer } from './ext4/writer.js';
+export { Ext4Writer } from './ext4/writer.js';
 export * from './oci/config.js';
 export * from './oci/digests.js';
 export * from './oci/docker-archive.js';
@@ -22,5 +31,6 @@ export * from './overlaybd/index.js';
 export * from './snapshot/index.js';
 export { ByteStream } from './tar/byte-stream.js';
 export * from './tar/entry.js';
+export { decodeEntryLists, EntryListEncoder } from './tar/entry-list.js';
 export { isTarHeader, TAR_BLOCK_BYTES } from './tar/header.js';
 export { readTar, type TarOptions } from './tar/reader.js';

@@ -1,14 +1,14 @@
-import { rm } from 'node:fs/promises';
-import { join } from 'node:path';
-import { Cleanup, newNonce, type RefName } from '../../core/index.js';
+import { Cleanup, type RefName } from '../../core/index.js';
 import { emptyOciConfig, hostPlatform, type ImageSettings, type SnapshotRecord } from '../../formats/index.js';
-import { commitSnapshot, openFileSource, partOf, resolveSnapshot, warmWorkers } from '../../repository/index.js';
+import { commitSnapshot, partOf, resolveSnapshot, StreamedPart, warmWorkers } from '../../repository/index.js';
 import type { BuildContext } from '../context/build-context.js';
+import { diskLayersOf } from '../overlaybd/convert.js';
 import { imageSettingsOf } from '../recipe/image-settings.js';
 import type { Base } from '../recipe/recipe.js';
 import type { ImageSource } from '../sources/image-source.js';
 import { openSource } from '../sources/open-source.js';
 import { writeImageDisk } from './image-disk.js';
+import { commitLayeredDisk } from './layer-reuse.js';
 
 export type OuterBase = Exclude<Base, { kind: 'stage' }>;
 
@@ -80,11 +80,10 @@ export class Bases implements AsyncDisposable {
 
   async #commitDisk(source: ImageSource, name: RefName): Promise<SnapshotRecord> {
     const { repository, stagingDir, sizing, work } = this.context;
-    const path = join(stagingDir, `disk-${newNonce()}`);
     warmWorkers();
-    await writeImageDisk(source, path, { ...work, sizeBytes: sizing.sizeBytes });
-    await using disk = await openFileSource(path);
-    await rm(path);
+    if (source.layers.length > 0 && !diskLayersOf(source)) return commitLayeredDisk(source, name, this.context);
+    const options = { ...work, stagingDir, sizeBytes: sizing.sizeBytes };
+    const disk = new StreamedPart((sink) => writeImageDisk(source, sink, options));
     const request = { parts: { disk }, names: [name], origin: 'build' };
     return (await commitSnapshot(repository, request, work)).record;
   }

@@ -1,14 +1,33 @@
-import { blake3Hex, Cleanup, type RefName, type WorkOptions } from '../../core/index.js';
+import {
+  blake3Hex,
+  Cleanup,
+  errorMessage,
+  ignoring,
+  isKind,
+  log,
+  type RefName,
+  type WorkOptions,
+} from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
-import { BUILD_CACHE_PREFIX, Lease, type Repository, readRef, tagSnapshot } from '../../repository/index.js';
+import {
+  BUILD_CACHE_PREFIX,
+  Lease,
+  type Ref,
+  type Repository,
+  readRef,
+  removeReferences,
+  tagSnapshot,
+} from '../../repository/index.js';
+import { lockWork } from '../staging/folder.js';
 
 /** Raise it when the same inputs come to give another result. Older entries then age out. */
-const CACHE_VERSION = 1;
+const CACHE_VERSION = 2;
+const CONCURRENT_LOOKUPS = 8;
 /** Prune drops entries by the time of their tag, so one that is in use is tagged again. */
 const RETAG_AFTER_MS = 24 * 3_600_000;
 
 export interface CachedStep {
-  kind: 'image' | 'run' | 'edit' | 'boot';
+  kind: 'layer' | 'image' | 'run' | 'edit' | 'boot';
   /** All that the result depends on, as JSON. An earlier result stands in it by its snapshot's id. */
   inputs: unknown;
   /** Makes it again although it is there. */
@@ -20,23 +39,43 @@ export interface CachedStep {
 
 /** The results of steps, as snapshots under `build-cache/`. Each is kept from prune until this is disposed. */
 export class StepCache implements AsyncDisposable {
-  /** The ids of all the results that this build has used. */
-  readonly usedIds: string[] = [];
+  /** The ids of all the results that this build has used, and of the layers under them. */
+  readonly usedIds = new Set<string>();
   readonly #leases = new Cleanup();
 
   constructor(
     private readonly repository: Repository,
-    private readonly options: WorkOptions & { noCache?: boolean | undefined },
+    private readonly options: WorkOptions & { stateDir: string; noCache?: boolean | undefined },
   ) {}
 
+  /** Of the builds on this node that lack the same result, one makes it while the others wait. */
   async obtain({ kind, inputs, force, make, onHit }: CachedStep): Promise<SnapshotRecord> {
-    const tag = blake3Hex(Buffer.from(JSON.stringify([CACHE_VERSION, inputs])));
-    const name = { name: BUILD_CACHE_PREFIX + kind, tag };
-    const found = force || this.options.noCache ? undefined : await this.#find(name);
-    if (found) onHit?.();
-    const record = found ?? this.hold(await make(name));
-    this.usedIds.push(record.id);
-    return record;
+    const name = nameOf(kind, inputs);
+    if (force || this.options.noCache) return this.#use(this.hold(await make(name)));
+    let found = await this.#take(await this.#readRef(name));
+    if (!found) {
+      await using _lock = await lockWork(`${this.repository.backend.location} ${name.name}:${name.tag}`, this.options);
+      found = await this.#take(await this.#readRef(name));
+      if (!found) return this.#use(this.hold(await make(name)));
+    }
+    onHit?.();
+    return found;
+  }
+
+  /** The last of the inputs that has a result. */
+  async findLast(
+    kind: CachedStep['kind'],
+    inputsList: readonly unknown[],
+  ): Promise<{ index: number; record: SnapshotRecord } | undefined> {
+    for (let end = this.options.noCache ? 0 : inputsList.length; end > 0; end -= CONCURRENT_LOOKUPS) {
+      const batch = inputsList.slice(Math.max(0, end - CONCURRENT_LOOKUPS), end).reverse();
+      const refs = await Promise.all(batch.map((inputs) => this.#readRef(nameOf(kind, inputs))));
+      for (const [back, ref] of refs.entries()) {
+        const record = await this.#take(ref);
+        if (record) return { index: end - 1 - back, record };
+      }
+    }
+    return undefined;
   }
 
   hold(record: SnapshotRecord): SnapshotRecord {
@@ -48,15 +87,35 @@ export class StepCache implements AsyncDisposable {
     return this.#leases[Symbol.asyncDispose]();
   }
 
-  async #find(name: RefName): Promise<SnapshotRecord | undefined> {
-    const { repository } = this;
+  #use(record: SnapshotRecord): SnapshotRecord {
+    for (const id of [...(record.steps ?? []), record.id]) this.usedIds.add(id);
+    return record;
+  }
+
+  /** One that cannot be read is removed, since it could not be replaced. */
+  async #readRef(name: RefName): Promise<Ref | undefined> {
     const { signal } = this.options;
-    const ref = await readRef(repository, name, signal);
+    try {
+      return await readRef(this.repository, name, signal);
+    } catch (error) {
+      if (!isKind(error, 'damaged')) throw error;
+      log.warn(`A cached step is dropped: ${errorMessage(error)}`);
+      await ignoring(['name-not-found'], removeReferences(this.repository, [name], signal));
+      return undefined;
+    }
+  }
+
+  async #take(ref: Ref | undefined): Promise<SnapshotRecord | undefined> {
+    const { repository } = this;
     // Prune may be taking it just now, and then it is a miss.
     if (!ref || !(await this.#leases.use(new Lease(repository, ref.record, 'build')).isHeld)) return undefined;
     if (repository.world.nowMs() - ref.taggedMs > RETAG_AFTER_MS) {
-      await tagSnapshot(repository, ref.record, [name], signal);
+      await tagSnapshot(repository, ref.record, [ref], this.options.signal);
     }
-    return ref.record;
+    return this.#use(ref.record);
   }
+}
+
+function nameOf(kind: CachedStep['kind'], inputs: unknown): RefName {
+  return { name: BUILD_CACHE_PREFIX + kind, tag: blake3Hex(Buffer.from(JSON.stringify([CACHE_VERSION, inputs]))) };
 }

@@ -4,12 +4,13 @@ import {
   type ByteString,
   type Directory,
   type Entry,
-  type Ext4Writer,
+  type Extent,
   type Inode,
   MAX_LINKS,
   newDirectory,
   pathComponents,
   quoteName,
+  type TreeWriter,
   unstorablePart,
 } from '../../formats/index.js';
 import { checkLimit, LIMITS, type Limits } from '../layers/limits.js';
@@ -23,6 +24,14 @@ const OPAQUE_MARKER = '.wh..wh..opq';
 /** Roughly what a sparse fragment or an extended attribute costs in memory, besides its bytes. */
 const ITEM_BYTES = 64;
 
+export interface LayerOptions {
+  /** Without it, as in a plain tar or a folder, names that start with `.wh.` are names like any other. */
+  hasWhiteouts?: boolean;
+  /** The disk holds this layer's data already, from when it was first added. */
+  isOnDisk?: boolean;
+  onEntry?(entry: Entry): void;
+}
+
 function badEntry(path: ByteString, fault: string): Error {
   return badInput('bad-entry', `The entry ${quoteName(path)} ${fault}.`, 'Fix it where the image is made.');
 }
@@ -35,21 +44,27 @@ export class TreeEditor {
   #opaque = new Set<Directory>();
 
   constructor(
-    private readonly writer: Ext4Writer,
+    private readonly writer: TreeWriter,
     private readonly limits: Limits = LIMITS,
   ) {}
 
-  /** Without `hasWhiteouts`, as in a plain tar or a folder, names that start with `.wh.` are names like any other. */
-  async addLayer(entries: AsyncIterable<Entry> | Iterable<Entry>, { hasWhiteouts = false } = {}): Promise<void> {
+  async addLayer(entries: AsyncIterable<Entry> | Iterable<Entry>, options: LayerOptions = {}): Promise<void> {
+    const { writer } = this;
     for await (const entry of entries) {
-      this.#count('entries', 1);
+      this.#countEntry(entry);
+      options.onEntry?.(entry);
       const names = pathComponents(entry.path);
       checkLimit(this.limits, 'pathDepth', names.length);
-      if (!(hasWhiteouts && this.#applyWhiteout(names))) await this.#add(names, entry);
+      if (options.hasWhiteouts && this.#applyWhiteout(names)) continue;
+      const place = this.#prepare(names, entry);
+      if (!place) continue;
+      const extents =
+        entry.type !== 'file' ? [] : options.isOnDisk ? writer.allocateData(entry) : await writer.storeData(entry);
+      this.#put(place.parent, place.name, this.#inodeFor(entry, extents), entry.path);
     }
     this.#upperNames = new Map();
     this.#opaque = new Set();
-    this.writer.reclaim();
+    writer.endLayer();
   }
 
   /** Makes a directory and its missing parents, as `mkdir -p` does. */
@@ -70,20 +85,27 @@ export class TreeEditor {
     checkLimit(this.limits, total, this.#totals[total]);
   }
 
-  async #add(names: ByteString[], entry: Entry): Promise<void> {
-    const fault = unstorablePart(entry);
-    if (fault) throw badEntry(entry.path, `has ${fault}, which ext4 cannot hold`);
+  #countEntry(entry: Entry): void {
+    this.#count('entries', 1);
+    this.#count('metadataBytes', entry.path.length + ('target' in entry ? entry.target.length : 0));
     for (const [key, value] of entry.attributes.xattrs ?? []) {
       this.#count('metadataBytes', ITEM_BYTES + key.length + value.length);
     }
-    this.#count('metadataBytes', entry.path.length + ('target' in entry ? entry.target.length : 0));
+    if (entry.type !== 'file') return;
+    for (const { length } of entry.ranges) this.#count('unpackedBytes', length);
+    this.#count('metadataBytes', ITEM_BYTES * Math.max(0, entry.ranges.length - 1));
+  }
 
+  /** Makes the entry's parents, and gives where it goes. Undefined when it only changes a directory's attributes. */
+  #prepare(names: ByteString[], entry: Entry): Pick<PathStep, 'parent' | 'name'> | undefined {
+    const fault = unstorablePart(entry);
+    if (fault) throw badEntry(entry.path, `has ${fault}, which ext4 cannot hold`);
     const { root } = this.writer;
     const name = names.pop();
     if (name === undefined) {
       if (entry.type !== 'directory') throw badEntry(entry.path, 'is the root, but is not a directory');
       root.attributes = entry.attributes;
-      return;
+      return undefined;
     }
     const steps = resolvePath(root, names, (step, depth) => this.#makeParent(step, depth, entry.path)) ?? [];
     checkLimit(this.limits, 'pathDepth', steps.length + 1);
@@ -91,23 +113,20 @@ export class TreeEditor {
     const parent = steps.at(-1)?.inode ?? root;
     if (parent.type !== 'directory') throw new Error('A parent was not made.');
 
-    const existing = parent.children.get(name);
-    if (entry.type === 'directory' && existing?.type === 'directory') existing.attributes = entry.attributes;
-    else this.#put(parent, name, await this.#inodeFor(entry), entry.path);
     this.#markUpper(parent, name);
+    const existing = parent.children.get(name);
+    if (entry.type !== 'directory' || existing?.type !== 'directory') return { parent, name };
+    existing.attributes = entry.attributes;
+    return undefined;
   }
 
-  async #inodeFor(entry: Entry): Promise<Inode> {
+  #inodeFor(entry: Entry, extents: Extent[]): Inode {
     const { path, attributes } = entry;
     switch (entry.type) {
       case 'directory':
         return { type: 'directory', attributes, children: new Map() };
-      case 'file': {
-        const dataBytes = entry.ranges.reduce((sum, range) => sum + range.length, 0);
-        this.#count('unpackedBytes', dataBytes);
-        this.#count('metadataBytes', ITEM_BYTES * Math.max(0, entry.ranges.length - 1));
-        return { type: 'file', attributes, links: 1, size: entry.size, extents: await this.writer.storeData(entry) };
-      }
+      case 'file':
+        return { type: 'file', attributes, links: 1, size: entry.size, extents };
       case 'hard-link': {
         const target = findEntry(this.writer.root, pathComponents(entry.target));
         if (!target || target.type === 'directory') {
@@ -141,6 +160,7 @@ export class TreeEditor {
     const replaced = parent.children.get(name);
     if (replaced) this.writer.release(replaced);
     parent.children.set(name, inode);
+    this.writer.add(inode);
   }
 
   #markUpper(parent: Directory, name: ByteString): void {

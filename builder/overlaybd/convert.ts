@@ -1,8 +1,6 @@
-import { dirname } from 'node:path';
 import { badInput, Cleanup, formatSize, type WorkOptions } from '../../core/index.js';
-import { OverlaybdStack, overlaybdLayersOf, readLayerIndex, unwrapLayer } from '../../formats/index.js';
+import { type DiskSink, OverlaybdStack, overlaybdLayersOf, readLayerIndex, unwrapLayer } from '../../formats/index.js';
 import { MAX_PART_BYTES } from '../../repository/index.js';
-import { DiskFile } from '../disk/disk-file.js';
 import { checkLimit, LIMITS, type Limits } from '../layers/limits.js';
 import type { ImageLayer, ImageSource } from '../sources/image-source.js';
 import { storedRuns, windowsOf } from './stored-runs.js';
@@ -14,6 +12,7 @@ export interface ConversionOptions extends WorkOptions {
   /** What the user asked for, which can only be what the image has. */
   sizeBytes?: number | undefined;
   limits?: Limits | undefined;
+  stagingDir: string;
 }
 
 /** The layers that make up the disk of an overlaybd image. Undefined for an ordinary image. */
@@ -22,26 +21,30 @@ export function diskLayersOf({ artifactType, layers }: ImageSource): DiskLayer[]
   return overlaybdLayersOf({ artifactType, layers: described });
 }
 
-/** Writes the disk into a new sparse file. Each layer is verified whole first, and only stored ranges are visited. */
-export async function writeOverlaybdDisk(layers: DiskLayer[], path: string, options: ConversionOptions): Promise<void> {
+/** Writes the disk, and gives its size. Each layer is verified whole first, and only stored ranges are visited. */
+export async function writeOverlaybdDisk(
+  layers: DiskLayer[],
+  disk: DiskSink,
+  options: ConversionOptions,
+): Promise<number> {
   await using cleanup = new Cleanup();
-  const stack = await fetchStack(layers, dirname(path), cleanup, options);
+  const stack = await fetchStack(layers, options.stagingDir, cleanup, options);
   checkSize(stack.size, options.sizeBytes);
   const ranges = stack.dataRanges();
   const total = ranges.reduce((sum, { length }) => sum + length, 0);
   checkLimit(options.limits ?? LIMITS, 'unpackedBytes', total);
 
-  using disk = new DiskFile(path);
   let done = 0;
   for (const window of windowsOf(ranges)) {
     options.signal?.throwIfAborted();
     for (const { offset, bytes } of storedRuns(window.offset, await stack.read(window.offset, window.length))) {
       disk.write(offset, bytes);
     }
+    await disk.ready?.();
     done += window.length;
     options.onProgress?.({ phase: 'Converting', done, total });
   }
-  disk.finish(stack.size);
+  return stack.size;
 }
 
 function fetchStack(

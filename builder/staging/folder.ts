@@ -1,7 +1,21 @@
-import { mkdtemp, readdir, rm } from 'node:fs/promises';
+import { mkdir, mkdtemp, readdir, rm, stat, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
-import { errorMessage, log, makeFolder, type Settings } from '../../core/index.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  blake3Hex,
+  errorMessage,
+  ignoring,
+  log,
+  makeFolder,
+  type Settings,
+  type WorkOptions,
+} from '../../core/index.js';
 import { lockFolder } from '../../runtime/index.js';
+
+const POLL_MS = 50;
+const SIGN_OF_LIFE_MS = 5000;
+/** A holder that is silent for so long may have been stopped, and is waited for no longer. */
+const MAX_SILENCE_MS = 60_000;
 
 /** A folder for one build's downloads and disks. Disposing removes it. */
 export interface Staging extends AsyncDisposable {
@@ -29,5 +43,34 @@ export async function openStaging({ stateDir }: Pick<Settings, 'stateDir'>): Pro
     // Another build's sweep may take the new folder before it is locked.
     const staging = claim(await mkdtemp(join(parent, 'build-')));
     if (staging) return staging;
+  }
+}
+
+/** Waits until no other build on this node is doing `work`. Undefined when the one that is has stopped. */
+export async function lockWork(
+  work: string,
+  { stateDir, signal, onProgress }: Pick<Settings, 'stateDir'> & WorkOptions,
+): Promise<AsyncDisposable | undefined> {
+  const dir = join(stateDir, 'staging', `lock-${blake3Hex(Buffer.from(work))}`);
+  for (; ; await sleep(POLL_MS, undefined, { signal })) {
+    await ignoring(['EEXIST'], mkdir(dir));
+    const claimed = claim(dir);
+    if (claimed) {
+      const touch = (): Promise<void> =>
+        utimes(dir, new Date(), new Date()).catch((error: unknown) =>
+          log.debug('A lock could not be renewed.', { reason: errorMessage(error) }),
+        );
+      await touch();
+      const timer = setInterval(touch, SIGN_OF_LIFE_MS).unref();
+      return {
+        [Symbol.asyncDispose](): PromiseLike<void> {
+          clearInterval(timer);
+          return claimed[Symbol.asyncDispose]();
+        },
+      };
+    }
+    const stats = await ignoring(['ENOENT'], stat(dir));
+    if (stats && Date.now() - stats.mtimeMs > MAX_SILENCE_MS) return undefined;
+    onProgress?.({ phase: 'Waiting for another build to do the same', done: 0 });
   }
 }

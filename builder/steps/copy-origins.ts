@@ -34,7 +34,7 @@ export class HostOrigins {
     const writer = new Ext4Writer(disk);
     await new TreeEditor(writer).addLayer(archiveEntries(fileChunks(origin.path), { signal: work.signal }));
     const root = { ...writer.root, children: new Map(writer.root.children) };
-    disk.finish(writer.finish());
+    disk.finish(await writer.finish());
     const read = async (offset: number, length: number): Promise<Buffer> =>
       Buffer.concat(await collect(fileChunks(path, { offset, length })));
     return { root, dataOf: (file) => extentData(file, read) };

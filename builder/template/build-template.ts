@@ -59,7 +59,7 @@ export async function buildTemplate(
   await repository.exists(work.signal);
 
   await using staging = await openStaging(settings);
-  await using cache = new StepCache(repository, { ...work, noCache: request.noCache });
+  await using cache = new StepCache(repository, { ...work, stateDir: settings.stateDir, noCache: request.noCache });
   const sizing = { sizeBytes: request.diskBytes, freeBytes: request.freeDiskBytes };
   const context: BuildContext = { settings, repository, storage, stagingDir: staging.dir, cache, sizing, work };
   await using bases = new Bases(context);
@@ -87,7 +87,7 @@ export async function buildTemplate(
   const commit = {
     ...details,
     resources,
-    steps: cache.usedIds,
+    steps: [...cache.usedIds],
     origin: 'build',
     parent: stage.disk,
     parentId: null,

@@ -4,6 +4,10 @@ import type { BlockRun } from './tree.js';
 /** A gap smaller than this is not offered again once a request has passed it over, which keeps searches short. */
 const SMALL_GAP_BLOCKS = 64;
 
+export function blocksIn(runs: readonly BlockRun[]): number {
+  return runs.reduce((sum, run) => sum + run.count, 0);
+}
+
 export function mergeRuns(runs: readonly BlockRun[]): BlockRun[] {
   const merged: BlockRun[] = [];
   for (const { start, count } of runs.toSorted((a, b) => a.start - b.start)) {

@@ -1,9 +1,11 @@
 import { badInput, formatSize, GiB, MiB } from '../../core/index.js';
-import type { BlockAllocator } from './allocator.js';
+import { type BlockAllocator, blocksIn } from './allocator.js';
 import { BLOCK_BYTES, BLOCKS_PER_GROUP, blocksFor, INODES_PER_BLOCK, MAX_DISK_BYTES, roundUp } from './constants.js';
 
 /** One free inode for each 16 KiB of disk, which is mke2fs's ratio for all inodes. */
 const BLOCKS_PER_FREE_INODE = 4;
+/** More inodes still, so that files can be added without writing all tables anew. */
+const BLOCKS_PER_SPARE_INODE = 32;
 const MAX_INODES_PER_GROUP = 8 * BLOCK_BYTES;
 const LEAST_DEFAULT_BYTES = 4 * GiB;
 const LEAST_DEFAULT_FREE_BYTES = 2 * GiB;
@@ -42,6 +44,17 @@ export function checkDiskSize(sizeBytes: number): void {
   throw badInput('disk-too-large', message, 'Choose a smaller --disk-size.');
 }
 
+const defaultFreeBytes = (usedBytes: number): number => Math.max(LEAST_DEFAULT_FREE_BYTES, usedBytes / 2);
+
+/** Whether a disk that was changed in place still has the size and the room that were asked for. */
+export function isAsAsked(sizing: DiskSizing, geometry: Geometry, free: { blocks: number; inodes: number }): boolean {
+  const { blockCount, metadataBlocks } = geometry;
+  if (free.inodes < blockCount / BLOCKS_PER_FREE_INODE) return false;
+  if (sizing.sizeBytes !== undefined) return blocksFor(sizing.sizeBytes) === blockCount;
+  const { freeBytes = defaultFreeBytes((blockCount - metadataBlocks - free.blocks) * BLOCK_BYTES) } = sizing;
+  return blockCount * BLOCK_BYTES >= LEAST_DEFAULT_BYTES && free.blocks * BLOCK_BYTES >= freeBytes;
+}
+
 /** A disk that is being changed has `formerBytes`, and never shrinks. */
 export function chooseGeometry(
   sizing: DiskSizing,
@@ -49,30 +62,39 @@ export function chooseGeometry(
   usedInodes: number,
   formerBytes: number,
 ): Geometry {
-  const usedBytes = (allocator.end - allocator.gaps().reduce((sum, gap) => sum + gap.count, 0)) * BLOCK_BYTES;
-  // A group holds only so many inodes, so a disk of very many files must be larger to have its share of free ones.
-  const isChosenHere = sizing.sizeBytes === undefined;
-  const fits = (sizeBytes: number, freeBytes: number): boolean => {
-    checkDiskSize(sizeBytes);
-    const { blockCount, groupCount, inodesPerGroup, metadataBlocks } = geometryOf(sizeBytes, usedInodes);
+  const usedBytes = (allocator.end - blocksIn(allocator.gaps())) * BLOCK_BYTES;
+  const { sizeBytes: askedBytes, freeBytes = defaultFreeBytes(usedBytes) } = sizing;
+  const fits = ({ blockCount, groupCount, inodesPerGroup, metadataBlocks }: Geometry): boolean => {
+    // A group holds only so many inodes, so a disk of very many files must be larger to have its share of free ones.
+    const room =
+      askedBytes === undefined
+        ? { inodes: blockCount / BLOCKS_PER_FREE_INODE, bytes: freeBytes }
+        : { inodes: 0, bytes: 0 };
     return (
       Math.max(allocator.end, allocator.placeFor(metadataBlocks) + metadataBlocks) <= blockCount &&
-      groupCount * inodesPerGroup >= usedInodes + (isChosenHere ? blockCount / BLOCKS_PER_FREE_INODE : 0) &&
-      (blockCount - metadataBlocks) * BLOCK_BYTES - usedBytes >= freeBytes
+      groupCount * inodesPerGroup >= usedInodes + room.inodes &&
+      (blockCount - metadataBlocks) * BLOCK_BYTES - usedBytes >= room.bytes
     );
   };
-  const leastSize = (fromBytes: number, stepBytes: number, freeBytes: number): number => {
-    let sizeBytes = roundUp(fromBytes, stepBytes);
-    while (!fits(sizeBytes, freeBytes)) sizeBytes += stepBytes;
-    return sizeBytes;
+  const geometryAt = (sizeBytes: number): Geometry | undefined => {
+    checkDiskSize(sizeBytes);
+    const spareInodes = blocksFor(sizeBytes) / BLOCKS_PER_SPARE_INODE;
+    return [geometryOf(sizeBytes, usedInodes + spareInodes), geometryOf(sizeBytes, usedInodes)].find(fits);
+  };
+  const leastGeometry = (fromBytes: number, stepBytes: number): Geometry => {
+    for (let sizeBytes = roundUp(fromBytes, stepBytes); ; sizeBytes += stepBytes) {
+      const geometry = geometryAt(sizeBytes);
+      if (geometry) return geometry;
+    }
   };
 
-  const { sizeBytes, freeBytes = Math.max(LEAST_DEFAULT_FREE_BYTES, usedBytes / 2) } = sizing;
-  if (sizeBytes === undefined) {
-    return geometryOf(leastSize(Math.max(LEAST_DEFAULT_BYTES, formerBytes), GiB, freeBytes), usedInodes);
-  }
-  if (roundUp(sizeBytes, BLOCK_BYTES) >= formerBytes && fits(sizeBytes, 0)) return geometryOf(sizeBytes, usedInodes);
-  throw diskTooSmall(leastSize(Math.max(sizeBytes, usedBytes, formerBytes), MiB, 0), sizeBytes);
+  if (askedBytes === undefined) return leastGeometry(Math.max(LEAST_DEFAULT_BYTES, formerBytes), GiB);
+  const asked = roundUp(askedBytes, BLOCK_BYTES) >= formerBytes && geometryAt(askedBytes);
+  if (asked) return asked;
+  throw diskTooSmall(
+    leastGeometry(Math.max(askedBytes, usedBytes, formerBytes), MiB).blockCount * BLOCK_BYTES,
+    askedBytes,
+  );
 }
 
 export function diskTooSmall(neededBytes: number, askedBytes: number): Error {

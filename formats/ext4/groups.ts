@@ -1,11 +1,32 @@
-import { BLOCK_BYTES, BLOCKS_PER_GROUP, DESCRIPTOR_BYTES, INODE_BYTES, INODES_PER_BLOCK } from './constants.js';
+import { blocksIn } from './allocator.js';
+import { BLOCK_BYTES, BLOCKS_PER_GROUP, DESCRIPTOR_BYTES, INODES_PER_BLOCK } from './constants.js';
 import type { Geometry } from './geometry.js';
-import type { InodeTable } from './inode-table.js';
 import { FILE_SYSTEM_UUID } from './superblock.js';
 import type { BlockRun } from './tree.js';
 
 // Without `tableZeroed` the guest would write zeros over every inode table in the background.
 const GROUP_FLAGS = { noInodeUsed: 0x1, noBlockUsed: 0x2, tableZeroed: 0x4 } as const;
+
+/** The inodes in use, which are numbered from 1 without a gap. */
+export interface InodeCounts {
+  count: number;
+  /** How many of each group's are directories. */
+  directories: number[];
+}
+
+/** Adds to each group's count. */
+export function countDirectories(counts: number[], { inodesPerGroup }: Geometry, numbers: readonly number[]): number[] {
+  for (const number of numbers) {
+    const group = Math.floor((number - 1) / inodesPerGroup);
+    counts[group] = (counts[group] ?? 0) + 1;
+  }
+  return counts;
+}
+
+/** All block bitmaps come first, then all inode bitmaps, and then the groups' inode tables, as one. */
+export function inodeTableBlock({ groupCount }: Geometry, bitmapsBlock: number): number {
+  return bitmapsBlock + 2 * groupCount;
+}
 
 function crc16(bytes: Buffer): number {
   let crc = 0xffff;
@@ -39,29 +60,23 @@ function splitByGroup(runs: readonly BlockRun[], groupCount: number): BlockRun[]
   return groups;
 }
 
-/** Writes the bitmaps and inode tables that are in use, from `firstBlock` on, and gives the group descriptors. */
+/** Writes the bitmaps that are in use, from `firstBlock` on, and gives the group descriptors. */
 export function writeGroups(
-  { groupCount, inodesPerGroup }: Geometry,
+  geometry: Geometry,
   firstBlock: number,
-  inodes: InodeTable,
+  inodes: InodeCounts,
   freeRuns: readonly BlockRun[],
   write: (block: number, bytes: Buffer) => void,
 ): Buffer {
-  const directoryCounts = new Array<number>(groupCount).fill(0);
-  for (const number of inodes.directoryNumbers) {
-    const group = Math.floor((number - 1) / inodesPerGroup);
-    directoryCounts[group] = (directoryCounts[group] ?? 0) + 1;
-  }
+  const { groupCount, inodesPerGroup } = geometry;
   const descriptors = Buffer.alloc(groupCount * DESCRIPTOR_BYTES);
   for (const [group, groupFreeRuns] of splitByGroup(freeRuns, groupCount).entries()) {
     const blockBitmapAt = firstBlock + group;
     const inodeBitmapAt = firstBlock + groupCount + group;
-    const tableAt = firstBlock + 2 * groupCount + (group * inodesPerGroup) / INODES_PER_BLOCK;
-    const tableBytes = inodesPerGroup * INODE_BYTES;
-    const table = inodes.records.subarray(group * tableBytes, (group + 1) * tableBytes);
-    const usedInodes = table.length / INODE_BYTES;
+    const tableAt = inodeTableBlock(geometry, firstBlock) + (group * inodesPerGroup) / INODES_PER_BLOCK;
+    const usedInodes = Math.max(0, Math.min(inodesPerGroup, inodes.count - group * inodesPerGroup));
     const freeInodes = inodesPerGroup - usedInodes;
-    const freeBlocks = groupFreeRuns.reduce((sum, run) => sum + run.count, 0);
+    const freeBlocks = blocksIn(groupFreeRuns);
 
     let flags: number = GROUP_FLAGS.tableZeroed;
     if (freeBlocks === BLOCKS_PER_GROUP && usedInodes === 0 && group < groupCount - 1) flags |= GROUP_FLAGS.noBlockUsed;
@@ -70,7 +85,6 @@ export function writeGroups(
       flags |= GROUP_FLAGS.noInodeUsed;
     } else {
       write(inodeBitmapAt, encodeBitmap([{ start: usedInodes, count: freeInodes }]));
-      write(tableAt, table);
     }
 
     const descriptor = descriptors.subarray(group * DESCRIPTOR_BYTES, (group + 1) * DESCRIPTOR_BYTES);
@@ -79,7 +93,7 @@ export function writeGroups(
     descriptor.writeUInt32LE(tableAt, 8);
     descriptor.writeUInt16LE(freeBlocks, 12);
     descriptor.writeUInt16LE(freeInodes, 14);
-    descriptor.writeUInt16LE(directoryCounts[group] ?? 0, 16);
+    descriptor.writeUInt16LE(inodes.directories[group] ?? 0, 16);
     descriptor.writeUInt16LE(flags, 18);
     descriptor.writeUInt16LE(freeInodes, 28); // Never used, so a check need not read them
     const groupNumber = Buffer.alloc(4);

@@ -49,7 +49,7 @@ export function extentContent(size: number, extents: readonly Extent[], store: S
   return { size, body: root, flags: INODE_FLAGS.extents, blockCount };
 }
 
-export function storedContent(bytes: Buffer, store: StoreBlocks): InodeContent {
+function storedContent(bytes: Buffer, store: StoreBlocks): InodeContent {
   return extentContent(bytes.length, [{ logical: 0, start: store(bytes), count: blocksFor(bytes.length) }], store);
 }
 

@@ -1,10 +1,10 @@
 import { errorCode, forEachConcurrent } from '../../core/index.js';
 import { type ByteString, quoteName } from '../tar/entry.js';
-import { mergeRuns } from './allocator.js';
+import { blocksIn, mergeRuns } from './allocator.js';
 import { BLOCK_BYTES, LOST_AND_FOUND, MAX_LINKS, ROOT_INODE } from './constants.js';
 import { unstorablePart } from './inode.js';
 import { type CountBytes, hasType, readAttributes, readExtents, readLeaf } from './inode-reader.js';
-import type { BlockRun, Directory, Leaf, RegularFile } from './tree.js';
+import type { Directory, Extent, Inode, Leaf, RegularFile } from './tree.js';
 import { type ReadDisk, unsupportedDisk, Volume } from './volume.js';
 
 const CONCURRENT_DIRECTORIES = 16;
@@ -13,6 +13,9 @@ export interface Ext4Disk {
   root: Directory;
   /** Each once, however many links it has. */
   files: RegularFile[];
+  numbers: Map<Inode, number>;
+  /** Of the directories that take one block. */
+  directoryBlocks: Map<Directory, number>;
   sizeBytes: number;
   read: ReadDisk;
 }
@@ -28,25 +31,33 @@ interface FoundDirectory {
 /** Reads the whole tree of a file system, and none of its file data. A guest wrote it, so nothing in it is trusted. */
 export async function readExt4(read: ReadDisk, sizeBytes: number, check: CheckTotal): Promise<Ext4Disk> {
   try {
-    const { root, files } = await readTree(await Volume.open(read, sizeBytes), check);
-    const extents = files.flatMap((file) => file.extents);
-    const blocksIn = (runs: readonly BlockRun[]): number => runs.reduce((sum, run) => sum + run.count, 0);
+    const tree = await readTree(await Volume.open(read, sizeBytes), check);
+    const { root, files, directoryBlocks } = tree;
+    const extents = [
+      ...files.flatMap((file) => file.extents),
+      ...[...directoryBlocks.values()].map((start) => ({ start, count: 1 })),
+    ];
     if (blocksIn(mergeRuns(extents)) !== blocksIn(extents)) throw unsupportedDisk('files share blocks');
     const lostAndFound = root.children.get(LOST_AND_FOUND);
-    if (lostAndFound?.type === 'directory' && lostAndFound.children.size === 0) root.children.delete(LOST_AND_FOUND);
-    return { root, files, sizeBytes, read };
+    if (lostAndFound?.type === 'directory' && lostAndFound.children.size === 0) {
+      root.children.delete(LOST_AND_FOUND);
+      directoryBlocks.delete(lostAndFound);
+    }
+    return { ...tree, sizeBytes, read };
   } catch (error) {
     const isOverrun = ['ERR_OUT_OF_RANGE', 'ERR_BUFFER_OUT_OF_BOUNDS'].includes(errorCode(error) ?? '');
     throw isOverrun ? unsupportedDisk('a record reaches past its end') : error;
   }
 }
 
-async function readTree(volume: Volume, check: CheckTotal): Promise<Pick<Ext4Disk, 'root' | 'files'>> {
+async function readTree(volume: Volume, check: CheckTotal): Promise<Omit<Ext4Disk, 'sizeBytes' | 'read'>> {
   let [entries, metadataBytes] = [0, 0];
   const countBytes: CountBytes = (bytes) => {
     metadataBytes += bytes;
     check('metadataBytes', metadataBytes);
   };
+  const numbers = new Map<Inode, number>();
+  const directoryBlocks = new Map<Directory, number>();
   const directoryNumbers = new Set<number>();
   const findDirectory = async (number: number, record: Buffer): Promise<FoundDirectory> => {
     if (directoryNumbers.has(number) || !hasType(record, 'directory'))
@@ -72,7 +83,9 @@ async function readTree(volume: Volume, check: CheckTotal): Promise<Pick<Ext4Dis
     check('pathDepth', depth);
     const below: FoundDirectory[] = [];
     await forEachConcurrent(level, CONCURRENT_DIRECTORIES, async ({ directory, record }) => {
-      for await (const [name, number] of readNames(volume, record, countBytes)) {
+      const extents = await readExtents(volume, record, countBytes);
+      if (extents[0] && blocksIn(extents) === 1) directoryBlocks.set(directory, extents[0].start);
+      for await (const [name, number] of readNames(volume, extents, countBytes)) {
         check('entries', ++entries);
         const childRecord = await volume.inodeRecord(number);
         const found = hasType(childRecord, 'directory') ? await findDirectory(number, childRecord) : undefined;
@@ -82,22 +95,28 @@ async function readTree(volume: Volume, check: CheckTotal): Promise<Pick<Ext4Dis
         const fault = directory.children.has(name) ? 'two entries' : unstorablePart(child);
         if (fault) throw unsupportedDisk(`${quoteName(name)} has ${fault}`);
         directory.children.set(name, child);
+        numbers.set(child, number);
       }
     });
     level = below;
   }
   const rootFault = unstorablePart(top.directory);
   if (rootFault) throw unsupportedDisk(`its root has ${rootFault}`);
-  return { root: top.directory, files: files.sort((a, b) => (a.extents[0]?.start ?? 0) - (b.extents[0]?.start ?? 0)) };
+  return {
+    root: top.directory,
+    numbers,
+    directoryBlocks,
+    files: files.sort((a, b) => (a.extents[0]?.start ?? 0) - (b.extents[0]?.start ?? 0)),
+  };
 }
 
 /** A hash tree's index blocks look like empty entries, so every directory can be read as a plain one. */
-async function* readNames(
+export async function* readNames(
   volume: Volume,
-  record: Buffer,
+  extents: readonly Extent[],
   countBytes: CountBytes,
 ): AsyncGenerator<[ByteString, number]> {
-  for (const { start, count } of await readExtents(volume, record, countBytes)) {
+  for (const { start, count } of extents) {
     for (let number = start; number < start + count; number++) {
       countBytes(256);
       const block = await volume.block(number);

@@ -1,6 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { type ImageDiskOptions, writeImageDisk } from '../../builder/bases/image-disk.js';
+import { DiskFile } from '../../builder/disk/disk-file.js';
 import { findLocalImage, openSource } from '../../builder/sources/open-source.js';
 import { loadSettings } from '../../core/index.js';
 import { parsePlatform } from '../../formats/index.js';
@@ -17,7 +18,8 @@ export async function buildDisk(source: string, options: ImageDiskOptions & { pl
     stagingDir,
   });
   const disk = join(stagingDir, 'disk');
-  await writeImageDisk(image, disk, options);
+  using sink = new DiskFile(disk);
+  sink.finish(await writeImageDisk(image, sink, { ...options, stagingDir }));
   return disk;
 }
 

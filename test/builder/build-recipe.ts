@@ -34,14 +34,15 @@ export function builderOf(files: Record<string, string | Buffer> = {}, flags = {
     return await buildTemplate(node, request, { onLog: (entry) => logs.push(entry) });
   }
 
-  async function treeOf(record: SnapshotRecord) {
+  async function diskOf(record: SnapshotRecord) {
     const disk = join(scratchDir(), 'disk');
     await using repository = await openRepository(settings);
     await exportFiles(repository, record, { disk });
-    return diskTree(disk);
+    return disk;
   }
 
+  const treeOf = async (record: SnapshotRecord) => diskTree(await diskOf(record));
   const buildTree = async (...args: Parameters<typeof build>) => treeOf(await build(...args));
   const cachedSteps = () => logs.filter(({ kind }) => kind === 'cached').map(({ step }) => step);
-  return { home, contextDir, logs, build, treeOf, buildTree, cachedSteps };
+  return { home, contextDir, logs, build, diskOf, treeOf, buildTree, cachedSteps };
 }

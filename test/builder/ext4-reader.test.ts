@@ -26,7 +26,7 @@ async function edited(before: Buffer, sizeBytes: number, entries: Entry[]) {
   };
   const writer = await Ext4Writer.over(sink, await readTree(before), [{ offset: 0, length: before.length }]);
   await new TreeEditor(writer).addLayer(entries);
-  writer.finish({ sizeBytes });
+  await writer.finish({ sizeBytes });
   return after;
 }
 
@@ -87,7 +87,7 @@ it('gives a tree or a clear error, whatever is changed in the metadata', async (
     const originals = edits.map(([at]) => disk[at]!);
     for (const [at, byte] of edits) disk[at] = byte;
     try {
-      (await Ext4Writer.over(sink, await readTree(disk), [])).finish({ sizeBytes: 64 * MiB });
+      await (await Ext4Writer.over(sink, await readTree(disk), [])).finish({ sizeBytes: 64 * MiB });
     } catch (error) {
       if (!(error instanceof SnapyardError)) throw error;
     } finally {

@@ -18,7 +18,7 @@ async function diskOfEntries(entries: Entry[], sizeBytes?: number) {
   using disk = new DiskFile(path);
   const writer = new Ext4Writer(disk);
   await new TreeEditor(writer).addLayer(entries);
-  disk.finish(writer.finish({ sizeBytes }));
+  disk.finish(await writer.finish({ sizeBytes }));
   expectCleanDisk(path);
   return path;
 }

@@ -1,0 +1,135 @@
+// Each prefix of an image's layers is kept in the step cache, under its chain id, as a snapshot of two parts:
+// `disk` has the file data where the finished disk will have it, and `entries` has each layer's list of entries.
+import { errorMessage, forEachConcurrent, isKind, log, mapConcurrent, type RefName } from '../../core/index.js';
+import {
+  chainIds,
+  type DiskSink,
+  decodeEntryLists,
+  EntryListEncoder,
+  malformed,
+  type SnapshotRecord,
+} from '../../formats/index.js';
+import { commitSnapshot, fetchSegment, type PartSources, partOf, StreamedPart } from '../../repository/index.js';
+import type { BuildContext } from '../context/build-context.js';
+import type { ImageSource } from '../sources/image-source.js';
+import { ImageDisk } from './image-disk.js';
+
+const CONCURRENT_CHECKS = 16;
+/** For layers that the disk has already. */
+const NOWHERE: DiskSink = { write(): void {}, discard(): void {} };
+
+/** Commits an image's disk, unpacking only the layers that the repository lacks. */
+export async function commitLayeredDisk(
+  source: ImageSource,
+  name: RefName,
+  context: BuildContext,
+): Promise<SnapshotRecord> {
+  const stack = new LayerStack(source, context);
+  try {
+    return await stack.commitDisk(name, false);
+  } catch (error) {
+    if (!stack.hasReused || !isKind(error, 'damaged')) throw error;
+    log.warn(`The kept layers of ${source.name} are unpacked again: ${errorMessage(error)}`);
+    return new LayerStack(source, context).commitDisk(name, true);
+  }
+}
+
+class LayerStack {
+  hasReused = false;
+  readonly #disk: ImageDisk;
+  /** The snapshot of the layers so far. */
+  #top: SnapshotRecord | undefined;
+  /** How much of its `entries` the tree has. */
+  #appliedBytes = 0;
+
+  constructor(
+    private readonly source: ImageSource,
+    private readonly context: BuildContext,
+  ) {
+    this.#disk = new ImageDisk(source, NOWHERE, { ...context.work, sizeBytes: context.sizing.sizeBytes });
+  }
+
+  async commitDisk(name: RefName, force: boolean): Promise<SnapshotRecord> {
+    const { cache, sizing } = this.context;
+    const ids = chainIds(this.source.config.diffIds);
+    const known = force ? undefined : await cache.findLast('layer', ids);
+    this.#top = known?.record;
+    if (known) log.info(`The repository has ${known.index + 1} of the ${ids.length} layers of ${this.source.name}.`);
+    for (let index = (known?.index ?? -1) + 1; index < ids.length; index++) {
+      const make = (layerName: RefName): Promise<SnapshotRecord> => this.#commitLayer(index, layerName);
+      this.#top = await cache.obtain({ kind: 'layer', inputs: ids[index], force, make });
+    }
+    await this.#catchUp();
+    return this.#commit(name, {
+      disk: this.#streamed(() => this.#disk.writer.finish({ sizeBytes: sizing.sizeBytes })),
+    });
+  }
+
+  async #commitLayer(index: number, name: RefName): Promise<SnapshotRecord> {
+    await this.#catchUp();
+    const { writer } = this.#disk;
+    const list = new EntryListEncoder();
+    const disk = this.#streamed(async () => {
+      await this.#disk.unpackLayer(index, (entry) => list.add(entry));
+      return writer.dataBytes;
+    });
+    // A commit stores the disk first.
+    const entries = new StreamedPart(async (sink) => {
+      const bytes = list.finish(writer.layoutChecksum);
+      sink.write(this.#appliedBytes, bytes);
+      this.#appliedBytes += bytes.length;
+      return this.#appliedBytes;
+    });
+    return this.#commit(name, { disk, entries });
+  }
+
+  #streamed(write: () => Promise<number>): StreamedPart {
+    return new StreamedPart((sink) => {
+      this.#disk.writer.sink = sink;
+      return write();
+    });
+  }
+
+  async #commit(name: RefName, parts: PartSources): Promise<SnapshotRecord> {
+    const { repository, work } = this.context;
+    const parent = this.#top;
+    const steps = parent && [...(parent.steps ?? []), parent.id];
+    return (await commitSnapshot(repository, { parts, parent, steps, names: [name], origin: 'build' }, work)).record;
+  }
+
+  /** Adds to the tree the layers that other builds have unpacked. */
+  async #catchUp(): Promise<void> {
+    const top = this.#top;
+    if (!top || partOf(top, 'entries').size === this.#appliedBytes) return;
+    this.hasReused = true;
+    await forEachConcurrent([() => this.#applyLists(top), () => this.#checkPacks(top)], 2, (task) => task());
+  }
+
+  async #applyLists(record: SnapshotRecord): Promise<void> {
+    const { storage, work } = this.context;
+    const { writer, editor } = this.#disk;
+    await using reader = (await storage.cache()).openSnapshot(record);
+    const part = reader.part('entries');
+    writer.sink = NOWHERE;
+    for (const list of decodeEntryLists(await part.read(this.#appliedBytes, part.size, work.signal))) {
+      work.signal?.throwIfAborted();
+      await editor.addLayer(list.entries, { hasWhiteouts: true, isOnDisk: true });
+      if (writer.layoutChecksum !== list.layoutChecksum) throw malformed('kept layer', 'has another layout');
+    }
+    this.#appliedBytes = part.size;
+  }
+
+  /** No image should be built on a pack that is lost. This finds as much as a commit that shares its pages would. */
+  async #checkPacks(record: SnapshotRecord): Promise<void> {
+    const { repository, work } = this.context;
+    const packs = await mapConcurrent(
+      partOf(record, 'disk').segments,
+      CONCURRENT_CHECKS,
+      async (ref) => (await fetchSegment(repository, ref, work.signal)).packs,
+    );
+    const distinct = new Map(packs.flat().map((pack) => [pack.id, pack]));
+    await forEachConcurrent(distinct.values(), CONCURRENT_CHECKS, (pack) =>
+      repository.packs.freshTable(pack, work.signal),
+    );
+  }
+}
