@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdirSync, rmSync, statfsSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, rmSync, statfsSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { GiB } from '../../core/index.js';
 import { runTimed } from '../measure.js';
@@ -32,11 +32,12 @@ export class Volume implements AsyncDisposable {
     return new Volume(path, image);
   }
 
-  /** Takes whatever room there is now. */
+  /** Takes whatever room there is now, but for what a node has just freed of its reserve, for a pause. */
   async fill(): Promise<void> {
     const { bavail, bsize } = statfsSync(this.path);
-    if (bavail === 0) return;
-    const size = statSync(this.#filler).size + bavail * bsize;
+    const roomBytes = bavail * bsize - this.#lentBytes();
+    if (roomBytes <= 0) return;
+    const size = statSync(this.#filler).size + roomBytes;
     // It may run into the end of the disk, which is the aim.
     await once(spawn('fallocate', ['-l', String(size), this.#filler], { stdio: 'ignore' }), 'exit');
   }
@@ -63,5 +64,12 @@ export class Volume implements AsyncDisposable {
   async [Symbol.asyncDispose](): Promise<void> {
     await runTimed('umount', ['--lazy', this.path]);
     rmSync(this.image);
+  }
+
+  #lentBytes(): number {
+    const machines = join(this.path, 'machines');
+    return readdirSync(machines)
+      .flatMap((name) => statSync(join(machines, name, 'reserve'), { throwIfNoEntry: false }) ?? [])
+      .reduce((sum, { size, blocks }) => sum + Math.max(0, size - blocks * 512), 0);
   }
 }
