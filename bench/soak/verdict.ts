@@ -20,10 +20,10 @@ const SETTLE_MS = 90_000;
 const EXPIRY_MS = 420_000;
 const MAX_LISTED = 5;
 /** What a repository with no names keeps. Its cells are tombstones, or prune would have kept their snapshots. */
-const KEPT_KEYS = /^(config$|round(\.cell$|\/)|refs\/|nodes\/|sandboxes\/|\.oss\/probe)/;
+const KEPT_KEYS = /^(config$|reserve$|round\.cell(\/|$)|refs\/|nodes\/|sandboxes\/|\.oss\/probe)/;
 /** What a home keeps when nothing runs. */
 const KEPT_FILES =
-  /^(api-key$|keys\/|kernels\/|cache\/data-|state\/(filler$|reserve$|programs\/|s3-probes\/|node\/\w+\/id$))(?!.*\.tmp$)/;
+  /^(api-key$|keys\/|kernels\/|cache\/data-|state\/(filler$|programs\/|s3-probes\/|node\/\w+\/id$))(?!.*\.tmp$)/;
 /** A process keeps so many of the cache's files open, the ones that it used last. */
 const OPEN_EXTENTS = 64;
 
