@@ -3,12 +3,13 @@ export * from './dockerfile/expand.js';
 export * from './dockerfile/file-mode.js';
 export * from './dockerfile/instructions.js';
 export * from './dockerfile/patterns.js';
-export { mergeRuns } from './ext4/allocator.js';
 export { LOST_AND_FOUND, MAX_LINKS } from './ext4/constants.js';
 export { extentData } from './ext4/extents.js';
 export { checkDiskSize, type DiskSizing } from './ext4/geometry.js';
 export { unstorablePart } from './ext4/inode.js';
-export { type Ext4Disk, readExt4 } from './ext4/reader.js';
+export { lookingUp, NeedsWholeTree } from './ext4/lazy-tree.js';
+export { Ext4Patcher } from './ext4/patcher.js';
+export { type CheckTotal, type Ext4Disk, readExt4 } from './ext4/reader.js';
 export {
   type Directory,
   type Extent,
@@ -18,7 +19,7 @@ export {
   type RegularFile,
   sortedChildren,
 } from './ext4/tree.js';
-export type { DiskSink, TreeWriter } from './ext4/tree-writer.js';
+export { type DiskSink, NO_SINK, type TreeWriter } from './ext4/tree-writer.js';
 export { type ReadDisk, UNCLEAN_DISK, UNSUPPORTED_DISK } from './ext4/volume.js';
 export { Ext4Writer } from './ext4/writer.js';
 export * from './oci/config.js';

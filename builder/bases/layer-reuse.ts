@@ -3,10 +3,10 @@
 import { errorMessage, forEachConcurrent, isKind, log, mapConcurrent, type RefName } from '../../core/index.js';
 import {
   chainIds,
-  type DiskSink,
   decodeEntryLists,
   EntryListEncoder,
   malformed,
+  NO_SINK,
   type SnapshotRecord,
 } from '../../formats/index.js';
 import { commitSnapshot, fetchSegment, type PartSources, partOf, StreamedPart } from '../../repository/index.js';
@@ -15,8 +15,6 @@ import type { ImageSource } from '../sources/image-source.js';
 import { ImageDisk } from './image-disk.js';
 
 const CONCURRENT_CHECKS = 16;
-/** For layers that the disk has already. */
-const NOWHERE: DiskSink = { write(): void {}, discard(): void {} };
 
 /** Commits an image's disk, unpacking only the layers that the repository lacks. */
 export async function commitLayeredDisk(
@@ -46,7 +44,7 @@ class LayerStack {
     private readonly source: ImageSource,
     private readonly context: BuildContext,
   ) {
-    this.#disk = new ImageDisk(source, NOWHERE, { ...context.work, sizeBytes: context.sizing.sizeBytes });
+    this.#disk = new ImageDisk(source, NO_SINK, { ...context.work, sizeBytes: context.sizing.sizeBytes });
   }
 
   async commitDisk(name: RefName, force: boolean): Promise<SnapshotRecord> {
@@ -110,7 +108,7 @@ class LayerStack {
     const { writer, editor } = this.#disk;
     await using reader = (await storage.cache()).openSnapshot(record);
     const part = reader.part('entries');
-    writer.sink = NOWHERE;
+    writer.sink = NO_SINK;
     for (const list of decodeEntryLists(await part.read(this.#appliedBytes, part.size, work.signal))) {
       work.signal?.throwIfAborted();
       await editor.addLayer(list.entries, { hasWhiteouts: true, isOnDisk: true });

@@ -7,6 +7,7 @@ import {
   type Entry,
   type FileData,
   type Inode,
+  lookingUp,
   type RegularFile,
   sortedChildren,
 } from '../../formats/index.js';
@@ -32,7 +33,7 @@ export async function* treeEntries(tree: FileTree, top: Inode, signal?: AbortSig
     const firstPath = firstPaths.get(inode);
     if (inode.type === 'directory') {
       yield { path, attributes, type: 'directory' };
-      for (const [name, child] of sortedChildren(inode).reverse())
+      for (const [name, child] of (await lookingUp(() => sortedChildren(inode))).reverse())
         pending.push([path ? `${path}/${name}` : name, child]);
     } else if (firstPath !== undefined) {
       yield { path, attributes, type: 'hard-link', target: firstPath };

@@ -1,5 +1,13 @@
 import { badInput, collect, MiB } from '../../core/index.js';
-import { type Attributes, type ByteString, type Entry, newDirectory, toByteString } from '../../formats/index.js';
+import {
+  type Attributes,
+  type ByteString,
+  type Entry,
+  type Inode,
+  lookingUp,
+  newDirectory,
+  toByteString,
+} from '../../formats/index.js';
 import { findInode } from '../disk/resolve-path.js';
 import { bytesData, denseContent, type FileTree, treeEntries } from '../layers/file-tree.js';
 
@@ -8,11 +16,15 @@ const FIRST_USER_ID = 1000;
 
 export type Owner = Pick<Attributes, 'uid' | 'gid'>;
 
+function find({ root }: FileTree, ...names: string[]): Promise<Inode | undefined> {
+  return lookingUp(() => findInode(root, names));
+}
+
 async function readTable(
   tree: FileTree,
   name: string,
 ): Promise<{ text: ByteString; rows: string[][]; attributes?: Attributes }> {
-  const file = findInode(tree.root, ['etc', name]);
+  const file = await find(tree, 'etc', name);
   if (file?.type !== 'file') return { text: '', rows: [] };
   if (file.size > MAX_TABLE_BYTES) throw badInput('over-limit', `/etc/${name} is over 16 MiB.`, 'Use numeric ids.');
   const text = Buffer.concat(await collect(denseContent(tree.dataOf(file)))).toString('latin1');
@@ -70,11 +82,11 @@ export async function newAccountEntries(tree: FileTree, user: string): Promise<E
       `${text}${text === '' || text.endsWith('\n') ? '' : '\n'}${line}\n`,
       attributes ?? newDirectory(0o644).attributes,
     );
-  const shell = findInode(tree.root, ['bin', 'bash']) ? '/bin/bash' : '/bin/sh';
+  const shell = (await find(tree, 'bin', 'bash')) ? '/bin/bash' : '/bin/sh';
   const entries = [appended('etc/passwd', passwd, `${name}:x:${uid}:${owner.gid}::/home/${name}:${shell}`)];
   if (!ownGroup) entries.push(appended('etc/group', group, `${name}:x:${uid}:`));
   if (shadow.attributes) entries.push(appended('etc/shadow', shadow, `${name}:*:::::::`));
-  if (findInode(tree.root, ['etc', 'sudoers.d'])?.type === 'directory') {
+  if ((await find(tree, 'etc', 'sudoers.d'))?.type === 'directory') {
     entries.push(
       textFile(`etc/sudoers.d/${name}`, `${name} ALL=(ALL:ALL) NOPASSWD: ALL\n`, newDirectory(0o440).attributes),
     );
@@ -83,10 +95,10 @@ export async function newAccountEntries(tree: FileTree, user: string): Promise<E
 }
 
 async function homeEntries(tree: FileTree, name: string, owner: Owner): Promise<Entry[]> {
-  const existing = findInode(tree.root, ['home', name]);
+  const existing = await find(tree, 'home', name);
   const attributes = { ...(existing ?? newDirectory()).attributes, ...owner };
   const entries: Entry[] = [{ path: `home/${name}`, attributes, type: 'directory' }];
-  const skeleton = findInode(tree.root, ['etc', 'skel']);
+  const skeleton = await find(tree, 'etc', 'skel');
   if (existing || skeleton?.type !== 'directory') return entries;
   for await (const entry of treeEntries(tree, skeleton)) {
     if (entry.path === '') continue;

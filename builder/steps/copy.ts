@@ -5,6 +5,7 @@ import {
   type ChangeMode,
   type Directory,
   type Entry,
+  lookingUp,
   pathComponents,
   quoteName,
   toByteString,
@@ -35,7 +36,7 @@ export async function writeItems(
 ): Promise<void> {
   const { destination, owner } = copyTarget;
   const names = pathComponents(toByteString(destination));
-  const existing = findInode(root, names);
+  const existing = await lookingUp(() => findInode(root, names));
   const isDirectory = destination.endsWith('/') || existing?.type === 'directory';
   if (!isDirectory && items.length > 1 && items.some(({ name }) => name !== undefined)) {
     throw badInput('bad-copy', `Several files cannot all become ${destination}.`, 'End the destination with "/".');
@@ -62,9 +63,11 @@ async function* entriesAt(
     if (item.name === undefined && names.length === target.length) continue;
     const path = names.join('/');
     const isDirectory = entry.type === 'directory';
-    const existing = findEntry(root, names);
+    const existing = await lookingUp(() => findEntry(root, names));
     // A directory merges into one that a link leads to, so that `bin/` does not replace `bin -> usr/bin`.
-    if (isDirectory && existing?.type === 'symlink' && findInode(root, names)?.type === 'directory') continue;
+    const linked =
+      isDirectory && existing?.type === 'symlink' ? await lookingUp(() => findInode(root, names)) : undefined;
+    if (linked?.type === 'directory') continue;
     if (!isDirectory && existing?.type === 'directory') {
       throw badInput('bad-copy', `A file cannot replace the directory ${quoteName(`/${path}`)}.`, 'Remove it first.');
     }

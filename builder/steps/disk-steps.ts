@@ -1,6 +1,8 @@
-import { errorCode, GiB, present, type RefName } from '../../core/index.js';
+import { errorCode, GiB, log, present, type RefName } from '../../core/index.js';
 import {
   type DiskSizing,
+  lookingUp,
+  NeedsWholeTree,
   parseFileMode,
   pathComponents,
   type SnapshotRecord,
@@ -11,7 +13,7 @@ import {
 import { tagSnapshot } from '../../repository/index.js';
 import type { MachineSize } from '../../runtime/index.js';
 import type { BuildContext } from '../context/build-context.js';
-import { findInode } from '../disk/resolve-path.js';
+import { findEntry, findInode } from '../disk/resolve-path.js';
 import { type SnapshotDisk, SnapshotDisks } from '../disk/snapshot-disks.js';
 import { digestEntries } from '../layers/digest-entries.js';
 import { shellOf, variablesOf } from '../recipe/image-settings.js';
@@ -113,7 +115,8 @@ export class DiskSteps implements AsyncDisposable {
     const { workingDir = '/', user } = input.settings.image;
     const names = pathComponents(toByteString(workingDir));
     return this.#edit(input, ['workdir', workingDir, user], async (disk, name) => {
-      if (findInode(disk.root, names)?.type === 'directory') return this.#unchanged(disk.record, name);
+      if ((await lookingUp(() => findInode(disk.root, names)))?.type === 'directory')
+        return this.#unchanged(disk.record, name);
       const owner = await findOwner(disk, user);
       return this.#disks.edit(disk, name, this.context.sizing, async (editor) => editor.makeDirectory(names, owner));
     });
@@ -123,6 +126,7 @@ export class DiskSteps implements AsyncDisposable {
     return this.#edit(input, ['account', user], async (disk, name) => {
       const entries = await newAccountEntries(disk, user);
       if (entries.length === 0) return this.#unchanged(disk.record, name);
+      for (const { path } of entries) await lookingUp(() => findEntry(disk.root, pathComponents(path)));
       return this.#disks.edit(disk, name, this.context.sizing, (editor) => editor.addLayer(entries));
     });
   }
@@ -154,7 +158,15 @@ export class DiskSteps implements AsyncDisposable {
       kind: 'edit',
       inputs: [input.disk.id, this.context.sizing, change],
       force: input.force,
-      make: async (name) => make(await this.#read(input), name),
+      make: async (name) => {
+        try {
+          return await make(await this.#disks.readLazily(input.disk), name);
+        } catch (error) {
+          if (!(error instanceof NeedsWholeTree)) throw error;
+          log.debug("All of a disk's metadata is written again.", { reason: error.message });
+          return make(await this.#read(input), name);
+        }
+      },
       onHit: input.onCached,
     });
   }
@@ -162,12 +174,12 @@ export class DiskSteps implements AsyncDisposable {
   /** A template's disk was captured while it was mounted, so a guest must first replay its journal. */
   async #read({ disk, settings: { image } }: StepInput): Promise<SnapshotDisk> {
     try {
-      return await this.#disks.read(disk);
+      return await this.#disks.readWhole(disk);
     } catch (error) {
       if (errorCode(error) !== UNCLEAN_DISK) throw error;
     }
     const make = (name: RefName): Promise<SnapshotRecord> => this.#machine.run({ disk, image, internet: false }, name);
-    return this.#disks.read(await this.context.cache.obtain({ kind: 'run', inputs: [disk.id], make }));
+    return this.#disks.readWhole(await this.context.cache.obtain({ kind: 'run', inputs: [disk.id], make }));
   }
 
   async #unchanged(record: SnapshotRecord, name: RefName): Promise<SnapshotRecord> {

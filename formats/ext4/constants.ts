@@ -22,6 +22,8 @@ export const MAX_LINKS = 65_000;
 export const LOST_AND_FOUND = 'lost+found';
 
 export const INODE_FLAGS = { indexed: 0x1000, extents: 0x80000 } as const;
+export const LINKS_OFFSET = 26;
+export const SECTORS_OFFSET = 28;
 /** Where an inode keeps its extent root, a short link's target or a device's numbers. */
 export const INODE_BODY = { offset: 40, length: 60 } as const;
 /** The fields past the first 128 bytes: nanoseconds and the time of birth. Extended attributes follow them. */

@@ -6,7 +6,7 @@ import { BLOCK_BYTES, BLOCKS_PER_GROUP, blocksFor, INODES_PER_BLOCK, MAX_DISK_BY
 const BLOCKS_PER_FREE_INODE = 4;
 /** More inodes still, so that files can be added without writing all tables anew. */
 const BLOCKS_PER_SPARE_INODE = 32;
-const MAX_INODES_PER_GROUP = 8 * BLOCK_BYTES;
+export const MAX_INODES_PER_GROUP = 8 * BLOCK_BYTES;
 const LEAST_DEFAULT_BYTES = 4 * GiB;
 const LEAST_DEFAULT_FREE_BYTES = 2 * GiB;
 
@@ -34,6 +34,11 @@ function geometryOf(sizeBytes: number, usedInodes: number): Geometry {
   const inodesPerGroup = Math.min(MAX_INODES_PER_GROUP, roundUp(wantedInodes / groupCount, INODES_PER_BLOCK));
   // What a guest writes to the journal ends up in its snapshots, so the journal is kept small.
   const journalBlocks = blocksFor(sizeBytes < GiB ? 4 * MiB : 32 * MiB);
+  return completeGeometry(blockCount, inodesPerGroup, journalBlocks);
+}
+
+export function completeGeometry(blockCount: number, inodesPerGroup: number, journalBlocks: number): Geometry {
+  const groupCount = Math.ceil(blockCount / BLOCKS_PER_GROUP);
   const metadataBlocks = journalBlocks + groupCount * (2 + inodesPerGroup / INODES_PER_BLOCK);
   return { blockCount, groupCount, inodesPerGroup, journalBlocks, metadataBlocks };
 }

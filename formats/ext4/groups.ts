@@ -1,8 +1,12 @@
-import { blocksIn } from './allocator.js';
-import { BLOCK_BYTES, BLOCKS_PER_GROUP, DESCRIPTOR_BYTES, INODES_PER_BLOCK } from './constants.js';
+import { mapConcurrent } from '../../core/index.js';
+import { blocksIn, mergeRuns } from './allocator.js';
+import { BLOCK_BYTES, BLOCKS_PER_GROUP, DESCRIPTOR_BYTES, FIRST_DATA_BLOCK, INODES_PER_BLOCK } from './constants.js';
 import type { Geometry } from './geometry.js';
 import { FILE_SYSTEM_UUID } from './superblock.js';
 import type { BlockRun } from './tree.js';
+import type { ReadDisk } from './volume.js';
+
+const CONCURRENT_READS = 16;
 
 // Without `tableZeroed` the guest would write zeros over every inode table in the background.
 const GROUP_FLAGS = { noInodeUsed: 0x1, noBlockUsed: 0x2, tableZeroed: 0x4 } as const;
@@ -101,4 +105,31 @@ export function writeGroups(
     descriptor.writeUInt16LE(crc16(Buffer.concat([FILE_SYSTEM_UUID, groupNumber, descriptor.subarray(0, 30)])), 30);
   }
   return descriptors;
+}
+
+/** Reads back what `writeGroups` wrote. `taken` are the blocks in use from FIRST_DATA_BLOCK on. */
+export async function readGroups(
+  read: ReadDisk,
+  { groupCount, blockCount }: Geometry,
+): Promise<{ bitmapsBlock: number; directories: number[]; taken: BlockRun[] }> {
+  const descriptors = await read(BLOCK_BYTES, groupCount * DESCRIPTOR_BYTES);
+  const bitmapsBlock = descriptors.readUInt32LE(0);
+  const groups = Array.from({ length: groupCount }, (_unused, group) => group);
+  const inUse = groups.filter(
+    (group) => !(descriptors.readUInt16LE(group * DESCRIPTOR_BYTES + 18) & GROUP_FLAGS.noBlockUsed),
+  );
+  const taken = await mapConcurrent(inUse, CONCURRENT_READS, async (group) => {
+    const bitmap = await read((bitmapsBlock + group) * BLOCK_BYTES, BLOCK_BYTES);
+    const first = group * BLOCKS_PER_GROUP;
+    const runs: BlockRun[] = [];
+    for (let bit = Math.max(0, FIRST_DATA_BLOCK - first); bit < Math.min(BLOCKS_PER_GROUP, blockCount - first); bit++) {
+      if (!((bitmap[bit >> 3] ?? 0) & (1 << (bit & 7)))) continue;
+      const last = runs.at(-1);
+      if (last && last.start + last.count === first + bit) last.count++;
+      else runs.push({ start: first + bit, count: 1 });
+    }
+    return runs;
+  });
+  const directories = groups.map((group) => descriptors.readUInt16LE(group * DESCRIPTOR_BYTES + 16));
+  return { bitmapsBlock, directories, taken: mergeRuns(taken.flat()) };
 }

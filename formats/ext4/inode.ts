@@ -1,5 +1,14 @@
 import type { Attributes, Entry } from '../tar/entry.js';
-import { BLOCK_BYTES, blocksFor, FILE_TYPES, INODE_BODY, INODE_EXTRA_BYTES, INODE_FLAGS } from './constants.js';
+import {
+  BLOCK_BYTES,
+  blocksFor,
+  FILE_TYPES,
+  INODE_BODY,
+  INODE_EXTRA_BYTES,
+  INODE_FLAGS,
+  LINKS_OFFSET,
+  SECTORS_OFFSET,
+} from './constants.js';
 import { encodeExtentTree, type StoreBlocks } from './extents.js';
 import type { Extent, Inode, Leaf } from './tree.js';
 import { encodeInlineXattrs, encodeXattrBlock, INLINE_XATTR_OFFSET, layOutXattrs } from './xattrs.js';
@@ -98,8 +107,8 @@ export function writeInode(
   record.writeUInt16LE(attributes.uid & 0xffff, 2);
   record.writeUInt32LE(content.size >>> 0, 4);
   record.writeUInt16LE(attributes.gid & 0xffff, 24);
-  record.writeUInt16LE(links, 26);
-  record.writeUInt32LE(sectors >>> 0, 28);
+  record.writeUInt16LE(links, LINKS_OFFSET);
+  record.writeUInt32LE(sectors >>> 0, SECTORS_OFFSET);
   record.writeUInt32LE(content.flags, 32);
   content.body.copy(record, INODE_BODY.offset);
   record.writeUInt32LE(Math.floor(content.size / 2 ** 32), 108);

@@ -3,11 +3,12 @@ import {
   BLOCKS_PER_GROUP,
   EXT4_MAGIC,
   FIRST_FREE_INODE,
+  INODE_BODY,
   INODE_BYTES,
   INODE_EXTRA_BYTES,
   JOURNAL_INODE,
 } from './constants.js';
-import type { Geometry } from './geometry.js';
+import { completeGeometry, type Geometry, MAX_INODES_PER_GROUP } from './geometry.js';
 import { HASH_SEED } from './name-hash.js';
 
 /** Fixed, so that one tree always gives the same bytes. Guests find their root by device. */
@@ -58,6 +59,28 @@ export function encodeSuperblock(
   block.writeUInt32LE(0x2, 352); // Names hash as unsigned bytes
   block.writeUInt8(4, 372); // 16 groups to a flex group
   return block;
+}
+
+/** Undefined unless it is exactly what `encodeSuperblock` wrote. Every mount that may write changes it. */
+export function decodeOwnSuperblock(
+  block: Buffer,
+  sizeBytes: number,
+): { geometry: Geometry; inodeCount: number; journalExtents: Buffer } | undefined {
+  if (block.length < 1024 || block.readUInt32LE(4) * BLOCK_BYTES !== sizeBytes) return undefined;
+  const geometry = completeGeometry(
+    block.readUInt32LE(4),
+    block.readUInt32LE(40),
+    block.readUInt32LE(332) / BLOCK_BYTES,
+  );
+  const free = { blocks: block.readUInt32LE(12), inodes: block.readUInt32LE(16) };
+  const [inodeCount, journalExtents] = [
+    block.readUInt32LE(0) - free.inodes,
+    block.subarray(268, 268 + INODE_BODY.length),
+  ];
+  const isInRange = geometry.inodesPerGroup <= MAX_INODES_PER_GROUP && inodeCount >= FIRST_FREE_INODE;
+  return isInRange && encodeSuperblock(geometry, free, journalExtents).equals(block)
+    ? { geometry, inodeCount, journalExtents }
+    : undefined;
 }
 
 /** The first block of an empty journal. The rest stays a hole. */

@@ -19,6 +19,9 @@ export interface DiskSink {
   ready?(): Promise<void> | undefined;
 }
 
+/** For a writer that has nothing to write for now. */
+export const NO_SINK: DiskSink = { write(): void {}, discard(): void {} };
+
 /** Puts file data on a disk as it arrives, each file in one run of blocks, while the caller changes the tree under `root`. */
 export abstract class TreeWriter {
   /** Follows every place that file data was given, so two writers that agree on it have the same layout. */
