@@ -172,7 +172,7 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'ip', '
   });
 
   it('carries signed URLs, guest ports and upgrades', async () => {
-    const { body: sandbox } = await api('POST', '/v2/sandboxes', NEW);
+    const sandbox = await createOn('a');
     const { url } = cluster.gateways[1];
     const signed = (operation: string, token = sandbox.envdAccessToken) => {
       const digest = createHash('sha256').update(`/tmp/big:${operation}:root:${token}`).digest('base64');
@@ -185,7 +185,7 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'ip', '
     expect((await fetch(signed('read', 'another token'))).status).toBe(401);
 
     const echo =
-      'while read -r l && [ "$l" != "$(printf "\\r")" ]; do :; done; printf "HTTP/1.1 101 OK\\r\\nConnection: Upgrade\\r\\nUpgrade: websocket\\r\\n\\r\\n"; exec cat';
+      'while read -r l && [ "$l" != "$(printf "\\r")" ]; do :; done; printf "HTTP/1.1 101 OK\\r\\nConnection: Upgrade\\r\\nUpgrade: websocket\\r\\n\\r\\n"; dd bs=14 count=1 2>/dev/null; exec sleep 600';
     await sh(
       sandbox,
       `cd /tmp; echo hello >page; busybox httpd -p 80; printf '#!/bin/sh\\n%s\\n' '${echo}' >echo; chmod +x echo`,
@@ -203,7 +203,8 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'ip', '
     const [, socket] = await once(request(url, { headers }).end(), 'upgrade');
     socket.write('there and back');
     expect(String((await once(socket, 'data'))[0])).toBe('there and back');
-    // With nobody reading the echo, only a gateway that buffers without bound could take all this.
+    // The guest reads no more. The kernel holds up to 36 MiB at each of two hops, and only a relay that buffers without
+    // bound could take the rest.
     socket.pause().write(Buffer.alloc(128 * MiB));
     await delay(1500);
     expect(socket.writableLength).toBeGreaterThan(0);

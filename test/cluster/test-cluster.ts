@@ -71,7 +71,9 @@ class Wires {
         [far, near],
       ] as const) {
         this.#sockets.add(from);
-        from.on('data', (chunk) => this.#isCut || to.write(chunk));
+        // Like a real wire, it takes no more than the other end does.
+        from.on('data', (chunk) => this.#isCut || to.write(chunk) || from.pause());
+        to.on('drain', () => from.resume());
         from.on('error', () => {}).on('close', () => this.#isCut || to.end());
       }
     });
