@@ -1,16 +1,20 @@
 import { readFileSync } from 'node:fs';
 import type { ClientRequest, RequestOptions } from 'node:http';
 import { isIP } from 'node:net';
-import { buffer } from 'node:stream/consumers';
 import { rootCertificates } from 'node:tls';
 import { z } from 'zod';
 import { isErrorKind } from '../client/index.js';
 import {
   badInput,
   type ErrorKind,
+  errorCode,
   errorFromData,
   errorMessage,
+  formatSize,
   HttpPool,
+  joinChunks,
+  log,
+  MiB,
   responseTo,
   type Settings,
   unavailable,
@@ -21,7 +25,9 @@ import { ClusterSecret, VOUCHER_HEADER } from './secret.js';
 const CALL_TIMEOUT_MS = 5000;
 /** Far below the time after which a member closes an idle connection. */
 const IDLE_TIMEOUT_MS = 60_000;
-export const NO_ANSWER = 'member-unreachable';
+/** Whatever answers at a member's address is read before it has proved anything. */
+const MAX_REPLY_BYTES = 256 * MiB;
+const NO_ANSWER = 'member-unreachable';
 
 const ENVELOPE = z.object({
   reply: z.optional(z.unknown()),
@@ -41,6 +47,19 @@ export interface Member {
 export function schedulersOf({ schedulers = [] }: Settings): Member[] {
   if (schedulers.length > 0) return schedulers.map((url) => ({ url }));
   throw badInput('no-scheduler', 'No scheduler is configured.', 'Give --schedulers http://HOST:9090.');
+}
+
+/** For a call whose failure to arrive is a reason to try another node. */
+export function orSilence(error: unknown): undefined {
+  if (errorCode(error) !== NO_ANSWER) throw error;
+  log.debug(errorMessage(error));
+  return undefined;
+}
+
+/** For a call that can be done without. Silence is routine, and any other failure is worth a look. */
+export function orNothing(error: unknown): undefined {
+  log[errorCode(error) === NO_ANSWER ? 'debug' : 'warn'](errorMessage(error));
+  return undefined;
 }
 
 function readAuthorities(path: string): string[] {
@@ -97,9 +116,13 @@ export class Link implements AsyncDisposable {
       if (!outgoing.reusedSocket || signal.aborted) throw error;
     });
     if (!answer) return this.#exchange(member, path, request, signal);
-    const { data } = ENVELOPE.safeParse(this.secret.decrypt(`reply ${voucher}`, await buffer(answer)));
+    const encrypted = await joinChunks(answer, (bytes) => {
+      if (bytes > MAX_REPLY_BYTES) throw new Error(`its reply is over ${formatSize(MAX_REPLY_BYTES)}`);
+    });
+    const { data } = ENVELOPE.safeParse(this.secret.decrypt(`reply ${voucher}`, encrypted, Infinity));
     if (data) return data;
     if (answer.statusCode === 401) throw new Error('its cluster secret, its id or its clock differs');
+    if (answer.statusCode === 503) throw new Error('it has no room for another connection');
     throw new Error(`what answers there with status ${answer.statusCode} is no member of this cluster`);
   }
 }

@@ -1,23 +1,38 @@
 // The calls between members. Each can be made twice. Fields may be added, since unknown ones are dropped.
 
 import { z } from 'zod';
-import { ListedNode, ListedSandbox, SandboxQuery } from '../client/index.js';
+import { ListedNode, ListedSandbox, queryText, SandboxQuery } from '../client/index.js';
+import { atMost } from '../core/index.js';
 import { STATUS_REPORT } from '../server/index.js';
 
 export const CALL_PREFIX = '/cluster/v1/';
 
+/** The most sandboxes that one call can name, and so that a cluster can have. */
+export const MAX_IDS = 1_000_000;
+const MAX_CACHED_SNAPSHOTS = 4096;
+const MAX_COUNTERS = 256;
+const MAX_NODES_LEFT_OUT = 256;
+
+/** Any id or name, as a request's URL may have brought it. */
+const NAME = queryText;
+const listOf = <Entry extends z.ZodType>(entry: Entry, max = MAX_IDS): z.ZodArray<Entry> =>
+  z.array(entry).check(atMost(max));
+const IDS = listOf(z.string());
+
 export const NODE_STATUS = ListedNode.extend({
+  id: NAME,
+  url: NAME.pipe(ListedNode.shape.url),
   usage: ListedNode.shape.usage.extend({ isDraining: z.boolean() }),
   /** The cache's counters, since the node started. */
-  cache: z.record(z.string(), z.number()),
+  cache: z.record(z.string(), z.number()).check(atMost(MAX_COUNTERS)),
 });
 const NODE_FACTS = NODE_STATUS.omit({ state: true, silentMs: true });
 
-const HOLDINGS = z.object({ sandboxes: z.array(z.string()), cached: z.array(z.string()) });
+const HOLDINGS = z.object({ sandboxes: IDS, cached: listOf(NAME, MAX_CACHED_SNAPSHOTS) });
 
 /** What a start asks of a node. Without `identity` it is a boot, which any VMM can do. */
 const NEEDS = z.object({
-  snapshotId: z.string(),
+  snapshotId: NAME,
   memoryBytes: z.number(),
   identity: ListedNode.shape.identity.optional(),
 });
@@ -25,14 +40,13 @@ const NEEDS = z.object({
 const WHEREABOUTS = z.object({
   owner: z.nullable(z.string()),
   state: z.enum(['running', 'paused', 'lost']),
-  checkpoint: z.object({ id: z.string(), state: z.enum(['captured', 'committed']) }),
+  checkpoint: z.object({ id: NAME, state: z.enum(['captured', 'committed']) }),
   autoResume: z.boolean(),
   /** Whether the node that answers could start it now. */
   hasRoom: z.boolean(),
 });
 
 const NOTHING = z.object({});
-const IDS = z.array(z.string());
 
 export type NodeFacts = z.infer<typeof NODE_FACTS>;
 export type NodeStatus = z.infer<typeof NODE_STATUS>;
@@ -60,43 +74,43 @@ export const SCHEDULER_CALLS = {
   /** `isComplete` once the scheduler has run long enough to have heard every live node. */
   nodes: call(
     'nodes',
-    z.object({ only: z.optional(z.string()) }),
-    z.object({ nodes: z.array(NODE_STATUS), isComplete: z.boolean() }),
+    z.object({ only: z.optional(NAME) }),
+    z.object({ nodes: listOf(NODE_STATUS), isComplete: z.boolean() }),
   ),
   /** Node ids, the best first. */
-  place: call('place', z.object({ needs: NEEDS, except: IDS }), IDS),
+  place: call('place', z.object({ needs: NEEDS, except: listOf(NAME, MAX_NODES_LEFT_OUT) }), IDS),
 };
 
 export const NODE_CALLS = {
   ping: call('ping', NOTHING, NOTHING),
   /** Any node answers for any sandbox, from the repository. Only the owner knows what is not committed yet. */
-  find: call('find', z.object({ id: z.string() }), z.nullable(WHEREABOUTS)),
-  needs: call('needs', z.object({ reference: z.string() }), NEEDS),
+  find: call('find', z.object({ id: NAME }), z.nullable(WHEREABOUTS)),
+  needs: call('needs', z.object({ reference: NAME }), NEEDS),
   /** The sandboxes in the repository besides these. */
   strays: call(
     'strays',
     z.object({ known: IDS }),
-    z.array(z.object({ id: z.string(), owner: z.nullable(z.string()), checkpointId: z.string() })),
+    listOf(z.object({ id: NAME, owner: z.nullable(z.string()), checkpointId: z.string() })),
   ),
   adopt: call(
     'adopt',
-    z.object({ id: z.string(), from: z.nullable(z.string()) }),
+    z.object({ id: NAME, from: z.nullable(NAME) }),
     z.enum(['adopted', 'moved-on', 'owner-alive', 'owner-foreign']),
   ),
   /** Takes a sandbox if it is at rest. */
-  take: call('take', z.object({ id: z.string() }), NOTHING),
+  take: call('take', z.object({ id: NAME }), NOTHING),
   /** The sandbox whose token signed a URL. */
-  signer: call('signer', z.object({ method: z.string(), url: z.string() }), z.nullable(z.string())),
+  signer: call('signer', z.object({ method: NAME, url: NAME }), z.nullable(z.string())),
   /** A page of the node's own, or with `known` of the strays. `revisions` covers all of them, matching or not. */
   list: call(
     'list',
     z.object({ query: SandboxQuery.extend({ limit: z.number() }), except: IDS, known: z.optional(IDS) }),
-    z.object({ page: z.array(ListedSandbox), revisions: z.array(z.tuple([z.string(), z.number()])) }),
+    z.object({ page: listOf(ListedSandbox), revisions: listOf(z.tuple([z.string(), z.number()])) }),
   ),
   /** Null unless the node has that build or job. A build that is ready has a `snapshotId`. */
-  work: call('work', z.object({ id: z.string() }), z.nullable(z.object({ snapshotId: z.optional(z.string()) }))),
+  work: call('work', z.object({ id: NAME }), z.nullable(z.object({ snapshotId: z.optional(z.string()) }))),
   /** Whether a build of that template has been begun here, and waits for its uploads and steps. */
-  awaitsUploads: call('awaits-uploads', z.object({ template: z.string() }), z.boolean()),
+  awaitsUploads: call('awaits-uploads', z.object({ template: NAME }), z.boolean()),
   status: call('status', z.object({ hasRepository: z.boolean() }), STATUS_REPORT),
   drain: call('drain', NOTHING, NOTHING),
 };

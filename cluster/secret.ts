@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http';
 import { z } from 'zod';
-import { badInput, type Settings } from '../core/index.js';
+import { badInput, parseJson, type Settings } from '../core/index.js';
 import { ClusterKey } from '../p2p/index.js';
 import { headerOf, ROLES } from '../server/index.js';
 
@@ -41,10 +41,10 @@ export class ClusterSecret {
     return this.#key.encrypt(purpose, Buffer.from(JSON.stringify(value)));
   }
 
-  /** Undefined unless a member encrypted it, for this purpose. */
-  decrypt(purpose: string, encrypted: Buffer): unknown {
+  /** Undefined unless a member encrypted it, for this purpose. The limits are those of `parseJson`. */
+  decrypt(purpose: string, encrypted: Buffer, maxValues?: number, maxKeys?: number): unknown {
     const bytes = this.#key.decrypt(purpose, encrypted);
-    return bytes && JSON.parse(bytes.toString());
+    return bytes && parseJson(bytes, maxValues, maxKeys);
   }
 
   /** A header's value that is good for one method and target, for a short time. */

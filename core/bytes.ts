@@ -20,14 +20,32 @@ export interface ByteRange {
   length: number;
 }
 
+const MAX_LOOSE_CHUNKS = 1024;
+
+/** Chunks to be joined. A Buffer costs a few hundred bytes itself, so runs of them are joined early. */
+export class ChunkList {
+  bytes = 0;
+  readonly #runs: Buffer[] = [];
+  readonly #loose: Buffer[] = [];
+
+  push(chunk: Buffer): void {
+    this.bytes += chunk.length;
+    if (this.#loose.push(chunk) === MAX_LOOSE_CHUNKS) this.#runs.push(Buffer.concat(this.#loose.splice(0)));
+  }
+
+  /** Empties the list. */
+  take(): Buffer {
+    this.bytes = 0;
+    return Buffer.concat([...this.#runs.splice(0), ...this.#loose.splice(0)]);
+  }
+}
+
 /** `onBytes` hears the total so far, and may throw to set a limit. */
 export async function joinChunks(chunks: AsyncIterable<Buffer>, onBytes?: (total: number) => void): Promise<Buffer> {
-  const all: Buffer[] = [];
-  let total = 0;
+  const list = new ChunkList();
   for await (const chunk of chunks) {
-    total += chunk.length;
-    onBytes?.(total);
-    all.push(chunk);
+    list.push(chunk);
+    onBytes?.(list.bytes);
   }
-  return Buffer.concat(all, total);
+  return list.take();
 }

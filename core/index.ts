@@ -1,6 +1,7 @@
 export * from './bytes.js';
 export * from './cleanup.js';
 export * from './concurrency.js';
+export * from './connection-limit.js';
 export * from './digest.js';
 export * from './errors.js';
 export * from './folders.js';

@@ -3,8 +3,11 @@ import type { $ZodArray, $ZodCheck, $ZodRecord, $ZodType, ParseContextInternal, 
 
 /** The engine takes about a fifth of a second and 30 MiB for so many, whatever their shape. */
 export const MAX_JSON_VALUES = 250_000;
+/** JSON.stringify runs out of stack at a few thousand. */
+const MAX_JSON_DEPTH = 256;
 const MAX_QUOTED_CHARACTERS = 200;
-const [QUOTE, BACKSLASH, COMMA, OPEN_LIST, OPEN_MAP] = Buffer.from('"\\,[{');
+const MAX_MESSAGE_CHARACTERS = 4000;
+const [QUOTE, BACKSLASH, COMMA, COLON, OPEN_LIST, OPEN_MAP, CLOSE_LIST, CLOSE_MAP] = Buffer.from('"\\,:[{]}');
 
 type Parse = $ZodType['_zod']['parse'];
 
@@ -13,22 +16,37 @@ export function shortened(text: string, maxCharacters: number = MAX_QUOTED_CHARA
   return text.length > maxCharacters ? `${text.slice(0, maxCharacters)}…` : text;
 }
 
+/** An error's message as a server sends it. One that quotes much input loses its middle, as the cause may come last. */
+export function shortenedMessage(message: string): string {
+  const half = MAX_MESSAGE_CHARACTERS / 2;
+  return message.length > MAX_MESSAGE_CHARACTERS ? `${message.slice(0, half)}…${message.slice(-half)}` : message;
+}
+
 /** A schema's first complaint, as `path: message`. It is short whatever the input was. */
 export function firstFault(issues: ReadonlyArray<{ path: PropertyKey[]; message: string }>, whole = 'body'): string {
   const { path = [], message = '' } = issues[0] ?? {};
   return `${shortened(path.join('.')) || whole}: ${shortened(message)}`;
 }
 
-/** JSON.parse, which is not let near more than `maxValues` values: two bytes of input can cost it a hundred. */
-export function parseJson(bytes: Buffer, maxValues: number = MAX_JSON_VALUES): unknown {
-  for (let at = 0, values = 0, isInText = false; bytes.length > maxValues && at < bytes.length; at++) {
+/** Throws a SyntaxError at JSON that is too costly to parse: two bytes of it can take a hundred, and a key more. */
+export function checkJsonSize(bytes: Buffer, maxValues: number = MAX_JSON_VALUES, maxKeys: number = maxValues): void {
+  let [values, keys, depth, isInText] = [0, 0, 0, false];
+  for (let at = 0; at < bytes.length; at++) {
     const byte = bytes[at];
     if (byte === QUOTE) isInText = !isInText;
     else if (isInText) at += byte === BACKSLASH ? 1 : 0;
-    else if ((byte === COMMA || byte === OPEN_LIST || byte === OPEN_MAP) && ++values > maxValues) {
-      throw new SyntaxError(`It holds more than ${maxValues} values`);
+    else if (byte === CLOSE_LIST || byte === CLOSE_MAP) depth--;
+    else if (byte === COLON && ++keys > maxKeys) throw new SyntaxError(`It holds more than ${maxKeys} keys`);
+    else if (byte === COMMA || byte === OPEN_LIST || byte === OPEN_MAP) {
+      if (++values > maxValues) throw new SyntaxError(`It holds more than ${maxValues} values`);
+      if (byte !== COMMA && ++depth > MAX_JSON_DEPTH) throw new SyntaxError(`It is over ${MAX_JSON_DEPTH} levels deep`);
     }
   }
+}
+
+/** JSON.parse, after `checkJsonSize`. */
+export function parseJson(bytes: Buffer, maxValues?: number, maxKeys?: number): unknown {
+  checkJsonSize(bytes, maxValues, maxKeys);
   return JSON.parse(bytes.toString());
 }
 

@@ -1,6 +1,6 @@
 import { lookup } from 'node:dns/promises';
 import { isIPv6 } from 'node:net';
-import { abortable, errorMessage, KiB, lazyPackage, log, present } from '../core/index.js';
+import { abortable, errorMessage, KiB, lazyPackage, log, logFailure, present } from '../core/index.js';
 import { formatAddress, type HostAndPort, parseAddress } from './addresses.js';
 import type { ClusterKey } from './cluster-key.js';
 import { ANNOUNCEMENT, type Announcement, decryptDocument, encryptDocument } from './protocol.js';
@@ -71,7 +71,9 @@ export class IrohChannel implements AsyncDisposable {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    await abortable(this.endpoint.close(), AbortSignal.timeout(CLOSE_TIMEOUT_MS)).catch(() => {});
+    await abortable(this.endpoint.close(), AbortSignal.timeout(CLOSE_TIMEOUT_MS)).catch(
+      logFailure('iroh did not close', 'debug'),
+    );
   }
 
   #idOf(address: string): InstanceType<Iroh['EndpointId']> {
@@ -82,7 +84,7 @@ export class IrohChannel implements AsyncDisposable {
 
   async #acceptAll(): Promise<void> {
     for (;;) {
-      const incoming = await this.endpoint.acceptNext().catch(() => null);
+      const incoming = await this.endpoint.acceptNext().catch(logFailure('No more announcements are heard'));
       if (!incoming) return;
       const handled = this.#incoming < MAX_INCOMING ? this.#receive(incoming) : incoming.refuse();
       handled.catch((error: unknown) => log.debug('An announcement was lost.', { reason: errorMessage(error) }));

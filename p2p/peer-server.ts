@@ -4,7 +4,7 @@ import { buffer } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
 import { LRUCache } from 'lru-cache';
 import { hotSetDigest, lendFrames, lendHotSet, type NodeCache } from '../cache/index.js';
-import { errorMessage, KiB, log, MiB } from '../core/index.js';
+import { ConnectionLimit, descriptorLimit, errorMessage, KiB, log, MiB } from '../core/index.js';
 import type { ClusterKey } from './cluster-key.js';
 import {
   decryptDocument,
@@ -20,6 +20,8 @@ import {
 import type { UploadLimit } from './upload-limit.js';
 
 const MAX_REPLIES = 256;
+/** The daemon's other work needs most of them. */
+const DESCRIPTORS_PER_CONNECTION = 16;
 /** Beyond this the store is surely quicker, so peers are turned away at once. */
 const MAX_BACKLOG_MS = 4000;
 const PIECE_BYTES = 256 * KiB;
@@ -34,6 +36,7 @@ export class PeerServer {
   uploadedBytes = 0;
   readonly #hotSets = new LRUCache<string, Buffer>({ ...HOT_SETS, sizeCalculation: ({ length }) => length });
   readonly #assembling = new Map<string, Promise<Buffer | undefined>>();
+  readonly #connections = new ConnectionLimit(descriptorLimit() / DESCRIPTORS_PER_CONNECTION);
   #replies = 0;
 
   constructor(
@@ -48,6 +51,7 @@ export class PeerServer {
         response.destroy();
       });
     }).setTimeout(STUCK_REPLY_MS);
+    this.http.on('connection', (socket) => this.#connections.add(socket));
   }
 
   async #answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -59,7 +63,8 @@ export class PeerServer {
     if (this.#replies >= MAX_REPLIES || this.limit.backlogMs > MAX_BACKLOG_MS) return refuse(503);
 
     const gone = new AbortController();
-    response.once('close', () => gone.abort());
+    const release = this.#connections.serve(request.socket);
+    response.once('close', () => gone.abort()).once('close', () => release(true));
     response.writeHead(200, { 'content-type': 'application/octet-stream' }).flushHeaders();
     const heartbeat = setInterval(() => response.writableNeedDrain || response.write(HEARTBEAT), HEARTBEAT_MS);
     this.#replies++;

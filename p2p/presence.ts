@@ -1,6 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { cacheChangeMark, surveyHoldings } from '../cache/index.js';
-import { abortable, errorMessage, log, realWorld, type Settings } from '../core/index.js';
+import { abortable, errorMessage, log, logFailure, realWorld, type Settings } from '../core/index.js';
 import type { HostAndPort } from './addresses.js';
 import { Announcer, unitsOf } from './announcer.js';
 import type { ClusterKey } from './cluster-key.js';
@@ -47,7 +47,9 @@ export class Presence implements AsyncDisposable {
     const hello = { from: this.self, units: Buffer.alloc(0) };
     const greeted = this.members.peers.filter(({ address }) => address !== this.self).slice(0, MAX_GREETED_PEERS);
     this.#loops = Promise.allSettled([
-      ...greeted.map(({ address }) => this.#channel?.send(address, hello)),
+      ...greeted.map(({ address }) =>
+        this.#channel?.send(address, hello).catch(logFailure(`The peer ${address} was not greeted`, 'debug')),
+      ),
       this.#repeat(RENEWAL_MS, () => this.#renew()),
       this.#channel && this.#repeat(POLL_MS, () => this.#announce()),
     ]);

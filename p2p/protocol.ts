@@ -1,7 +1,7 @@
 // docs/p2p.md describes these messages.
 import * as z from 'zod/mini';
 import type { ByteQueue } from '../cache/index.js';
-import { isKind, MiB } from '../core/index.js';
+import { atMost, isKind, MiB } from '../core/index.js';
 import {
   bytesField,
   countField,
@@ -30,9 +30,7 @@ const requestSchema = z.object({
     z.object({ hotSet: recordNameField }),
     z.object({
       pack: packRefField,
-      wants: z
-        .array(z.object({ index: countField, digest: digestField, mask: maskField }))
-        .check(z.maxLength(RANGE_FRAMES)),
+      wants: z.array(z.object({ index: countField, digest: digestField, mask: maskField })).check(atMost(RANGE_FRAMES)),
     }),
   ]),
 });

@@ -22,6 +22,6 @@ export { RecentStarts } from './status-page/recent-starts.js';
 export { mergeReports, STATUS_REPORT, type StatusReport } from './status-page/report.js';
 export { addStatusRoute } from './status-page/route.js';
 export { badUploadLink } from './templates/uploads.js';
-export { invalidSignature, isSignedFileRequest, isSignedWith } from './traffic/envd/signature.js';
+export { invalidSignature, isSignedFileRequest, signatureTest } from './traffic/envd/signature.js';
 export { endToEndHeaders, forwardedHeaders, upgradeHeaders } from './traffic/proxy/headers.js';
 export { refuseUpgrade, relayResponse, relayUpgrade } from './traffic/proxy/relay.js';

@@ -2,6 +2,7 @@ import type { ClientRequest, IncomingMessage, OutgoingHttpHeaders } from 'node:h
 import { text } from 'node:stream/consumers';
 import { z } from 'zod';
 import {
+  atMost,
   type ErrorKind,
   errorMessage,
   notFound,
@@ -31,7 +32,13 @@ export interface EnvdAddress {
 }
 
 const Failure = z.object({ code: z.union([z.string(), z.number()]), message: z.string() });
-const End = z.object({ error: Failure.optional(), metadata: z.record(z.string(), z.array(z.string())).optional() });
+const End = z.object({
+  error: Failure.optional(),
+  metadata: z
+    .record(z.string(), z.array(z.string()).check(atMost(16)))
+    .check(atMost(16))
+    .optional(),
+});
 
 const KINDS: Record<string, ErrorKind> = {
   invalid_argument: 'bad-input',

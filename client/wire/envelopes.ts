@@ -2,9 +2,12 @@
 
 import { once } from 'node:events';
 import type { Writable } from 'node:stream';
-import { badInput, formatSize, MiB } from '../../core/index.js';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { badInput, ChunkList, formatSize, MiB } from '../../core/index.js';
 
 const HEADER_BYTES = 5;
+/** One read of a socket can bring 400,000 empty ones. */
+const ENVELOPES_PER_TURN = 1000;
 /** Also bounds a unary request. It leaves room for several megabytes of input in base64. */
 export const MAX_MESSAGE_BYTES = 16 * MiB;
 
@@ -30,25 +33,25 @@ export function checkMessageSize(bytes: number): void {
 }
 
 export async function* readEnvelopes(stream: AsyncIterable<Buffer>): AsyncGenerator<Envelope, void> {
-  let held: Buffer[] = [];
-  let heldBytes = 0;
+  const held = new ChunkList();
+  let count = 0;
   let neededBytes = HEADER_BYTES;
   for await (const chunk of stream) {
-    held.push(chunk);
-    heldBytes += chunk.length;
-    if (heldBytes < neededBytes) continue;
-    let rest = held.length === 1 ? chunk : Buffer.concat(held);
+    const isWhole = held.bytes === 0 && chunk.length >= neededBytes;
+    if (!isWhole) held.push(chunk);
+    if (!isWhole && held.bytes < neededBytes) continue;
+    let rest = isWhole ? chunk : held.take();
     for (;;) {
       neededBytes = HEADER_BYTES + (rest.length < HEADER_BYTES ? 0 : rest.readUInt32BE(1));
       checkMessageSize(neededBytes - HEADER_BYTES);
       if (rest.length < neededBytes) break;
       yield { flag: rest.readUInt8(), body: rest.subarray(HEADER_BYTES, neededBytes) };
       rest = rest.subarray(neededBytes);
+      if (++count % ENVELOPES_PER_TURN === 0) await nextTurn();
     }
-    held = rest.length > 0 ? [rest] : [];
-    heldBytes = rest.length;
+    if (rest.length > 0) held.push(rest);
   }
-  if (heldBytes > 0) throw badInput('cut-off-message', 'The stream ends inside a message.', 'Send it again.');
+  if (held.bytes > 0) throw badInput('cut-off-message', 'The stream ends inside a message.', 'Send it again.');
 }
 
 export async function writeWithBackPressure(stream: Writable, bytes: Buffer, signal?: AbortSignal): Promise<void> {

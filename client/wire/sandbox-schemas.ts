@@ -1,11 +1,14 @@
 import { z } from 'zod';
+import { atMost } from '../../core/index.js';
 import { Failure } from './failure.js';
-import { fields, maybe, PAGING, text, textMap, time, unsupportedField } from './fields.js';
+import { fields, MAX_ENTRIES, maybe, PAGING, queryText, text, textMap, time, unsupportedField } from './fields.js';
 
 const timeout = z.number().min(0).describe('Seconds from now until the sandbox is paused or removed.');
 const memory = maybe(z.boolean()).describe('False leaves the memory out, so that the next start is a boot.');
 const exactTag = maybe(z.boolean()).describe('True keeps the tag `default` from meaning `latest`.');
-const EGRESS = { allowOut: maybe(z.array(z.string())), denyOut: maybe(z.array(z.string())) };
+const destinations = maybe(z.array(z.string()).check(atMost(MAX_ENTRIES)));
+const labels = maybe(z.record(text, text).check(atMost(MAX_ENTRIES)));
+const EGRESS = { allowOut: destinations, denyOut: destinations };
 
 export const NewSandbox = fields({
   templateID: z.string().describe('A name, name:tag or snapshot id.'),
@@ -34,18 +37,17 @@ export const Resumption = fields({ timeout: maybe(timeout), memory });
 export const Pause = fields({ memory, wait: maybe(z.boolean()).describe('True answers once it is committed.') });
 export const NewTimeout = fields({ timeout });
 export const Refresh = fields({ duration: maybe(timeout) });
-export const NewSnapshot = fields({ name: maybe(z.string()), exactTag, memory, labels: maybe(z.record(text, text)) });
+export const NewSnapshot = fields({ name: maybe(z.string()), exactTag, memory, labels });
 export const Fork = fields({ timeout: maybe(timeout), count: maybe(z.int().min(1)) });
 export const NewNetwork = fields({ ...EGRESS, allow_internet_access: maybe(z.boolean()) });
 
 export const SandboxQuery = z.object({
-  metadata: z.string().optional().describe('Pairs that must all match, as the E2B SDKs encode them.'),
-  state: z
-    .string()
+  metadata: queryText.optional().describe('Pairs that must all match, as the E2B SDKs encode them.'),
+  state: queryText
     .regex(/^((running|paused|lost),?)*$/, 'Give running, paused or lost, joined by commas')
     .optional()
     .describe('By default running,paused.'),
-  template: z.string().optional(),
+  template: queryText.optional(),
   startedAfter: z.iso.datetime({ offset: true }).optional(),
   order: z.enum(['asc', 'desc']).default('desc'),
   ...PAGING,

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorCode, errorMessage, isKind, log, type SnapyardError, unavailable } from '../../core/index.js';
-import { type Link, type Member, NO_ANSWER } from '../link.js';
+import { errorMessage, isKind, log, type SnapyardError, unavailable } from '../../core/index.js';
+import { type Link, type Member, orNothing, orSilence } from '../link.js';
 import { canRestore, place } from '../placement.js';
 import { type Call, type Needs, type NodeStatus, SCHEDULER_CALLS } from '../protocol.js';
 
@@ -19,13 +19,6 @@ interface View {
 
 export function noNode(): SnapyardError {
   return unavailable('no-node', 'No node of the cluster can take this.', 'See snapyard nodes.');
-}
-
-/** For a call whose failure to arrive is a reason to try another node. */
-export function orSilence(error: unknown): undefined {
-  if (errorCode(error) !== NO_ANSWER) throw error;
-  log.debug(errorMessage(error));
-  return undefined;
 }
 
 /** The nodes, as the schedulers tell of them. Without a scheduler it goes on with what it heard last. */
@@ -109,7 +102,7 @@ export class Fleet {
     nodes: readonly NodeStatus[],
   ): Promise<{ node: NodeStatus; reply: NonNullable<Reply> } | undefined> {
     const ask = async (node: NodeStatus): Promise<{ node: NodeStatus; reply: NonNullable<Reply> }> => {
-      const reply = await this.link.call(node, call, request);
+      const reply = await this.link.call(node, call, request).catch(orNothing);
       return reply ? { node, reply } : Promise.reject();
     };
     const among = (some: NodeStatus[]): ReturnType<typeof ask> => Promise.any(some.map(ask));

@@ -5,6 +5,7 @@ import type { z } from 'zod';
 import { Failure, jsonAs } from '../../client/index.js';
 import { notFound } from '../../core/index.js';
 import { type ApiEnv, headerOf, relayResponse } from '../../server/index.js';
+import { orNothing } from '../link.js';
 import { NODE_CALLS, type NodeStatus } from '../protocol.js';
 import type { Cluster, Handler } from './cluster.js';
 import type { Fleet } from './fleet.js';
@@ -66,8 +67,7 @@ export async function gather<T>(cluster: Cluster, c: Context<ApiEnv>, schema: z.
     await fleet.link.call(node, NODE_CALLS.ping, {});
     return (await ask(cluster, node, c)).read(schema);
   });
-  const outcomes = await Promise.allSettled(asked);
-  return outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' && outcome.value ? [outcome.value] : []));
+  return (await Promise.all(asked.map((reply) => reply.catch(orNothing)))).flatMap((reply) => (reply ? [reply] : []));
 }
 
 /** A request goes only to a node that has just proved itself, since one that was sent cannot safely be sent again. */

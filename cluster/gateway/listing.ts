@@ -1,9 +1,10 @@
 import { z } from 'zod';
 import { type ListedSandbox, Metric, SandboxQuery } from '../../client/index.js';
 import { type Page, pageOfSandboxes } from '../../server/index.js';
+import { orSilence } from '../link.js';
 import { NODE_CALLS, type NodeStatus } from '../protocol.js';
 import type { Handler } from './cluster.js';
-import { type Fleet, orSilence } from './fleet.js';
+import type { Fleet } from './fleet.js';
 import { gather } from './forwarding.js';
 import { STORE_CALL_TIMEOUT_MS } from './locator.js';
 

@@ -1,8 +1,9 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { LRUCache } from 'lru-cache';
 import { notFound, type SnapyardError, unavailable } from '../../core/index.js';
+import { orNothing, orSilence } from '../link.js';
 import { type Needs, NODE_CALLS, type NodeStatus, type Whereabouts } from '../protocol.js';
-import { type Fleet, orSilence } from './fleet.js';
+import type { Fleet } from './fleet.js';
 
 const REMEMBERED_OWNERS = 100_000;
 /** They only guide placement. The node that starts a sandbox resolves its template afresh. */
@@ -91,6 +92,6 @@ export class Locator {
   /** Lets a node that had the sandbox notice at once that another has taken it. */
   async noteMove({ id, witness, isHeld }: Located, to: NodeStatus): Promise<void> {
     this.remember(id, to);
-    if (isHeld && witness.id !== to.id) await this.fleet.link.call(witness, NODE_CALLS.find, { id }).catch(() => {});
+    if (isHeld && witness.id !== to.id) await this.fleet.link.call(witness, NODE_CALLS.find, { id }).catch(orNothing);
   }
 }

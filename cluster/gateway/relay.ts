@@ -2,7 +2,7 @@
 import type { ClientRequest, IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorMessage, responseTo, SnapyardError, unavailable } from '../../core/index.js';
+import { errorMessage, log, responseTo, SnapyardError, unavailable } from '../../core/index.js';
 import {
   type Caller,
   endToEndHeaders,
@@ -42,7 +42,8 @@ export class Relay {
     while (await delay(WATCH_INTERVAL_MS, true, { signal }).catch(() => false)) {
       const suspects = fleet.all.filter(({ id, state }) => state === 'dead' && this.#open.get(id)?.size);
       const cutOff = (node: NodeStatus): Promise<unknown> =>
-        fleet.link.call(node, NODE_CALLS.ping, {}).catch(() => {
+        fleet.link.call(node, NODE_CALLS.ping, {}).catch((error: unknown) => {
+          log.warn(`What is open to a node is cut off. ${errorMessage(error)}`);
           for (const stream of this.#open.get(node.id) ?? []) stream.destroy();
         });
       await Promise.all(suspects.map(cutOff));

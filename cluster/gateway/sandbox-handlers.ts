@@ -4,9 +4,10 @@ import { z } from 'zod';
 import { NewSandbox, Resumption } from '../../client/index.js';
 import { formatReference, parseReference, unavailable } from '../../core/index.js';
 import { type ApiEnv, referenceOfTemplate } from '../../server/index.js';
+import { orSilence } from '../link.js';
 import { type Needs, NODE_CALLS, type NodeStatus } from '../protocol.js';
 import type { Cluster, Handler } from './cluster.js';
-import { type Fleet, MAX_NODES_TRIED, noNode, orSilence } from './fleet.js';
+import { type Fleet, MAX_NODES_TRIED, noNode } from './fleet.js';
 import { type Answer, ask } from './forwarding.js';
 import { type Located, ownerAway } from './locator.js';
 import { withoutBuildId } from './work-handlers.js';
@@ -16,9 +17,19 @@ const ROUND_PAUSE_MS = 50;
 
 const CREATED = z.object({ sandboxID: z.string() });
 
-/** A node that is full, draining, unsuitable or cut off from the store has started nothing. */
-function isRefusal({ status }: Answer): boolean {
-  return status === 503;
+/** Any other failure could come again on every node, each time at the cost of a start. */
+const FULL_OR_NOT_READY = [
+  'node-full',
+  'network-full',
+  'out-of-descriptors',
+  'out-of-threads',
+  'node-starting',
+  'node-draining',
+  'node-stopping',
+];
+
+function isRefusal({ status, errorCode = '' }: Answer): boolean {
+  return status === 503 && FULL_OR_NOT_READY.includes(errorCode);
 }
 
 /** The best nodes for a start, for as long as more are wanted. */
@@ -108,7 +119,8 @@ async function start(cluster: Cluster, c: Context<ApiEnv>, memory?: boolean): Pr
   const located = await locator.locateForStart(idOf(c), c.req.raw.signal);
   if (located.state !== 'paused') return askHolder(cluster, located, c);
   const own = located.isHeld ? await ask(cluster, located.witness, c) : undefined;
-  if (own && !isRefusal(own)) return own;
+  // A node may be keeping a sandbox that it cannot restore.
+  if (own && !isRefusal(own) && own.errorCode !== 'incompatible-snapshot') return own;
   // The owner may have filled up just now, and only a commit can move.
   const moving = own ? await locator.locateForStart(located.id, c.req.raw.signal) : located;
   if (moving.state !== 'paused' || moving.checkpoint.state !== 'committed') return askHolder(cluster, moving, c);

@@ -14,9 +14,9 @@ import {
   signalOfClose,
   type Traffic,
 } from '../../server/index.js';
+import { orSilence } from '../link.js';
 import { NODE_CALLS, type NodeStatus } from '../protocol.js';
 import type { Cluster } from './cluster.js';
-import { orSilence } from './fleet.js';
 import { firstAlive } from './forwarding.js';
 import { ownerAway, POLL_MS } from './locator.js';
 

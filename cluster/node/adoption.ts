@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache';
 import { errorCode, errorMessage, log } from '../../core/index.js';
 import { readMember } from '../../repository/index.js';
 import type { Orchestrator } from '../../runtime/index.js';
-import type { Link, Member } from '../link.js';
+import { type Link, type Member, orNothing } from '../link.js';
 import { NODE_CALLS, SCHEDULER_CALLS } from '../protocol.js';
 
 /** Long enough for one verdict to serve a dead node's sandboxes in a row. */
@@ -54,9 +54,9 @@ export class Adoption {
     const { link } = this;
     const member = await readMember(this.node.repository, owner);
     if (member?.clusterId !== link.secret.clusterId) return 'owner-foreign';
-    if (await link.call({ id: owner, url: member.url }, NODE_CALLS.ping, {}).catch(() => false)) return 'owner-alive';
+    if (await link.call({ id: owner, url: member.url }, NODE_CALLS.ping, {}).catch(orNothing)) return 'owner-alive';
     const asked = this.schedulers.map((scheduler) => link.call(scheduler, SCHEDULER_CALLS.nodes, { only: owner }));
-    const views = (await Promise.allSettled(asked)).flatMap((view) => (view.status === 'fulfilled' ? view.value : []));
+    const views = (await Promise.all(asked.map((view) => view.catch(orNothing)))).flatMap((view) => view ?? []);
     const isHeard = views.some(({ nodes }) => nodes.some(({ state }) => state !== 'dead'));
     return !isHeard && views.some(({ isComplete }) => isComplete) ? 'owner-dead' : 'owner-alive';
   }

@@ -1,9 +1,9 @@
 // What a node answers to schedulers, gateways and other nodes.
-import { collect, errorCode, errorMessage, isKind, log, mapConcurrent, parseReference } from '../../core/index.js';
+import { errorCode, errorMessage, isKind, log, mapConcurrent, parseReference } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { listSandboxIds, resolveSnapshot } from '../../repository/index.js';
 import { chooseSize, type Orchestrator, restoreNeeds, type SandboxInfo } from '../../runtime/index.js';
-import { type Daemon, isSignedWith, listedSandboxOf, pageOfSandboxes } from '../../server/index.js';
+import { type Daemon, listedSandboxOf, pageOfSandboxes, signatureTest } from '../../server/index.js';
 import type { CallServer } from '../calls.js';
 import { NODE_CALLS as CALLS, type Needs } from '../protocol.js';
 import type { Heartbeats } from './heartbeats.js';
@@ -17,9 +17,11 @@ function orAbsent(error: unknown): undefined {
 
 /** It lists every record, and reads only those that no node has spoken for. */
 async function findStrays(node: Orchestrator, known: readonly string[], signal: AbortSignal): Promise<SandboxInfo[]> {
-  const knownIds = new Set(known);
-  const ids = (await collect(listSandboxIds(node.repository, signal))).filter((id) => !knownIds.has(id));
-  const found = await mapConcurrent(ids, CONCURRENT_READS, (id) =>
+  const ids = new Set<string>();
+  for await (const id of listSandboxIds(node.repository, signal)) ids.add(id);
+  // A set of all that is known would be built in one go, which takes most of a second for a million.
+  for (const id of known) ids.delete(id);
+  const found = await mapConcurrent([...ids], CONCURRENT_READS, (id) =>
     node.get(id, signal).catch((error: unknown) => {
       if (!isKind(error, 'damaged') && errorCode(error) !== 'newer-format') return orAbsent(error);
       return void log.warn(`Sandbox ${id} is left out: ${errorMessage(error)}`);
@@ -32,7 +34,8 @@ async function findStrays(node: Orchestrator, known: readonly string[], signal: 
 function identityOf(record: SnapshotRecord): Needs['identity'] {
   try {
     return record.parts.memory && restoreNeeds(record).identity;
-  } catch {
+  } catch (error) {
+    if (errorCode(error) !== 'incompatible-snapshot') throw error;
     return undefined;
   }
 }
@@ -67,15 +70,16 @@ export function addAnswers(calls: CallServer, { sandboxes: node, builds, jobs }:
 
   calls.on(CALLS.list, async ({ query, except, known }, signal) => {
     const all = known ? await findStrays(node, known, signal) : node.list();
-    const leftOut = new Set(except);
-    const { items } = pageOfSandboxes(all.filter(({ id }) => !leftOut.has(id)).map(listedSandboxOf), query);
+    const shown = new Map(all.map((info) => [info.id, info]));
+    for (const id of except) shown.delete(id);
+    const { items } = pageOfSandboxes([...shown.values()].map(listedSandboxOf), query);
     return { page: items, revisions: all.map(({ id, revision }): [string, number] => [id, revision]) };
   });
 
-  calls.on(
-    CALLS.signer,
-    (request) => node.list().find(({ tokens }) => isSignedWith(request, tokens.access))?.id ?? null,
-  );
+  calls.on(CALLS.signer, (request) => {
+    const isSigner = signatureTest(request);
+    return node.list().find(({ tokens }) => isSigner(tokens.access))?.id ?? null;
+  });
   calls.on(CALLS.work, ({ id }) => builds.find(id) ?? (jobs.list().some((job) => job.id === id) ? {} : null));
   calls.on(CALLS.awaitsUploads, ({ template }) => builds.awaitsSteps(template));
 }

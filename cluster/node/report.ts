@@ -1,5 +1,5 @@
 import { listCachedSnapshots } from '../../cache/index.js';
-import { errorMessage, log, type Settings } from '../../core/index.js';
+import { errorMessage, log, logFailure, type Settings } from '../../core/index.js';
 import type { Orchestrator } from '../../runtime/index.js';
 import type { RecentStarts } from '../../server/index.js';
 import type { Holdings, NodeFacts } from '../protocol.js';
@@ -40,7 +40,7 @@ export class NodeReport {
   async #count(): Promise<void> {
     if (this.#isCounting) return;
     this.#isCounting = true;
-    const stats = await this.node.readStats().catch(() => undefined);
+    const stats = await this.node.readStats().catch(logFailure("The cache's counters were not read", 'debug'));
     if (stats) this.#counters = { ...stats.cache };
     this.#isCounting = false;
   }

@@ -2,7 +2,7 @@
 import { randomInt } from 'node:crypto';
 import { setTimeout as delay } from 'node:timers/promises';
 import { errorMessage, forEachConcurrent, log, present } from '../../core/index.js';
-import type { Link } from '../link.js';
+import { type Link, orNothing } from '../link.js';
 import { NODE_CALLS, type NodeStatus } from '../protocol.js';
 import type { Roster } from './roster.js';
 
@@ -43,7 +43,7 @@ async function sweep(roster: Roster, link: Link, surveyor: NodeStatus): Promise<
     const ownerState = owner === null ? undefined : roster.statusOf(owner)?.state;
     if (spared.has(owner) || (ownerState !== undefined && ownerState !== 'dead')) return;
     try {
-      const needs = await link.call(surveyor, NODE_CALLS.needs, { reference: checkpointId }).catch(() => undefined);
+      const needs = await link.call(surveyor, NODE_CALLS.needs, { reference: checkpointId }).catch(orNothing);
       // A node that cannot restore it can still keep it, and report it.
       const heir = roster.statusOf((needs && roster.place(needs)[0]) ?? surveyor.id) ?? surveyor;
       const outcome = await link.call(heir, NODE_CALLS.adopt, { id, from: owner }, deadline());

@@ -1,5 +1,6 @@
 import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
 import type { CounterValues, NodeCache } from '../../cache/index.js';
+import { logFailure } from '../../core/index.js';
 import type { PeerService } from '../../p2p/index.js';
 import type { TimingEvent } from '../../runtime/index.js';
 import { SECONDS_BUCKETS } from '../http/http-metrics.js';
@@ -124,7 +125,7 @@ export class NodeMetrics {
       registers: [this.registry],
       async collect() {
         // The mount is gone at the very end of a stop. The last figures then stand.
-        const reading = await Promise.resolve(read()).catch(() => undefined);
+        const reading = await Promise.resolve(read()).catch(logFailure(`${name} was not read`, 'debug'));
         if (reading === undefined) return;
         metric.reset();
         if (typeof reading === 'number') metric.inc(reading);

@@ -6,7 +6,7 @@ import { OpenAPIHono } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import { HTTPException } from 'hono/http-exception';
 import { routePath } from 'hono/route';
-import { badInput, notFound, packagePath, type SnapyardError } from '../../core/index.js';
+import { badInput, firstFault, notFound, packagePath, type SnapyardError, shortened } from '../../core/index.js';
 import type { Caller, KeyRing } from '../keys/key-ring.js';
 import { failureOf, HttpError, unsupported } from './failures.js';
 import type { HttpMetrics } from './http-metrics.js';
@@ -107,8 +107,8 @@ function invalidRequest(
   issues: ReadonlyArray<{ path: PropertyKey[]; message: string; params?: object }>,
 ): SnapyardError {
   const lacking = issues.filter(({ params }) => params && 'isUnsupported' in params);
-  if (lacking.length > 0) return unsupported(lacking.map(({ path }) => path.join('.')).join(', '));
-  const faults = issues.slice(0, 3).map(({ path, message }) => `${path.join('.') || 'body'}: ${message}`);
+  if (lacking.length > 0) return unsupported(shortened(lacking.map(({ path }) => path.join('.')).join(', ')));
+  const faults = issues.slice(0, 3).map((issue) => firstFault([issue]));
   return badInput('invalid-request', `${faults.join('; ')}.`, 'See /openapi.json.');
 }
 

@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import { formatSize, joinChunks, MiB } from '../../core/index.js';
+import { badInput, checkJsonSize, errorMessage, formatSize, joinChunks, MiB } from '../../core/index.js';
 import { HttpError } from './failures.js';
 import { bodyOf } from './plain-http.js';
 
@@ -22,6 +22,11 @@ export async function* boundedBody(request: IncomingMessage, maxBytes: number, h
 /** The same request with a JSON body, whatever its content type said, and with `{}` for none. No field is then passed over. */
 export async function withJsonBody(request: Request, incoming: IncomingMessage): Promise<Request> {
   const body = await joinChunks(boundedBody(incoming, MAX_JSON_BYTES, 'Put large values in files.'));
+  try {
+    checkJsonSize(body);
+  } catch (error) {
+    throw badInput('invalid-request', `body: ${errorMessage(error)}.`, 'See /openapi.json.');
+  }
   const { url, method, signal } = request;
   const headers = new Headers(request.headers);
   headers.set('content-type', 'application/json');

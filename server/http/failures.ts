@@ -1,5 +1,5 @@
 import type { Failure } from '../../client/index.js';
-import { causeAndHint, type ErrorKind, SnapyardError, toSnapyardError } from '../../core/index.js';
+import { causeAndHint, type ErrorKind, SnapyardError, shortenedMessage, toSnapyardError } from '../../core/index.js';
 
 type FailureStatus = 400 | 401 | 403 | 404 | 409 | 413 | 416 | 429 | 500 | 503;
 
@@ -39,5 +39,11 @@ export function failureOf(thrown: unknown): Failure & { code: FailureStatus } {
   const { kind, code, message } = error;
   const hint = kind === 'unexpected' ? "See the server's log." : error.hint;
   const status = error instanceof HttpError ? error.status : STATUS_OF_KIND[kind];
-  return { code: status, message: causeAndHint({ message, hint }), error_code: code, kind, hint };
+  return {
+    code: status,
+    message: causeAndHint({ message: shortenedMessage(message), hint }),
+    error_code: code,
+    kind,
+    hint,
+  };
 }

@@ -6,13 +6,30 @@ import { isIPv6 } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { setTimeout as delay } from 'node:timers/promises';
 import { getRequestListener } from '@hono/node-server';
-import { badInput, errorMessage, type ListenAddress, log, type Settings, unavailable } from '../../core/index.js';
+import {
+  badInput,
+  ConnectionLimit,
+  descriptorLimit,
+  errorMessage,
+  type ListenAddress,
+  log,
+  type Settings,
+  unavailable,
+} from '../../core/index.js';
 import type { Api } from './api.js';
 import type { HttpMetrics } from './http-metrics.js';
+import { Refusal, sendJson } from './plain-http.js';
 import { logRequest, notesOf, REQUEST_ID_HEADER } from './request-log.js';
+import { cutOffWhenStalled, PATIENCE, type Patience } from './slow-clients.js';
 
-/** Streams and uploads take what they take. An idle connection outlasts the pools of clients and load balancers. */
+/** Streams and uploads take what they take, unless they stall. An idle connection outlasts the pools of clients and load balancers. */
 const TIMEOUTS = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: 620_000, keepAlive: true };
+
+/** For the process's own work. Of the rest, each connection may need a second descriptor, to a guest or a node. */
+const SPARE_DESCRIPTORS = 128;
+const LEAST_CONNECTIONS = 16;
+/** How much of the connections may be busy before more is refused. Health checks always find room, and the API nearly. */
+const BUSY_SHARES = { traffic: 7 / 8, api: 15 / 16 };
 
 function ignore(): void {}
 
@@ -26,6 +43,8 @@ export interface ListenerOptions extends Pick<Settings, 'tlsCert' | 'tlsKey'> {
   address: ListenAddress;
   api: Api;
   metrics?: HttpMetrics;
+  maxConnections?: number;
+  patience?: Patience;
 }
 
 /** One port for an API and for sandbox traffic, with a log line for each request. Disposing of it cuts every connection. */
@@ -34,7 +53,7 @@ export class Listener implements AsyncDisposable {
   readonly traffic: Traffic[] = [];
   /** May be replaced while listening, as when a start has finished. */
   api: Api;
-  readonly #sockets = new Set<Duplex>();
+  readonly #connections: ConnectionLimit;
   #apiCalls = 0;
 
   private constructor(
@@ -42,11 +61,18 @@ export class Listener implements AsyncDisposable {
     private readonly options: ListenerOptions,
   ) {
     this.api = options.api;
+    const affordable = Math.max(LEAST_CONNECTIONS, Math.floor((descriptorLimit() - SPARE_DESCRIPTORS) / 2));
+    this.#connections = new ConnectionLimit(options.maxConnections ?? affordable);
     const toApi = getRequestListener((request, bindings) => this.api.fetch(request, bindings), {
       overrideGlobalObjects: false,
     });
     server.on('request', (request, response) => {
+      const refusal = this.#whyNoRoom(request);
       this.#observe(request, response);
+      // A pipelined request keeps nothing open until its turn comes.
+      if (response.socket) this.#keepConnection(request, response);
+      else response.once('socket', () => this.#keepConnection(request, response));
+      if (refusal) return sendJson(response, refusal.status, refusal.body, { connection: 'close' });
       if (this.traffic.some((traffic) => traffic.handleRequest(request, response))) return;
       this.#apiCalls++;
       response.once('close', () => this.#apiCalls--);
@@ -55,15 +81,13 @@ export class Listener implements AsyncDisposable {
     server.on('upgrade', (request, socket, head) => {
       socket.off('error', ignore).on('error', ignore);
       const isOffer = request.headers.upgrade === 'h2c';
-      if (!isOffer && this.traffic.some((traffic) => traffic.handleUpgrade?.(request, socket, head)))
-        logRequest(request, 101, 0);
-      else this.#declineUpgrade(request, socket, head);
+      const mayUpgrade = !isOffer && !this.#whyNoRoom(request);
+      if (!mayUpgrade || !this.traffic.some((traffic) => traffic.handleUpgrade?.(request, socket, head)))
+        return this.#declineUpgrade(request, socket, head);
+      this.#connections.serve(request.socket);
+      logRequest(request, 101, 0);
     });
-    server.on('connection', (socket) => {
-      if (this.#sockets.has(socket)) return;
-      this.#sockets.add(socket);
-      socket.once('close', () => this.#sockets.delete(socket));
-    });
+    server.on('connection', (socket) => this.#connections.add(socket));
   }
 
   static async open(options: ListenerOptions): Promise<Listener> {
@@ -100,8 +124,31 @@ export class Listener implements AsyncDisposable {
 
   async [Symbol.asyncDispose](): Promise<void> {
     const closed = once(this.server.close(), 'close');
-    for (const socket of this.#sockets) socket.destroy();
+    this.#connections.closeAll();
     await closed;
+  }
+
+  #whyNoRoom(request: IncomingMessage): Refusal | undefined {
+    const { busyConnections, maxConnections } = this.#connections;
+    const isApi = notesOf(request).route === 'other';
+    const share = isApi ? BUSY_SHARES.api : BUSY_SHARES.traffic;
+    const isHealth = isApi && request.url?.startsWith('/health');
+    if (isHealth || busyConnections < maxConnections * share) return undefined;
+    const message = `The server has ${busyConnections} connections in use. Close some, or raise its limit of open files.`;
+    notesOf(request).error = 'too-many-connections';
+    return new Refusal(503, message, { error_code: 'too-many-connections' });
+  }
+
+  #keepConnection(request: IncomingMessage, response: ServerResponse): void {
+    cutOffWhenStalled(request, response, this.options.patience ?? PATIENCE);
+    const release = this.#connections.serve(request.socket);
+    const hasKey = (): boolean => {
+      const { key, route } = notesOf(request);
+      const isAdmitted = response.statusCode < 400 && request.method !== 'OPTIONS';
+      return key !== undefined || (isAdmitted && ['cluster', 'envd', 'proxy'].includes(route));
+    };
+    // A stranger gains nothing by leaving a refusal unread.
+    response.once('prefinish', () => hasKey() || release(false)).once('close', () => release(hasKey()));
   }
 
   /** Some clients offer HTTP/2 on every plain request. Node has let go of the connection, so it is handed back without the offer. */

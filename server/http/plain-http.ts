@@ -2,6 +2,8 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Writable } from 'node:stream';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { KiB, shortenedMessage } from '../../core/index.js';
 
 /** An answer that is not about the guest's state: a bad token, a missing sandbox, a closed port. */
 export class Refusal extends Error {
@@ -10,7 +12,7 @@ export class Refusal extends Error {
     message: string,
     readonly details: object = {},
   ) {
-    super(message);
+    super(shortenedMessage(message));
   }
 
   get body(): object {
@@ -54,6 +56,10 @@ export function signalOfClose(stream: Writable): AbortSignal {
 }
 
 /** The request's body. Leaving it early keeps the connection, so that an error can still be sent. */
-export function bodyOf(request: IncomingMessage): AsyncIterable<Buffer> {
-  return request.iterator({ destroyOnReturn: false });
+export async function* bodyOf(request: IncomingMessage): AsyncGenerator<Buffer, void> {
+  for await (const chunk of request.iterator({ destroyOnReturn: false })) {
+    yield chunk;
+    // Tiny chunks then come joined. One by one, a single read of the socket would keep the process busy for seconds.
+    if (chunk.length < KiB && !request.complete) await nextTurn();
+  }
 }

@@ -1,6 +1,7 @@
 import { createRoute } from '@hono/zod-openapi';
 import { z } from 'zod';
-import { fields, maybe, PAGING, text, time } from '../../client/index.js';
+import { fields, MAX_ENTRIES, maybe, PAGING, text, time } from '../../client/index.js';
+import { atMost } from '../../core/index.js';
 import { FAILURES, json, NEXT_PAGE, NO_CONTENT, needs } from '../http/declare.js';
 import { Template, TemplateBuild } from './catalogue-schemas.js';
 
@@ -10,7 +11,7 @@ const CHANGE = { method: 'post' as const, tags, ...needs('user') };
 
 const templateID = z.string().describe("The template's name.");
 const filesHash = z.string().regex(/^[0-9a-f]{64}$/);
-const tagList = z.array(z.string()).max(64);
+const tagList = z.array(z.string()).check(atMost(64));
 const buildParams = z.object({ templateID, buildID: z.string() });
 const fileParams = z.object({ templateID, hash: filesHash });
 
@@ -25,7 +26,7 @@ const NewTemplate = fields({
 
 const BuildStep = fields({
   type: z.enum(['RUN', 'COPY', 'ENV', 'WORKDIR', 'USER']),
-  args: maybe(z.array(text)),
+  args: maybe(z.array(text).check(atMost(MAX_ENTRIES * 2))),
   filesHash: maybe(filesHash),
   force: maybe(z.boolean()),
   forceUpload: maybe(z.boolean()),
@@ -39,7 +40,7 @@ const BuildRecipe = fields({
   fromTemplate: maybe(text),
   fromImageRegistry: maybe(z.object({ type: z.string(), username: maybe(text), password: maybe(text) })),
   force: maybe(z.boolean()),
-  steps: maybe(z.array(BuildStep).max(1000)),
+  steps: maybe(z.array(BuildStep).check(atMost(1000))),
   startCmd: maybe(text),
   readyCmd: maybe(text),
 });

@@ -1,13 +1,17 @@
 import { z } from 'zod';
+import { atMost } from '../../core/index.js';
 
 export const MAX_LISTED_SANDBOXES = 200;
 
 const count = z.number().nonnegative();
 
+/** A member's report is bounded by its bytes. */
+const ANY_NUMBER = atMost(Infinity);
+
 const TREE_ROW = z.object({
   id: z.string(),
   /** Empty for a snapshot that is shown only because lines part there. */
-  names: z.array(z.string()),
+  names: z.array(z.string()).check(ANY_NUMBER),
   depth: count,
   isLastChild: z.boolean(),
   createdMs: z.number().nullable(),
@@ -22,7 +26,7 @@ const USAGE = z.object({
   sharedBytes: count,
   reclaimableBytes: count,
   /** By `name:tag`, for the names in the tree. */
-  freedBytes: z.record(z.string(), count),
+  freedBytes: z.record(z.string(), count).check(ANY_NUMBER),
 });
 
 /** No token, variable or metadata: any role may read this. */
@@ -41,7 +45,7 @@ const SANDBOX = z.object({
 const START = z.object({
   operation: z.enum(['create', 'resume']),
   totalMs: count,
-  phaseMs: z.record(z.string(), z.number()),
+  phaseMs: z.record(z.string(), z.number()).check(ANY_NUMBER),
 });
 
 const NODE = z.object({
@@ -56,12 +60,12 @@ const NODE = z.object({
   memoryBytes: count,
   maxMemoryBytes: count,
   cache: z.object({ hits: count, misses: count, cacheBytes: count, peerBytes: count, storeBytes: count }),
-  starts: z.array(START),
+  starts: z.array(START).check(ANY_NUMBER),
 });
 
 const REPOSITORY = z.object({
   /** Null until first measured. */
-  tree: z.object({ rows: z.array(TREE_ROW), isCut: z.boolean() }).nullable(),
+  tree: z.object({ rows: z.array(TREE_ROW).check(ANY_NUMBER), isCut: z.boolean() }).nullable(),
   usage: USAGE.nullable(),
   /** Sandboxes that a drained node has let go. */
   released: count,
@@ -70,10 +74,10 @@ const REPOSITORY = z.object({
 /** What the page shows. A node gives its own, and a gateway merges those of its nodes. */
 export const STATUS_REPORT = z.object({
   repository: REPOSITORY.nullable(),
-  nodes: z.array(NODE),
-  sandboxes: z.array(SANDBOX),
+  nodes: z.array(NODE).check(ANY_NUMBER),
+  sandboxes: z.array(SANDBOX).check(ANY_NUMBER),
   /** What could not be found out, and why. */
-  problems: z.array(z.string()),
+  problems: z.array(z.string()).check(ANY_NUMBER),
 });
 
 export type StatusReport = z.infer<typeof STATUS_REPORT>;

@@ -55,4 +55,7 @@ it('counts the values of JSON, and not what its strings hold', () => {
   expect(parseJson(Buffer.from(JSON.stringify(texts)), 3)).toEqual(texts);
   for (const json of [JSON.stringify([...texts, 0]), '[[[[', '{"a":{"a":{"a":{'])
     expect(() => parseJson(Buffer.from(json), 3)).toThrow('more than 3 values');
+  expect(() => parseJson(Buffer.from('[{"a":1,"b":2}]'), 9, 1)).toThrow('more than 1 keys');
+  expect(() => parseJson(Buffer.from('['.repeat(257) + ']'.repeat(257)))).toThrow('256 levels');
+  expect(parseJson(Buffer.from(JSON.stringify(Array(999).fill([{}]))))).toHaveLength(999);
 });

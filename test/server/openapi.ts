@@ -21,7 +21,9 @@ export interface Operation {
   requestBody?: { content: Record<string, { schema: Schema }> };
 }
 
-export async function readDocument(server: Pick<TestDaemon, 'call'>) {
+export async function readDocument(server: {
+  call(method: string, path: string): Promise<Pick<Awaited<ReturnType<TestDaemon['call']>>, 'body'>>;
+}) {
   const { paths, components } = (await server.call('GET', '/openapi.json')).body;
   const operations = Object.entries<Record<string, object>>(paths).flatMap(([path, methods]) =>
     Object.entries(methods).map(([method, rest]): Operation => ({ ...rest, method: method.toUpperCase(), path })),

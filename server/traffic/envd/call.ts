@@ -4,6 +4,9 @@ import { badRequest } from '../../../client/index.js';
 import type { GuestFiles } from '../../../runtime/index.js';
 import type { RunningSandbox } from '../sandbox-source.js';
 
+/** Four times what Linux takes, as `..` may shorten it. Resolving a path takes time that grows faster than it. */
+const MAX_PATH_CHARACTERS = 16_384;
+
 /** One request to envd, once its token is checked and its sandbox runs. */
 export interface Call {
   sandboxId: string;
@@ -26,6 +29,7 @@ export function openFiles({ sandbox, user, signal }: Call): Promise<GuestFiles> 
 
 /** Gives a path that is absolute, or else relative to the user's home. Empty means the sandbox's working directory. */
 export function withoutTilde(call: Call, path: string | undefined): string {
+  if (path && path.length > MAX_PATH_CHARACTERS) throw badRequest(`A path is over ${MAX_PATH_CHARACTERS} characters.`);
   if (path && /^~[^/]/.test(path)) throw badRequest(`Only the user's own home can be written as "~", not "${path}".`);
   return (path || call.sandbox.defaults.cwd || '').replace(/^~\/*/, '');
 }

@@ -16,7 +16,7 @@ import { download } from './download.js';
 import { toConnectError, toRefusal } from './failures.js';
 import { FILESYSTEM_ROUTES } from './filesystem.js';
 import { PROCESS_ROUTES } from './processes.js';
-import { checkSignature, invalidSignature, isSignedFileRequest, isSignedWith } from './signature.js';
+import { checkSignature, invalidSignature, isSignedFileRequest, signatureTest } from './signature.js';
 import { receiveTree, sendTree } from './tree-routes.js';
 import { upload } from './upload.js';
 import { watchRoutes } from './watching.js';
@@ -57,7 +57,8 @@ export class Envd {
   }
 
   #signerOf(request: IncomingMessage): string {
-    for (const { id, token } of this.sandboxes.accessTokens()) if (isSignedWith(request, token)) return id;
+    const isSigner = signatureTest(request);
+    for (const { id, token } of this.sandboxes.accessTokens()) if (isSigner(token)) return id;
     throw invalidSignature();
   }
 

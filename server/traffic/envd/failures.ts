@@ -1,7 +1,7 @@
 // envd has two shapes of error: Connect's has a word for its code, and the plain routes' has the HTTP status.
 
 import { EXIT_STATUS_TRAILER } from '../../../client/index.js';
-import { type ErrorKind, errorCode, log, toSnapyardError } from '../../../core/index.js';
+import { type ErrorKind, errorCode, log, shortenedMessage, toSnapyardError } from '../../../core/index.js';
 import { CommandNotStarted } from '../../../runtime/index.js';
 import { Refusal } from '../../http/plain-http.js';
 
@@ -58,7 +58,7 @@ export class ConnectError extends Error {
     message: string,
     readonly metadata?: Record<string, string[]>,
   ) {
-    super(message);
+    super(shortenedMessage(message));
   }
 
   get status(): number {

@@ -6,10 +6,11 @@ import {
   encodeEnvelope,
   FLAGS,
   jsonAs,
+  textMap,
   toExitEvent,
   WAIT_FOR_OUTPUT_HEADER,
 } from '../../../client/index.js';
-import { notFound } from '../../../core/index.js';
+import { atMost, notFound } from '../../../core/index.js';
 import {
   type Command,
   CommandNotStarted,
@@ -31,6 +32,8 @@ import {
 
 /** The SDKs run everything through /bin/bash, which many images lack. */
 const BASH_SUBSTITUTES = ['bash', '/bin/sh', 'sh'];
+/** About as many as Linux starts a program with. */
+const MAX_ARGUMENTS = 200_000;
 const KEEPALIVE = { event: { keepalive: {} } };
 
 const Selector = z.union([z.object({ pid: z.uint32() }), z.object({ tag: z.string() })]);
@@ -46,8 +49,8 @@ const Input = z
 const Start = z.object({
   process: z.object({
     cmd: z.string().min(1),
-    args: z.array(z.string()).default([]),
-    envs: z.record(z.string(), z.string()).default({}),
+    args: z.array(z.string()).check(atMost(MAX_ARGUMENTS)).default([]),
+    envs: textMap.default({}),
     cwd: z.string().optional(),
   }),
   pty: Pty.optional(),
@@ -62,7 +65,7 @@ const Label = z.object({
   tag: z.string().optional(),
   cmd: z.string(),
   cwd: z.string().optional(),
-  envNames: z.array(z.string()),
+  envNames: z.array(z.string()).check(atMost(Infinity)),
 });
 
 /** A process that envd did not start, such as a template's start command, has no label. */

@@ -3,20 +3,33 @@ import { createHash } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 import { isSameSecret, Refusal, splitTarget } from '../../http/plain-http.js';
 
+/** With its expiry. */
+const MAX_SIGNATURE_CHARACTERS = 128;
+
 export function isSignedFileRequest(request: IncomingMessage): boolean {
   const { path, query } = splitTarget(request);
   return path === '/files' && query.has('signature');
 }
 
-export function isSignedWith(request: Pick<IncomingMessage, 'method' | 'url'>, accessToken: string): boolean {
+/** Tells whether a token signed the request. Anyone may have every token tried, so the URL is read only once. */
+export function signatureTest(request: Pick<IncomingMessage, 'method' | 'url'>): (accessToken: string) => boolean {
   const { query } = splitTarget(request);
   const operation = request.method === 'POST' ? 'write' : 'read';
-  const signed = [query.get('path') ?? '', operation, query.get('username') ?? '', accessToken];
+  const start = createHash('sha256').update(`${query.get('path') ?? ''}:${operation}:${query.get('username') ?? ''}:`);
   const expiry = query.get('signature_expiration');
-  const digest = createHash('sha256').update([...signed, ...(expiry === null ? [] : [expiry])].join(':'));
+  const end = expiry === null ? '' : `:${expiry}`;
   // A "+" that was not escaped arrives as a space.
-  const given = query.get('signature')?.replaceAll(' ', '+');
-  return isSameSecret(given, `v1_${digest.digest('base64').replace(/=+$/, '')}`);
+  const given = query.get('signature')?.replaceAll(' ', '+') ?? '';
+  if (given.length + end.length > MAX_SIGNATURE_CHARACTERS) return () => false;
+  return (token) =>
+    isSameSecret(
+      given,
+      `v1_${start
+        .copy()
+        .update(token + end)
+        .digest('base64')
+        .replace(/=+$/, '')}`,
+    );
 }
 
 export function invalidSignature(): Refusal {
@@ -24,7 +37,7 @@ export function invalidSignature(): Refusal {
 }
 
 export function checkSignature(request: IncomingMessage, accessToken: string): void {
-  if (!isSignedWith(request, accessToken)) throw invalidSignature();
+  if (!signatureTest(request)(accessToken)) throw invalidSignature();
   const expiry = splitTarget(request).query.get('signature_expiration');
   if (expiry !== null && !(Number(expiry) * 1000 >= Date.now())) throw new Refusal(401, 'signature is already expired');
 }

@@ -14,7 +14,7 @@ import {
   type TreeItem,
   writeWithBackPressure,
 } from '../../../client/index.js';
-import { errorCode, ignoring, KiB, present, TaskGroup } from '../../../core/index.js';
+import { ChunkList, errorCode, ignoring, KiB, present, TaskGroup } from '../../../core/index.js';
 import type { DirectoryEntry, FileStatus, GuestFiles } from '../../../runtime/index.js';
 import { bodyOf } from '../../http/plain-http.js';
 import { type Call, openFiles, resolvePath } from './call.js';
@@ -99,14 +99,14 @@ async function gather(content: TreeItem['content'] = []): Promise<Buffer | Async
   const rest = (async function* () {
     yield* content;
   })();
-  let start = Buffer.alloc(0);
-  while (start.length <= SMALL_FILE_BYTES) {
+  const start = new ChunkList();
+  while (start.bytes <= SMALL_FILE_BYTES) {
     const { done, value } = await rest.next();
-    if (done) return start;
-    start = Buffer.concat([start, value]);
+    if (done) return start.take();
+    start.push(value);
   }
   return (async function* () {
-    yield start;
+    yield start.take();
     yield* rest;
   })();
 }

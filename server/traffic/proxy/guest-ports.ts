@@ -1,5 +1,6 @@
 import { Agent as HttpAgent } from 'node:http';
 import type { Socket } from 'node:net';
+import { logFailure } from '../../../core/index.js';
 import type { RunningSandbox } from '../sandbox-source.js';
 
 const DIAL_TIMEOUT_MS = 60_000;
@@ -30,7 +31,9 @@ export class GuestPorts {
     const deadline = new AbortController();
     const timer = setTimeout(() => deadline.abort(), DIAL_TIMEOUT_MS);
     try {
-      const direct = await this.sandbox.connect?.(port, deadline.signal).catch(() => undefined);
+      const direct = await this.sandbox
+        .connect?.(port, deadline.signal)
+        .catch(logFailure(`Port ${port} is not open on the guest's address`, 'debug'));
       const socket = direct ?? (await this.sandbox.agent.tunnel(port, deadline.signal));
       this.#sockets.add(socket.setNoDelay(true).once('close', () => this.#sockets.delete(socket)));
       if (this.sandbox.agent.closed.aborted) socket.destroy();
