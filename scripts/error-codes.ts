@@ -49,19 +49,27 @@ export function errorCodes(): Map<string, Set<number>> {
     return COMPOSED_CODES[pattern] ?? [pattern];
   }
 
+  function add(code: string, kind: string): void {
+    const exit = exitOfKind.get(kind);
+    // Linux's own names, such as ENOENT, are not listed one by one.
+    if (exit && !/^E[A-Z]+$/.test(code)) codes.set(code, (codes.get(code) ?? new Set<number>()).add(exit));
+  }
+
   function visit({ callee, arguments: [first, second] }: ESTree.CallExpression | ESTree.NewExpression): void {
     const maker = callee.type === 'Identifier' && MAKERS.get(callee.name);
     if (!maker) return;
     const [lead = ''] = valuesOf(first);
     const kind = maker === 'kind' ? lead : maker !== 'status' ? maker : lead === '429' ? 'unavailable' : 'bad-input';
     for (const code of valuesOf(maker === 'kind' || maker === 'status' ? second : first)) {
-      const exit = exitOfKind.get(kind);
-      // Linux's own names, such as ENOENT, are not listed one by one.
-      if (exit && !/^E[A-Z]+$/.test(code)) codes.set(code, (codes.get(code) ?? new Set<number>()).add(exit));
+      add(code, kind);
     }
   }
 
   const visitor = new Visitor({ CallExpression: visit, NewExpression: visit });
-  for (const { path, text } of files) visitor.visit(parseSync(path, text).program);
+  for (const { path, text } of files) {
+    visitor.visit(parseSync(path, text).program);
+    // A reply that is written without an error has no kind, which a command takes for an outage.
+    for (const [, code = ''] of text.matchAll(/error_code: '([a-z\d-]+)'/g)) add(code, 'unavailable');
+  }
   return codes;
 }
