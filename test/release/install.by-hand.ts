@@ -16,7 +16,6 @@ async function gitUrl(folder: string) {
   return `git+file://${source}`;
 }
 
-/** With -g, npm would build a git URL without the build's tools. */
 async function packGitUrl(folder: string) {
   return join(folder, (await output(['npm', 'pack', '--silent', await gitUrl(folder)], folder)).trim());
 }
@@ -25,7 +24,8 @@ const WAYS = [
   { way: 'a tarball, into a project', make: pack, flags: [] },
   { way: 'a git URL, into a project', make: gitUrl, flags: [] },
   { way: 'a tarball, globally', make: pack, flags: ['-g'] },
-  { way: 'a git URL, globally', make: packGitUrl, flags: ['-g'] },
+  { way: 'a packed git URL, globally', make: packGitUrl, flags: ['-g'] },
+  { way: 'a git URL, globally', make: gitUrl, flags: ['-g', '--install-links'] },
 ];
 
 describe.runIf(hasRoot() && hasPrograms('git', 'qemu-system-x86_64', 'busybox', 'python3'))('npm install', () => {

@@ -52,7 +52,7 @@ it('the README names only npm scripts that exist', () => {
 it('says how to install when npm has left out the tools of the build', async () => {
   const folder = scratchDir();
   copyFileSync(packagePath('scripts/prepare.mjs'), join(folder, 'prepare.mjs'));
-  await expect(output(['node', 'prepare.mjs'], folder)).rejects.toThrow('npm pack --silent URL');
+  await expect(output(['node', 'prepare.mjs'], folder)).rejects.toThrow('--install-links URL');
 });
 
 const canRun = hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'python3', 'docker-registry', 'skopeo');
