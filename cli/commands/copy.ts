@@ -1,9 +1,20 @@
 import type { Command } from 'commander';
-import { badInput, formatReference, formatSize, log, parseReference } from '../../core/index.js';
+import {
+  badInput,
+  damaged,
+  formatReference,
+  formatSize,
+  log,
+  parseReference,
+  type Reference,
+  type SnapyardError,
+  shortened,
+} from '../../core/index.js';
 import { type CopyTarget, copy } from '../../node/index.js';
 import type { CopiedSnapshot } from '../../repository/index.js';
 import { addExamples } from '../action.js';
 import { setNodeAction } from '../node-action.js';
+import { printable } from '../output.js';
 
 interface Options extends CopyTarget {
   all?: boolean;
@@ -27,11 +38,20 @@ export function define(command: Command): void {
       throw badInput('bad-usage', 'Give either what to copy or --all.', 'See snapyard copy --help.');
     }
     const selection = { references: refs.map(parseReference), hasAllTags: options.allTags, isEverything: options.all };
-    const copied = await copy(node, selection, options, invocation);
+    const leftOut: string[] = [];
+    const onDamage = (left: Reference[], { message }: SnapyardError): void => {
+      const subject = left.map(formatReference).join(', ');
+      leftOut.push(subject);
+      log.warn(printable(`${subject} was left out: ${message}`));
+    };
+    const copied = await copy(node, { ...selection, onDamage }, options, invocation);
     for (const { id, names } of copied) {
       if (names.length === 0) log.warn(`${id} has no name, so the next prune of the target may take it.`);
     }
     invocation.print(copied, copied.map(formatCopied).join('\n'));
+    if (leftOut.length === 0) return;
+    const message = `Damage kept ${leftOut.length} of ${leftOut.length + copied.length} from being copied: ${shortened(leftOut.join(', '))}.`;
+    throw damaged('damaged-data', message, 'Run snapyard check --repair, and copy again.');
   });
 }
 

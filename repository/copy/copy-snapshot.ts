@@ -1,4 +1,4 @@
-import { eitherSignal, errorCode, type RefName, type WorkOptions } from '../../core/index.js';
+import { eitherSignal, errorCode, isKind, type RefName, type WorkOptions } from '../../core/index.js';
 import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
 import { commitSnapshot } from '../commit/commit.js';
 import type { PartSources } from '../commit/store-parts.js';
@@ -40,7 +40,9 @@ export async function copySnapshot(
       const result = await way(route, record, names, work);
       if (result) return result;
     } catch (error) {
-      if (errorCode(error) !== 'snapshot-not-found') throw error;
+      // The damage may be the relative's alone.
+      const isAvoidable = way === copyOverRelative && isKind(error, 'damaged');
+      if (!isAvoidable && errorCode(error) !== 'snapshot-not-found') throw error;
     }
   }
   return commitCopy(route, record, names, {}, work);

@@ -1,4 +1,13 @@
-import { formatReference, type Reference, type RefName, type WorkOptions } from '../../core/index.js';
+import {
+  errorCode,
+  formatReference,
+  isKind,
+  type Reference,
+  type RefName,
+  type SnapyardError,
+  toSnapyardError,
+  type WorkOptions,
+} from '../../core/index.js';
 import { type RecordName, recordName, type SnapshotRecord } from '../../formats/index.js';
 import { BUILD_CACHE_PREFIX } from '../names/pattern.js';
 import { listRefs, nameNotFound, type Ref, readRef, resolveSnapshot } from '../names/refs.js';
@@ -14,6 +23,8 @@ export interface CopySelection {
   hasAllTags?: boolean;
   /** Every name but those of the build cache. */
   isEverything?: boolean;
+  /** Lets the copy go on past damage. It is told what was left out: names, or the id of a snapshot that has none. */
+  onDamage?(left: Reference[], error: SnapyardError): void;
 }
 
 export interface CopiedSnapshot extends CopyResult {
@@ -43,13 +54,21 @@ export async function* copySnapshots(
   const chosen = (await choose(source, selection, signal)).sort((a, b) => a.createdMs - b.createdMs);
   for (const { snapshot, names: refs } of chosen) {
     const names = [...refs.values()].map(({ name, tag }) => ({ name, tag }));
-    const record = (await getRecord(source, snapshot, signal))?.record;
-    // A backup of a busy repository must not stop for a snapshot that was removed and pruned since it began.
-    if (!record && selection.isEverything && !(await isStillNamed(source, snapshot, names, signal))) continue;
-    if (!record) throw snapshotGone(snapshot.id);
-    const result = await copySnapshot(route, record, names, work);
-    for (const ref of refs.values()) if (ref.pinned) await setPinned(target, ref, true, signal);
-    yield { id: snapshot.id, names, ...result };
+    try {
+      const record = (await getRecord(source, snapshot, signal))?.record;
+      // A backup of a busy repository must not stop for a snapshot that was removed and pruned since it began.
+      if (!record && selection.isEverything && !(await isStillNamed(source, snapshot, names, signal))) continue;
+      if (!record) throw snapshotGone(snapshot.id);
+      const result = await copySnapshot(route, record, names, work);
+      for (const ref of refs.values()) if (ref.pinned) await setPinned(target, ref, true, signal);
+      yield { id: snapshot.id, names, ...result };
+    } catch (error) {
+      // A name whose snapshot has gone is damage too.
+      const isDamage =
+        isKind(error, 'damaged') || (selection.isEverything && errorCode(error) === 'snapshot-not-found');
+      if (!selection.onDamage || !isDamage) throw error;
+      selection.onDamage(names.length > 0 ? names : [{ id: snapshot.id }], toSnapyardError(error));
+    }
   }
 }
 
@@ -75,6 +94,12 @@ async function choose(source: Repository, selection: CopySelection, signal?: Abo
     if (ref) entry.names.set(formatReference(ref), { name: ref.name, tag: ref.tag, pinned: ref.pinned });
     chosen.set(record.id, entry);
   };
+  const { onDamage } = selection;
+  const onDamagedName =
+    onDamage &&
+    ((name: RefName, error: SnapyardError): void => {
+      if (!name.name.startsWith(BUILD_CACHE_PREFIX)) onDamage([name], error);
+    });
   await source.require(signal);
   const ids = new Set<string>();
   for (const reference of selection.references) {
@@ -94,7 +119,7 @@ async function choose(source: Repository, selection: CopySelection, signal?: Abo
     if (!isFound) throw nameNotFound(source, reference);
   }
   if (ids.size > 0 || selection.isEverything) {
-    for await (const ref of listRefs(source, {}, signal)) {
+    for await (const ref of listRefs(source, {}, signal, selection.isEverything ? onDamagedName : undefined)) {
       if (ref.name.startsWith(BUILD_CACHE_PREFIX)) continue;
       if (selection.isEverything || ids.has(ref.record.id)) add(ref.record, ref);
     }

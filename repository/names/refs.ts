@@ -1,5 +1,6 @@
 import {
   formatReference,
+  isKind,
   mapConcurrent,
   notFound,
   type Reference,
@@ -80,10 +81,17 @@ export async function* listRefs(
   repository: Repository,
   filter: RefFilter = {},
   signal?: AbortSignal,
+  /** Lets the listing go on past a ref that cannot be read. */
+  onDamage?: (name: RefName, error: SnapyardError) => void,
 ): AsyncGenerator<Ref> {
+  const read = (name: RefName): Promise<Ref | undefined> =>
+    readRef(repository, name, signal).catch((error: unknown) => {
+      if (!onDamage || !isKind(error, 'damaged')) throw error;
+      return void onDamage(name, error);
+    });
   const batch: RefName[] = [];
   const readBatch = async (): Promise<Ref[]> => {
-    const refs = await mapConcurrent(batch.splice(0), CONCURRENT_READS, (name) => readRef(repository, name, signal));
+    const refs = await mapConcurrent(batch.splice(0), CONCURRENT_READS, read);
     return refs.filter((ref) => ref !== undefined);
   };
   for await (const name of listRefNames(repository, filter, signal)) {

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { GiB } from '../../core/index.js';
@@ -101,4 +101,26 @@ test('import points out a disk that is not raw, and a diff that has lost its hol
   expect((await ok('import', '--name', 'b', '--parent', 'a', '--diff', '--memory-file', disk)).stderr).toContain(
     'no holes',
   );
+});
+
+test('copy --all goes on past damage, names what it left, and exits 5', async () => {
+  const { home, disk, json, run, ok } = homeWithDisk();
+  const [repository, backup] = [join(home, 'repository'), join(home, 'backup')];
+  const stored = (folder: string) => filesUnder(join(repository, folder)).map((path) => join(repository, folder, path));
+  const names = ['bad-pack', 'bad-record', 'no-record', 'bad-name', 'sound'];
+  for (const [index, name] of names.entries()) {
+    writeFileSync(disk, pagesOf([10 + index]));
+    const { id } = await json('import', '--name', name, '--disk-file', disk);
+    const record = stored('snapshots').find((path) => path.includes(id) && path.endsWith('.record'))!;
+    if (name === 'bad-pack') flipBit(stored('packs')[0], -100);
+    if (name === 'bad-record') flipBit(record, -5);
+    if (name === 'no-record') rmSync(record);
+  }
+  for (const path of stored('refs')) if (/bad-name.*value\./.test(path)) writeFileSync(path, 'damaged');
+
+  const { status, stdout, stderr } = await run('copy', '--all', '--to', backup, '--json');
+  expect([status, JSON.parse(stdout)]).toMatchObject([5, [{ names: [{ name: 'sound' }] }]]);
+  for (const name of names.slice(0, -1)) expect(stderr).toContain(`${name}:latest was left out`);
+  expect(await json('ls', '--repo', backup)).toMatchObject([{ name: 'sound' }]);
+  await ok('check', '--read-data', '--repo', backup);
 });
