@@ -18,6 +18,14 @@ let logger: Logger | undefined;
 export function configureLog(options: { level: LogLevel; format: 'text' | 'json' }): void {
   ({ level, format } = options);
   logger = undefined;
+  if (format !== 'json') return;
+  // Node's own listener writes text to stderr, unless the user has sent its warnings to a file.
+  if (!process.env.NODE_REDIRECT_WARNINGS) process.removeAllListeners('warning');
+  process.off('warning', logWarning).on('warning', logWarning);
+}
+
+function logWarning({ name, message }: Error): void {
+  log.warn(message, { warning: name });
 }
 
 function writeAsText(line: string): void {

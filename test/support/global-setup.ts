@@ -29,8 +29,8 @@ export async function setup() {
     const warnings = existsSync(warningsPath) ? readFileSync(warningsPath, 'utf8') : '';
     rmSync(runDir, { recursive: true, force: true });
     process.stderr.write(warnings);
-    if (!warnings.includes('MaxListenersExceededWarning')) return;
-    console.error('error: Node warned of too many listeners. NODE_OPTIONS=--trace-warnings shows where.');
+    if (warnings === '') return;
+    console.error('error: Node gave the warnings above. NODE_OPTIONS=--trace-warnings shows where.');
     process.exitCode = 1;
   };
 }
