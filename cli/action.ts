@@ -10,6 +10,8 @@ export interface Invocation extends Required<WorkOptions> {
   print(value: unknown, text?: string): void;
   /** Writes a line about the work to stderr, above the progress bar. */
   note(text: string): void;
+  /** From here on a signal is the command's normal end, so a failure after it is not shown as an interruption. */
+  expectSignal(): void;
   isJson: boolean;
 }
 
@@ -33,10 +35,14 @@ export function setAction<Arguments extends unknown[]>(
 
     const bar = new ProgressBar(process.stderr);
     const isJson = flags.json === true;
+    let isSignalExpected = false;
     const invocation: Invocation = {
       settings,
       isJson,
       signal: interruption.signal,
+      expectSignal: () => {
+        isSignalExpected = true;
+      },
       onProgress: (progress) => bar.show(progress),
       note: (text) => {
         bar.clear();
@@ -51,7 +57,7 @@ export function setAction<Arguments extends unknown[]>(
     try {
       await body(invocation, ...(args as Arguments));
     } catch (error) {
-      interruption.signal.throwIfAborted();
+      if (!isSignalExpected) interruption.signal.throwIfAborted();
       throw error;
     } finally {
       bar.clear();
@@ -70,6 +76,18 @@ function nameInErrors(option: Option): void {
       throw isKind(error, 'bad-input') ? badInput(error.code, `${option.long}: ${error.message}`, error.hint) : error;
     }
   });
+}
+
+/** For a command that serves until it gets a signal. */
+export function listening({ signal, print, expectSignal }: Invocation): {
+  signal: AbortSignal;
+  onReady(service: { url: string }): void;
+} {
+  const onReady = (service: { url: string }): void => {
+    expectSignal();
+    print(service, `Listening on ${service.url}`);
+  };
+  return { signal, onReady };
 }
 
 export function addExamples(command: Command, ...examples: string[]): void {

@@ -1,6 +1,7 @@
 // Joins this process's standard streams to a command in a guest.
+
 import { once } from 'node:events';
-import { Cleanup, log } from '../core/index.js';
+import { Cleanup, log, logFailure } from '../core/index.js';
 import type { Exit, GuestProcess, TerminalSize } from '../runtime/index.js';
 
 export function terminalSize(): TerminalSize {
@@ -11,7 +12,8 @@ export function terminalSize(): TerminalSize {
 export async function attachStreams(command: GuestProcess, sendsInput: boolean, onOutput: () => void): Promise<Exit> {
   await using cleanup = new Cleanup();
   if (command.hasTerminal) {
-    const resize = (): void => void command.resize(terminalSize()).catch(() => {});
+    const resize = (): void =>
+      void command.resize(terminalSize()).catch(logFailure('The terminal was not resized', 'debug'));
     process.stdout.on('resize', resize);
     cleanup.defer(() => process.stdout.off('resize', resize));
   }
@@ -22,7 +24,7 @@ export async function attachStreams(command: GuestProcess, sendsInput: boolean, 
       cleanup.defer(() => process.stdin.setRawMode(false));
     }
     // A command may end, or close its input, before it has read all of ours.
-    sendInput(command).catch(() => {});
+    sendInput(command).catch(logFailure('Input was left unsent', 'debug'));
   }
   const exit = await command.wait(async ({ stream, data }) => {
     onOutput();

@@ -66,6 +66,11 @@ export function causeAndHint({ message, hint }: Pick<SnapyardError, 'message' | 
 /** Gives any thrown value a kind and a next step. */
 export function toSnapyardError(error: unknown): SnapyardError {
   if (error instanceof SnapyardError) return error;
+  // `await using` throws this when a disposal fails after the work did.
+  if (error instanceof Error && 'suppressed' in error && 'error' in error) {
+    const { kind, code, message, hint } = toSnapyardError(error.suppressed);
+    return new SnapyardError(kind, code, `${message} Then: ${toSnapyardError(error.error).message}`, hint, error);
+  }
   const message = errorMessage(error);
   if (error instanceof Error && error.name === 'AbortError') {
     return new SnapyardError('interrupted', 'interrupted', 'Interrupted.', 'Run the command again to start over.');

@@ -19,18 +19,22 @@ export function define(command: Command): void {
     .option('--allow-other', 'let other users read the files');
   addExamples(command, 'snapyard mount app:v2 /mnt/app');
 
-  setNodeAction(command, async (node, { signal, print }, ref: string, directory: string, options: Options) => {
-    const request = { directory, recordsTouches: options.record, allowsOthers: options.allowOther };
-    await using mounted = await mount(node, ref, request, signal);
-    const { id, files } = mounted;
-    print({ id, directory: mounted.directory, files }, `${mounted.directory}: ${files.join(', ')}`);
+  setNodeAction(
+    command,
+    async (node, { signal, print, expectSignal }, ref: string, directory: string, options: Options) => {
+      const request = { directory, recordsTouches: options.record, allowsOthers: options.allowOther };
+      await using mounted = await mount(node, ref, request, signal);
+      const { id, files } = mounted;
+      print({ id, directory: mounted.directory, files }, `${mounted.directory}: ${files.join(', ')}`);
 
-    if (!signal.aborted) await Promise.race([once(signal, 'abort'), mounted.unmounted()]);
-    if (!options.record) return;
-    const pages = await mounted.storeHotSet();
-    const size = formatSize(pages * PAGE_BYTES);
-    process.stderr.write(
-      pages === 0 ? 'Nothing was read, so the hot set is as it was.\n' : `Stored a hot set of ${size}.\n`,
-    );
-  });
+      expectSignal();
+      if (!signal.aborted) await Promise.race([once(signal, 'abort'), mounted.unmounted()]);
+      if (!options.record) return;
+      const pages = await mounted.storeHotSet();
+      const size = formatSize(pages * PAGE_BYTES);
+      process.stderr.write(
+        pages === 0 ? 'Nothing was read, so the hot set is as it was.\n' : `Stored a hot set of ${size}.\n`,
+      );
+    },
+  );
 }
