@@ -55,10 +55,11 @@ function snapyardOf(node: useCases.Node): Public.Snapyard {
       return { directory: mounted.directory, unmount, [Symbol.asyncDispose]: unmount };
     }),
     run: explained(async (ref, words, { env, user, cwd, ...options } = {}) => {
-      const { status, stdout, stderr } = await useCases.run(node, ref, { ...options, argv: words }, (machine, argv) =>
+      const result = await useCases.run(node, ref, { ...options, argv: words }, (machine, argv) =>
         machine.run({ argv, env, user, cwd }, options.signal),
       );
-      return { status, stdout, stderr };
+      const { status, stdout, stderr, outOfMemory } = result;
+      return { status, stdout, stderr, ...(outOfMemory && { outOfMemory }) };
     }),
     ls: explained(async (pattern) => {
       const refs = await collect(useCases.listNames(node, { pattern }));

@@ -98,6 +98,8 @@ export interface RunResult {
   status: number;
   stdout: string;
   stderr: string;
+  /** Set when the command was killed because the guest ran out of memory. */
+  outOfMemory?: true;
 }
 
 export interface CheckOptions extends CallOptions {

@@ -7,6 +7,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { MiB, parseRefName } from '../../core/index.js';
 import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
+import { openSnapyard } from '../../index.js';
 import { commitSnapshot, openRepository } from '../../repository/index.js';
 import { expectKept, fieldsOf } from '../release/surface.js';
 import { commandLine } from '../support/cli.js';
@@ -141,6 +142,19 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('snapyard
     child.stdin.end('go\n');
     const [stdout, [status]] = await Promise.all([text(child.stdout), once(child, 'close')]);
     expect([status, stdout]).toEqual([5, '']);
+  });
+
+  it('fails in the library too when the guest needs data that is damaged', async () => {
+    for (const [name, value] of Object.entries(homes.variables)) vi.stubEnv(name, value);
+    onTestFinished(() => {
+      vi.unstubAllEnvs();
+      proxy.faultFor = () => undefined;
+    });
+    await using library = await openSnapyard({ home: homes.newHome() });
+    // All but the blob is then in the cache.
+    await library.run('base', ['md5sum', '/etc/passwd']);
+    proxy.faultFor = ({ path }) => (path.includes('/packs/') ? 'corrupt' : undefined);
+    await expect(library.run('base', ['md5sum', '/blob'])).rejects.toMatchObject({ kind: 'damaged', exitCode: 5 });
   });
 
   it.each([
