@@ -1,5 +1,5 @@
 // Each use case goes through the command line, the library and the API, as far as they offer it.
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -8,6 +8,7 @@ import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'v
 import { EXIT_CODES } from '../core/errors.js';
 import { MiB } from '../core/index.js';
 import { openSnapyard, type Snapyard } from '../index.js';
+import { writeFiles } from './builder/build-recipe.js';
 import { VM_PROGRAMS } from './runtime/guest-bench.js';
 import { enterOwnHost } from './runtime/own-host.js';
 import { withBaseTemplate } from './server/base-template.js';
@@ -20,6 +21,7 @@ import { filesUnder, flipBit } from './support/stored-files.js';
 const DISK = seededBytes('disk', MiB);
 /** In the pack's last frame. */
 const OFFSET = MiB - 1000;
+const P2P = { SNAPYARD_P2P: 'on', SNAPYARD_P2P_SECRET: 'the secret of this test' };
 const PATIENCE = { timeout: 200_000, interval: 50 };
 
 /** What an entrance gave: a value, or a failure as an exit status and its words. */
@@ -38,9 +40,9 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'bash'))('every entrance
     enterOwnHost();
     folder = mkdtempSync(join(tmpdir(), 'snapyard-test-'));
     const repository = join(folder, 'repository');
-    const variables = { ...(await withBaseTemplate(folder)), SNAPYARD_REPO: repository };
-    Object.assign(process.env, variables);
+    const variables = { ...(await withBaseTemplate(folder)), SNAPYARD_REPO: repository, ...P2P };
     cli = commandLine(join(folder, 'cli'), variables);
+    Object.assign(process.env, variables);
     library = await openSnapyard({ home: join(folder, 'library') });
     daemon = await startDaemon(join(folder, 'daemon'), variables);
 
@@ -76,7 +78,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'bash'))('every entrance
 
   async function jobOutcome(jobId: string): Promise<Outcome> {
     const read = async () => (await daemon.call('GET', `/jobs/${jobId}`)).body;
-    await expect.poll(async () => (await read()).endedAt, PATIENCE).toBeDefined();
+    await vi.waitUntil(async () => (await read()).endedAt, PATIENCE);
     const { result, error } = await read();
     return error ? failed(error) : { value: result };
   }
@@ -195,9 +197,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'bash'))('every entrance
   });
 
   it('builds the same disk', async () => {
-    const tree = join(scratchDir(), 'tree');
-    mkdirSync(tree);
-    writeFileSync(join(tree, 'file'), DISK);
+    const tree = writeFiles(scratchDir(), { file: DISK });
     await cli.ok('build', tree, '--name', 'built:cli', '--no-boot', '--no-cache', '--label', 'e=f');
     await library.build(tree, { name: 'built:library', boot: false, labels: { e: 'f' } });
     expect((await cli.json('diff', 'built:cli', 'built:library')).parts.disk.differentBytes).toBe(0);
@@ -253,15 +253,54 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'bash'))('every entrance
     expect(outcomes.map(({ status }) => status)).toEqual([3, 2, 2, 2, 2, 2, 2, 2, 3]);
   });
 
-  it('builds a template through the API that the others can run, and misses a base in the same words', async () => {
-    const building = async (fromTemplate: string) => {
-      const { buildID } = (await daemon.call('POST', '/v3/templates', { name: 'child', memoryMB: 192 })).body;
-      await daemon.call('POST', `/v2/templates/child/builds/${buildID}`, { fromTemplate });
+  /** The share of a snapshot that a home's cache lacked, and so could not have served to peers. */
+  async function missingShare(home: string, ref: string) {
+    const alone = commandLine(join(folder, home), { SNAPYARD_REPO: join(folder, 'repository') });
+    const { fetchedBytes, cachedBytes } = await alone.json('pull', ref);
+    return fetchedBytes / cachedBytes;
+  }
+
+  it('keeps what it builds for peers', async () => {
+    const treeOf = (seed: string) => writeFiles(scratchDir(), { file: seededBytes(seed, 4 * MiB) });
+    await cli.ok('build', treeOf('cli'), '--name', 'seeded:cli', '--no-boot');
+    await library.build(treeOf('library'), { name: 'seeded:library', boot: false });
+    for (const home of ['cli', 'library']) expect(await missingShare(home, `seeded:${home}`)).toBeLessThan(0.05);
+  });
+
+  describe('a build through the API', () => {
+    let buildID: string;
+    let built: Outcome;
+
+    async function building(recipe: object) {
+      ({ buildID } = (await daemon.call('POST', '/v3/templates', { name: 'child', memoryMB: 192 })).body);
+      await daemon.call('POST', `/v2/templates/child/builds/${buildID}`, recipe);
       return jobOutcome(buildID);
-    };
-    expect((await building('base')).value).toEqual({ id: (await library.inspect('child')).id });
-    expect(await library.run('child', ['echo', 'hello'])).toMatchObject({ status: 0, stdout: 'hello\n' });
-    const { status, said } = await viaCli('inspect', 'absent');
-    expect(await building('absent')).toEqual({ status, said: `FROM absent: ${said}` });
+    }
+
+    beforeAll(async () => {
+      await daemon.cli.ok('pull', 'base');
+      const startCmd = 'head -c 4000000 /dev/urandom >/noise; yes | head -n 20000; touch /started';
+      built = await building({ fromTemplate: 'base', startCmd, readyCmd: 'test -e /started' });
+    });
+
+    it('is kept for peers too', async () => {
+      expect(await missingShare('daemon', 'child')).toBeLessThan(0.05);
+    });
+
+    it('gives a template that the others can run', async () => {
+      expect(built.value).toEqual({ id: (await library.inspect('child')).id });
+      expect(await library.run('child', ['ls', '/started'])).toMatchObject({ status: 0, stdout: '/started\n' });
+    });
+
+    it('logs only so much output', async () => {
+      const { body } = await daemon.call('GET', `/templates/child/builds/${buildID}/status?logsOffset=16000`);
+      expect(body.logEntries.length).toBeLessThan(200);
+      expect(body.logEntries.at(-1)).toMatchObject({ level: 'warn', message: expect.stringContaining('left out') });
+    });
+
+    it('misses a base in the same words', async () => {
+      const { status, said } = await viaCli('inspect', 'absent');
+      expect(await building({ fromTemplate: 'absent' })).toEqual({ status, said: `FROM absent: ${said}` });
+    });
   });
 });

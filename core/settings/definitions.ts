@@ -145,6 +145,11 @@ export const SETTING_DEFINITIONS = {
     description: 'the most builds that a daemon runs at once (default: 2)',
   },
   maxUploadSize: { parse: parseSize, placeholder: 'SIZE', description: 'the largest upload for a build (default: 4G)' },
+  maxBuildTime: {
+    parse: parseDuration,
+    placeholder: 'DURATION',
+    description: 'how long a build may run on a daemon (default: 24h)',
+  },
   stopWait: {
     parse: parseDuration,
     placeholder: 'DURATION',

@@ -10,6 +10,11 @@ import type { Daemon } from './daemon.js';
 
 const CONCURRENT_LOOKUPS = 16;
 
+function anyOf(commaList: string | undefined): (values: string[]) => boolean {
+  const wanted = new Set(commaList?.split(','));
+  return (values) => !commaList || values.some((value) => wanted.has(value));
+}
+
 export function addCatalogueRoutes(api: Api, { node: { repository } }: Daemon): void {
   const list: RouteHandler<typeof ROUTES.list | typeof ROUTES.listV1, ApiEnv> = async (c) => {
     const { signal } = c.req.raw;
@@ -36,10 +41,9 @@ export function addCatalogueRoutes(api: Api, { node: { repository } }: Daemon): 
 
   api.openapi(ROUTES.builds, async (c) => {
     const { statuses, tags } = c.req.valid('query');
-    const allows = (wanted: string | undefined, values: string[]): boolean =>
-      !wanted || wanted.split(',').some((value) => values.includes(value));
+    const [hasStatus, hasTag] = [anyOf(statuses), anyOf(tags)];
     const all = await existingBuilds(c.req.valid('param').templateID, c.req.raw.signal);
-    const matching = all.filter((build) => allows(statuses, [build.status]) && allows(tags, build.tags));
+    const matching = all.filter((build) => hasStatus([build.status]) && hasTag(build.tags));
     return c.json(matching, 200);
   });
 }

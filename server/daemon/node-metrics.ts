@@ -1,11 +1,13 @@
 import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
 import type { CounterValues, NodeCache } from '../../cache/index.js';
-import { logFailure } from '../../core/index.js';
+import { abortable, logFailure } from '../../core/index.js';
 import type { PeerService } from '../../p2p/index.js';
 import type { TimingEvent } from '../../runtime/index.js';
 import { SECONDS_BUCKETS } from '../http/http-metrics.js';
 import type { Job } from '../jobs/jobs.js';
 import type { Daemon } from './daemon.js';
+
+const READING_TIMEOUT_MS = 3000;
 
 type Reading = Record<string, number> | number;
 
@@ -124,8 +126,10 @@ export class NodeMetrics {
       labelNames: label ? [label] : [],
       registers: [this.registry],
       async collect() {
-        // The mount is gone at the very end of a stop. The last figures then stand.
-        const reading = await Promise.resolve(read()).catch(logFailure(`${name} was not read`, 'debug'));
+        // The mount may be stuck, and is gone at the very end of a stop. The last figures then stand.
+        const reading = await abortable(Promise.resolve(read()), AbortSignal.timeout(READING_TIMEOUT_MS)).catch(
+          logFailure(`The metric ${name} cannot be read`, 'debug'),
+        );
         if (reading === undefined) return;
         metric.reset();
         if (typeof reading === 'number') metric.inc(reading);

@@ -1,8 +1,9 @@
+import { createHash } from 'node:crypto';
 import type { RouteHandler } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import { LRUCache } from 'lru-cache';
 import type { SandboxDetail } from '../../client/index.js';
-import { conflict, formatReference, isKind, mapConcurrent, parseReference } from '../../core/index.js';
+import { conflict, formatReference, isKind, MiB, mapConcurrent, parseReference } from '../../core/index.js';
 import { DEFAULT_TTL_MS, type SandboxInfo } from '../../runtime/index.js';
 import type { Api, ApiEnv } from '../http/api.js';
 import { failureOf } from '../http/failures.js';
@@ -13,7 +14,7 @@ import { SANDBOX_ROUTES as ROUTES } from '../routes/sandbox-routes.js';
 import type { Daemon } from './daemon.js';
 import { createOptionsOf, listedSandboxOf, metricOf, millisecondsOf, sandboxDetailOf } from './sandbox-views.js';
 
-const REMEMBERED_CREATES = { max: 10_000, ttl: 600_000 };
+const REMEMBERED_CREATES = { max: 10_000, maxSize: 64 * MiB, ttl: 600_000 };
 const DEFAULT_REFRESH_MS = 15_000;
 
 export function addSandboxRoutes(api: Api, { node, sandboxes, builds }: Daemon): void {
@@ -28,9 +29,11 @@ export function addSandboxRoutes(api: Api, { node, sandboxes, builds }: Daemon):
     const idempotencyKey = c.req.valid('header')['idempotency-key'];
     if (!idempotencyKey) return c.json(detailOf(c, await sandboxes.create(options, c.req.raw.signal)), 201);
     // It goes on when its caller leaves, since that caller is about to ask again.
-    const key = `${c.var.caller.name} ${idempotencyKey}`;
+    // The same key on another request must not give that one's sandbox.
+    const asked = JSON.stringify([c.var.caller.name, idempotencyKey, request]);
+    const key = createHash('sha256').update(asked).digest('hex');
     const creating = creates.get(key) ?? sandboxes.create(options);
-    creates.set(key, creating);
+    creates.set(key, creating, { size: asked.length });
     creating.catch(() => creates.delete(key));
     return c.json(detailOf(c, await creating), 201);
   };
@@ -57,8 +60,8 @@ export function addSandboxRoutes(api: Api, { node, sandboxes, builds }: Daemon):
   });
 
   api.openapi(ROUTES.latestMetrics, async (c) => {
-    const wanted = c.req.valid('query').sandbox_ids.split(',');
-    const running = sandboxes.list().filter(({ id, state }) => state === 'running' && wanted.includes(id));
+    const wanted = new Set(c.req.valid('query').sandbox_ids.split(','));
+    const running = sandboxes.list().filter(({ id, state }) => state === 'running' && wanted.has(id));
     const latest = await mapConcurrent(running, 16, async ({ id }) => {
       const samples = await sandboxes.metrics(id, {}, c.req.raw.signal).catch((error: unknown) => {
         if (isKind(error, 'not-found')) return [];

@@ -79,12 +79,15 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
   };
   const stopWaitMs = settings.stopWait;
   const node = cleanup.use(await openNode(settings, await openRepository(settings, { writesInChild: true })));
+  // What may be slow to end is waited for only after the sandboxes have been paused.
+  const afterPausing = cleanup.use(new Cleanup());
   const sandboxes = cleanup.use(await Orchestrator.open(node, { onTiming, logFormat: 'json', stopWaitMs }, signal));
   // Only now is this known to be the home's one daemon.
   await ensureLocalKey(settings);
   const peers = await servePeers(node, address.host);
-  if (peers) nodeMetrics.watchPeers(cleanup.use(peers));
-  const jobs = cleanup.use(new Jobs(settings, (job) => nodeMetrics.observeJob(job)));
+  if (peers) nodeMetrics.watchPeers(afterPausing.use(peers));
+  const jobs = afterPausing.use(new Jobs(node, (job) => nodeMetrics.observeJob(job)));
+  cleanup.defer(() => void jobs[Symbol.asyncDispose]());
   const uploads = await Uploads.open(settings);
   const status = cleanup.use(new StatusReporter(settings, sandboxes, starts));
   const daemon: Daemon = { node, sandboxes, jobs, uploads, status, starts, builds: new Builds(jobs) };

@@ -1,11 +1,18 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { entryPoint, errorToData, unavailable } from '../../core/index.js';
+import { abortable, entryPoint, errorToData, Gate, unavailable } from '../../core/index.js';
 import { lowerPriority } from '../../runtime/index.js';
-import type { Assignment, Report } from './work.js';
+import { type Assignment, type Report, STOP_WAIT_MS } from './work.js';
 
 /** About a third of a guest's share of a busy core. Much less, and a build's VM would not boot in time. */
 const ADDED_NICENESS = 5;
+
+/** Gives undefined if `running` has not settled some seconds after `signal` has aborted. */
+export async function untilStopIsOverdue<T>(running: Promise<T>, signal: AbortSignal): Promise<T | undefined> {
+  const settled = new Gate();
+  const outcome = running.finally(() => settled.open());
+  return abortable(outcome, signal).catch(async () => ((await settled.wait(STOP_WAIT_MS)) ? outcome : undefined));
+}
 
 /** Runs a job's process to its end, at a low priority. The last report is always a result or a failure. */
 export async function runJobProcess(
@@ -32,10 +39,20 @@ export async function runJobProcess(
       hasOutcome ||= 'result' in report || 'failure' in report;
       onReport(report);
     });
+    // A send fails only when the process has ended, which is reported below.
     child.send?.(assignment, () => {});
-    const [status, killedBy] = await closed.finally(() => signal.removeEventListener('abort', stop));
+    const exit = await untilStopIsOverdue(closed, signal).finally(() => signal.removeEventListener('abort', stop));
+    if (!exit) {
+      // One that is stuck in the kernel outlasts even this, so it is not waited for.
+      child.removeAllListeners('message').kill('SIGKILL');
+      child.unref();
+      child.channel?.unref();
+    }
+    const [status, killedBy] = exit ?? [null, 'SIGKILL'];
     cause = killedBy ?? `status ${status}`;
   } catch (error) {
+    // The host has no process or descriptor to spare.
+    if (!signal.aborted) return onReport({ failure: errorToData(error) });
     cause = error;
   }
   if (hasOutcome) return;

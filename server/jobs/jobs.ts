@@ -1,13 +1,27 @@
 import { randomUUID } from 'node:crypto';
-import type { BuildLog } from '../../builder/index.js';
-import { log, notFound, type Progress, type Settings, unavailable } from '../../core/index.js';
+import { serialize } from 'node:v8';
+import {
+  badInput,
+  errorToData,
+  linkedAbort,
+  log,
+  MiB,
+  notFound,
+  type Progress,
+  unavailable,
+} from '../../core/index.js';
+import type { Node } from '../../node/index.js';
 import { tooBusy } from '../http/failures.js';
-import { runJobProcess } from './job-process.js';
-import type { Report, Work, WorkFailure, WorkResult } from './work.js';
+import { runJobProcess, untilStopIsOverdue } from './job-process.js';
+import type { LogLine, Report, Work, WorkFailure, WorkResult } from './work.js';
 
 const DEFAULT_MAX_BUILDS = 2;
 const MAX_WAITING_OF_A_KIND = 64;
 const MAX_ENDED = 256;
+/** For the results of those together, which grow with the repository. The newest is kept whatever its size. */
+const MAX_RESULT_BYTES = 64 * MiB;
+const MAX_TIMER_MS = 2 ** 31 - 1;
+const DEFAULT_MAX_BUILD_MS = 24 * 3_600_000;
 
 export interface Job {
   readonly id: string;
@@ -26,7 +40,7 @@ interface Pending {
   job: Job;
   work: Work;
   stopping: AbortController;
-  onLog: ((entry: BuildLog) => void) | undefined;
+  onLog: ((line: LogLine) => void) | undefined;
   markEnded(): void;
 }
 
@@ -34,10 +48,12 @@ interface Pending {
 export class Jobs implements AsyncDisposable {
   readonly #jobs = new Map<string, Job>();
   readonly #pending = new Map<string, Pending>();
+  /** The size of each ended job's outcome, in the order of their ends. */
+  readonly #endedBytes = new Map<string, number>();
   #isClosed = false;
 
   constructor(
-    private readonly settings: Settings,
+    private readonly node: Node,
     private readonly onEnded: (job: Job) => void,
   ) {}
 
@@ -61,7 +77,7 @@ export class Jobs implements AsyncDisposable {
   get(id: string): Job {
     const job = this.#jobs.get(id);
     if (job) return job;
-    const hint = `A daemon knows its last ${MAX_ENDED} jobs, until it stops.`;
+    const hint = `A daemon knows at most its last ${MAX_ENDED} jobs, until it stops.`;
     throw notFound('job-not-found', `There is no job ${JSON.stringify(id)}.`, hint);
   }
 
@@ -88,17 +104,45 @@ export class Jobs implements AsyncDisposable {
   }
 
   #advance(kind: Job['kind']): void {
-    const limit = { build: this.settings.maxBuilds ?? DEFAULT_MAX_BUILDS, pull: 4, prune: 1, check: 1, usage: 1 }[kind];
+    const limit = { build: this.node.settings.maxBuilds ?? DEFAULT_MAX_BUILDS, pull: 4, prune: 1, check: 1, usage: 1 }[
+      kind
+    ];
     const [next] = this.#inState(kind, 'waiting');
     if (!next || this.#inState(kind, 'running').length >= limit) return;
-    const { job, work, stopping, onLog } = next;
-    job.state = 'running';
-    const onReport = (report: Report): void =>
-      void ('log' in report ? onLog?.(report.log) : Object.assign(job, report));
-    void runJobProcess({ settings: this.settings, work }, stopping.signal, onReport).then(() => {
+    next.job.state = 'running';
+    void this.#run(next).then(() => {
       this.#end(next);
       this.#advance(kind);
     });
+  }
+
+  async #run({ job, work, stopping, onLog }: Pending): Promise<void> {
+    const { settings } = this.node;
+    const onReport = (report: Report): void => {
+      if (job.endedMs === undefined) void ('log' in report ? onLog?.(report.log) : Object.assign(job, report));
+    };
+    // A guest's command may never end, and would keep its place from every later build.
+    const limitMs = Math.min(settings.maxBuildTime ?? DEFAULT_MAX_BUILD_MS, MAX_TIMER_MS);
+    const overdue = new AbortController();
+    const timer = work.kind === 'build' ? setTimeout(() => overdue.abort(), limitMs) : undefined;
+    using ending = linkedAbort(stopping.signal, overdue.signal);
+    const { signal } = ending;
+    // Only the writes of one process take turns on a store that checks no conditions.
+    if (settings.singleWriter && (work.kind === 'build' || work.kind === 'prune')) {
+      const { perform, workFailureOf } = await import('./perform.js');
+      await untilStopIsOverdue(perform(this.node, work, signal, onReport), signal).then(
+        (result) => result && onReport({ result }),
+        (error: unknown) => onReport({ failure: workFailureOf(error) }),
+      );
+    } else {
+      await runJobProcess({ settings, work }, signal, onReport);
+    }
+    clearTimeout(timer);
+    if (!overdue.signal.aborted || job.result) return;
+    const message = `The build was stopped after ${limitMs / 1000} s.`;
+    job.failure = errorToData(
+      badInput('build-too-long', message, 'Look for a step that never ends, or raise --max-build-time.'),
+    );
   }
 
   #end({ job, stopping, markEnded }: Pending): void {
@@ -110,9 +154,20 @@ export class Jobs implements AsyncDisposable {
     // A build's failure may quote its commands, which may hold secrets.
     const cause = job.failure && job.kind !== 'build' ? `: ${job.failure.message}` : '';
     log[job.failure ? 'warn' : 'info'](`A ${job.kind} job has ended${cause}`, fields);
-    const ended = this.list().filter(({ endedMs }) => endedMs !== undefined);
-    for (const { id } of ended.slice(0, -MAX_ENDED)) this.#jobs.delete(id);
+    this.#keepOutcome(job);
     this.onEnded(job);
     markEnded();
+  }
+
+  #keepOutcome({ id, kind, result, failure }: Job): void {
+    // The caller of a usage job takes its result away.
+    this.#endedBytes.set(id, kind === 'usage' ? 0 : serialize([result, failure]).length);
+    let totalBytes = [...this.#endedBytes.values()].reduce((sum, bytes) => sum + bytes, 0);
+    for (const [oldId, bytes] of this.#endedBytes) {
+      if (oldId === id || (this.#endedBytes.size <= MAX_ENDED && totalBytes <= MAX_RESULT_BYTES)) break;
+      totalBytes -= bytes;
+      this.#endedBytes.delete(oldId);
+      this.#jobs.delete(oldId);
+    }
   }
 }

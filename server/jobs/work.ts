@@ -1,8 +1,11 @@
 // What the daemon and a job's process say to each other.
-import type { BuildLog, BuildRequest } from '../../builder/index.js';
+import type { BuildRequest } from '../../builder/index.js';
 import type { Pulled } from '../../cache/index.js';
 import type { ErrorData, Progress, RefName, Settings } from '../../core/index.js';
 import type { CheckReport, PruneOptions, PruneReport, Usage } from '../../repository/index.js';
+
+/** How long a job may take to clean up when it is told to stop, or when the daemon has died. */
+export const STOP_WAIT_MS = 10_000;
 
 export type PrunePolicy = Omit<PruneOptions, 'signal' | 'onProgress'>;
 
@@ -23,4 +26,10 @@ export interface Assignment {
 /** `step` is the step of a build that failed. */
 export type WorkFailure = ErrorData & { step?: number };
 
-export type Report = { progress: Progress } | { log: BuildLog } | { result: WorkResult } | { failure: WorkFailure };
+export interface LogLine {
+  level: 'info' | 'warn';
+  message: string;
+  step: number | undefined;
+}
+
+export type Report = { progress: Progress } | { log: LogLine } | { result: WorkResult } | { failure: WorkFailure };

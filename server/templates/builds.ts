@@ -1,14 +1,18 @@
 import { randomUUID } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
-import type { BuildLog, BuildRequest } from '../../builder/index.js';
-import { causeAndHint, conflict, notFound, type Reference, type RefName } from '../../core/index.js';
+import type { BuildRequest } from '../../builder/index.js';
+import { causeAndHint, conflict, MiB, notFound, type Reference, type RefName } from '../../core/index.js';
 import type { Job, Jobs } from '../jobs/jobs.js';
+import type { LogLine } from '../jobs/work.js';
 import { referenceOfTemplate } from '../routes/names.js';
-import type { BuildStatus } from '../routes/template-routes.js';
-import { BuildLogBook } from './build-log.js';
+import type { BuildStatus, LogEntry } from '../routes/template-routes.js';
 import type { Plan } from './recipe.js';
 
 const REMEMBERED_BUILDS = 256;
+/** For their logs together. */
+const REMEMBERED_BYTES = 64 * MiB;
+/** About what an entry or a build takes in memory, besides its text. */
+const OBJECT_BYTES = 200;
 
 const STATUS_OF_STATE: Record<Job['state'], BuildStatus['status']> = {
   waiting: 'waiting',
@@ -22,21 +26,25 @@ type Order = Pick<BuildRequest, 'name' | 'cpus' | 'memoryBytes' | 'freeDiskBytes
 
 interface Build {
   order: Order;
-  log: BuildLogBook;
+  log: LogEntry[];
   job?: Job;
   addedSteps: number;
 }
 
 /** Builds as E2B has them: announced, then given their steps, then polled. A build's id is also its job's. */
 export class Builds {
-  readonly #idle = new LRUCache<string, Build>({ max: REMEMBERED_BUILDS });
+  readonly #idle = new LRUCache<string, Build>({
+    max: REMEMBERED_BUILDS,
+    maxSize: REMEMBERED_BYTES,
+    sizeCalculation: bytesOf,
+  });
   readonly #active = new Map<string, Build>();
 
   constructor(private readonly jobs: Jobs) {}
 
   register(order: Order): string {
     const id = randomUUID();
-    this.#idle.set(id, { order, log: new BuildLogBook(), addedSteps: 0 });
+    this.#idle.set(id, { order, log: [], addedSteps: 0 });
     return id;
   }
 
@@ -44,13 +52,14 @@ export class Builds {
     const build = this.#get(templateId, id);
     if (build.job) throw conflict('build-started', `The build ${id} has been started already.`, 'Ask for its status.');
     const { moreNames, ...order } = build.order;
-    const onLog = ({ kind, text, step }: BuildLog): void => {
-      if (kind === 'output') build.log.addOutput(text, stepName(build, step));
-      else build.log.add(text, stepName(build, step));
-    };
+    const note = (entry: Omit<LogEntry, 'timestamp'>): void =>
+      void build.log.push({ timestamp: new Date().toISOString(), ...entry });
+    const onLog = ({ level, message, step }: LogLine): void => note({ level, message, step: stepName(build, step) });
     build.addedSteps = addedSteps;
     build.job = this.jobs.start({ kind: 'build', request: { ...order, ...plan }, moreNames }, { id, onLog });
-    if (build.job.state === 'waiting') build.log.add('Waiting for other builds');
+    if (build.job.state === 'waiting') note({ level: 'info', message: 'Waiting for other builds' });
+    // It is measured when it comes back.
+    this.#idle.delete(id);
     this.#active.set(id, build);
     void build.job.ended.then(() => {
       this.#active.delete(id);
@@ -61,7 +70,7 @@ export class Builds {
   status(templateID: string, buildID: string, offset: number, limit: number): BuildStatus {
     const build = this.#get(templateID, buildID);
     const { state = 'waiting', failure } = build.job ?? {};
-    const logEntries = build.log.entries.slice(offset, offset + limit);
+    const logEntries = build.log.slice(offset, offset + limit);
     const reason = failure
       ? { message: causeAndHint(failure), step: stepName(build, failure.step) }
       : { message: 'The build was cancelled.' };
@@ -89,9 +98,13 @@ export class Builds {
   #get(templateId: string, id: string): Build {
     const build = this.#active.get(id) ?? this.#idle.get(id);
     if (build?.order.name.name === templateId) return build;
-    const hint = `A daemon knows its last ${REMEMBERED_BUILDS} builds, until it stops.`;
+    const hint = `A daemon knows at most its last ${REMEMBERED_BUILDS} builds, until it stops.`;
     throw notFound('build-not-found', `There is no build ${JSON.stringify(id)} of that template.`, hint);
   }
+}
+
+function bytesOf({ log }: Build): number {
+  return log.reduce((sum, { message }) => sum + OBJECT_BYTES + 2 * message.length, OBJECT_BYTES);
 }
 
 function snapshotIdOf(build: Build | undefined): string | undefined {

@@ -11,10 +11,12 @@ export async function buildsOf(repository: Repository, name: string, signal: Abo
   const builds = new Map<string, TemplateBuild>();
   for (const { tag, record, taggedMs } of refs.sort((a, b) => a.taggedMs - b.taggedMs)) {
     const { cpus, memoryBytes } = record.resources ?? chooseSize({});
+    const tags = builds.get(record.id)?.tags ?? [];
+    tags.push(e2bTag(tag));
     builds.set(record.id, {
       buildID: record.id,
       status: 'ready',
-      tags: [...(builds.get(record.id)?.tags ?? []), e2bTag(tag)].sort(),
+      tags,
       createdAt: new Date(record.createdMs).toISOString(),
       updatedAt: new Date(taggedMs).toISOString(),
       cpuCount: cpus,
@@ -23,6 +25,7 @@ export async function buildsOf(repository: Repository, name: string, signal: Abo
       envdVersion: ENVD_VERSION,
     });
   }
+  for (const { tags } of builds.values()) tags.sort();
   return [...builds.values()].sort((a, b) => b.createdAt.localeCompare(a.createdAt));
 }
 

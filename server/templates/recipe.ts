@@ -1,7 +1,8 @@
 // Turns the steps that an E2B SDK sends into the builder's.
+
 import { posix } from 'node:path';
 import type { Base, BuildRequest, Step } from '../../builder/index.js';
-import { badInput, type Reference } from '../../core/index.js';
+import { badInput, type Reference, shortened } from '../../core/index.js';
 import { unsupported } from '../http/failures.js';
 import type { BuildRecipe, BuildStep } from '../routes/template-routes.js';
 
@@ -38,7 +39,7 @@ export async function planRecipe(recipe: BuildRecipe, sources: RecipeSources): P
   }
   const variables = steps.flatMap((step) => (step.kind === 'env' ? step.variables : []));
   return {
-    from: { stages: [{ label: `FROM ${fromImage || fromTemplate}`, base, steps }] },
+    from: { stages: [{ label: shortened(`FROM ${fromImage || fromTemplate}`), base, steps }] },
     startCommand: recipe.startCmd ? shellLineOf(recipe.startCmd, variables) : undefined,
     readyCommand: recipe.readyCmd ? shellLineOf(recipe.readyCmd, variables) : undefined,
     noCache: recipe.force,

@@ -14,6 +14,9 @@ const DEFAULT_MAX_UPLOAD_BYTES = 4 * GiB;
 const TOTAL_SHARES = 4;
 const GRANT_MS = 3_600_000;
 const KEPT_MS = 24 * 3_600_000;
+const MAX_UPLOADS = 100_000;
+/** Reading the folder costs as much as all its files, so it is done only this often while there is room. */
+const SWEEP_INTERVAL_MS = 60_000;
 const UNFINISHED = '.part';
 
 export function badUploadLink(): HttpError {
@@ -27,6 +30,9 @@ export function badUploadLink(): HttpError {
 export class Uploads {
   readonly #secret = randomBytes(32);
   #arrivingBytes = 0;
+  /** As the last sweep found it, and what has come since. */
+  #kept = { bytes: 0, count: 0, sweptMs: 0 };
+  #sweeping: Promise<void> | undefined;
 
   private constructor(
     private readonly dir: string,
@@ -63,28 +69,42 @@ export class Uploads {
     if (!isSameSecret(signature, this.#sign(`${name}.${expiresMs}`)) || Number(expiresMs) < Date.now()) {
       throw badUploadLink();
     }
-    const roomBytes = this.maxBytes * TOTAL_SHARES - (await this.#sweep());
+    if (!this.#hasRoomFor(this.maxBytes) || Date.now() - this.#kept.sweptMs > SWEEP_INTERVAL_MS) {
+      this.#sweeping ??= this.#sweep().finally(() => {
+        this.#sweeping = undefined;
+      });
+      await this.#sweeping;
+    }
+    if (!this.#hasRoomFor(0)) throw this.#full();
     const temporary = join(this.dir, newNonce() + UNFINISHED);
     let receivedBytes = 0;
     const counted = async function* (this: Uploads): AsyncGenerator<Buffer> {
       for await (const chunk of boundedBody(request, this.maxBytes, 'Copy less, or raise --max-upload-size.')) {
         receivedBytes += chunk.length;
         this.#arrivingBytes += chunk.length;
-        if (this.#arrivingBytes > roomBytes) throw this.#full();
+        if (!this.#hasRoomFor(0)) throw this.#full();
         yield chunk;
       }
     };
     try {
       await pipeline(counted.call(this), createWriteStream(temporary, { flush: true }));
       await rename(temporary, join(this.dir, name));
+      this.#kept.bytes += receivedBytes;
+      this.#kept.count++;
     } finally {
       this.#arrivingBytes -= receivedBytes;
       await rm(temporary, { force: true });
     }
   }
 
+  #hasRoomFor(bytes: number): boolean {
+    const { bytes: keptBytes, count } = this.#kept;
+    return count < MAX_UPLOADS && keptBytes + this.#arrivingBytes + bytes <= this.maxBytes * TOTAL_SHARES;
+  }
+
   #full(): Error {
-    const message = `The uploads of the last day fill their ${formatSize(this.maxBytes * TOTAL_SHARES)}.`;
+    const limit = this.#kept.count < MAX_UPLOADS ? formatSize(this.maxBytes * TOTAL_SHARES) : `${MAX_UPLOADS} files`;
+    const message = `The uploads of the last day fill their ${limit}.`;
     return unavailable('uploads-full', message, `Raise --max-upload-size, or empty ${this.dir}.`);
   }
 
@@ -92,15 +112,26 @@ export class Uploads {
     return createHmac('sha256', this.#secret).update(terms).digest('hex');
   }
 
-  /** Removes the old ones, and gives the size of the rest. */
-  async #sweep(): Promise<number> {
-    let keptBytes = 0;
+  /** Removes the old ones, and counts the rest. One that ends meanwhile may count twice until the next sweep. */
+  async #sweep(): Promise<void> {
+    const earlier = { ...this.#kept };
+    const found = { bytes: 0, count: 0 };
     for (const name of await readdir(this.dir)) {
       const status = name.endsWith(UNFINISHED) ? undefined : await ignoring(['ENOENT'], stat(join(this.dir, name)));
-      if (status && Date.now() - status.mtimeMs > KEPT_MS) await rm(join(this.dir, name), { force: true });
-      else keptBytes += status?.size ?? 0;
+      if (!status) continue;
+      if (Date.now() - status.mtimeMs > KEPT_MS) {
+        await rm(join(this.dir, name), { force: true });
+      } else {
+        found.bytes += status.size;
+        found.count++;
+      }
     }
-    return keptBytes;
+    const { bytes, count } = this.#kept;
+    this.#kept = {
+      bytes: found.bytes + bytes - earlier.bytes,
+      count: found.count + count - earlier.count,
+      sweptMs: Date.now(),
+    };
   }
 }
 

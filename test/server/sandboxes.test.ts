@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
@@ -12,6 +12,7 @@ import { enterOwnHost } from '../runtime/own-host.js';
 import { mountsUnder } from '../runtime/test-template.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
+import { scratchDir } from '../support/scratch.js';
 import { withBaseTemplate } from './base-template.js';
 import { startDaemon, type TestDaemon } from './daemon.js';
 import { readDocument, requestsFor } from './openapi.js';
@@ -161,6 +162,27 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox'))(
       expect(await sandbox('inspect', id)).toMatchObject({ state: 'lost', loss: { reason: expect.any(String) } });
       expect(await detailOf(id)).toMatchObject({ code: 409, error_code: 'sandbox-lost' });
       expect((await daemon.call('GET', '/v2/sandboxes')).body).toEqual([]);
+    });
+
+    it('gives no sandbox of one request to another with the same idempotency key', async () => {
+      const key = { 'idempotency-key': 'reused' };
+      const first = await create({ metadata: { task: 'a' } }, key);
+      await remove(first.sandboxID);
+      const second = await create({ metadata: { task: 'b' } }, key);
+      await remove(second.sandboxID);
+      expect(second.metadata).toEqual({ task: 'b' });
+    });
+
+    it('exits 6 and names the sandbox when a stop cannot pause it', async () => {
+      const ownHome = scratchDir();
+      const own = { ...variables, SNAPYARD_REPO: join(home, 'repository'), SNAPYARD_STOP_WAIT: '1s' };
+      await using doomed = await startDaemon(ownHome, own);
+      const { sandboxID } = (await doomed.call('POST', '/v2/sandboxes', { templateID: 'base' })).body;
+      const captures = join(ownHome, 'state/node', readdirSync(join(ownHome, 'state/node'))[0], 'captures');
+      rmSync(captures, { recursive: true });
+      writeFileSync(captures, '');
+      expect(await doomed.stop()).toBe(6);
+      expect(doomed.log()).toMatch(new RegExp(`^error: .*could not be paused.*${sandboxID}`, 'm'));
     });
 
     it('answers no request that its schemas suggest with a 500', async () => {
