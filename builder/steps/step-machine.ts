@@ -1,6 +1,13 @@
 import { badInput, Cleanup, type RefName } from '../../core/index.js';
 import type { ImageSettings, SnapshotRecord } from '../../formats/index.js';
-import { type Command, CommandNotStarted, Host, type Machine, type MachineSize } from '../../runtime/index.js';
+import {
+  type Command,
+  CommandNotStarted,
+  type Exit,
+  Host,
+  type Machine,
+  type MachineSize,
+} from '../../runtime/index.js';
 import type { BuildContext } from '../context/build-context.js';
 import type { CacheFolder } from '../recipe/recipe.js';
 import { withCacheFolders } from './cache-folders.js';
@@ -8,7 +15,6 @@ import { OutputLines } from './output-lines.js';
 
 /** In /dev, which is not on the disk. */
 export const SCRIPT_PATH = '/dev/.snapyard-script';
-const KILLED_STATUS = 137;
 
 export interface GuestStep {
   disk: SnapshotRecord;
@@ -80,20 +86,20 @@ export class StepMachine implements AsyncDisposable {
       if (command.script !== undefined) await files.write(SCRIPT_PATH, Buffer.from(command.script));
     }
     const lines = new OutputLines((line) => onLine?.(line));
-    let status: number;
+    let exit: Exit;
     try {
-      ({ status } = await (await agent.spawn(command, this.context.work.signal)).wait((output) => lines.write(output)));
+      exit = await (await agent.spawn(command, this.context.work.signal)).wait((output) => lines.write(output));
     } catch (error) {
       throw error instanceof CommandNotStarted ? badInput('step-failed', error.message, error.hint) : error;
     } finally {
       lines[Symbol.dispose]();
     }
+    const { status, outOfMemory } = exit;
     if (status === 0) return;
     const said = lines.last === '' ? '.' : `, after: ${lines.last.slice(0, 300)}`;
-    const hint =
-      status === KILLED_STATUS
-        ? 'It may have run out of memory: give a larger --memory.'
-        : 'Fix it and build again. The steps before it are cached.';
+    const hint = outOfMemory
+      ? 'The guest ran out of memory: give a larger --memory.'
+      : 'Fix it and build again. The steps before it are cached.';
     throw badInput('step-failed', `The command exited with ${status}${said}`, hint);
   }
 }

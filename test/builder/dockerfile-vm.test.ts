@@ -127,6 +127,8 @@ describe.runIf(canRun)('a Dockerfile', { timeout: TIMEOUT_MS }, () => {
     expect(failed).toMatchObject({ status: 2, stdout: '' });
     expect(failed.stderr).toMatch(/^error: Dockerfile line 10: RUN .*exited with 7, after: WHAT WENT WRONG$/m);
     expect(failed.stderr).toContain('\n  WHAT WENT WRONG\n');
+    const killed = await build('RUN busybox tail /dev/zero', '--memory', '192M');
+    expect(killed.stderr).toMatch(/exited with 137.*The guest ran out of memory: give a larger --memory/s);
     expect(await json('ls')).toEqual([]);
 
     const service = ['--start-cmd', 'sleep 1; echo $$ > /pid; exec sleep 9999', '--ready-cmd', 'test -s /pid'];
