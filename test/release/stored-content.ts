@@ -64,6 +64,12 @@ export const SANDBOX_POLICY = {
   extras: {},
 };
 
+/** A pause of that sandbox which its node had not committed: each part's second page is new, and all of the state. */
+export const CAPTURED = {
+  page: (part: string) => textPages(`captured ${part}`, 1),
+  state: Buffer.from('captured'),
+};
+
 export const archivePath = (release: string) => packagePath(`test/release/repositories/${release}.tar.gz`);
 
 /** Makes it the default repository of `home`. */
