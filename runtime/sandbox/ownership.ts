@@ -16,13 +16,13 @@ const VERIFY_TIMEOUT_MS = 2000;
 
 const logUnverified = logFailure('The owner of a sandbox could not be checked', 'debug');
 
-export function isVisible({ state, ending, writer }: Sandbox): boolean {
-  return state !== 'starting' && ending !== 'remove' && writer.isOwned;
+export function isVisible({ state, isRemoved, writer }: Sandbox): boolean {
+  return state !== 'starting' && !isRemoved && writer.isOwned;
 }
 
 function findLocal({ sandboxes }: NodeContext, id: string): Sandbox | undefined {
   const sandbox = sandboxes.get(id);
-  if (!isSandboxId(id) || sandbox?.ending === 'remove' || sandbox?.state === 'starting') throw sandboxNotFound(id);
+  if (!isSandboxId(id) || sandbox?.isRemoved || sandbox?.state === 'starting') throw sandboxNotFound(id);
   return sandbox;
 }
 

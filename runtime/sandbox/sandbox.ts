@@ -30,6 +30,8 @@ export class Sandbox {
   readonly checkpoint: Checkpoint;
   readonly metrics = new MetricHistory();
   ending: LocalState['ending'];
+  /** Its removal waits for the store, and is called off if that does not answer. */
+  isRemovalInDoubt = false;
   /** Calls that are under way. */
   callers = 0;
   #state: State;
@@ -73,6 +75,10 @@ export class Sandbox {
     // A commit counts only once the record pins it: until then no other node could find it.
     const unpublishedId = writer.pins(data.committed) ? undefined : data.committed.id;
     return describeSandbox(this.id, writer.owner, data, this.checkpoint.captureId ?? unpublishedId);
+  }
+
+  get isRemoved(): boolean {
+    return this.ending === 'remove' && !this.isRemovalInDoubt;
   }
 
   get machine(): Machine | undefined {
