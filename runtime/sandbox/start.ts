@@ -1,5 +1,13 @@
 // Every way in which a sandbox comes to run: from a template, as the child of a fork, or from its own pause.
-import { Cleanup, eitherSignal, parseReference } from '../../core/index.js';
+import {
+  Cleanup,
+  eitherSignal,
+  errorCode,
+  errorMessage,
+  parseReference,
+  type SnapyardError,
+  unavailable,
+} from '../../core/index.js';
 import { resolveSnapshot } from '../../repository/index.js';
 import { checkCompatible } from '../drivers/identity.js';
 import { restoreNeeds } from '../machine/facts.js';
@@ -80,8 +88,14 @@ export async function resume(sandbox: Sandbox, { ttlMs, memory }: ResumeOptions)
     sandbox.enter('paused');
     if (sandbox.data.state === 'running') sandbox.change({ state: 'paused' });
     void sandbox.publish();
-    throw error;
+    throw errorCode(error) === 'agent-timeout' ? stillPaused(error) : error;
   }
+}
+
+/** A guest that starves its agent does so again after every restore. */
+function stillPaused(cause: unknown): SnapyardError {
+  const hint = 'It is still paused. Try again, or resume it with --boot, which keeps its disk but not its memory.';
+  return unavailable('agent-timeout', errorMessage(cause), hint, cause);
 }
 
 /** False means a boot. It refuses memory that this node cannot restore. */

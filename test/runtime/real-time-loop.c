@@ -5,6 +5,6 @@
 int main(void) {
   if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 99}) < 0) return 1;
   char go;
-  if (read(STDIN_FILENO, &go, 1) != 1) return 2;
+  if (write(STDOUT_FILENO, "r", 1) != 1 || read(STDIN_FILENO, &go, 1) != 1) return 2;
   for (;;) {}
 }

@@ -21,6 +21,7 @@ import { findRecord, listSandboxIds, readSandboxRecord } from '../../repository/
 import { compileGuestProgram } from '../../runtime/compiled-program.js';
 import { type CreateOptions, Orchestrator, type TimingEvent } from '../../runtime/index.js';
 import { CaptureStore } from '../../runtime/machine/capture-store.js';
+import { awaitGuest } from '../../runtime/machine/guest-wait.js';
 import { totalBytes } from '../../runtime/system/write-ranges.js';
 import { commandLine } from '../support/cli.js';
 import { freezableFolder } from '../support/freezable-folder.js';
@@ -28,6 +29,8 @@ import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { VM_PROGRAMS } from './guest-bench.js';
 import { enterOwnHost } from './own-host.js';
 import { buildTestTemplate, childrenOf, isAlive, mountsUnder, sh, testHomes } from './test-template.js';
+
+vi.mock('../../runtime/machine/guest-wait.js', { spy: true });
 
 const LIFECYCLES = Number(process.env.TEST_LIFECYCLES ?? 5);
 const RLIMIT_NOFILE = 7;
@@ -430,7 +433,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     expect(await node.get(id)).toMatchObject({ state: 'paused', checkpoint: { id: checkpoint.id } });
   });
 
-  it('pauses a guest in a real-time busy loop with its memory, and marks its snapshot as not synced', async () => {
+  it('pauses a guest in a real-time busy loop with its memory, marks its snapshot as not synced, and keeps it through a resume that fails', async () => {
     const program = `${homes.folder}/real-time-loop`;
     await compileGuestProgram([packagePath('test/runtime/real-time-loop.c')], program);
     const startLooping = async () => {
@@ -438,8 +441,10 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
       const machine = await node.reach(id);
       await using files = await machine.agent.files();
       await files.write('/loop', readFileSync(program), { mode: 0o755 });
-      await sh(machine, 'echo -1 >/proc/sys/kernel/sched_rt_runtime_us');
+      await sh(machine, 'echo kept >/note; sync; echo -1 >/proc/sys/kernel/sched_rt_runtime_us');
       const loop = await machine.spawn({ argv: ['/loop'], stdin: true });
+      // It speaks once it has its priority.
+      await loop.output().next();
       await Promise.race([loop.write(Buffer.from('x')).catch(() => {}), delay(1000)]);
       return id;
     };
@@ -450,6 +455,20 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     expect(record.labels).toEqual({ 'snapyard.unsynced': 'true' });
     const { checkpoint } = (await node.pause(expiring, { wait: true })).sandbox;
     expect(Object.keys((await findRecord(node.repository, checkpoint.id)).parts)).toContain('memory');
+
+    vi.mocked(awaitGuest).mockImplementationOnce((wait, ask) => {
+      expect(wait.silenceMs).toBe(30_000);
+      return awaitGuest({ ...wait, silenceMs: 2000 }, ask);
+    });
+    await expect(node.resume(expiring)).rejects.toMatchObject({
+      code: 'agent-timeout',
+      hint: expect.stringContaining('--boot'),
+    });
+    const kept = await node.get(expiring);
+    expect([kept.state, kept.checkpoint, kept.loss]).toEqual(['paused', checkpoint, undefined]);
+    expect(node.usage().memoryBytes).toBe(0);
+    await node.resume(expiring, { memory: false });
+    expect(await inside(expiring, 'cat /note')).toBe('kept');
   });
 
   it('makes the disk writable again after the restore of a guest that was asked to close it', async () => {
@@ -501,7 +520,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     vi.spyOn(await own.reach(lost), 'capture').mockRejectedValue(full);
     await expect(own[Symbol.asyncDispose]()).rejects.toMatchObject({
       code: 'sandboxes-not-paused',
-      message: expect.stringMatching(`checkpoint: ${lost}. No space is left.$`),
+      message: expect.stringMatching(`checkpoint: ${lost}. No space is left in the state directory`),
     });
     expect((await own.get(saved)).state).toBe('paused');
     for (const id of [saved, lost]) await node.adopt(id);
