@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import { Cleanup, errorMessage, log, type Settings } from '../../core/index.js';
+import { Cleanup, errorCode, errorMessage, log, retry, type Settings } from '../../core/index.js';
 import { formatAddress, reachableHost } from '../../p2p/index.js';
 import { writeMember } from '../../repository/index.js';
 import type { Caller, ClusterMembership, Daemon, Listener } from '../../server/index.js';
@@ -56,11 +56,16 @@ export class Membership implements ClusterMembership {
     const stopping = new AbortController();
     cleanup.use(link);
     cleanup.defer(() => stopping.abort());
-    cleanup.defer(() =>
-      drain(AbortSignal.timeout(settings.drainTimeout ?? DEFAULT_DRAIN_TIMEOUT_MS)).catch((error: unknown) => {
+    cleanup.defer(async () => {
+      const signal = AbortSignal.timeout(settings.drainTimeout ?? DEFAULT_DRAIN_TIMEOUT_MS);
+      // The stop would lose a guest that waits for the store, so it gets all of this time.
+      const onFailure = (error: unknown): undefined => {
+        if (errorCode(error) !== 'vm-stalled') throw error;
+      };
+      await retry(() => drain(signal), { firstPauseMs: 0, onFailure, signal }).catch((error: unknown) => {
         log.warn(`The node stops before it has drained: ${errorMessage(error)}`);
-      }),
-    );
+      });
+    });
     heartbeats.start(stopping.signal);
     return cleanup;
   }

@@ -76,7 +76,7 @@ export interface Vmm extends AsyncDisposable {
   kill(): Promise<void>;
 }
 
-/** Call one method at a time. */
+/** Call one method at a time. Each fails with `vm-stalled` when the VMM does not answer in time. */
 export interface Vm extends Vmm {
   pause(): Promise<void>;
   resume(): Promise<void>;

@@ -6,6 +6,7 @@ import type { Agent, Command, GuestProcess } from '../agent/index.js';
 import type { BlockClient } from '../block/client.js';
 import type { MachineSize, Vm } from '../drivers/driver.js';
 import type { VmmIdentity } from '../drivers/identity.js';
+import { ANSWER_MS, vmStalled } from '../drivers/running-vm.js';
 import type { GuestNetwork } from '../network/guest-network.js';
 import type { Capture } from './capture.js';
 import { machineFacts } from './facts.js';
@@ -158,7 +159,11 @@ export class Machine implements AsyncDisposable {
     const { vm, changes, identity, restoredFrom } = this.parts;
     // Firecracker gives up on a CPU that waits 30 s for a page, and then takes each of its answers for the next one's.
     // It could never be captured again.
-    if (identity.vmm === 'firecracker') await Promise.race([restoredFrom?.awaitMemoryReads(), vm.exited]);
+    if (identity.vmm === 'firecracker' && restoredFrom) {
+      const limit = delay(ANSWER_MS, 'late', { ref: false });
+      if ((await Promise.race([restoredFrom.awaitMemoryReads(), vm.exited, limit])) === 'late')
+        throw vmStalled(ANSWER_MS);
+    }
     const machine = {
       ...machineFacts(identity, this.agent.protocolVersion),
       ...(this.#mayBeQuiesced && { mayBeQuiesced: true }),
@@ -168,7 +173,8 @@ export class Machine implements AsyncDisposable {
       this.captureMs = times;
       return capture;
     } catch (error) {
-      await vm.resume().catch(logFailure('A guest was not resumed', 'debug'));
+      // A VMM that has stalled would keep the caller waiting again.
+      void vm.resume().catch(logFailure('A guest was not resumed', 'debug'));
       throw error;
     }
   }

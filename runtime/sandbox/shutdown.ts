@@ -1,5 +1,15 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { abortable, errorMessage, forEachConcurrent, log, MiB, retry, unavailable } from '../../core/index.js';
+import {
+  abortable,
+  errorCode,
+  errorMessage,
+  forEachConcurrent,
+  log,
+  logFailure,
+  retry,
+  unavailable,
+} from '../../core/index.js';
+import { captureLimitMs, vmStalled } from '../drivers/running-vm.js';
 import { pause } from './pause.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 
@@ -7,9 +17,8 @@ const CONCURRENT_PAUSES = 4;
 const CONCURRENT_RELEASES = 16;
 /** A guest that hangs, or waits for the store, keeps the others from their turn only so long. */
 const TURN_MS = 5000;
-/** However short the stop's wait, a first try gets this long, and the time to write the guest's memory to a slow disk. */
-const FIRST_TRY_MS = 20_000;
-const SLOW_DISK_BYTES_PER_MS = (50 * MiB) / 1000;
+/** A pause that has stalled is a sign of an outage, which the others' commits would wait out. */
+const WAIT_AFTER_STALL_MS = 5000;
 const RETRY_PAUSES = { firstPauseMs: 250, maxPauseMs: 2000 };
 
 /** A sandbox whose pause fails runs on. */
@@ -38,9 +47,20 @@ async function pauseAll(
   return failures;
 }
 
-/** It waits out an outage. A sandbox that fails otherwise stays on this node, and does not hold up the others. */
+/** It waits out an outage, unless a guest has stalled. A sandbox that fails stays on this node, and does not hold up the others. */
 export async function drain(node: NodeContext): Promise<void> {
-  const failures = [...(await pauseAll(node, pauseIfRunning)).values(), ...(await node.commits.outcomes())];
+  const failures = [...(await pauseAll(node, pauseIfRunning)).values()];
+  const stall = failures.find((error) => errorCode(error) === 'vm-stalled');
+  if (stall) {
+    const releasing = releaseAll(node, []).catch(logFailure('A sandbox was not released'));
+    await Promise.race([releasing, delay(WAIT_AFTER_STALL_MS, undefined, { ref: false })]);
+    throw stall;
+  }
+  await releaseAll(node, failures);
+}
+
+async function releaseAll(node: NodeContext, earlierFailures: unknown[]): Promise<void> {
+  const failures = [...earlierFailures, ...(await node.commits.outcomes())];
   await forEachConcurrent([...node.sandboxes.values()], CONCURRENT_RELEASES, async (sandbox) => {
     await release(sandbox).catch((error: unknown) => failures.push(error));
   });
@@ -88,12 +108,12 @@ export async function stop(node: NodeContext, waitMs: number, stopping: AbortCon
   );
 }
 
+/** However short the stop's wait, a first try gets the time of one capture, after what was ahead of it. */
 async function firstTry(sandbox: Sandbox): Promise<void> {
-  const limitMs = Math.ceil(FIRST_TRY_MS + sandbox.data.memoryBytes / SLOW_DISK_BYTES_PER_MS);
+  const limitMs = TURN_MS + captureLimitMs(sandbox.data.memoryBytes);
   const limit = AbortSignal.timeout(limitMs);
   await abortable(pauseIfRunning(sandbox), limit).catch((error: unknown) => {
-    const message = `Its VM did not stop within ${Math.round(limitMs / 1000)} s. It may be waiting for the store.`;
-    const cause = limit.aborted ? unavailable('vmm-failed', message, 'Check the store.') : error;
+    const cause = limit.aborted ? vmStalled(limitMs) : error;
     log.warn(`Sandbox ${sandbox.id} is not paused yet: ${errorMessage(cause)}`);
     throw cause;
   });

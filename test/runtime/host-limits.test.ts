@@ -2,11 +2,14 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterEach, beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { errorCode } from '../../core/index.js';
+import { runningVm } from '../../runtime/drivers/running-vm.js';
 import { awaitGuest } from '../../runtime/machine/guest-wait.js';
 import { openSpare } from '../../runtime/machine/vmm-slot.js';
 import { WarmPool } from '../../runtime/machine/warm-pool.js';
 import { policyOf } from '../../runtime/sandbox/new-sandbox.js';
 import { tasksLeft } from '../../runtime/system/headroom.js';
+import { scratchDir } from '../support/scratch.js';
 
 vi.mock('../../runtime/machine/vmm-slot.js');
 
@@ -36,6 +39,49 @@ describe('a wait for a guest', () => {
         never,
       ),
     ).rejects.toThrow('within 0.12 s');
+  });
+});
+
+describe('a capture', () => {
+  beforeEach(() => void vi.useFakeTimers());
+  afterEach(() => void vi.useRealTimers());
+
+  /** A VM whose step `slow` takes a minute, the first time. */
+  function vmWithSlow(slow: string) {
+    const done: string[] = [];
+    const step = (name: string) => async () => {
+      if (name === slow && !done.includes(name)) await new Promise((resolve) => setTimeout(resolve, 60_000));
+      done.push(name);
+      return { take: step('take'), finish: step('finish'), ranges: [] };
+    };
+    const process = { timed: (_, work) => work(), handle: () => ({}) };
+    const vm = runningVm(process, { prepareCapture: step('prepare'), pause: step('pause'), resume: step('resume') }, 0);
+    const folder = scratchDir();
+    const files = { stateFile: join(folder, 'state'), memoryFile: join(folder, 'memory') };
+    const capture = () => vm.capture({ ...files, stayPaused: true }).then(() => 'taken', errorCode);
+    return { done, capture };
+  }
+
+  it.each([
+    ['prepare', ['prepare']],
+    ['pause', ['prepare', 'pause', 'resume']],
+    ['take', ['prepare', 'pause', 'take', 'resume']],
+  ])('is given up when the VMM is slow to %s, and is undone before the next', async (slow, undone) => {
+    const { done, capture } = vmWithSlow(slow);
+    for (const _try of [1, 2]) {
+      const outcome = capture();
+      await vi.advanceTimersByTimeAsync(15_000);
+      expect(await outcome).toBe('vm-stalled');
+    }
+    await vi.advanceTimersByTimeAsync(30_000);
+    expect(await capture()).toBe('taken');
+    expect(done).toEqual([...undone, 'prepare', 'pause', 'take', 'finish']);
+  });
+
+  it('is not given up once the VMM has done its part', async () => {
+    const outcome = vmWithSlow('finish').capture();
+    await vi.advanceTimersByTimeAsync(60_000);
+    expect(await outcome).toBe('taken');
   });
 });
 

@@ -1,9 +1,11 @@
 import { fork } from 'node:child_process';
+import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
-import { packagePath, type Settings } from '../../core/index.js';
+import { errorCode, MiB, packagePath, type Settings } from '../../core/index.js';
 import { openNode } from '../../node/index.js';
 import { Orchestrator } from '../../runtime/index.js';
 import { NodeFolder } from '../../runtime/sandbox/node-folder.js';
@@ -14,6 +16,8 @@ import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { VM_PROGRAMS } from './guest-bench.js';
 import { enterOwnHost } from './own-host.js';
 import { buildTestTemplate, childrenOf, isAlive, mountsUnder, sh, testHomes } from './test-template.js';
+
+const BLOB = randomBytes(4 * MiB);
 
 async function startDoomedNode(settings: Settings) {
   const child = fork(packagePath('test/runtime/doomed-node.ts'), [JSON.stringify(settings)], {
@@ -44,7 +48,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('a node o
     Object.assign(process.env, server.environment(proxy.endpoint));
     homes = await testHomes({ ...server.environment(proxy.endpoint), SNAPYARD_REPO: server.newLocation() });
     settings = homes.newSettings({ warmPool: 0 });
-    await buildTestTemplate(settings);
+    await buildTestTemplate(settings, {}, { blob: BLOB });
     // So that guests need nothing from the store while it is away.
     await commandLine(settings.dataDir, homes.variables).ok('pull', 'base');
   });
@@ -102,6 +106,52 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('a node o
     expect(await other.listAll()).toHaveLength(3);
     await other.resume(ids.paused);
     expect(await sh(other.reach(ids.paused), 'cat /note; pidof sleep >/dev/null')).toBe('one\ntwo');
+    for (const { id } of await other.listAll()) await other.remove(id);
+  });
+
+  it('gives up a pause, a drain and a removal that wait for the store or a hung VMM, and loses nothing', async () => {
+    await using node = await Orchestrator.open(await openNode(homes.newSettings({ warmPool: 0, logLevel: 'silent' })));
+    await using other = await Orchestrator.open(await openNode(settings));
+    const [reading, atRest, hung] = await Promise.all(
+      [node, node, other].map(async (on) => (await on.create({ template: 'base' })).id),
+    );
+    await node.pause(atRest, { wait: true });
+    await sh(other.reach(hung), 'echo kept >/note');
+    const { vmmPid } = await other.reach(hung);
+    const reader = await (await node.reach(reading)).spawn({
+      argv: ['sh', '-c', 'read go; md5sum /blob >/sum'],
+      stdin: true,
+    });
+    process.kill(vmmPid, 'SIGSTOP');
+    let isAsked = false;
+    proxy.faultFor = ({ path }) => {
+      isAsked ||= path.includes('/packs/');
+      return 'fail';
+    };
+    const hasRead = reader.write(Buffer.from('go\n')).then(() => reader.wait());
+    try {
+      await vi.waitFor(() => expect(isAsked).toBe(true), 30_000);
+      const outcomeOf = (call: Promise<unknown>) => call.then(() => 'done', errorCode);
+      const removal = outcomeOf(node.remove(atRest));
+      const pause = outcomeOf(other.pause(hung));
+      await delay(1000);
+      // Until the store has answered, nobody is told that it has gone.
+      expect((await node.get(atRest)).state).toBe('paused');
+      const outcomes = await Promise.all([outcomeOf(node.drain()), pause, removal]);
+      expect(outcomes).toEqual(['vm-stalled', 'vm-stalled', 'store-unavailable']);
+      expect([node.usage().running, other.usage().running]).toEqual([1, 1]);
+    } finally {
+      proxy.faultFor = () => undefined;
+      process.kill(vmmPid, 'SIGCONT');
+    }
+    expect((await hasRead).status).toBe(0);
+    await sh(other.reach(hung), 'echo later >>/note');
+    await Promise.all([node.drain(), other.pause(hung)]);
+
+    for (const id of [reading, hung]) await other.resume(id);
+    expect(await sh(other.reach(reading), 'cat /sum')).toContain(createHash('md5').update(BLOB).digest('hex'));
+    expect(await sh(other.reach(hung), 'cat /note')).toBe('kept\nlater');
+    // A write that was under way may have removed the one at rest.
     for (const { id } of await other.listAll()) await other.remove(id);
   });
 

@@ -25,7 +25,7 @@ export class DiffStaging {
   constructor(
     readonly state: StagedFile,
     readonly memory: StagedFile,
-    private readonly memoryBytes: number,
+    readonly memoryBytes: number,
   ) {}
 
   /** A diff has no index but its holes, and huge pages would turn unchanged memory into zeros. */

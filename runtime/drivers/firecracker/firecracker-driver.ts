@@ -5,7 +5,7 @@ import { kvmCpuFeatures } from '../cpu-features.js';
 import type { Driver, SpawnOptions, Vm } from '../driver.js';
 import { hostCpuModel } from '../host-cpu.js';
 import { checkMachineSize, checkMemoryFile } from '../machine-size.js';
-import { runningVm } from '../running-vm.js';
+import { runningVm, type VmControl } from '../running-vm.js';
 import { VmmProcess } from '../vmm-process.js';
 import { ApiClient } from './api-client.js';
 import { type Confinement, unconfined } from './confinement.js';
@@ -26,7 +26,7 @@ interface Instance {
 
 function running({ process, api, staging }: Instance): Vm {
   let hasCaptured = false;
-  return runningVm(process, {
+  const control: VmControl = {
     pause: () => api.send(PAUSE),
     resume: () => api.send(RESUME),
     prepareCapture: async (options) => ({
@@ -38,7 +38,8 @@ function running({ process, api, staging }: Instance): Vm {
         return { since, ranges };
       },
     }),
-  });
+  };
+  return runningVm(process, control, staging.memoryBytes);
 }
 
 async function describe(settings: Settings, path: string): Promise<{ version: string; snapshotFormat: string }> {

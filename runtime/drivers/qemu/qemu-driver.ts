@@ -7,7 +7,7 @@ import { kvmCpuFeatures } from '../cpu-features.js';
 import type { Driver, SpawnOptions, Vm } from '../driver.js';
 import { hostCpuModel } from '../host-cpu.js';
 import { checkMachineSize, checkMemoryFile } from '../machine-size.js';
-import { runningVm } from '../running-vm.js';
+import { runningVm, type VmControl } from '../running-vm.js';
 import { VmmProcess } from '../vmm-process.js';
 import {
   bootArguments,
@@ -81,7 +81,7 @@ async function run(
     state && monitor.execute('migrate-incoming', { uri: `fd:${STATE_FD}` }),
   ]);
 
-  return runningVm(process, {
+  const control: VmControl = {
     pause: async () => void (await monitor.execute('stop')),
     resume: async () => void (await monitor.execute('cont')),
     prepareCapture: async ({ stateFile, memoryFile, stayPaused }) => {
@@ -95,7 +95,8 @@ async function run(
         finish: async () => ({ since: 'start', ranges: await copy.finish() }),
       };
     },
-  });
+  };
+  return runningVm(process, control, sizeBytes);
 }
 
 export async function openQemuDriver(settings: Settings, accelerator: Qemu['accelerator']): Promise<Driver> {
