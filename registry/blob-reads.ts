@@ -1,4 +1,4 @@
-import { damaged, errorMessage, log, unavailable } from '../core/index.js';
+import { damaged, logFailure, unavailable } from '../core/index.js';
 import type { Endpoint } from './endpoint.js';
 import { connectionFailure, refusal, TransientFailure } from './failures.js';
 import type { Reply } from './reply.js';
@@ -73,9 +73,7 @@ export class BlobReads {
     const location = this.#locations.get(blob.digest);
     if (location) {
       // Signed addresses expire, and each kind of store says so in its own way.
-      const reply = await get(location).catch(
-        (error: unknown) => void log.debug('A remembered address failed.', { reason: errorMessage(error) }),
-      );
+      const reply = await get(location).catch(logFailure('A remembered address failed', 'debug'));
       if (reply?.isOk) return reply;
       reply?.discard();
       this.#locations.delete(blob.digest);

@@ -1,5 +1,5 @@
 import type { Dispatcher } from 'undici';
-import { errorMessage, KiB, log } from '../core/index.js';
+import { KiB, logFailure } from '../core/index.js';
 
 const DRAINED_BYTES = 64 * KiB;
 
@@ -45,8 +45,6 @@ export class Reply {
   discard(): void {
     this.response.body
       .dump({ limit: DRAINED_BYTES })
-      .catch((error: unknown) =>
-        log.debug('A reply broke off while it was discarded.', { reason: errorMessage(error) }),
-      );
+      .catch(logFailure('A reply broke off while it was discarded', 'debug'));
   }
 }

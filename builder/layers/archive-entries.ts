@@ -1,4 +1,4 @@
-import { errorMessage, log } from '../../core/index.js';
+import { logFailure } from '../../core/index.js';
 import { ByteStream, DigestCheck, type Entry, readTar, type TarOptions } from '../../formats/index.js';
 import { decompress } from './decompress.js';
 import { checkLimit, LIMITS } from './limits.js';
@@ -45,8 +45,6 @@ export async function* archiveEntries(chunks: AsyncIterable<Buffer>, options: Ar
   } finally {
     await plain.return(undefined);
     // This waits behind a read that is under way, which a failed build should not do.
-    stored
-      .return(undefined)
-      .catch((error: unknown) => log.debug('An archive could not be closed.', { reason: errorMessage(error) }));
+    stored.return(undefined).catch(logFailure('An archive could not be closed', 'debug'));
   }
 }

@@ -1,5 +1,5 @@
 import type { ForeignCache } from '../../cache/index.js';
-import { errorMessage, KiB, log, MiB, present } from '../../core/index.js';
+import { KiB, logFailure, MiB, present } from '../../core/index.js';
 import type { ByteSource, ReadOptions } from '../../formats/index.js';
 
 /** The unit of fetching and caching. At LZ4's usual ratio it holds about as much of a disk as a frame does. */
@@ -74,9 +74,7 @@ export class CachedBlob implements ByteSource {
         })
         .finally(() => this.#arriving.delete(index));
       // Nobody waits for a chunk that is read ahead.
-      arriving.catch((error: unknown) =>
-        log.debug('A chunk of a layer did not arrive.', { reason: errorMessage(error) }),
-      );
+      arriving.catch(logFailure('A chunk of a layer did not arrive', 'debug'));
       this.#arriving.set(index, arriving);
     }
   }

@@ -6,6 +6,7 @@ import {
   errorMessage,
   ignoring,
   log,
+  logFailure,
   makeFolder,
   type Settings,
   type WorkOptions,
@@ -57,9 +58,7 @@ export async function lockWork(
     const claimed = claim(dir);
     if (claimed) {
       const touch = (): Promise<void> =>
-        utimes(dir, new Date(), new Date()).catch((error: unknown) =>
-          log.debug('A lock could not be renewed.', { reason: errorMessage(error) }),
-        );
+        utimes(dir, new Date(), new Date()).catch(logFailure('A lock could not be renewed', 'debug'));
       await touch();
       const timer = setInterval(touch, SIGN_OF_LIFE_MS).unref();
       return {

@@ -16,6 +16,10 @@ export interface PageSink {
 /** Ascending stretches of pages to be made zeros. */
 type Discards = Array<{ start: number; end: number }>;
 
+/** A build commits one stream after another, and new memory costs a fault for each page. */
+const spare: ArrayBuffer[] = [];
+const SPARE_KEPT_MS = 1000;
+
 /** A part that is made while it is committed, over the parent's if there is one, and is never stored on the node. */
 export class StreamedPart {
   readonly isDiff = true;
@@ -45,13 +49,13 @@ export class StreamedPart {
     } finally {
       queue.fail(new Error('The commit has ended.'));
       await producing;
+      setTimeout(() => spare.splice(0), SPARE_KEPT_MS).unref();
     }
   }
 }
 
 class WindowQueue implements PageSink {
   readonly #waiting: Array<Promise<Window> | Discards> = [];
-  readonly #spare: ArrayBuffer[] = [];
   #state: 'open' | 'finished' | { error: unknown } = 'open';
   readonly #wakers: Array<() => void> = [];
   #positions: number[] = [];
@@ -111,7 +115,7 @@ class WindowQueue implements PageSink {
       else {
         const window = await next;
         yield window;
-        if (window.pages.buffer instanceof ArrayBuffer) this.#spare.push(window.pages.buffer);
+        if (window.pages.buffer instanceof ArrayBuffer) spare.push(window.pages.buffer);
       }
     }
   }
@@ -127,7 +131,7 @@ class WindowQueue implements PageSink {
         const from = present(slots.get(position)) * PAGE_BYTES;
         unsorted.copy(pages, index * PAGE_BYTES, from, from + PAGE_BYTES);
       }
-      this.#spare.push(unsorted.buffer);
+      spare.push(unsorted.buffer);
     }
     const input = { pages: pages.subarray(0, positions.length * PAGE_BYTES) };
     const hashing = runPageJob('hash', input, positions.length, [pages.buffer]).then((hashed) => {
@@ -139,7 +143,7 @@ class WindowQueue implements PageSink {
   }
 
   #newPages(): Buffer<ArrayBuffer> {
-    return Buffer.from(this.#spare.pop() ?? new ArrayBuffer(WINDOW_PAGES * PAGE_BYTES));
+    return Buffer.from(spare.pop() ?? new ArrayBuffer(WINDOW_PAGES * PAGE_BYTES));
   }
 
   #changed(): Promise<void> {

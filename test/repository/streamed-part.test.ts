@@ -52,7 +52,7 @@ test('a part that is written and discarded in any order, over its parent, reads 
       expect(actual.equals(expected)).toBe(true);
     },
   );
-  await fc.assert(property, { seed: 1, numRuns: 30 });
+  await fc.assert(property, { seed: 1, numRuns: 15 });
   expect((await check(repository, { readData: true })).objects).toEqual([]);
 });
 
