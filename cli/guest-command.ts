@@ -1,5 +1,6 @@
 // The flags that `run` and `sandbox exec` share.
 import type { Command } from 'commander';
+import type { Command as GuestCommand } from '../runtime/index.js';
 import { repeated } from './action.js';
 import { parseVariables } from './pairs.js';
 
@@ -11,12 +12,6 @@ export interface GuestCommandFlags {
   workdir?: string;
 }
 
-export interface GuestCommandContext {
-  env: Record<string, string>;
-  user: string | undefined;
-  cwd: string | undefined;
-}
-
 export function addGuestCommandFlags(command: Command, inputHelp: string): Command {
   return command
     .option('-i, --interactive', inputHelp)
@@ -26,7 +21,7 @@ export function addGuestCommandFlags(command: Command, inputHelp: string): Comma
     .option('-w, --workdir <DIR>', "run in this directory, instead of the image's");
 }
 
-export function contextOf({ tty, env, user, workdir }: GuestCommandFlags): GuestCommandContext {
+export function contextOf({ tty, env, user, workdir }: GuestCommandFlags): Pick<GuestCommand, 'env' | 'user' | 'cwd'> {
   const terminal = tty ? { TERM: process.env.TERM || 'xterm-256color' } : undefined;
   return { env: { ...terminal, ...parseVariables(env) }, user, cwd: workdir };
 }

@@ -40,6 +40,13 @@ export class ChunkList {
   }
 }
 
+/** Adds a range after the others, as part of the last one if they touch. */
+export function joinRange(ranges: ByteRange[], offset: number, length: number): void {
+  const last = ranges.at(-1);
+  if (last && last.offset + last.length === offset) last.length += length;
+  else ranges.push({ offset, length });
+}
+
 /** `onBytes` hears the total so far, and may throw to set a limit. */
 export async function joinChunks(chunks: AsyncIterable<Buffer>, onBytes?: (total: number) => void): Promise<Buffer> {
   const list = new ChunkList();

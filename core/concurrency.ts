@@ -64,3 +64,14 @@ export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
   for await (const item of items) all.push(item);
   return all;
 }
+
+/** Joins the work that is under way for `key`, or else starts it. */
+export function sharedWork<T>(running: Map<string, Promise<T>>, key: string, start: () => Promise<T>): Promise<T> {
+  const promise = running.get(key) ?? start().finally(() => running.delete(key));
+  running.set(key, promise);
+  return promise;
+}
+
+export function inGroupsOf<T>(size: number, items: readonly T[]): T[][] {
+  return Array.from({ length: Math.ceil(items.length / size) }, (_, at) => items.slice(at * size, (at + 1) * size));
+}

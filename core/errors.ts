@@ -141,6 +141,13 @@ export async function ignoring<T>(codes: readonly string[], operation: Promise<T
   }
 }
 
+/** A `catch` handler that gives undefined for a failure of one of these kinds, and throws any other. */
+export function ignoreKinds(...kinds: ErrorKind[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!kinds.some((kind) => isKind(error, kind))) throw error;
+  };
+}
+
 /** Unwraps a value that the surrounding logic guarantees, such as an element at a checked index. */
 export function present<T>(value: T | undefined): T {
   if (value === undefined) throw new Error('A value that must exist is missing.');

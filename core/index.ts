@@ -9,6 +9,7 @@ export * from './http.js';
 export * from './ids.js';
 export * from './lazy-package.js';
 export * from './log.js';
+export * from './loose-json.js';
 export * from './package-paths.js';
 export { hashPages } from './page-hashing.js';
 export * from './process-calls.js';

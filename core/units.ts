@@ -59,3 +59,7 @@ export function formatSize(bytes: number): string {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
   return power === 0 ? `${bytes} B` : `${(bytes / KiB ** power).toFixed(1)} ${'KMGT'[power - 1]}iB`;
 }
+
+export function isoTime(ms: number): string {
+  return new Date(ms).toISOString();
+}

@@ -1,4 +1,4 @@
-import { Cleanup, collect, loadSettings, parseInteger, parseRefName, toSnapyardError } from '../core/index.js';
+import { Cleanup, collect, isoTime, loadSettings, parseInteger, parseRefName, toSnapyardError } from '../core/index.js';
 import { parsePlatform } from '../formats/index.js';
 import * as useCases from '../node/index.js';
 import type * as Public from './types.js';
@@ -68,7 +68,7 @@ function snapyardOf(node: useCases.Node): Public.Snapyard {
     inspect: explained(async (ref) => {
       const { id, parent, createdMs, labels = {}, parts } = await useCases.findSnapshot(node, ref);
       const sizes = Object.entries(parts).map(([part, { size }]) => [part, { size }]);
-      return { id, parent, createdAt: new Date(createdMs).toISOString(), labels, parts: Object.fromEntries(sizes) };
+      return { id, parent, createdAt: isoTime(createdMs), labels, parts: Object.fromEntries(sizes) };
     }),
     tag: explained(async (ref, text) => {
       const name = parseRefName(text);

@@ -1,5 +1,5 @@
 import type { Holdings } from '../cache/index.js';
-import { errorMessage, forEachConcurrent, log, type World } from '../core/index.js';
+import { forEachConcurrent, inGroupsOf, logFailure, type World } from '../core/index.js';
 import { ownerOf, type Peer, RANGE_FRAMES, rangeUnit, type Unit } from './peer-choice.js';
 import { ANNOUNCED_UNIT_BYTES, type Announcement } from './protocol.js';
 
@@ -42,9 +42,7 @@ export class Announcer {
     byOwner.delete(this.self);
     for (const address of this.#told.keys()) if (!byOwner.has(address)) this.forget(address);
     await forEachConcurrent(byOwner, CONCURRENT_PEERS, ([address, held]) =>
-      this.#tell(address, held).catch((error: unknown) => {
-        log.debug('An announcement failed.', { address, reason: errorMessage(error) });
-      }),
+      this.#tell(address, held).catch(logFailure(`An announcement to ${address} failed`, 'debug')),
     );
   }
 
@@ -55,8 +53,7 @@ export class Announcer {
     const isRepeat = nowMs - told.sinceMs > REPEAT_MS;
     const changes = [...held].filter(([unit, bits]) => isRepeat || told.units.get(unit) !== bits);
     for (const unit of told.units.keys()) if (!held.has(unit)) changes.push([unit, 0]);
-    for (let first = 0; first < changes.length; first += MAX_UNITS_PER_ANNOUNCEMENT) {
-      const batch = changes.slice(first, first + MAX_UNITS_PER_ANNOUNCEMENT);
+    for (const batch of inGroupsOf(MAX_UNITS_PER_ANNOUNCEMENT, changes)) {
       const units = Buffer.alloc(batch.length * ANNOUNCED_UNIT_BYTES);
       for (const [at, [unit, bits]] of batch.entries()) {
         units.write(unit, at * ANNOUNCED_UNIT_BYTES, 'hex');

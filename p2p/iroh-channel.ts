@@ -1,7 +1,7 @@
 import { lookup } from 'node:dns/promises';
 import { isIPv6 } from 'node:net';
-import { abortable, errorMessage, KiB, lazyPackage, log, logFailure, present } from '../core/index.js';
-import { formatAddress, type HostAndPort, parseAddress } from './addresses.js';
+import { abortable, KiB, type ListenAddress, lazyPackage, logFailure, present } from '../core/index.js';
+import { formatAddress, parseAddress } from './addresses.js';
 import type { ClusterKey } from './cluster-key.js';
 import { ANNOUNCEMENT, type Announcement, decryptDocument, encryptDocument } from './protocol.js';
 
@@ -33,7 +33,7 @@ export class IrohChannel implements AsyncDisposable {
   }
 
   static async open(
-    bound: HostAndPort,
+    bound: ListenAddress,
     address: string,
     key: ClusterKey,
     onAnnouncement: (announcement: Announcement) => void,
@@ -87,7 +87,7 @@ export class IrohChannel implements AsyncDisposable {
       const incoming = await this.endpoint.acceptNext().catch(logFailure('No more announcements are heard'));
       if (!incoming) return;
       const handled = this.#incoming < MAX_INCOMING ? this.#receive(incoming) : incoming.refuse();
-      handled.catch((error: unknown) => log.debug('An announcement was lost.', { reason: errorMessage(error) }));
+      handled.catch(logFailure('An announcement was lost', 'debug'));
     }
   }
 

@@ -3,8 +3,8 @@ import { createServer, type IncomingMessage, type Server, type ServerResponse } 
 import { buffer } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
 import { LRUCache } from 'lru-cache';
-import { hotSetDigest, lendFrames, lendHotSet, type NodeCache } from '../cache/index.js';
-import { ConnectionLimit, descriptorLimit, errorMessage, KiB, log, MiB } from '../core/index.js';
+import { framesForPeer, hotSetDigest, hotSetForPeer, type NodeCache } from '../cache/index.js';
+import { ConnectionLimit, descriptorLimit, errorMessage, KiB, log, MiB, sharedWork } from '../core/index.js';
 import type { ClusterKey } from './cluster-key.js';
 import {
   decryptDocument,
@@ -76,18 +76,14 @@ export class PeerServer {
     }
   }
 
-  async #find({ subject, ...loan }: FetchRequest): Promise<Buffer> {
-    if ('pack' in subject) return joinFrames(await lendFrames(this.cache, subject.pack, subject.wants, loan));
+  async #find({ subject, ...terms }: FetchRequest): Promise<Buffer> {
+    if ('pack' in subject) return joinFrames(await framesForPeer(this.cache, subject.pack, subject.wants, terms));
     const digest = hotSetDigest(subject.hotSet);
     const known = this.#hotSets.get(digest);
     if (known) return known;
     // One that may not fetch never waits for one that may, or two nodes could wait for each other.
-    const job = `${digest}/${loan.mayFetch}`;
-    const assembling =
-      this.#assembling.get(job) ??
-      lendHotSet(this.cache, subject.hotSet, loan).finally(() => this.#assembling.delete(job));
-    this.#assembling.set(job, assembling);
-    const bytes = await assembling;
+    const job = `${digest}/${terms.mayFetch}`;
+    const bytes = await sharedWork(this.#assembling, job, () => hotSetForPeer(this.cache, subject.hotSet, terms));
     if (bytes) this.#hotSets.set(digest, bytes);
     return bytes ?? Buffer.alloc(0);
   }

@@ -1,7 +1,14 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { cacheChangeMark, surveyHoldings } from '../cache/index.js';
-import { abortable, errorMessage, log, logFailure, realWorld, type Settings } from '../core/index.js';
-import type { HostAndPort } from './addresses.js';
+import {
+  abortable,
+  errorMessage,
+  type ListenAddress,
+  log,
+  logFailure,
+  realWorld,
+  type Settings,
+} from '../core/index.js';
 import { Announcer, unitsOf } from './announcer.js';
 import type { ClusterKey } from './cluster-key.js';
 import type { Holders } from './holders.js';
@@ -37,7 +44,7 @@ export class Presence implements AsyncDisposable {
     this.#announcer = new Announcer(self, async (to, message) => this.#channel?.send(to, message), realWorld);
   }
 
-  async start(bound: HostAndPort, key: ClusterKey): Promise<void> {
+  async start(bound: ListenAddress, key: ClusterKey): Promise<void> {
     this.#channel = await IrohChannel.open(bound, this.self, key, (message) => this.#hear(message)).catch((error) => {
       const [reason] = errorMessage(error).split('\n');
       log.warn(`Nothing is announced to peers, because iroh did not start: ${reason}. Peers can still fetch.`);
@@ -62,7 +69,7 @@ export class Presence implements AsyncDisposable {
     const signal = AbortSignal.timeout(LEAVE_TIMEOUT_MS);
     await abortable(Promise.all([this.#loops, this.#saving]), signal)
       .then(() => this.members.unregister(this.self, signal))
-      .catch((error: unknown) => log.debug('The entry is left to expire.', { reason: errorMessage(error) }));
+      .catch(logFailure('The entry is left to expire', 'debug'));
   }
 
   #hear(announcement: Announcement): void {
@@ -89,7 +96,7 @@ export class Presence implements AsyncDisposable {
   #saveMembers(): void {
     this.#saving = this.#saving
       .then(() => this.members.saveCopy())
-      .catch((error: unknown) => log.debug('The peers were not saved.', { reason: errorMessage(error) }));
+      .catch(logFailure('The peers were not saved', 'debug'));
   }
 
   async #announce(): Promise<void> {
@@ -106,7 +113,7 @@ export class Presence implements AsyncDisposable {
   async #repeat(pauseMs: number, step: () => Promise<void>): Promise<void> {
     for (;;) {
       await delay(pauseMs, undefined, { signal: this.#stop.signal });
-      await step().catch((error: unknown) => log.debug('Announcing failed.', { reason: errorMessage(error) }));
+      await step().catch(logFailure('Announcing failed', 'debug'));
     }
   }
 }

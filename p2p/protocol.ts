@@ -1,7 +1,7 @@
 // docs/p2p.md describes these messages.
 import * as z from 'zod/mini';
 import type { ByteQueue } from '../cache/index.js';
-import { atMost, isKind, MiB } from '../core/index.js';
+import { atMost, MiB } from '../core/index.js';
 import {
   bytesField,
   countField,
@@ -9,6 +9,7 @@ import {
   decodeDocument,
   digestField,
   encodeDocument,
+  ifReadable,
   malformed,
   maskField,
   packRefField,
@@ -62,12 +63,7 @@ export function encryptDocument<T>(key: ClusterKey, format: DocumentFormat<T>, v
 /** Undefined unless it comes from a holder of the secret, and this release can read it. */
 export function decryptDocument<T>(key: ClusterKey, format: DocumentFormat<T>, encrypted: Buffer): T | undefined {
   const bytes = key.decrypt(format.magic, encrypted);
-  try {
-    return bytes && decodeDocument(format, bytes);
-  } catch (error) {
-    if (isKind(error, 'damaged') || isKind(error, 'unavailable')) return undefined;
-    throw error;
-  }
+  return bytes && ifReadable(() => decodeDocument(format, bytes));
 }
 
 /** A reply is a run of pieces, each encrypted and led by its length. A length of zero is a heartbeat. */

@@ -1,9 +1,8 @@
-import { MiB, unavailable } from '../core/index.js';
+import { MiB, textOf, tryParseJson, unavailable } from '../core/index.js';
 import { type Challenge, parseChallenges } from './challenge.js';
 import type { RegistryCredentials } from './credentials.js';
 import { refusal } from './failures.js';
 import type { Reply } from './reply.js';
-import { parseSecretJson, textOf } from './secret-json.js';
 import { type Authorization, type HttpRequest, onwardUrl, type Transport } from './transport.js';
 
 export interface AuthorizerOptions {
@@ -75,7 +74,7 @@ export class Authorizer {
     const value = basicValue(credentials);
     const reply = await transport.send(request, value === undefined ? undefined : { origin: url.origin, value });
     if (!reply.isOk) throw await refusal(reply, host, `a token for ${scope}`);
-    const answer = parseSecretJson(String(await reply.bytes(MiB)));
+    const answer = tryParseJson(String(await reply.bytes(MiB)));
     const token = textOf(answer, 'token') || textOf(answer, 'access_token');
     if (token && /^[\x21-\x7e]+$/.test(token)) return token;
     throw unavailable('registry-no-token', `${url.host} gave no token for ${host}.`, "Tell the registry's operator.");

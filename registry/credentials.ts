@@ -2,9 +2,8 @@ import { execFile } from 'node:child_process';
 import { readFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
-import { badInput, errorCode, errorMessage, ignoring, log } from '../core/index.js';
+import { badInput, errorCode, errorMessage, ignoring, log, memberOf, textOf, tryParseJson } from '../core/index.js';
 import { canonicalHost, DOCKER_HUB } from './image-name.js';
-import { memberOf, parseSecretJson, textOf } from './secret-json.js';
 
 export type RegistryCredentials =
   | { username: string; password: string }
@@ -52,7 +51,7 @@ function askHelper(
   return new Promise((resolve) => {
     const options = { env, signal, timeout: HELPER_TIMEOUT_MS, killSignal: 'SIGKILL' } as const;
     const child = execFile(program, ['get'], options, (error, stdout) => {
-      const answer = error ? undefined : parseSecretJson(stdout);
+      const answer = error ? undefined : tryParseJson(stdout);
       const [username, secret] = [textOf(answer, 'Username'), textOf(answer, 'Secret')];
       if (error && !signal.aborted && !/credentials not found/i.test(stdout)) {
         const fault = errorCode(error) === 'ENOENT' ? 'is not installed' : 'failed';
@@ -80,7 +79,7 @@ export async function findDockerCredentials(
     return undefined;
   });
   if (!text?.trim()) return undefined;
-  const config = parseSecretJson(text);
+  const config = tryParseJson(text);
   const helper = entryFor(memberOf(config, 'credHelpers'), host, path) ?? memberOf(config, 'credsStore') ?? '';
   if (config === undefined || typeof helper !== 'string' || !/^[\w.-]*$/.test(helper)) {
     throw badInput('bad-docker-config', `${file} is not a valid Docker configuration.`, 'Repair it, or log in again.');

@@ -1,6 +1,16 @@
-import { badInput, errorCode, errorMessage, KiB, notFound, SnapyardError, unavailable } from '../core/index.js';
+import {
+  badInput,
+  errorCode,
+  errorMessage,
+  KiB,
+  memberOf,
+  notFound,
+  SnapyardError,
+  textOf,
+  tryParseJson,
+  unavailable,
+} from '../core/index.js';
 import type { Reply } from './reply.js';
-import { memberOf, parseSecretJson, textOf } from './secret-json.js';
 
 /** A failure that may pass if the request is sent again. */
 export class TransientFailure extends SnapyardError {
@@ -24,7 +34,7 @@ function oneLine(text: string): string {
 }
 
 async function statusWithReason(reply: Reply): Promise<string> {
-  const body = parseSecretJson(await reply.bytes(16 * KiB).then(String, () => ''));
+  const body = tryParseJson(await reply.bytes(16 * KiB).then(String, () => ''));
   const first = memberOf(memberOf(body, 'errors'), '0');
   const reason = textOf(first, 'message') || textOf(first, 'code');
   return reason ? `${reply.status}, ${oneLine(reason)}` : String(reply.status);

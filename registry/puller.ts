@@ -1,4 +1,4 @@
-import { collect, errorCode, errorMessage, log } from '../core/index.js';
+import { errorCode, errorMessage, joinChunks, log } from '../core/index.js';
 import { MANIFEST_MEDIA_TYPES, MAX_DOCUMENT_BYTES } from '../formats/index.js';
 import { pullAddresses } from './addresses.js';
 import { type BlobId, type BlobRange, BlobReads } from './blob-reads.js';
@@ -40,7 +40,7 @@ export class RegistryPuller implements AsyncDisposable {
     const documents = this.#fromAnyServer(signal, async function* (server, maxTries) {
       yield await session.retrying(signal, () => fetchFrom(server), maxTries);
     });
-    return Buffer.concat(await collect(documents));
+    return joinChunks(documents);
   }
 
   /** The whole blob. A download that breaks off goes on from where it was. */
@@ -51,7 +51,7 @@ export class RegistryPuller implements AsyncDisposable {
   /** Throws `range-ignored` when the server can only send whole blobs. */
   async readRange(blob: BlobId, offset: number, length: number): Promise<Buffer> {
     const range: BlobRange = { blob, start: offset, end: offset + length, ifRangeIgnored: 'throw' };
-    return Buffer.concat(await collect(this.#resuming(range)));
+    return joinChunks(this.#resuming(range));
   }
 
   #resuming(range: BlobRange, abort?: AbortSignal): AsyncIterable<Buffer> {

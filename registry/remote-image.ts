@@ -1,4 +1,4 @@
-import { collect } from '../core/index.js';
+import { joinChunks } from '../core/index.js';
 import {
   type Descriptor,
   type ImageManifest,
@@ -35,6 +35,6 @@ export async function resolveRemoteImage(puller: RegistryPuller, platform: Platf
   const { digest, manifest } = await resolveManifest([start], platform, readManifest, label);
 
   const what = `The config of ${label}`;
-  const readBlob = async (wanted: Descriptor): Promise<Buffer> => Buffer.concat(await collect(puller.download(wanted)));
+  const readBlob = (wanted: Descriptor): Promise<Buffer> => joinChunks(puller.download(wanted));
   return { digest, manifest, config: parseOciConfig(await readDocument(manifest.config, readBlob, what), what) };
 }

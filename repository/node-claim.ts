@@ -9,6 +9,7 @@ import {
   errorMessage,
   isKind,
   log,
+  logFailure,
   type SnapyardError,
   toSnapyardError,
 } from '../core/index.js';
@@ -75,7 +76,7 @@ export class NodeClaim implements AsyncDisposable {
     await this.#upkeep;
     const release = (value: Buffer | null): null | 'unchanged' => (value && !this.#rivalIn(value) ? null : 'unchanged');
     await changeCell(this.repository, this.#key, release, AbortSignal.timeout(RELEASE_TIMEOUT_MS)).catch(
-      (error: unknown) => log.debug('The claim to the node id is left to expire.', { reason: errorMessage(error) }),
+      logFailure('The claim to the node id is left to expire', 'debug'),
     );
   }
 

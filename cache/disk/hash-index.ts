@@ -14,7 +14,7 @@ const REMOVED = 0xffff;
 /** The first 96 bits of a digest, and a number for the kind of thing that it names. */
 export type IndexKey = readonly [first: number, second: number, third: number, kind: number];
 
-export interface Placement {
+export interface ItemLocation {
   extent: number;
   offset: number;
   length: number;
@@ -22,7 +22,7 @@ export interface Placement {
   mask: number;
 }
 
-export interface Slot extends Placement {
+export interface Slot extends ItemLocation {
   key: IndexKey;
   /** Where it lies in the index file. */
   position: number;
@@ -79,14 +79,14 @@ export class HashIndex {
   }
 
   /** Replaces the slots of `key` that hold no page beyond the new one's. */
-  insert(key: IndexKey, placement: Placement, isEvicted: (extent: number) => boolean): void {
+  insert(key: IndexKey, location: ItemLocation, isEvicted: (extent: number) => boolean): void {
     let free: number | undefined;
     let start = 0;
     search: for (const level of this.#levels) {
       start = this.#loadBucket(level, key);
       for (let at = 0; at < BUCKET_BYTES; at += SLOT_BYTES) {
         const kind = this.#fields.getUint16(at + KIND_AT, true);
-        if (this.#holds(at, key) && (this.#fields.getUint16(at + MASK_AT, true) & ~placement.mask) === 0) {
+        if (this.#holds(at, key) && (this.#fields.getUint16(at + MASK_AT, true) & ~location.mask) === 0) {
           if (free !== undefined) this.remove({ position: start + at });
           free ??= start + at;
         } else if (kind === NEVER_USED) {
@@ -101,7 +101,7 @@ export class HashIndex {
       }
     }
     const position = free ?? start + ((key[1] * SLOT_BYTES) % BUCKET_BYTES);
-    writeSync(this.#fd, encodeSlot(key, placement), 0, SLOT_BYTES, position);
+    writeSync(this.#fd, encodeSlot(key, location), 0, SLOT_BYTES, position);
   }
 
   remove({ position }: Pick<Slot, 'position'>): void {
@@ -147,7 +147,7 @@ export class HashIndex {
   }
 }
 
-function encodeSlot(key: IndexKey, { extent, offset, length, check, mask }: Placement): Buffer {
+function encodeSlot(key: IndexKey, { extent, offset, length, check, mask }: ItemLocation): Buffer {
   const slot = Buffer.allocUnsafe(SLOT_BYTES);
   [key[0], key[1], key[2], extent, offset, length, check].forEach((word, index) => {
     slot.writeUInt32LE(word, index * 4);

@@ -1,4 +1,4 @@
-import { isKind, present } from '../../core/index.js';
+import { ignoreKinds, present, sharedWork } from '../../core/index.js';
 import {
   claimedMask,
   decodeFrame,
@@ -49,7 +49,7 @@ export class Fetcher {
     const { digest } = ref;
     const find = (): Segment | undefined => this.local.segment(digest, reading.counters);
     return this.#findOrFetch({ kind: 'segment', digest }, reading, find, () =>
-      shared(this.#segments, digest, async () => {
+      sharedWork(this.#segments, digest, async () => {
         const { bytes, ...segment } = await fetchSegment(this.repository, ref, this.signal);
         countRequest(reading, bytes);
         this.local.addSegment(digest, segment, bytes);
@@ -61,7 +61,7 @@ export class Fetcher {
   table(pack: PackRef, reading: Reading): Promise<PackTable> {
     const find = (): PackTable | undefined => this.local.table(pack, reading.counters);
     return this.#findOrFetch({ kind: 'table', digest: pack.digest }, reading, find, () =>
-      shared(this.#tables, pack.digest, async () => {
+      sharedWork(this.#tables, pack.digest, async () => {
         const table = await this.repository.packs.freshTable(pack, this.signal);
         countRequest(reading, table.bytes);
         this.local.addTable(pack, table);
@@ -75,16 +75,9 @@ export class Fetcher {
     const find = (): Frame | undefined => this.local.frame(digest, mask, reading.counters);
     return this.#findOrFetch({ kind: 'frame', digest, mask }, reading, find, async () => {
       if (!this.requests.isPending(digest)) onFetch?.();
-      try {
-        if (await this.requests.request(pack, want, 'miss', reading)) {
-          const frame = find();
-          if (frame) return frame;
-        }
-      } catch (error) {
-        // The request may have been for another pack with an equal frame, or have failed on a neighbour.
-        if (!isKind(error, 'damaged')) throw error;
-      }
-      return (await this.fetchAlone(pack, want, reading)).frame;
+      // The request may have been for another pack with an equal frame, or have failed on a neighbour.
+      const stored = await this.requests.request(pack, want, 'miss', reading).catch(ignoreKinds('damaged'));
+      return (stored && find()) ?? (await this.fetchAlone(pack, want, reading)).frame;
     });
   }
 
@@ -124,10 +117,4 @@ export class Fetcher {
 function countRequest({ counters }: Reading, reply: Buffer): void {
   counters.add('requests');
   counters.add('storeBytes', reply.length);
-}
-
-function shared<T>(running: Map<string, Promise<T>>, key: string, start: () => Promise<T>): Promise<T> {
-  const promise = running.get(key) ?? start().finally(() => running.delete(key));
-  running.set(key, promise);
-  return promise;
 }

@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache';
-import { isKind, MiB } from '../../core/index.js';
+import { MiB } from '../../core/index.js';
 import {
   claimedMask,
   decodeFrame,
@@ -8,6 +8,7 @@ import {
   type Frame,
   framePages,
   hasSlots,
+  ifReadable,
   type PackRef,
   type PackTable,
   type Segment,
@@ -143,13 +144,9 @@ export class LocalData {
   }
 
   #verified<T>(name: ItemName, decode: () => T): T | undefined {
-    try {
-      return decode();
-    } catch (error) {
-      if (!isKind(error, 'damaged') && !isKind(error, 'unavailable')) throw error;
-      this.drop(name);
-      return undefined;
-    }
+    const decoded = ifReadable(decode);
+    if (decoded === undefined) this.drop(name);
+    return decoded;
   }
 }
 

@@ -1,4 +1,4 @@
-import { mapConcurrent, PAGE_BYTES, present } from '../../core/index.js';
+import { inGroupsOf, mapConcurrent, PAGE_BYTES, present } from '../../core/index.js';
 import {
   type FramePiece,
   framePieces,
@@ -79,9 +79,7 @@ export function wholeSnapshot(record: SnapshotRecord): Touch[][] {
   const touches = Object.entries(record.parts).flatMap(([part, { segments }]) =>
     segments.map(({ index }) => ({ part, page: index * SEGMENT_PAGES, count: SEGMENT_PAGES })),
   );
-  return Array.from({ length: Math.ceil(touches.length / SEGMENTS_AT_ONCE) }, (_, batch) =>
-    touches.slice(batch * SEGMENTS_AT_ONCE, (batch + 1) * SEGMENTS_AT_ONCE),
-  );
+  return inGroupsOf(SEGMENTS_AT_ONCE, touches);
 }
 
 /** How much of what the touches need is on this node's disk. It makes no request. */

@@ -1,9 +1,10 @@
-import { blake3Hex, isKind, KiB } from '../../core/index.js';
+import { blake3Hex, ignoreKinds, KiB } from '../../core/index.js';
 import {
   countTouchedPages,
   decodeHotSetHead,
   type HotSetHead,
   hotSetHeadBytes,
+  ifReadable,
   type RecordName,
   type Touch,
 } from '../../formats/index.js';
@@ -54,21 +55,13 @@ export function fetchHead(
 
 /** As `fetchHead`, with a damaged one taken for none. */
 export function fetchSoundHead(...args: Parameters<typeof fetchHead>): ReturnType<typeof fetchHead> {
-  return fetchHead(...args).catch((error: unknown) => {
-    if (!isKind(error, 'damaged')) throw error;
-    return undefined;
-  });
+  return fetchHead(...args).catch(ignoreKinds('damaged'));
 }
 
 /** The head as it was when this node last saw it. */
 export function keptHead(disk: DiskCache, name: RecordName, access: Access = 'reuse'): HotSetHead | undefined {
   const bytes = disk.get(itemName(name), access);
-  try {
-    return bytes && decodeHotSetHead(bytes);
-  } catch (error) {
-    if (isKind(error, 'damaged') || isKind(error, 'unavailable')) return undefined;
-    throw error;
-  }
+  return bytes && ifReadable(() => decodeHotSetHead(bytes));
 }
 
 export function keepHead(disk: DiskCache, name: RecordName, bytes: Buffer): void {

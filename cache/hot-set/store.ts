@@ -3,6 +3,7 @@ import {
   asBuffer,
   blake3Hex,
   errorMessage,
+  inGroupsOf,
   isKind,
   linkedAbort,
   log,
@@ -109,10 +110,7 @@ async function putHotSet(
   const tables = own.tables.map(
     ({ pack, table }): HotBytes => ({ kind: 'table', digest: pack.digest, mask: 0, bytes: table.bytes }),
   );
-  const batches = Array.from({ length: Math.ceil(own.frames.length / BATCH_FRAMES) }, (_, batch) =>
-    own.frames.slice(batch * BATCH_FRAMES, (batch + 1) * BATCH_FRAMES),
-  );
-  const frames = await mapConcurrent(batches, CONCURRENT_BATCHES, (batch) =>
+  const frames = await mapConcurrent(inGroupsOf(BATCH_FRAMES, own.frames), CONCURRENT_BATCHES, (batch) =>
     abortable(frameItems(fetcher, batch, reading), signal),
   );
   const bytes = encodeHotSet(plan, [...segments, ...tables, ...frames.flat()]);

@@ -1,5 +1,5 @@
 import { crc32 } from 'node:zlib';
-import { errorCode, errorMessage, Gate, isKind, log, MiB } from '../../core/index.js';
+import { errorCode, errorMessage, Gate, isKind, log, MiB, retry } from '../../core/index.js';
 import {
   claimedMask,
   decodeFrame,
@@ -91,16 +91,16 @@ export class HotSetStream {
       if (isKind(error, 'damaged')) fromPeer?.blame();
       log.debug("A peer's hot set could not be read.", { reason: errorMessage(error) });
     }
-    for (let attempt = 1; ; attempt++) {
-      try {
-        this.counters.add('requests');
-        const chunks = await repository.backend.stream(hotSetKey(this.name), { signal });
-        return chunks && (await this.#read(chunks, 'storeBytes'));
-      } catch (error) {
-        const mayPass = isKind(error, 'damaged') || errorCode(error) === 'object-changed';
-        if (!mayPass || attempt === STORE_ATTEMPTS) throw error;
-      }
-    }
+    const fromStore = async (): Promise<void> => {
+      this.counters.add('requests');
+      const chunks = await repository.backend.stream(hotSetKey(this.name), { signal });
+      if (chunks) await this.#read(chunks, 'storeBytes');
+    };
+    const onFailure = (error: unknown, failures: number): undefined => {
+      const mayPass = isKind(error, 'damaged') || errorCode(error) === 'object-changed';
+      if (!mayPass || failures === STORE_ATTEMPTS) throw error;
+    };
+    await retry(fromStore, { firstPauseMs: 0, onFailure });
   }
 
   async #read(chunks: AsyncIterable<Buffer>, source: 'storeBytes' | 'peerBytes'): Promise<void> {

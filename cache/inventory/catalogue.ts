@@ -2,13 +2,14 @@
 import { lstat, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import * as z from 'zod/mini';
-import { blake3Hex, ignoring, isKind, mapConcurrent, type Settings } from '../../core/index.js';
+import { blake3Hex, ignoring, mapConcurrent, type Settings } from '../../core/index.js';
 import {
   bytesField,
   countField,
   type DocumentFormat,
   decodeDocument,
   encodeDocument,
+  ifReadable,
   RECORD,
   type SnapshotRecord,
 } from '../../formats/index.js';
@@ -53,7 +54,7 @@ export interface CachedSnapshot {
 /** The snapshots that were read on this node, the latest first. */
 export async function listCachedSnapshots(settings: Settings): Promise<CachedSnapshot[]> {
   using disk = new DiskCache(settings);
-  const notes = [...disk.survey(ITEM_KINDS.snapshot)].flatMap(({ read }) => decodeNote(read()));
+  const notes = [...disk.survey(ITEM_KINDS.snapshot)].flatMap(({ read }) => ifReadable(() => decodeNote(read())) ?? []);
   const snapshots = new Map<string, { record: SnapshotRecord; names: string[] }>();
   for (const { record, name } of notes.sort((a, b) => b.notedMs - a.notedMs)) {
     const snapshot = snapshots.get(record.id) ?? { record, names: [] };
@@ -68,14 +69,9 @@ export async function listCachedSnapshots(settings: Settings): Promise<CachedSna
   });
 }
 
-function decodeNote(bytes: Buffer | undefined): Array<Omit<Note, 'record'> & { record: SnapshotRecord }> {
-  try {
-    const note = bytes && decodeDocument(noteFormat(), bytes);
-    return note ? [{ ...note, record: decodeDocument(RECORD, note.record) }] : [];
-  } catch (error) {
-    if (isKind(error, 'damaged') || isKind(error, 'unavailable')) return [];
-    throw error;
-  }
+function decodeNote(bytes: Buffer | undefined): (Omit<Note, 'record'> & { record: SnapshotRecord }) | undefined {
+  const note = bytes && decodeDocument(noteFormat(), bytes);
+  return note && { ...note, record: decodeDocument(RECORD, note.record) };
 }
 
 export interface CacheStats {
@@ -95,20 +91,16 @@ export async function cacheStats(settings: Settings): Promise<CacheStats> {
     kinds.set(kind, { count: count + 1, bytes: bytes + length });
   }
   const named = Object.entries(ITEM_KINDS).map(([name, kind]) => [name, kinds.get(kind) ?? { count: 0, bytes: 0 }]);
-  const usedBytes = await cacheBytesInUse(settings);
+  const usedBytes = await blocksUnder(disk.folder);
   return { directory: settings.cacheDir, boundBytes: disk.boundBytes, usedBytes, kinds: Object.fromEntries(named) };
 }
 
 /** Gives the bytes that it freed. Processes that are reading go on, and fetch again what they need. */
 export async function clearCache(settings: Settings): Promise<number> {
-  const before = await cacheBytesInUse(settings);
   using disk = new DiskCache(settings);
+  const before = await blocksUnder(disk.folder);
   disk.clear();
-  return Math.max(0, before - (await cacheBytesInUse(settings)));
-}
-
-async function cacheBytesInUse(settings: Settings): Promise<number> {
-  return blocksUnder(new DiskCache(settings).folder);
+  return Math.max(0, before - (await blocksUnder(disk.folder)));
 }
 
 /** Files may be evicted while they are being counted. */

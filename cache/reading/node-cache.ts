@@ -1,5 +1,5 @@
-import { isKind, linkedAbort, type Settings } from '../../core/index.js';
-import { decodeFrame, hasSlots, type RecordName, type SnapshotRecord } from '../../formats/index.js';
+import { linkedAbort, type Settings } from '../../core/index.js';
+import { type RecordName, type SnapshotRecord, soundFrame } from '../../formats/index.js';
 import { hotSetKey, type Repository } from '../../repository/index.js';
 import { DiskCache } from '../disk/disk-cache.js';
 import { Counters } from '../fetch/counters.js';
@@ -38,12 +38,7 @@ export class NodeCache implements AsyncDisposable {
   /** A verified copy of a stored frame that holds at least the pages of `mask`, if this node has one. */
   storedFrame(digest: string, mask: number): Buffer | undefined {
     const stored = this.fetcher.local.stored({ kind: 'frame', digest, mask });
-    try {
-      return stored && hasSlots(decodeFrame(stored, digest).presentMask, mask) ? stored : undefined;
-    } catch (error) {
-      if (isKind(error, 'damaged')) return undefined;
-      throw error;
-    }
+    return stored && soundFrame(stored, digest, mask) && stored;
   }
 
   /** Readers that start together share one stream, as do children with their bases. */

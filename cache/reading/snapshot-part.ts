@@ -1,4 +1,12 @@
-import { abortable, type ByteRange, errorMessage, log, mapConcurrent, PAGE_BYTES, present } from '../../core/index.js';
+import {
+  abortable,
+  type ByteRange,
+  joinRange,
+  logFailure,
+  mapConcurrent,
+  PAGE_BYTES,
+  present,
+} from '../../core/index.js';
 import {
   type Frame,
   type FramePiece,
@@ -77,10 +85,7 @@ export class SnapshotPart implements PartReader {
     for (const [at, { runs }] of segments.entries()) {
       for (const { page, count } of runs) {
         const offset = (present(refs[at]).index * SEGMENT_PAGES + page) * PAGE_BYTES;
-        const length = Math.min(count * PAGE_BYTES, this.size - offset);
-        const last = ranges.at(-1);
-        if (last && last.offset + last.length === offset) last.length += length;
-        else ranges.push({ offset, length });
+        joinRange(ranges, offset, Math.min(count * PAGE_BYTES, this.size - offset));
       }
     }
     return ranges;
@@ -97,7 +102,7 @@ export class SnapshotPart implements PartReader {
       if (wait) await wait;
       if (!wait || !fetcher.local.has(name)) void fetcher.requests.request(pack, want, 'ahead', reading);
     });
-    started.catch((error: unknown) => log.debug('Reading ahead failed.', { reason: errorMessage(error) }));
+    started.catch(logFailure('Reading ahead failed', 'debug'));
   }
 
   #allocate(offset: number, length: number): Buffer {

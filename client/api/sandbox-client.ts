@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { badInput, conflict, errorCode, type Settings, type SnapyardError } from '../../core/index.js';
+import { badInput, conflict, ignoring, type Settings, type SnapyardError } from '../../core/index.js';
 import type { EnvdAddress } from '../envd/client.js';
 import { errorOfFailure } from '../wire/failure.js';
 import * as schemas from '../wire/sandbox-schemas.js';
@@ -12,12 +12,6 @@ function pathOf(id: string, action = ''): string {
   // Anything else could lead to another route.
   if (/^[\w-]+$/.test(id) && id !== 'metrics') return `/sandboxes/${id}${action}`;
   throw badInput('bad-sandbox-id', `${JSON.stringify(id)} is not a sandbox's id.`, 'Run snapyard sandbox ls.');
-}
-
-function unless(code: string): (error: unknown) => void {
-  return (error) => {
-    if (errorCode(error) !== code) throw error;
-  };
 }
 
 /** The sandboxes of a daemon or a gateway. It runs on any system. */
@@ -64,12 +58,12 @@ export class SandboxClient {
 
   /** One that is paused already stays so. */
   async pause(id: string, request: z.output<typeof schemas.Pause>): Promise<void> {
-    await this.#call('POST', pathOf(id, '/pause'), NOTHING, request).catch(unless('already-paused'));
+    await ignoring(['already-paused'], this.#call('POST', pathOf(id, '/pause'), NOTHING, request));
   }
 
   /** One that is running already runs on. */
   async resume(id: string, request: z.output<typeof schemas.Resumption>): Promise<void> {
-    await this.#call('POST', pathOf(id, '/resume'), NOTHING, request).catch(unless('already-running'));
+    await ignoring(['already-running'], this.#call('POST', pathOf(id, '/resume'), NOTHING, request));
   }
 
   async setTimeout(id: string, seconds: number): Promise<void> {

@@ -6,6 +6,7 @@ import {
   firstFault,
   MAX_JSON_VALUES,
   type SnapyardError,
+  tryParseJson,
 } from '../../core/index.js';
 import { MAX_ENTRIES } from './fields.js';
 
@@ -18,11 +19,7 @@ export function badRequest(message: string): SnapyardError {
 
 /** Undefined unless `json` is JSON of that shape. */
 export function jsonAs<T>(schema: z.ZodType<T>, json = ''): T | undefined {
-  try {
-    return schema.safeParse(json === '' ? undefined : JSON.parse(json)).data;
-  } catch {
-    return undefined;
-  }
+  return schema.safeParse(tryParseJson(json)).data;
 }
 
 /** Parses protobuf JSON, in which null means that a field is absent. */

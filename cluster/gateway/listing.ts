@@ -32,9 +32,9 @@ async function listAcross(fleet: Fleet, wanted: z.output<typeof SandboxQuery>): 
     return stale.length === 0 ? page : (await ask(node, stale)).page;
   });
   const answering = new Set(parts.map(({ node }) => node.id));
-  const surveyors = fleet.ordered().filter(({ id }) => answering.has(id));
+  const candidates = fleet.ordered().filter(({ id }) => answering.has(id));
   const rest = { query, except: [], known: [...latest.keys()] };
-  const strays = fleet.askOne(NODE_CALLS.list, rest, surveyors, STORE_CALL_TIMEOUT_MS).then(({ reply }) => reply.page);
+  const strays = fleet.askOne(NODE_CALLS.list, rest, candidates, STORE_CALL_TIMEOUT_MS).then(({ reply }) => reply.page);
   return pageOfSandboxes((await Promise.all([...pages, strays])).flat(), wanted);
 }
 

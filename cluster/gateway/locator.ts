@@ -16,7 +16,7 @@ export const STORE_CALL_TIMEOUT_MS = 30_000;
 export interface Located extends Whereabouts {
   id: string;
   /** The node that said so. */
-  witness: NodeStatus;
+  answeredBy: NodeStatus;
   /** Whether that is the owner. If not, the owner does not answer, or there is none. */
   isHeld: boolean;
 }
@@ -63,7 +63,7 @@ export class Locator {
       else if (owner !== null && !fleet.get(owner)) await fleet.refresh();
       next = fleet.get(owner);
       if (isHeld || !next || silent.has(next.id) || hop === MAX_HOPS) {
-        return { ...answer.reply, id, witness: answer.node, isHeld };
+        return { ...answer.reply, id, answeredBy: answer.node, isHeld };
       }
     }
   }
@@ -90,8 +90,9 @@ export class Locator {
   }
 
   /** Lets a node that had the sandbox notice at once that another has taken it. */
-  async noteMove({ id, witness, isHeld }: Located, to: NodeStatus): Promise<void> {
+  async noteMove({ id, answeredBy, isHeld }: Located, to: NodeStatus): Promise<void> {
     this.remember(id, to);
-    if (isHeld && witness.id !== to.id) await this.fleet.link.call(witness, NODE_CALLS.find, { id }).catch(orNothing);
+    if (isHeld && answeredBy.id !== to.id)
+      await this.fleet.link.call(answeredBy, NODE_CALLS.find, { id }).catch(orNothing);
   }
 }

@@ -96,7 +96,7 @@ async function following(attempt: () => Promise<Answer>, signal: AbortSignal): P
 
 /** Any node can act on a sandbox at rest, by taking it. */
 async function askHolder(cluster: Cluster, located: Located, c: Context<ApiEnv>): Promise<Answer> {
-  if (located.isHeld) return ask(cluster, located.witness, c);
+  if (located.isHeld) return ask(cluster, located.answeredBy, c);
   if (located.state === 'running') throw ownerAway(located);
   const others = cluster.fleet.ordered().filter(({ id }) => id !== located.owner);
   const offered = await offer(cluster, others.slice(0, MAX_NODES_TRIED), c);
@@ -111,14 +111,14 @@ export const toOwner: Handler = (cluster, c) =>
 
 /** The record speaks for an owner that does not. */
 export const describe: Handler = async (cluster, c) =>
-  (await ask(cluster, (await cluster.locator.locate(idOf(c))).witness, c)).toResponse();
+  (await ask(cluster, (await cluster.locator.locate(idOf(c))).answeredBy, c)).toResponse();
 
 /** Starts a paused sandbox, or its children: on its own node if that can, and otherwise on the best that can. */
 async function start(cluster: Cluster, c: Context<ApiEnv>, memory?: boolean): Promise<Answer> {
   const { fleet, locator } = cluster;
   const located = await locator.locateForStart(idOf(c), c.req.raw.signal);
   if (located.state !== 'paused') return askHolder(cluster, located, c);
-  const own = located.isHeld ? await ask(cluster, located.witness, c) : undefined;
+  const own = located.isHeld ? await ask(cluster, located.answeredBy, c) : undefined;
   // A node may be keeping a sandbox that it cannot restore.
   if (own && !isRefusal(own) && own.errorCode !== 'incompatible-snapshot') return own;
   // The owner may have filled up just now, and only a commit can move.

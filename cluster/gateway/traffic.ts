@@ -60,9 +60,9 @@ export class GatewayTraffic implements Traffic {
     const { fleet, locator } = this.cluster;
     const found = await locator.locate(id);
     const located = found.autoResume ? await locator.locateForStart(id, signal, found) : found;
-    const { state, isHeld, witness, owner } = located;
+    const { state, isHeld, answeredBy, owner } = located;
     if (state === 'running' && !isHeld) throw ownerAway(located);
-    if (state !== 'paused' || !located.autoResume || (isHeld && located.hasRoom)) return witness;
+    if (state !== 'paused' || !located.autoResume || (isHeld && located.hasRoom)) return answeredBy;
     const needs = await locator.needsOf(located.checkpoint.id);
     // Requests that come together must wake it on one node, since the losers of a race would be turned away.
     for (const node of fleet.suitable(needs, id).filter((each) => each.id !== owner)) {
@@ -74,7 +74,7 @@ export class GatewayTraffic implements Traffic {
       await locator.move(located, node);
       return node;
     }
-    return witness;
+    return answeredBy;
   }
 
   async #nodeOfSigned({ method = '', url = '' }: IncomingMessage, signal: AbortSignal): Promise<NodeStatus> {

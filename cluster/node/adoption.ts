@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache';
-import { errorCode, errorMessage, log } from '../../core/index.js';
+import { errorCode, log, logFailure } from '../../core/index.js';
 import { readMember } from '../../repository/index.js';
 import type { Orchestrator } from '../../runtime/index.js';
 import { type Link, type Member, orNothing } from '../link.js';
@@ -35,19 +35,15 @@ export class Adoption {
       log.warn(
         `Sandbox ${id} ${after.state === 'lost' ? 'is lost' : 'goes back to its last commit'}: ${from} is dead.`,
       );
-      if (after.state === 'paused') await this.#goOn(id, before.endMs - Date.now());
+      const ttlMs = before.endMs - Date.now();
+      if (after.state === 'paused' && ttlMs > 0) {
+        await this.node.resume(id, { ttlMs }).catch(logFailure(`Sandbox ${id} stays paused`));
+      }
       return 'adopted';
     } catch (error) {
       if (['sandbox-elsewhere', 'sandbox-not-found'].includes(errorCode(error) ?? '')) return 'moved-on';
       throw error;
     }
-  }
-
-  async #goOn(id: string, ttlMs: number): Promise<void> {
-    if (ttlMs <= 0) return;
-    await this.node.resume(id, { ttlMs }).catch((error: unknown) => {
-      log.warn(`Sandbox ${id} stays paused: ${errorMessage(error)}`);
-    });
   }
 
   async #judge(owner: string): Promise<Verdict> {

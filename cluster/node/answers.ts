@@ -1,7 +1,8 @@
 // What a node answers to schedulers, gateways and other nodes.
-import { errorCode, errorMessage, isKind, log, mapConcurrent, parseReference } from '../../core/index.js';
+import { errorCode, errorMessage, ignoreKinds, isKind, log, mapConcurrent } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
-import { listSandboxIds, resolveSnapshot } from '../../repository/index.js';
+import { findSnapshot, type Node } from '../../node/index.js';
+import { listSandboxIds } from '../../repository/index.js';
 import { chooseSize, type Orchestrator, restoreNeeds, type SandboxInfo } from '../../runtime/index.js';
 import { type Daemon, listedSandboxOf, pageOfSandboxes, signatureTest } from '../../server/index.js';
 import type { CallServer } from '../calls.js';
@@ -10,10 +11,7 @@ import type { Heartbeats } from './heartbeats.js';
 
 const CONCURRENT_READS = 32;
 
-function orAbsent(error: unknown): undefined {
-  if (isKind(error, 'not-found')) return undefined;
-  throw error;
-}
+const orAbsent = ignoreKinds('not-found');
 
 /** It lists every record, and reads only those that no node has spoken for. */
 async function findStrays(node: Orchestrator, known: readonly string[], signal: AbortSignal): Promise<SandboxInfo[]> {
@@ -40,15 +38,16 @@ function identityOf(record: SnapshotRecord): Needs['identity'] {
   }
 }
 
-async function needsOf({ repository }: Orchestrator, reference: string, signal: AbortSignal): Promise<Needs> {
-  const record = await resolveSnapshot(repository, parseReference(reference), signal);
+async function needsOf(node: Node, reference: string, signal: AbortSignal): Promise<Needs> {
+  const record = await findSnapshot(node, reference, signal);
   const identity = identityOf(record);
   return { snapshotId: record.id, memoryBytes: chooseSize({}, record.resources).memoryBytes, identity };
 }
 
-export function addAnswers(calls: CallServer, { sandboxes: node, builds, jobs }: Daemon, heartbeats: Heartbeats): void {
+export function addAnswers(calls: CallServer, daemon: Daemon, heartbeats: Heartbeats): void {
+  const { sandboxes: node, builds, jobs } = daemon;
   calls.on(CALLS.ping, () => ({}));
-  calls.on(CALLS.needs, ({ reference }, signal) => needsOf(node, reference, signal));
+  calls.on(CALLS.needs, ({ reference }, signal) => needsOf(daemon.node, reference, signal));
 
   calls.on(CALLS.find, async ({ id }, signal) => {
     if (!heartbeats.isSureOfItsSandboxes) await node.verify([id]);
@@ -59,7 +58,7 @@ export function addAnswers(calls: CallServer, { sandboxes: node, builds, jobs }:
   });
 
   calls.on(CALLS.take, async ({ id }, signal) => {
-    await node.take(id, signal).catch((error: unknown) => isKind(error, 'conflict') || Promise.reject(error));
+    await node.take(id, signal).catch(ignoreKinds('conflict'));
     return {};
   });
 

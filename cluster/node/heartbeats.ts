@@ -8,7 +8,7 @@ import type { NodeReport } from './report.js';
 const BEATS_PER_TIMEOUT = 10;
 const FIRST_INTERVAL_MS = 1000;
 
-interface Audience extends Member {
+interface Recipient extends Member {
   /** The holdings that it is known to have, as JSON. */
   holdings?: string;
   failure?: string;
@@ -17,7 +17,7 @@ interface Audience extends Member {
 
 /** Tells every scheduler that this node lives, and what it has. */
 export class Heartbeats {
-  readonly #audiences: Audience[];
+  readonly #recipients: Recipient[];
   #sureUntilMs = 0;
   #isVerifying = false;
 
@@ -27,7 +27,7 @@ export class Heartbeats {
     private readonly link: Link,
     schedulers: readonly Member[],
   ) {
-    this.#audiences = schedulers.map(({ url }) => ({ url, intervalMs: FIRST_INTERVAL_MS }));
+    this.#recipients = schedulers.map(({ url }) => ({ url, intervalMs: FIRST_INTERVAL_MS }));
   }
 
   /** False while the node may have been given up for dead, as after a freeze, so that only the records can tell. */
@@ -37,34 +37,34 @@ export class Heartbeats {
 
   /** Each scheduler has its own loop, so that one which hangs delays no other. */
   start(signal: AbortSignal): void {
-    const keepBeating = async (audience: Audience): Promise<void> => {
-      do await this.#beat(audience);
-      while (await delay(audience.intervalMs, true, { signal }).catch(() => false));
+    const keepBeating = async (recipient: Recipient): Promise<void> => {
+      do await this.#beat(recipient);
+      while (await delay(recipient.intervalMs, true, { signal }).catch(() => false));
     };
-    for (const audience of this.#audiences) void keepBeating(audience);
+    for (const recipient of this.#recipients) void keepBeating(recipient);
   }
 
   /** For news that should not wait. */
   async beatNow(): Promise<void> {
-    await Promise.all(this.#audiences.map((audience) => this.#beat(audience)));
+    await Promise.all(this.#recipients.map((recipient) => this.#beat(recipient)));
   }
 
-  async #beat(audience: Audience): Promise<void> {
+  async #beat(recipient: Recipient): Promise<void> {
     const sentMs = performance.now();
     try {
       const current = this.report.holdings();
       const text = JSON.stringify(current);
-      const heartbeat = { facts: this.report.facts(), holdings: text === audience.holdings ? undefined : current };
-      const { timeoutMs, hasHoldings } = await this.link.call(audience, SCHEDULER_CALLS.heartbeat, heartbeat);
-      if (audience.failure) log.info(`The scheduler ${audience.url} answers.`);
-      audience.failure = undefined;
-      audience.holdings = hasHoldings ? text : undefined;
-      audience.intervalMs = timeoutMs / BEATS_PER_TIMEOUT;
+      const heartbeat = { facts: this.report.facts(), holdings: text === recipient.holdings ? undefined : current };
+      const { timeoutMs, hasHoldings } = await this.link.call(recipient, SCHEDULER_CALLS.heartbeat, heartbeat);
+      if (recipient.failure) log.info(`The scheduler ${recipient.url} answers.`);
+      recipient.failure = undefined;
+      recipient.holdings = hasHoldings ? text : undefined;
+      recipient.intervalMs = timeoutMs / BEATS_PER_TIMEOUT;
       void this.#beSureUntil(sentMs + timeoutMs);
     } catch (error) {
-      audience.holdings = undefined;
-      if (audience.failure !== errorMessage(error)) log.warn(errorMessage(error));
-      audience.failure = errorMessage(error);
+      recipient.holdings = undefined;
+      if (recipient.failure !== errorMessage(error)) log.warn(errorMessage(error));
+      recipient.failure = errorMessage(error);
     }
   }
 

@@ -1,5 +1,5 @@
-import { listCachedSnapshots } from '../../cache/index.js';
 import { errorMessage, log, logFailure, type Settings } from '../../core/index.js';
+import { listCachedSnapshots } from '../../node/index.js';
 import type { Orchestrator } from '../../runtime/index.js';
 import type { RecentStarts } from '../../server/index.js';
 import type { Holdings, NodeFacts } from '../protocol.js';

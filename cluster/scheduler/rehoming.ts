@@ -34,20 +34,20 @@ export async function keepRehoming(roster: Roster, link: Link, signal: AbortSign
 }
 
 /** Gives whether nothing is left to do. The scheduler only proposes: the adopting node checks, and the record decides. */
-async function sweep(roster: Roster, link: Link, surveyor: NodeStatus): Promise<boolean> {
+async function sweep(roster: Roster, link: Link, askedNode: NodeStatus): Promise<boolean> {
   const deadline = (): AbortSignal => AbortSignal.timeout(STEP_TIMEOUT_MS);
-  const strays = await link.call(surveyor, NODE_CALLS.strays, { known: roster.heldSandboxes() }, deadline());
+  const strays = await link.call(askedNode, NODE_CALLS.strays, { known: roster.heldSandboxes() }, deadline());
   const spared = new Set<string | null>();
   let isSettled = true;
   await forEachConcurrent(strays, CONCURRENT_ADOPTIONS, async ({ id, owner, checkpointId }) => {
     const ownerState = owner === null ? undefined : roster.statusOf(owner)?.state;
     if (spared.has(owner) || (ownerState !== undefined && ownerState !== 'dead')) return;
     try {
-      const needs = await link.call(surveyor, NODE_CALLS.needs, { reference: checkpointId }).catch(orNothing);
+      const needs = await link.call(askedNode, NODE_CALLS.needs, { reference: checkpointId }).catch(orNothing);
       // A node that cannot restore it can still keep it, and report it.
-      const heir = roster.statusOf((needs && roster.place(needs)[0]) ?? surveyor.id) ?? surveyor;
-      const outcome = await link.call(heir, NODE_CALLS.adopt, { id, from: owner }, deadline());
-      if (outcome === 'adopted') log.info('A sandbox has a new node.', { sandboxId: id, from: owner, to: heir.id });
+      const newOwner = roster.statusOf((needs && roster.place(needs)[0]) ?? askedNode.id) ?? askedNode;
+      const outcome = await link.call(newOwner, NODE_CALLS.adopt, { id, from: owner }, deadline());
+      if (outcome === 'adopted') log.info('A sandbox has a new node.', { sandboxId: id, from: owner, to: newOwner.id });
       if (outcome === 'owner-alive' || outcome === 'owner-foreign') spared.add(owner);
       if (outcome === 'owner-alive' || outcome === 'moved-on') isSettled = false;
     } catch (error) {

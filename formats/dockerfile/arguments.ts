@@ -1,4 +1,4 @@
-import { badInput, shortened } from '../../core/index.js';
+import { badInput, shortened, tryParseJson } from '../../core/index.js';
 
 export function badDockerfile(message: string, hint = 'Correct the Dockerfile.'): Error {
   return badInput('bad-dockerfile', shortened(message, 400), shortened(hint, 400));
@@ -27,13 +27,8 @@ export function splitWords(text: string, escapeCharacter: string): string[] {
 
 /** The exec form. Whatever is not a JSON array is the shell form, even if it starts with a bracket. */
 export function parseExecForm(text: string): string[] | undefined {
-  if (!text.startsWith('[')) return undefined;
-  let value: unknown;
-  try {
-    value = JSON.parse(text);
-  } catch {
-    return undefined;
-  }
+  const value = text.startsWith('[') ? tryParseJson(text) : undefined;
+  if (value === undefined) return undefined;
   if (Array.isArray(value) && value.every((item) => typeof item === 'string')) return value;
   throw badDockerfile('A JSON array here may hold only strings.');
 }

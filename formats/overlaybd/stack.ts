@@ -1,4 +1,4 @@
-import { type ByteRange, forEachConcurrent, mapConcurrent, present } from '../../core/index.js';
+import { type ByteRange, forEachConcurrent, joinRange, mapConcurrent, present } from '../../core/index.js';
 import type { ByteSource, ReadOptions } from './byte-source.js';
 import { unsupportedLayer } from './errors.js';
 import type { OverlaybdLayer } from './layer-reader.js';
@@ -81,11 +81,7 @@ export class OverlaybdStack implements ByteSource {
   /** The ranges that some layer stores, in order. All the rest is zeros. */
   dataRanges(): ByteRange[] {
     const ranges: ByteRange[] = [];
-    for (const { offset, length } of this.#extents) {
-      const last = ranges.at(-1);
-      if (last && endOf(last) === offset) last.length += length;
-      else ranges.push({ offset, length });
-    }
+    for (const { offset, length } of this.#extents) joinRange(ranges, offset, length);
     return ranges;
   }
 

@@ -1,4 +1,4 @@
-import { blake3Hex, DIGEST_BYTES, hashPages, PAGE_BYTES, present } from '../../core/index.js';
+import { blake3Hex, DIGEST_BYTES, hashPages, ignoreKinds, PAGE_BYTES, present } from '../../core/index.js';
 import { malformed } from './header.js';
 import { type Compression, zstdCompress, zstdDecompressInto } from './zstd.js';
 
@@ -96,6 +96,16 @@ export function decodeFrame(stored: Buffer, digest: string, space?: Buffer): Fra
   const hashes = inSlotOrder(presentMask, hashPages(pages), stored.subarray(FRAME_HEADER_BYTES, payloadAt));
   if (frameDigest(hashes) !== digest) throw malformed('frame', 'does not match its digest');
   return { presentMask, hashes, pages };
+}
+
+/** As `decodeFrame`, and undefined when the frame is damaged or lacks a page of `mask`. */
+export function soundFrame(stored: Buffer, digest: string, mask: number, space?: Buffer): Frame | undefined {
+  try {
+    const frame = decodeFrame(stored, digest, space);
+    return hasSlots(frame.presentMask, mask) ? frame : undefined;
+  } catch (error) {
+    return ignoreKinds('damaged')(error);
+  }
 }
 
 function inSlotOrder(presentMask: number, ofPresent: Buffer, ofAbsent: Buffer): Buffer {

@@ -1,4 +1,4 @@
-import { damaged, type SnapyardError, unavailable } from '../../core/index.js';
+import { damaged, ignoreKinds, type SnapyardError, unavailable } from '../../core/index.js';
 
 /** Every stored object starts with four letters that name its kind, then a 16-bit version and two zero bytes. */
 export const HEADER_BYTES = 8;
@@ -19,6 +19,15 @@ export function encodeHeader({ magic, version }: ObjectFormat): Buffer {
 
 export function malformed(noun: string, fault: string): SnapyardError {
   return damaged('damaged-object', `the ${noun} ${fault}`, 'Run snapyard check to see what is affected.');
+}
+
+/** For a copy that can be done without. Undefined when it is damaged, or of a newer format. */
+export function ifReadable<T>(decode: () => T): T | undefined {
+  try {
+    return decode();
+  } catch (error) {
+    return ignoreKinds('damaged', 'unavailable')(error);
+  }
 }
 
 /** Call it after the checksum has passed, so that a flipped bit is not taken for a newer format. */

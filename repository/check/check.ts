@@ -4,7 +4,7 @@ import type { Repository } from '../repository.js';
 import { Findings } from './findings.js';
 import { type DamagedObject, distinct, findImpact, type Impact } from './impact.js';
 import { checkPacks } from './packs.js';
-import { isChosen, type Reading } from './reading.js';
+import type { Reading } from './reading.js';
 import { checkSnapshots, type Inventory } from './snapshots.js';
 import { checkDerived, checkHandshake } from './upkeep-objects.js';
 
@@ -38,15 +38,7 @@ export async function examine(repository: Repository, reading: Reading, options:
   await checkHandshake(repository, findings, signal);
   const inventory = await checkSnapshots(repository, findings, signal);
   const totals = await checkPacks(repository, inventory.marks, reading, findings, options);
-  if (reading !== 0) {
-    await checkDerived(
-      repository,
-      inventory.hotSetKeys,
-      (key) => isChosen(reading, key, repository.world),
-      findings,
-      signal,
-    );
-  }
+  if (reading !== 0) await checkDerived(repository, inventory.hotSetKeys, reading, findings, signal);
   const impact = await findImpact(repository, inventory.subjects.values(), findings, signal);
   const { objects } = impact;
   const report = {

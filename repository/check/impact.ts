@@ -1,4 +1,4 @@
-import { forEachConcurrent, formatReference } from '../../core/index.js';
+import { forEachConcurrent, formatReference, ignoreKinds } from '../../core/index.js';
 import { framePieces, type SegmentRef } from '../../formats/index.js';
 import { packKey, parseRefKey, parseSandboxKey, recordKey, segmentKey } from '../keys.js';
 import { fetchSegment } from '../pages/maps.js';
@@ -8,7 +8,7 @@ import type { Repository } from '../repository.js';
 import { readSandboxRecord } from '../sandbox-records.js';
 import { exists } from '../verified-read.js';
 import { Findings } from './findings.js';
-import { namesOf, readSubject, type Subject } from './snapshots.js';
+import { readSubject, type Subject } from './snapshots.js';
 
 export interface DamagedObject {
   key: string;
@@ -59,7 +59,7 @@ function describe(key: string, problem: string, subjects: readonly Subject[]): D
     key,
     problem,
     snapshots: distinct(subjects.map(({ id }) => id)),
-    names: distinct(ownName ? [formatReference(ownName)] : subjects.flatMap(namesOf)),
+    names: distinct((ownName ? [ownName] : subjects.flatMap(({ names }) => names)).map(formatReference)),
     sandboxes: distinct(ownSandbox ? [ownSandbox] : subjects.flatMap(({ sandboxes }) => sandboxes)),
   };
 }
@@ -77,7 +77,7 @@ async function lossesUnder(
 ): Promise<string[]> {
   const key = segmentKey(ref.id);
   if (findings.has(key)) return [key];
-  const segment = await new Findings().attempt(key, () => fetchSegment(repository, ref, signal));
+  const segment = await fetchSegment(repository, ref, signal).catch(ignoreKinds('damaged'));
   if (!segment?.packs.some(({ id }) => findings.has(packKey(id)))) return [];
   const keys = new Set<string>();
   for (const { pack, frame, mask } of framePieces(segment.runs)) {

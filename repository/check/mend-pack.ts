@@ -1,6 +1,5 @@
-import { DIGEST_BYTES, isKind, present } from '../../core/index.js';
+import { DIGEST_BYTES, ignoreKinds, present } from '../../core/index.js';
 import {
-  decodeFrame,
   decodePackTable,
   encodeFrame,
   encodePack,
@@ -14,6 +13,7 @@ import {
   type PackedFrame,
   type PackRef,
   slotsOf,
+  soundFrame,
 } from '../../formats/index.js';
 import { packKey } from '../keys.js';
 import { emptyTally } from '../prune/carry-out.js';
@@ -70,7 +70,7 @@ async function salvage(
   { local, signal }: MendSources,
 ): Promise<PackContent | undefined> {
   const key = packKey(pack.id);
-  const content = await new Findings().attempt(key, () => readPackContent(repository, pack, signal));
+  const content = await readPackContent(repository, pack, signal).catch(ignoreKinds('damaged'));
   const tableCopy = local?.table(pack.digest);
   if (content || !tableCopy) return content;
   const table = await new Findings().attempt(key, async () => decodePackTable(tableCopy, pack));
@@ -110,15 +110,8 @@ async function rebuild(
 }
 
 function verified(stored: Buffer | undefined, digest: string, neededMask: number): PackedFrame | undefined {
-  try {
-    const frame = stored && decodeFrame(stored, digest);
-    return stored && frame && hasSlots(frame.presentMask, neededMask)
-      ? { digest, stored, hashes: frame.hashes }
-      : undefined;
-  } catch (error) {
-    if (!isKind(error, 'damaged')) throw error;
-    return undefined;
-  }
+  const frame = stored && soundFrame(stored, digest, neededMask);
+  return stored && frame && { digest, stored, hashes: frame.hashes };
 }
 
 /** The list has the hashes of present pages, and the damaged bytes may still have the others. The digest decides. */

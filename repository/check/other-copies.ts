@@ -1,4 +1,4 @@
-import { DIGEST_BYTES, forEachConcurrent, isKind } from '../../core/index.js';
+import { DIGEST_BYTES, forEachConcurrent, ignoreKinds } from '../../core/index.js';
 import { decodeFrame, FRAME_PAGES, framePages, type PackRef } from '../../formats/index.js';
 import { PREFIXES, parseObjectId } from '../keys.js';
 import type { Repository } from '../repository.js';
@@ -21,12 +21,8 @@ export async function findPages(
   await forEachConcurrent(backup.backend.list(PREFIXES.packs, { signal }), 8, async ({ key }) => {
     const id = parseObjectId(key);
     if (id === undefined || found.size === wanted.size) return;
-    try {
-      const pack = await backup.packs.identify(id, signal);
-      if (pack) await takePages(backup, pack, wanted, found, signal);
-    } catch (error) {
-      if (!isKind(error, 'damaged')) throw error;
-    }
+    const pack = await backup.packs.identify(id, signal).catch(ignoreKinds('damaged'));
+    if (pack) await takePages(backup, pack, wanted, found, signal).catch(ignoreKinds('damaged'));
   });
   return found;
 }

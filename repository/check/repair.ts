@@ -1,4 +1,4 @@
-import { blake3Hex } from '../../core/index.js';
+import { blake3Hex, ignoreKinds } from '../../core/index.js';
 import { decodeDocument, RECORD, REF, type SnapshotRecord } from '../../formats/index.js';
 import { readCell, writeCell } from '../cells.js';
 import {
@@ -97,7 +97,7 @@ async function mend(
 /** No collector can go on from a round that cannot be read, and what it has deleted so far had no root. */
 async function resetRound(repository: Repository, signal?: AbortSignal): Promise<void> {
   const { backend } = repository;
-  const cell = await new Findings().attempt(ROUND_KEY, () => backend.getCell(ROUND_KEY, { signal }));
+  const cell = await backend.getCell(ROUND_KEY, { signal }).catch(ignoreKinds('damaged'));
   if (!cell) await backend.delete([ROUND_KEY], { signal });
   await writeCell(repository, ROUND_KEY, { value: null, version: cell?.version }, signal);
 }
@@ -109,10 +109,8 @@ async function mendHotSet(
 ): Promise<void> {
   const name = parseSnapshotKey(key);
   const findings = new Findings();
-  await new Findings().attempt(key, async () => {
-    const stored = name && (await getRecord(repository, name, signal));
-    if (stored) await rebuildHotSet?.(stored.record);
-  });
+  const stored = name && (await getRecord(repository, name, signal).catch(ignoreKinds('damaged')));
+  if (stored) await rebuildHotSet?.(stored.record).catch(ignoreKinds('damaged'));
   await checkHotSet(repository, key, findings, signal);
   if (findings.size > 0) await repository.backend.delete([key], { signal });
 }

@@ -1,4 +1,4 @@
-import { collect, forEachConcurrent, formatReference, type RefName } from '../../core/index.js';
+import { collect, forEachConcurrent, type RefName } from '../../core/index.js';
 import { type RecordName, recordName, type SnapshotRecord } from '../../formats/index.js';
 import {
   committedKey,
@@ -105,8 +105,4 @@ async function recordInRefs(
     if (ref?.record.nonce === subject.nonce) return ref.record;
   }
   return undefined;
-}
-
-export function namesOf({ names }: Subject): string[] {
-  return names.map(formatReference);
 }

@@ -1,4 +1,5 @@
 // What no snapshot is made of: the state of commits and prunes, and derived data.
+
 import { crc32 } from 'node:zlib';
 import { forEachConcurrent } from '../../core/index.js';
 import {
@@ -15,6 +16,7 @@ import { CONCURRENT_READS } from '../prune/roots.js';
 import type { Repository } from '../repository.js';
 import { getDocument, getVerified } from '../verified-read.js';
 import type { Findings } from './findings.js';
+import { isChosen, type Reading } from './reading.js';
 
 export async function checkHandshake(repository: Repository, findings: Findings, signal?: AbortSignal): Promise<void> {
   const { backend } = repository;
@@ -31,11 +33,12 @@ export async function checkHandshake(repository: Repository, findings: Findings,
 export async function checkDerived(
   repository: Repository,
   hotSetKeys: readonly string[],
-  isRead: (key: string) => boolean,
+  reading: Reading,
   findings: Findings,
   signal?: AbortSignal,
 ): Promise<void> {
-  const { backend } = repository;
+  const { backend, world } = repository;
+  const isRead = (key: string): boolean => isChosen(reading, key, world);
   await forEachConcurrent(hotSetKeys.filter(isRead), 4, (key) => checkHotSet(repository, key, findings, signal));
   await forEachConcurrent(backend.list(PREFIXES.index, { signal }), CONCURRENT_READS, async ({ key }) => {
     if (isRead(key)) await findings.attempt(key, () => getDocument(backend, key, INDEX_ENTRY, signal));

@@ -1,4 +1,13 @@
-import { collect, errorCode, errorMessage, isKind, log, mapConcurrent, newNonce } from '../../core/index.js';
+import {
+  collect,
+  errorCode,
+  errorMessage,
+  isKind,
+  log,
+  logFailure,
+  mapConcurrent,
+  newNonce,
+} from '../../core/index.js';
 import { HOLDER, type Holder, type RecordName } from '../../formats/index.js';
 import { leasePrefix, recordKey } from '../keys.js';
 import { snapshotGone } from '../records.js';
@@ -40,7 +49,7 @@ export class Lease implements AsyncDisposable {
     if (this.#keys.length === 0) return;
     await this.repository.backend
       .delete(this.#keys.splice(0), { signal: AbortSignal.timeout(RELEASE_TIMEOUT_MS) })
-      .catch((error: unknown) => log.debug('A lease is left to expire.', { reason: errorMessage(error) }));
+      .catch(logFailure('A lease is left to expire', 'debug'));
   }
 
   async #keep(report: (isHeld: boolean) => void): Promise<void> {

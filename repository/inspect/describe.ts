@@ -1,4 +1,4 @@
-import { collect } from '../../core/index.js';
+import { collect, isoTime } from '../../core/index.js';
 import { detailsOf, type Holder, type SnapshotDetails, type SnapshotRecord } from '../../formats/index.js';
 import { listLeases } from '../handshake/lease.js';
 import { hotSetKey } from '../keys.js';
@@ -23,10 +23,6 @@ export interface SnapshotDescription extends SnapshotDetails {
   hasMoreAncestors: boolean;
   hotSet: { storedBytes: number; recordedAt: string } | null;
   leases: Array<Holder & { renewedAt: string }>;
-}
-
-export function isoTime(ms: number): string {
-  return new Date(ms).toISOString();
 }
 
 export async function describeSnapshot(

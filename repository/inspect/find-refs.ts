@@ -1,9 +1,8 @@
-import { isKind, mapConcurrent, type RefName, type SnapyardError } from '../../core/index.js';
+import { isKind, isoTime, mapConcurrent, type RefName, type SnapyardError } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { BUILD_CACHE_PREFIX, parseRefPattern } from '../names/pattern.js';
 import { listRefNames, type Ref, readRef } from '../names/refs.js';
 import type { Repository } from '../repository.js';
-import { isoTime } from './describe.js';
 
 /** Backends list in no set order. Sorting holds twice this many names, and lists again for each such share. */
 const NAMES_PER_PASS = 500_000;

@@ -1,7 +1,6 @@
-import { forEachConcurrent } from '../../core/index.js';
+import { forEachConcurrent, isoTime } from '../../core/index.js';
 import { findRecord } from '../records.js';
 import type { Repository } from '../repository.js';
-import { isoTime } from './describe.js';
 import type { RefSummary } from './find-refs.js';
 
 const CONCURRENT_LOOKUPS = 16;

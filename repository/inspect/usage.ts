@@ -77,7 +77,8 @@ export async function measureUsage(repository: Repository, options: UsageOptions
 
 async function measure(repository: Repository, options: UsageOptions): Promise<Usage> {
   const { signal, onProgress } = options;
-  const reclaimableBytes = await measureReclaimable(repository, { signal, onProgress });
+  const { condemned, compactionBytes } = await planPrune(repository, { signal, onProgress, graceMs: 0 });
+  const reclaimableBytes = condemned.deletions.reduce((sum, { size }) => sum + size, compactionBytes);
   onProgress?.({ phase: 'Comparing names', done: 0 });
   const { rows, records, segments, logicalBytes } = await findOwnership(repository, options);
   const held = new Marks(repository, signal);
@@ -102,11 +103,6 @@ async function measure(repository: Repository, options: UsageOptions): Promise<U
     .map(({ name, tag, logicalBytes, freedBytes }) => ({ name, tag, logicalBytes, freedBytes: Math.round(freedBytes) }))
     .sort((a, b) => b.freedBytes - a.freedBytes || (`${a.name} ${a.tag}` < `${b.name} ${b.tag}` ? -1 : 1));
   return { snapshots: records.size, logicalBytes, storedBytes, sharedBytes, reclaimableBytes, names };
-}
-
-async function measureReclaimable(repository: Repository, work: WorkOptions): Promise<number> {
-  const { condemned, compactionBytes } = await planPrune(repository, { ...work, graceMs: 0 });
-  return condemned.deletions.reduce((sum, { size }) => sum + size, compactionBytes);
 }
 
 async function findOwnership(repository: Repository, options: UsageOptions): Promise<Ownership> {

@@ -1,4 +1,5 @@
 import { badInput, parseRefName, type RefName, shortened } from '../../core/index.js';
+import { compileGlob } from '../../formats/index.js';
 import type { RefFilter } from './refs.js';
 
 /** The builder keeps the results of Dockerfile steps under these names. */
@@ -28,33 +29,10 @@ export function parseRefPattern(text: string): RefPattern {
     const hint = "Write a lower-case name, name:tag, or a pattern like 'team/*:v?'.";
     throw badInput('bad-name', `${JSON.stringify(shortened(text))} is not a name or a pattern.`, hint);
   }
+  const matchesText = compileGlob(text);
   const wildcardAt = name.search(/[*?]/);
   return {
     filter: wildcardAt < 0 ? { name: parseRefName(name).name } : { namePrefix: name.slice(0, wildcardAt) },
-    matches: (ref) => matchesRef(text, ref),
+    matches: (ref) => matchesText(ref.name) || matchesText(`${ref.name}:${ref.tag}`),
   };
-}
-
-export function matchesRef(glob: string, { name, tag }: RefName): boolean {
-  return matchesGlob(glob, name) || matchesGlob(glob, `${name}:${tag}`);
-}
-
-/** It goes back only to the last star. A regular expression could take exponential time. */
-function matchesGlob(glob: string, text: string): boolean {
-  let globAt = 0;
-  let star: { globAt: number; textAt: number } | undefined;
-  for (let textAt = 0; textAt < text.length; ) {
-    if (glob[globAt] === '*') {
-      star = { globAt: ++globAt, textAt };
-    } else if (glob[globAt] === '?' || glob[globAt] === text[textAt]) {
-      globAt++;
-      textAt++;
-    } else if (star) {
-      globAt = star.globAt;
-      textAt = ++star.textAt;
-    } else {
-      return false;
-    }
-  }
-  return /^\**$/.test(glob.slice(globAt));
 }

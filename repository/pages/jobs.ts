@@ -1,7 +1,7 @@
 // The loops over pages that cost real time. They run in workers, or in place when they are small.
 import { writeSync } from 'node:fs';
 import { crc32 } from 'node:zlib';
-import { asBuffer, blake3, DIGEST_BYTES, hashPages, isAllZero, isKind, PAGE_BYTES } from '../../core/index.js';
+import { asBuffer, blake3, DIGEST_BYTES, hashPages, isAllZero, PAGE_BYTES } from '../../core/index.js';
 import {
   type Compression,
   decodeFrame,
@@ -11,6 +11,7 @@ import {
   hasSlots,
   malformed,
   slotMask,
+  soundFrame,
   thinFrame,
 } from '../../formats/index.js';
 
@@ -70,16 +71,8 @@ export const PAGE_JOBS = {
 
   /** Verifies frames, and gives the hashes of each one's pages, or null where it is damaged. */
   verify({ frames }: { frames: FrameToCheck[] }): { hashes: Array<Uint8Array | null> } {
-    const hashes = frames.map(({ stored, digest, mask }) => {
-      try {
-        const frame = decodeFrame(asBuffer(stored), digest, space);
-        return hasSlots(frame.presentMask, mask) ? frame.hashes : null;
-      } catch (error) {
-        if (!isKind(error, 'damaged')) throw error;
-        return null;
-      }
-    });
-    return { hashes };
+    const sound = frames.map(({ stored, digest, mask }) => soundFrame(asBuffer(stored), digest, mask, space));
+    return { hashes: sound.map((frame) => frame?.hashes ?? null) };
   },
 
   /** Verifies frames, and stores each again with only the pages of its mask. */

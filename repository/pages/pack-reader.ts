@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache';
-import { DIGEST_BYTES, present } from '../../core/index.js';
+import { DIGEST_BYTES, present, sharedWork } from '../../core/index.js';
 import {
   decodeHashList,
   decodePackTable,
@@ -48,11 +48,8 @@ export class PackReader {
 
   /** The digests are right. The places may be out of date. */
   table(pack: PackRef): Promise<PackTable> {
-    const known = this.#tables.get(pack.id) ?? this.#arriving.get(pack.id);
-    if (known) return Promise.resolve(known);
-    const arriving = this.freshTable(pack).finally(() => this.#arriving.delete(pack.id));
-    this.#arriving.set(pack.id, arriving);
-    return arriving;
+    const known = this.#tables.get(pack.id);
+    return known ? Promise.resolve(known) : sharedWork(this.#arriving, pack.id, () => this.freshTable(pack));
   }
 
   freshTable(pack: PackRef, signal?: AbortSignal): Promise<PackTable> {

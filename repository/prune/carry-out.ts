@@ -1,4 +1,12 @@
-import { errorMessage, forEachConcurrent, isDiskFull, isKind, log, type WorkOptions } from '../../core/index.js';
+import {
+  errorMessage,
+  forEachConcurrent,
+  inGroupsOf,
+  isDiskFull,
+  isKind,
+  log,
+  type WorkOptions,
+} from '../../core/index.js';
 import type { CondemnedList } from '../../formats/index.js';
 import { PREFIXES, packKey, parseObjectId } from '../keys.js';
 import { WORKER_COUNT } from '../pages/workers.js';
@@ -49,8 +57,7 @@ export async function carryOut(
   // Records go first, so that every record that exists is whole.
   for (const prefix of [PREFIXES.snapshots, PREFIXES.maps, PREFIXES.packs]) {
     const objects = deletions.filter(({ key }) => key.startsWith(prefix));
-    for (let first = 0; first < objects.length; first += DELETE_BATCH) {
-      const batch = objects.slice(first, first + DELETE_BATCH);
+    for (const batch of inGroupsOf(DELETE_BATCH, objects)) {
       const keys = batch.map(({ key }) => key);
       if (prefix === PREFIXES.packs) await unindexPacks(repository, keys, signal);
       await repository.backend.delete(keys, { signal });

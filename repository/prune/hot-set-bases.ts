@@ -1,4 +1,4 @@
-import { forEachConcurrent, isKind } from '../../core/index.js';
+import { forEachConcurrent, ignoreKinds } from '../../core/index.js';
 import { decodeHotSetBases, HOT_SET_PREFIX_BYTES } from '../../formats/index.js';
 import type { ListedObject } from '../backends/backend.js';
 import { hotSetKey, parseSnapshotKey } from '../keys.js';
@@ -21,12 +21,8 @@ export async function findHotSetBases(
   const living = objects.filter((object) => isHotSet(object) && !deadSets.has(object));
   await forEachConcurrent(living, CONCURRENT_READS, async ({ key }) => {
     const range = { offset: 0, length: HOT_SET_PREFIX_BYTES };
-    try {
-      for (const base of (await getVerified(backend, key, decodeHotSetBases, { range, signal })) ?? [])
-        bases.add(hotSetKey(base));
-    } catch (error) {
-      if (!isKind(error, 'damaged')) throw error;
-    }
+    const names = await getVerified(backend, key, decodeHotSetBases, { range, signal }).catch(ignoreKinds('damaged'));
+    for (const base of names ?? []) bases.add(hotSetKey(base));
   });
   return bases;
 }

@@ -1,4 +1,4 @@
-import { errorCode, present } from '../../core/index.js';
+import { errorCode, present, sharedWork } from '../../core/index.js';
 import {
   countBits,
   framePieces,
@@ -58,11 +58,7 @@ export class Marks {
 
   async addSegment(ref: SegmentRef): Promise<void> {
     if (this.segmentIds.has(ref.id)) return;
-    if (!this.#loading.has(ref.id)) {
-      const loading = this.#markPages(ref).finally(() => this.#loading.delete(ref.id));
-      this.#loading.set(ref.id, loading);
-    }
-    await this.#loading.get(ref.id);
+    await sharedWork(this.#loading, ref.id, () => this.#markPages(ref));
   }
 
   async #markPages(ref: SegmentRef): Promise<void> {

@@ -3,7 +3,7 @@ import {
   DIGEST_BYTES,
   forEachConcurrent,
   formatReference,
-  isKind,
+  ignoreKinds,
   KiB,
   type WorkOptions,
 } from '../../core/index.js';
@@ -98,10 +98,8 @@ async function chooseCompactions(
     const pack = key.startsWith(PREFIXES.packs) ? marks.packs.get(parseObjectId(key) ?? '') : undefined;
     if (!pack || size <= LEAST_COMPACTION_BYTES) return;
     if (countPages(pack.masks) > (1 - LEAST_COMPACTION_SHARE / 2) * pack.masks.length * FRAME_PAGES) return;
-    const table = await repository.packs.freshTable(pack.ref, signal).catch((error: unknown) => {
-      // A damaged pack is left as it is, for check to report.
-      if (!isKind(error, 'damaged')) throw error;
-    });
+    // A damaged pack is left as it is, for check to report.
+    const table = await repository.packs.freshTable(pack.ref, signal).catch(ignoreKinds('damaged'));
     const savedBytes = table ? deadBytes(table, pack.masks) : 0;
     if (savedBytes < Math.max(LEAST_COMPACTION_BYTES, size * LEAST_COMPACTION_SHARE)) return;
     compactions.push(compactionOf(pack));

@@ -1,5 +1,5 @@
 import { badInput, formatReference, type RefName } from '../../core/index.js';
-import { BUILD_CACHE_PREFIX, matchesRef, parseRefPattern } from '../names/pattern.js';
+import { BUILD_CACHE_PREFIX, parseRefPattern } from '../names/pattern.js';
 import { listRefs, type Ref } from '../names/refs.js';
 import type { Repository } from '../repository.js';
 
@@ -36,14 +36,21 @@ export async function chooseDroppedRefs(
 ): Promise<DroppedRef[]> {
   const { keepLast, olderThanMs, match, buildCacheMs } = policy;
   const hasPolicy = keepLast !== undefined || olderThanMs !== undefined;
-  checkMatch(match, hasPolicy);
+  if (match !== undefined && !hasPolicy) {
+    throw badInput(
+      'bad-usage',
+      'A match selects names for a policy, and none was given.',
+      'Add --keep-last or --older-than.',
+    );
+  }
+  const pattern = parseRefPattern(match ?? '*');
   // S3's clock may lag what it stamped a moment ago, so an age of zero means any age.
   const isOlder = ({ taggedMs, pinned }: Candidate, ageMs = 0): boolean =>
     !pinned && (ageMs === 0 || taggedMs <= nowMs - ageMs);
 
   const cached = await listCandidates(repository, true, signal);
   const named = hasPolicy || cached.length > 0 ? await listCandidates(repository, false, signal) : [];
-  const governed = named.filter((ref) => hasPolicy && (match === undefined || matchesRef(match, ref)));
+  const governed = named.filter((ref) => hasPolicy && pattern.matches(ref));
   const dropped = new Set(beyondNewest(governed, keepLast ?? 0).filter((ref) => isOlder(ref, olderThanMs)));
 
   const inUse = new Set(named.flatMap((ref) => (dropped.has(ref) ? [] : [ref.id, ...ref.steps])));
@@ -56,18 +63,6 @@ export async function chooseDroppedRefs(
 
 export function isCachedStep({ name }: RefName): boolean {
   return name.startsWith(BUILD_CACHE_PREFIX);
-}
-
-function checkMatch(match: string | undefined, hasPolicy: boolean): void {
-  if (match === undefined) return;
-  if (!hasPolicy) {
-    throw badInput(
-      'bad-usage',
-      'A match selects names for a policy, and none was given.',
-      'Add --keep-last or --older-than.',
-    );
-  }
-  parseRefPattern(match);
 }
 
 async function listCandidates(repository: Repository, areSteps: boolean, signal?: AbortSignal): Promise<Candidate[]> {

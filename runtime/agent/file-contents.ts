@@ -1,4 +1,4 @@
-import { asBuffer, badInput, formatSize, KiB, MiB, TaskGroup, unavailable } from '../../core/index.js';
+import { asBuffer, badInput, formatSize, joinChunks, KiB, MiB, TaskGroup, unavailable } from '../../core/index.js';
 import type { Connection } from './connection.js';
 import { brokenProtocol, GuestError } from './errors.js';
 import { type DirectoryEntry, type FileStatus, readEntry, readStatus } from './file-status.js';
@@ -107,21 +107,11 @@ export class FileContents {
     }
   }
 
-  async readFile(path: GuestPath, maxBytes: number = 64 * MiB): Promise<Buffer> {
-    const chunks: Buffer[] = [];
-    let size = 0;
-    for await (const chunk of this.read(path)) {
-      size += chunk.length;
-      if (size > maxBytes) {
-        throw badInput(
-          'file-too-large',
-          `${path} in the guest is over ${formatSize(maxBytes)}.`,
-          'Read it as a stream.',
-        );
-      }
-      chunks.push(chunk);
-    }
-    return Buffer.concat(chunks, size);
+  readFile(path: GuestPath, maxBytes: number = 64 * MiB): Promise<Buffer> {
+    return joinChunks(this.read(path), (size) => {
+      if (size <= maxBytes) return;
+      throw badInput('file-too-large', `${path} in the guest is over ${formatSize(maxBytes)}.`, 'Read it as a stream.');
+    });
   }
 
   /** With a Buffer every request is sent at once, so later calls on the path need not wait for this one. */

@@ -1,4 +1,4 @@
-import { type ByteRange, PAGE_BYTES } from '../../core/index.js';
+import { type ByteRange, joinRange, PAGE_BYTES } from '../../core/index.js';
 
 const BLOCK_PAGES = 32_768;
 
@@ -38,10 +38,7 @@ export class PageSet {
         const page = index * BLOCK_PAGES + bit;
         if (without?.has(page)) continue;
         const offset = page * PAGE_BYTES;
-        const length = Math.min(PAGE_BYTES, sizeBytes - offset);
-        const last = ranges.at(-1);
-        if (last && last.offset + last.length === offset) last.length += length;
-        else ranges.push({ offset, length });
+        joinRange(ranges, offset, Math.min(PAGE_BYTES, sizeBytes - offset));
       }
     }
     return ranges;

@@ -1,4 +1,4 @@
-import { errorFromData, parseDuration } from '../../core/index.js';
+import { errorFromData, isoTime, parseDuration } from '../../core/index.js';
 import { findSnapshot } from '../../node/index.js';
 import type { Api } from '../http/api.js';
 import { failureOf } from '../http/failures.js';
@@ -11,8 +11,8 @@ function viewOf({ id, kind, state, createdMs, endedMs, progress, result, failure
     id,
     kind,
     state,
-    createdAt: new Date(createdMs).toISOString(),
-    endedAt: endedMs === undefined ? undefined : new Date(endedMs).toISOString(),
+    createdAt: isoTime(createdMs),
+    endedAt: endedMs === undefined ? undefined : isoTime(endedMs),
     progress,
     result: result && { ...result },
     error: failure && failureOf(errorFromData(failure)),

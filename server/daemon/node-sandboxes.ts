@@ -1,13 +1,10 @@
-import { isKind } from '../../core/index.js';
+import { ignoreKinds } from '../../core/index.js';
 import type { Orchestrator } from '../../runtime/index.js';
 import type { RunningSandbox, SandboxAccess, SandboxSource } from '../traffic/sandbox-source.js';
 import { accessOf } from './sandbox-views.js';
 
 /** A sandbox that is gone, paused, lost or on another node is not there for traffic. */
-function orAbsent(error: unknown): undefined {
-  if (isKind(error, 'not-found') || isKind(error, 'conflict')) return undefined;
-  throw error;
-}
+const orAbsent = ignoreKinds('not-found', 'conflict');
 
 /** This node's sandboxes, as envd and the proxy see them. */
 export function sandboxSourceOf(node: Orchestrator): SandboxSource {

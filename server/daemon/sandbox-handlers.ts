@@ -3,7 +3,7 @@ import type { RouteHandler } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import { LRUCache } from 'lru-cache';
 import type { SandboxDetail } from '../../client/index.js';
-import { conflict, formatReference, isKind, MiB, mapConcurrent, parseReference } from '../../core/index.js';
+import { conflict, formatReference, ignoreKinds, MiB, mapConcurrent, parseReference } from '../../core/index.js';
 import { DEFAULT_TTL_MS, type SandboxInfo } from '../../runtime/index.js';
 import type { Api, ApiEnv } from '../http/api.js';
 import { failureOf } from '../http/failures.js';
@@ -63,11 +63,8 @@ export function addSandboxRoutes(api: Api, { node, sandboxes, builds }: Daemon):
     const wanted = new Set(c.req.valid('query').sandbox_ids.split(','));
     const running = sandboxes.list().filter(({ id, state }) => state === 'running' && wanted.has(id));
     const latest = await mapConcurrent(running, 16, async ({ id }) => {
-      const samples = await sandboxes.metrics(id, {}, c.req.raw.signal).catch((error: unknown) => {
-        if (isKind(error, 'not-found')) return [];
-        throw error;
-      });
-      return samples.slice(-1).map((sample) => [id, metricOf(sample)] as const);
+      const samples = await sandboxes.metrics(id, {}, c.req.raw.signal).catch(ignoreKinds('not-found'));
+      return (samples ?? []).slice(-1).map((sample) => [id, metricOf(sample)] as const);
     });
     return c.json({ sandboxes: Object.fromEntries(latest.flat()) }, 200);
   });

@@ -1,7 +1,7 @@
 // Between the API's words for a sandbox and the orchestrator's.
 import type { z } from 'zod';
 import type { ListedSandbox, Metric, NewSandbox, SandboxDetail } from '../../client/index.js';
-import { badInput, formatReference, MiB, parseReference } from '../../core/index.js';
+import { badInput, formatReference, isoTime, MiB, parseReference } from '../../core/index.js';
 import type { CreateOptions, MetricSample, SandboxInfo } from '../../runtime/index.js';
 import { ENVD_VERSION } from '../traffic/envd/envd.js';
 import type { SandboxAccess } from '../traffic/sandbox-source.js';
@@ -42,10 +42,6 @@ export function accessOf({ state, tokens, extras }: SandboxInfo): SandboxAccess 
     trafficToken: extras.hasPrivatePorts ? tokens.traffic : undefined,
     maskRequestHost: typeof extras.maskRequestHost === 'string' ? extras.maskRequestHost : undefined,
   };
-}
-
-function isoTime(ms: number): string {
-  return new Date(ms).toISOString();
 }
 
 export function listedSandboxOf(info: SandboxInfo): ListedSandbox {

@@ -1,7 +1,7 @@
 import { collect, errorCode, formatReference, isSnapshotId, MiB, type RefName } from '../../core/index.js';
 import { addNames, listNames, removeNames } from '../../node/index.js';
 import { isOnUnlistedLocalPort } from '../../registry/index.js';
-import { listRefNames, removeName } from '../../repository/index.js';
+import { listRefNames } from '../../repository/index.js';
 import { chooseSize } from '../../runtime/index.js';
 import type { Api } from '../http/api.js';
 import { HttpError } from '../http/failures.js';
@@ -117,8 +117,8 @@ export function addTemplateRoutes(api: Api, { node, builds, uploads }: Daemon): 
   api.openapi(ROUTES.remove, async (c) => {
     const { templateID } = c.req.valid('param');
     const { signal } = c.req.raw;
-    if (isSnapshotId(templateID)) await removeNames(node, [templateID], signal);
-    else for (const name of await refsOf(templateID, signal)) await removeName(repository, name, undefined, signal);
+    const refs = isSnapshotId(templateID) ? [templateID] : (await refsOf(templateID, signal)).map(formatReference);
+    await removeNames(node, refs, signal);
     return c.body(null, 204);
   });
 }

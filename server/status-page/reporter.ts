@@ -20,7 +20,7 @@ const NO_READS = { hits: 0, misses: 0, cacheBytes: 0, peerBytes: 0, storeBytes: 
 type MeasuredUsage = Usage & { measuredMs: number };
 
 /** It reads every map and pack table, so it has a process of its own, at a low priority. */
-function measureApart(settings: Settings, signal: AbortSignal): Promise<MeasuredUsage> {
+function measureInJobProcess(settings: Settings, signal: AbortSignal): Promise<MeasuredUsage> {
   const measuredMs = Date.now();
   return new Promise((resolve, reject) => {
     void runJobProcess({ settings, work: { kind: 'usage', pattern: undefined, isByName: false } }, signal, (report) => {
@@ -44,7 +44,7 @@ export class StatusReporter implements AsyncDisposable {
   ) {
     const { signal } = this.#stopping;
     this.#tree = new Measurement(() => readTemplateTree(node.repository, signal), LISTING_REST_MS);
-    this.#usage = new Measurement(() => measureApart(settings, signal), USAGE_REST_MS);
+    this.#usage = new Measurement(() => measureInJobProcess(settings, signal), USAGE_REST_MS);
     this.#released = new Measurement(
       async () => (await node.listAll(signal)).filter((sandbox) => sandbox.node === null),
       LISTING_REST_MS,

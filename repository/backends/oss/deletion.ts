@@ -1,4 +1,4 @@
-import { errorCode, errorMessage, forEachConcurrent, log } from '../../../core/index.js';
+import { errorCode, errorMessage, forEachConcurrent, inGroupsOf, log } from '../../../core/index.js';
 import { refusalError } from './refusals.js';
 import { type Sdk, s3 } from './sdk.js';
 
@@ -11,8 +11,7 @@ const CONCURRENT_SINGLE_DELETES = 16;
 const withoutBatches = new WeakSet<Sdk>();
 
 export async function deleteObjects(sdk: Sdk, keys: readonly string[], signal?: AbortSignal): Promise<void> {
-  for (let at = 0; at < keys.length; at += MAX_BATCH_KEYS) {
-    const batch = keys.slice(at, at + MAX_BATCH_KEYS);
+  for (const batch of inGroupsOf(MAX_BATCH_KEYS, keys)) {
     try {
       if (keys.length > MAX_SINGLE_DELETES && !withoutBatches.has(sdk)) {
         await deleteBatch(sdk, batch, signal);

@@ -27,7 +27,7 @@ export class Sdk {
   constructor(readonly bucket: Bucket) {}
 
   /** One attempt. */
-  async call<T>(send: (client: S3Client) => Promise<T>): Promise<T> {
+  async #call<T>(send: (client: S3Client) => Promise<T>): Promise<T> {
     this.#client ??= this.#newClient();
     try {
       return await send(this.#client);
@@ -39,7 +39,7 @@ export class Sdk {
   }
 
   retrying<T>(send: (client: S3Client) => Promise<T>, signal?: AbortSignal): Promise<T> {
-    return this.bucket.retrier.run(() => this.call(send), signal);
+    return this.bucket.retrier.run(() => this.#call(send), signal);
   }
 
   #newClient(): S3Client {

@@ -1,4 +1,14 @@
-import { damaged, forEachConcurrent, logFailure, MiB, newNonce, unavailable } from '../../../core/index.js';
+import {
+  damaged,
+  forEachConcurrent,
+  logFailure,
+  MiB,
+  memberOf,
+  newNonce,
+  textOf,
+  tryParseJson,
+  unavailable,
+} from '../../../core/index.js';
 import { checkVersion } from '../../../formats/index.js';
 import type { StagedWrite } from '../backend.js';
 import { TransientError } from '../retry.js';
@@ -147,15 +157,11 @@ export class Staging {
 }
 
 function parseTicket(bytes: Buffer): Ticket | undefined {
-  let fields: Record<string, unknown>;
-  try {
-    fields = { ...JSON.parse(bytes.toString()) };
-  } catch {
-    return undefined;
-  }
-  const { version, key, uploadId, partCount } = fields;
+  const fields = tryParseJson(bytes.toString());
+  const [version, partCount] = [memberOf(fields, 'version'), memberOf(fields, 'partCount')];
+  const [key, uploadId] = [textOf(fields, 'key'), textOf(fields, 'uploadId')];
   if (typeof version !== 'number') return undefined;
   checkVersion(TICKET, version);
-  const isWhole = typeof key === 'string' && typeof uploadId === 'string' && typeof partCount === 'number';
+  const isWhole = key !== undefined && uploadId !== undefined && typeof partCount === 'number';
   return isWhole ? { key, uploadId, partCount } : undefined;
 }

@@ -1,6 +1,6 @@
 import { open } from 'node:fs/promises';
 import { freemem } from 'node:os';
-import { type ByteRange, GiB, koffi, MiB, PAGE_BYTES } from '../../../core/index.js';
+import { type ByteRange, GiB, joinRange, koffi, MiB, PAGE_BYTES } from '../../../core/index.js';
 import { backgroundCall } from '../../system/background-call.js';
 import { createSparseFile, inBatches, totalBytes, writeRanges } from '../../system/write-ranges.js';
 
@@ -23,7 +23,6 @@ async function findDirtyRanges({ pid, address, sizeBytes }: GuestMemory): Promis
   await using pagemap = await open(`/proc/${pid}/pagemap`);
   const entries = Buffer.allocUnsafe((Math.min(sizeBytes, SCAN_BYTES) / PAGE_BYTES) * ENTRY_BYTES);
   const ranges: ByteRange[] = [];
-  let last: ByteRange | undefined;
   for (let offset = 0; offset < sizeBytes; ) {
     const wanted = Math.min(entries.length, ((sizeBytes - offset) / PAGE_BYTES) * ENTRY_BYTES);
     const { bytesRead } = await pagemap.read(entries, 0, wanted, ((address + offset) / PAGE_BYTES) * ENTRY_BYTES);
@@ -31,12 +30,7 @@ async function findDirtyRanges({ pid, address, sizeBytes }: GuestMemory): Promis
     for (let at = ENTRY_BYTES - 1; at < bytesRead; at += ENTRY_BYTES, offset += PAGE_BYTES) {
       const flags = entries[at] ?? 0;
       if ((flags & (PRESENT | SWAPPED)) === 0 || (flags & FILE_BACKED) !== 0) continue;
-      if (last && last.offset + last.length === offset) {
-        last.length += PAGE_BYTES;
-      } else {
-        last = { offset, length: PAGE_BYTES };
-        ranges.push(last);
-      }
+      joinRange(ranges, offset, PAGE_BYTES);
     }
   }
   return ranges;

@@ -1,13 +1,10 @@
 import type { Socket } from 'node:net';
 import { createInterface } from 'node:readline';
+import { memberOf, tryParseJson } from '../../../core/index.js';
 
 interface Waiter {
   resolve(value: unknown): void;
   reject(error: Error): void;
-}
-
-function field(value: unknown, name: string): unknown {
-  return typeof value === 'object' && value !== null ? Reflect.get(value, name) : undefined;
 }
 
 /** A client of QMP, QEMU's control protocol. Commands may be sent without waiting, and are answered in order. */
@@ -26,17 +23,13 @@ export class Monitor {
   }
 
   #receive(line: string): void {
-    let message: unknown;
-    try {
-      message = JSON.parse(line);
-    } catch {
-      // QEMU was killed in the middle of a line.
-      this.socket.destroy();
-    }
-    const [result, error] = [field(message, 'return'), field(message, 'error')];
-    if (error !== undefined) this.#waiters.shift()?.reject(new Error(String(field(error, 'desc'))));
+    const message = tryParseJson(line);
+    // QEMU was killed in the middle of a line.
+    if (message === undefined) this.socket.destroy();
+    const [result, error] = [memberOf(message, 'return'), memberOf(message, 'error')];
+    if (error !== undefined) this.#waiters.shift()?.reject(new Error(String(memberOf(error, 'desc'))));
     else if (result !== undefined) this.#waiters.shift()?.resolve(result);
-    else this.#eventWaiters.get(field(message, 'event'))?.resolve(undefined);
+    else this.#eventWaiters.get(memberOf(message, 'event'))?.resolve(undefined);
   }
 
   execute(command: string, args: object = {}): Promise<unknown> {

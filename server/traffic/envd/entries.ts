@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import { ignoring } from '../../../core/index.js';
+import { ignoring, isoTime } from '../../../core/index.js';
 import type { Agent, FileStatus, FileType, GuestFiles } from '../../../runtime/index.js';
 import { readMetadata } from './metadata.js';
 
@@ -56,7 +56,7 @@ export class Entries {
       mode: target.mode & 0o777,
       permissions: permissionsOf(status),
       ...names,
-      modifiedTime: new Date(modifiedMs).toISOString(),
+      modifiedTime: isoTime(modifiedMs),
       symlinkTarget: isSymlink ? (resolved ?? status.linkTarget).toString() : undefined,
       isSymlink: isSymlink || undefined,
       metadata,

@@ -1,5 +1,5 @@
-/** Undefined when the text is not JSON. The parser's own error is dropped, because it quotes the text. */
-export function parseSecretJson(text: string): unknown {
+/** Undefined when the text is not JSON. The parser's own error is dropped, because it quotes the text, which may be secret. */
+export function tryParseJson(text: string): unknown {
   try {
     return JSON.parse(text);
   } catch {

@@ -18,18 +18,18 @@ import type { FrameWant } from '../fetch/peer-source.js';
 import { keptHead } from '../hot-set/heads.js';
 import type { NodeCache } from '../reading/node-cache.js';
 
-export interface Loan {
+export interface PeerTerms {
   /** Whether to fetch what this node lacks. */
   mayFetch: boolean;
   isUrgent: boolean;
 }
 
 /** One for each want, undefined where it could not be had. The receiver verifies them. */
-export async function lendFrames(
+export async function framesForPeer(
   { fetcher, counters }: NodeCache,
   pack: PackRef,
   wants: readonly FrameWant[],
-  { mayFetch, isUrgent }: Loan,
+  { mayFetch, isUrgent }: PeerTerms,
 ): Promise<Array<Buffer | undefined>> {
   const reading = { counters, signal: fetcher.signal };
   const find = ({ digest, mask }: FrameWant): Buffer | undefined =>
@@ -48,11 +48,11 @@ export async function lendFrames(
 }
 
 /** The hot set's object, put together again from the cache. */
-export async function lendHotSet(cache: NodeCache, name: RecordName, loan: Loan): Promise<Buffer | undefined> {
+export async function hotSetForPeer(cache: NodeCache, name: RecordName, terms: PeerTerms): Promise<Buffer | undefined> {
   const { local } = cache.fetcher;
   const held = await assemble(local, keptHead(local.disk, name));
-  if (held || !loan.mayFetch) return held;
-  const stream = cache.streamHotSet(name, cache.counters, loan.isUrgent ? 'start' : 'pull');
+  if (held || !terms.mayFetch) return held;
+  const stream = cache.streamHotSet(name, cache.counters, terms.isUrgent ? 'start' : 'pull');
   await stream.done;
   return assemble(local, stream.head);
 }
