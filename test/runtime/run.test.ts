@@ -151,7 +151,8 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('snapyard
       proxy.faultFor = () => undefined;
     });
     await using library = await openSnapyard({ home: homes.newHome() });
-    // All but the blob is then in the cache.
+    // All but the blob is then in the cache. Damaged memory would end the VM, which is told another way.
+    await buffer(library.cat('base', 'memory'));
     await library.run('base', ['md5sum', '/etc/passwd']);
     proxy.faultFor = ({ path }) => (path.includes('/packs/') ? 'corrupt' : undefined);
     await expect(library.run('base', ['md5sum', '/blob'])).rejects.toMatchObject({ kind: 'damaged', exitCode: 5 });
