@@ -4,6 +4,8 @@ export interface Progress {
   done: number;
   total?: number;
   unit?: string;
+  /** An estimate, where there is one. */
+  remainingMs?: number | undefined;
 }
 
 /** What every long operation accepts. */

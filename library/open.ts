@@ -19,23 +19,38 @@ function whole(value: number | undefined, least = 0): number | undefined {
   return value === undefined ? undefined : parseInteger(String(value), least);
 }
 
+function buildSettings(options: Public.BuildListOptions): useCases.ListRequest['shared'] {
+  const { platform, boot, startCommand, readyCommand, labels } = options;
+  return {
+    platform: platform === undefined ? undefined : parsePlatform(platform),
+    diskBytes: whole(options.diskBytes),
+    cpus: whole(options.cpus),
+    memoryBytes: whole(options.memoryBytes),
+    boot,
+    startCommand,
+    readyCommand,
+    labels,
+  };
+}
+
 function snapyardOf(node: useCases.Node): Public.Snapyard {
   const cleanup = new Cleanup();
   cleanup.use(node);
   const close = (): Promise<void> => cleanup[Symbol.asyncDispose]();
   return {
     build: explained(async (source, options) => {
-      const { dockerfile, buildArgs = {}, platform, boot, startCommand, readyCommand, labels } = options;
+      const { dockerfile, buildArgs = {} } = options;
       const request = {
         name: parseRefName(options.name),
         from: dockerfile === undefined ? { source } : { dockerfile, contextDir: source, buildArgs },
-        platform: platform === undefined ? undefined : parsePlatform(platform),
-        diskBytes: whole(options.diskBytes),
-        cpus: whole(options.cpus),
-        memoryBytes: whole(options.memoryBytes),
+        ...buildSettings(options),
       };
-      const { id } = await useCases.build(node, { ...request, boot, startCommand, readyCommand, labels }, options);
+      const { id } = await useCases.build(node, request, options);
       return { id, ...request.name };
+    }),
+    buildList: explained(async (images, options = {}) => {
+      const request = { shared: buildSettings(options), jobs: options.jobs, skipExisting: options.skipExisting };
+      return collect(useCases.buildList(node, useCases.listOfImages(images), request, options));
     }),
     import: explained(async (options) => {
       const { id, name, tag } = await useCases.importSnapshot(node, options);

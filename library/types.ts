@@ -20,7 +20,7 @@ export interface SnapyardOptions {
 export interface CallOptions {
   signal?: AbortSignal;
   /** `done` and `total` count bytes unless `unit` says otherwise. */
-  onProgress?: (progress: { phase: string; done: number; total?: number; unit?: string }) => void;
+  onProgress?: (progress: { phase: string; done: number; total?: number; unit?: string; remainingMs?: number }) => void;
 }
 
 export interface NamedSnapshot {
@@ -59,6 +59,25 @@ export interface BuildOptions extends CallOptions {
   startCommand?: string;
   readyCommand?: string;
   labels?: Record<string, string>;
+}
+
+export interface BuildListOptions extends Omit<BuildOptions, 'name' | 'dockerfile' | 'buildArgs'> {
+  /** How many are built at once. By default, 4. */
+  jobs?: number;
+  /** Leaves every name that exists, without asking whether its image has changed. */
+  skipExisting?: boolean;
+}
+
+/** It has `id` or `error`. */
+export interface BuildListResult {
+  source: string;
+  name: string;
+  tag: string;
+  id?: string;
+  /** It was built already. */
+  unchanged?: boolean;
+  error?: string;
+  errorCode?: string;
 }
 
 export interface PartFiles {
@@ -129,6 +148,11 @@ export interface PruneResult {
 /** The commands of the same names. A `ref` is `name`, `name:tag` or an id. Failures are SnapyardErrors. */
 export interface Snapyard extends AsyncDisposable {
   build(source: string, options: BuildOptions): Promise<NamedSnapshot>;
+  /** As `build --list`. The results are in the same order, and an image that fails is one of them. */
+  buildList(
+    images: ReadonlyArray<{ source: string; name: string }>,
+    options?: BuildListOptions,
+  ): Promise<BuildListResult[]>;
   import(options: ImportOptions): Promise<NamedSnapshot>;
   export(ref: string, options: PartFiles & CallOptions): Promise<void>;
   /** The bytes of a part, fetched as they are consumed. */

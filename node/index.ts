@@ -1,5 +1,8 @@
 export type { BuildLog, BuildRequest } from '../builder/index.js';
 export { cacheStats, clearCache, listCachedSnapshots } from '../cache/index.js';
+export type { ListResult } from './build-list/build-list.js';
+export * from './build-list/entries.js';
+export type { ListRequest } from './build-list/image-builds.js';
 export * from './check.js';
 export * from './copy.js';
 export * from './files.js';

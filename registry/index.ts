@@ -1,6 +1,7 @@
 export { isOnUnlistedLocalPort } from './addresses.js';
 export type { BlobId } from './blob-reads.js';
 export type { RegistryCredentials } from './credentials.js';
+export { TransientFailure } from './failures.js';
 export { formatImageName, parseImageName } from './image-name.js';
 export { RegistryPuller } from './puller.js';
 export { RegistryPusher } from './pusher.js';

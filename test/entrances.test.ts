@@ -14,6 +14,8 @@ import { enterOwnHost } from './runtime/own-host.js';
 import { withBaseTemplate } from './server/base-template.js';
 import { startDaemon, type TestDaemon } from './server/daemon.js';
 import { commandLine } from './support/cli.js';
+import { startDockerRegistry } from './support/docker-registry.js';
+import { file, writeLayout } from './support/images.js';
 import { hasPrograms, hasRoot } from './support/requirements.js';
 import { scratchDir, seededBytes } from './support/scratch.js';
 import { filesUnder, flipBit } from './support/stored-files.js';
@@ -203,6 +205,30 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'bash'))('every entrance
     expect((await cli.json('diff', 'built:cli', 'built:library')).parts.disk.differentBytes).toBe(0);
     expect((await library.ls('built')).map(({ labels }) => labels)).toEqual([{ e: 'f' }, { e: 'f' }]);
   });
+
+  it.runIf(hasPrograms('docker-registry', 'skopeo'))(
+    'builds a list once, and refuses one in the same words',
+    async () => {
+      await using registry = await startDockerRegistry();
+      await registry.fill(`oci:${writeLayout(scratchDir(), [[file('file', DISK)]])}:latest`, 'task:1');
+      const images = ['1', 'absent'].map((tag) => ({ source: `${registry.host}/task:${tag}`, name: `task:${tag}` }));
+      const list = join(scratchDir(), 'list');
+      writeFileSync(list, images.map(({ source, name }) => `${source} ${name}\n`).join(''));
+      const built = (await viaApi('POST', 'builds', { images, boot: false })) as { value: { images: object[] } };
+      const [first, second] = built.value.images;
+      expect([first, second]).toMatchObject([
+        { id: (await library.inspect('task:1')).id },
+        { errorCode: 'image-not-found' },
+      ]);
+      const again = [{ ...first, unchanged: true }, second];
+      expect(JSON.parse((await cli.run('build', '--list', list, '--no-boot', '--json')).stdout)).toEqual(again);
+      expect(await library.buildList(images, { boot: false })).toEqual(again);
+
+      const twice = [images[0], images[0]];
+      const refused = await alike(viaLibrary(library.buildList(twice)), viaApi('POST', 'builds', { images: twice }));
+      expect(refused).toMatchObject({ status: 2, said: expect.stringContaining('In image 2 of the list') });
+    },
+  );
 
   it('runs a command in the same guest', async () => {
     const outcome = await running('base', 'sh', '-c', 'echo $A; hostname >&2; exit 7');

@@ -46,6 +46,7 @@ export class Bases implements AsyncDisposable {
       partOf(record, 'disk');
       return { image: record.image ?? { env: [] }, labels: record.labels ?? {}, onBuild: [], disk: async () => record };
     }
+    if (base.kind === 'opened') return this.#fromSource(base.source);
     if (base.kind === 'scratch') {
       const config = emptyOciConfig(base.platform ?? hostPlatform());
       return this.#fromSource({

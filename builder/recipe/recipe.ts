@@ -2,11 +2,14 @@
 import type { Reference } from '../../core/index.js';
 import type { ImageSettings, Platform } from '../../formats/index.js';
 import type { RegistryCredentials } from '../../registry/index.js';
+import type { ImageSource } from '../sources/image-source.js';
 import type { LocalImage } from '../sources/local-source.js';
 
 export type Base =
   /** A string always names an image in a registry, and never a path. */
   | { kind: 'image'; image: string | LocalImage; platform?: Platform | undefined; credentials?: RegistryCredentials }
+  /** An image that the caller has opened, and will close. */
+  | { kind: 'opened'; source: ImageSource }
   | { kind: 'template'; reference: Reference }
   | { kind: 'stage'; index: number }
   | { kind: 'scratch'; platform?: Platform | undefined };

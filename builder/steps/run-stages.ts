@@ -14,8 +14,9 @@ export class StepError extends SnapyardError {
   constructor(
     readonly step: number,
     label: string | undefined,
-    { kind, code, message, hint, cause }: SnapyardError,
+    error: SnapyardError,
   ) {
+    const { kind, code, message, hint, cause = error } = error;
     super(kind, code, label ? `${label}: ${message}` : message, hint, cause);
   }
 }

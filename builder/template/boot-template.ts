@@ -14,11 +14,11 @@ import { OutputLines } from '../steps/output-lines.js';
 
 export type BootRequest = Pick<
   TemplateRequest,
-  'image' | 'labels' | 'cpus' | 'memoryBytes' | 'startCommand' | 'readyCommand' | 'readyTimeoutMs'
+  'image' | 'labels' | 'recipe' | 'cpus' | 'memoryBytes' | 'startCommand' | 'readyCommand' | 'readyTimeoutMs'
 >;
 
 /** What a booted template's memory depends on, besides its disk and the request. It fails where no VM can run. */
-export async function describeMachine({ settings, work }: BuildContext): Promise<unknown> {
+export async function describeMachine({ settings, work }: Pick<BuildContext, 'settings' | 'work'>): Promise<unknown> {
   const { identity } = await openDriver(settings);
   return [identity, blake3Hex(await readFile(await agentBinary())), await kernelDigest(settings, work)];
 }

@@ -8,6 +8,7 @@ import type { BuildContext, BuildWork } from '../context/build-context.js';
 import { StepCache } from '../context/step-cache.js';
 import { type DockerfileRequest, planDockerfile } from '../dockerfile/plan.js';
 import type { Stage } from '../recipe/recipe.js';
+import type { ImageSource } from '../sources/image-source.js';
 import { findLocalImage } from '../sources/open-source.js';
 import { openStaging } from '../staging/folder.js';
 import { HostOrigins } from '../steps/copy-origins.js';
@@ -19,8 +20,8 @@ const LEAST_STEP_MEMORY_BYTES = 2 * GiB;
 
 export interface BuildRequest {
   name: RefName;
-  /** An image as the command line names it, a Dockerfile, or stages of which the last is the result. */
-  from: { source: string } | DockerfileRequest | { stages: Stage[] };
+  /** An image as the command line names it or opened, a Dockerfile, or stages of which the last is the result. */
+  from: { source: string } | { opened: ImageSource } | DockerfileRequest | { stages: Stage[] };
   /** For a source, and for a Dockerfile's bases. */
   platform?: Platform | undefined;
   diskBytes?: number | undefined;
@@ -37,6 +38,17 @@ export interface BuildRequest {
   readyTimeoutMs?: number | undefined;
   noCache?: boolean | undefined;
   labels?: Record<string, string> | undefined;
+  /** Kept in the record. */
+  recipe?: string;
+}
+
+/** Refuses options that no source could be built with. */
+export function checkRequest(request: Omit<BuildRequest, 'name' | 'from'>): void {
+  chooseSize(request);
+  checkDiskSize(Math.max(request.diskBytes ?? 0, request.freeDiskBytes ?? 0));
+  if (request.boot === false && (request.startCommand !== undefined || request.readyCommand !== undefined)) {
+    throw badInput('bad-usage', 'A start or ready command needs a boot.', 'Leave out --no-boot.');
+  }
 }
 
 /** Builds and commits a template. The name moves only at the very end. */
@@ -47,11 +59,8 @@ export async function buildTemplate(
 ): Promise<SnapshotRecord> {
   const { settings, repository } = storage;
   const { name, boot = true, cpus, memoryBytes, startCommand, readyCommand, readyTimeoutMs } = request;
+  checkRequest(request);
   const size = chooseSize({ cpus, memoryBytes });
-  checkDiskSize(Math.max(request.diskBytes ?? 0, request.freeDiskBytes ?? 0));
-  if (!boot && (startCommand !== undefined || readyCommand !== undefined)) {
-    throw badInput('bad-usage', 'A start or ready command needs a boot.', 'Leave out --no-boot.');
-  }
   writableName(name);
   // Many reads at once listen to the signal, more than Node allows on the caller's without a warning.
   using stop = linkedAbort(callersWork.signal);
@@ -71,7 +80,11 @@ export async function buildTemplate(
 
   const stepSize = { ...size, memoryBytes: Math.max(size.memoryBytes, LEAST_STEP_MEMORY_BYTES) };
   const stage = await runStages(stages, { context, bases, origins, size: stepSize });
-  const details = { image: stage.settings.finalImage(), labels: { ...stage.settings.labels, ...request.labels } };
+  const details = {
+    image: stage.settings.finalImage(),
+    labels: { ...stage.settings.labels, ...request.labels },
+    recipe: request.recipe,
+  };
   if (boot) {
     return await bootTemplate(context, stage, {
       ...details,
@@ -98,6 +111,7 @@ export async function buildTemplate(
 
 async function stagesOf({ from, platform }: BuildRequest, context: BuildContext, bases: Bases): Promise<Stage[]> {
   if ('stages' in from) return from.stages;
+  if ('opened' in from) return [{ base: { kind: 'opened', source: from.opened }, steps: [] }];
   if ('dockerfile' in from) return planDockerfile({ ...from, platform }, context, bases);
   return [{ base: { kind: 'image', image: findLocalImage(from.source) ?? from.source, platform }, steps: [] }];
 }

@@ -1,13 +1,17 @@
 import type { Command } from 'commander';
 import { badInput, formatReference, parseDuration, parseInteger, parseRefName, parseSize } from '../../core/index.js';
 import { parsePlatform } from '../../formats/index.js';
-import { type BuildLog, type BuildRequest, build } from '../../node/index.js';
+import { type BuildLog, type BuildRequest, build, type ListRequest, MAX_LIST_JOBS } from '../../node/index.js';
 import { addExamples, repeated } from '../action.js';
+import { buildFromList } from '../build-list.js';
 import { setNodeAction } from '../node-action.js';
 import { parseLabels, parseVariables } from '../pairs.js';
 
 interface Options extends Pick<BuildRequest, 'boot' | 'platform' | 'cpus'> {
-  name: string;
+  name?: string;
+  list?: string;
+  jobs?: number;
+  skipExisting?: boolean;
   file?: string;
   buildArg?: string[];
   target?: string;
@@ -22,12 +26,17 @@ interface Options extends Pick<BuildRequest, 'boot' | 'platform' | 'cpus'> {
 
 export function define(command: Command): void {
   command
-    .description('build a template from an image or a Dockerfile')
+    .description('build a template from an image or a Dockerfile, or many from a list')
     .argument(
-      '<SOURCE>',
+      '[SOURCE]',
       'an image in a registry, an OCI layout, a docker save archive or a root file system; with -f, the context',
     )
-    .requiredOption('--name <NAME[:TAG]>', 'the name to give the template')
+    .option('--name <NAME[:TAG]>', 'the name to give the template')
+    .option('--list <FILE>', 'build each line, SOURCE NAME[:TAG], unless it is built already; - reads standard input')
+    .option('--jobs <COUNT>', 'how many of a list to build at once; by default, 4', (text) =>
+      parseInteger(text, 1, MAX_LIST_JOBS),
+    )
+    .option('--skip-existing', "leave a list's names that exist, without asking whether their images have changed")
     .option('-f, --file <DOCKERFILE>', 'build this Dockerfile; - reads standard input')
     .option('--build-arg <NAME[=VALUE]>', "an ARG's value, by default from the environment; may be repeated", repeated)
     .option('--target <STAGE>', 'the stage of the Dockerfile to stop at')
@@ -44,10 +53,19 @@ export function define(command: Command): void {
   addExamples(
     command,
     'snapyard build python.oci --name py',
+    'snapyard build --list tasks.txt --no-boot',
     'snapyard build -f Dockerfile . --name web --start-cmd "npm start" --ready-cmd "curl -f localhost:3000"',
   );
 
-  setNodeAction(command, async (node, invocation, source: string, options: Options) => {
+  setNodeAction(command, async (node, invocation, source: string | undefined, options: Options) => {
+    const { list, jobs, skipExisting } = options;
+    if (list !== undefined) {
+      if ([source, options.name, options.file, options.buildArg, options.target].some((given) => given !== undefined)) {
+        const hint = 'Leave out SOURCE, --name, -f, --build-arg and --target.';
+        throw badInput('bad-usage', '--list takes its images and their names from the file.', hint);
+      }
+      return buildFromList(node, invocation, list, { shared: sharedOf(options), jobs, skipExisting });
+    }
     const request = requestOf(source, options);
     const onLog = ({ kind, text }: BuildLog): void => invocation.note(kind === 'step' ? text : `  ${text}`);
     const { id } = await build(node, request, { ...invocation, onLog });
@@ -55,17 +73,31 @@ export function define(command: Command): void {
   });
 }
 
-function requestOf(source: string, options: Options): BuildRequest {
-  const { file, buildArg, target } = options;
+function requestOf(source: string | undefined, options: Options): BuildRequest {
+  const { name, file, buildArg, target } = options;
+  if (source === undefined || name === undefined) {
+    const fault =
+      name === undefined ? "required option '--name <NAME[:TAG]>' not specified" : "missing required argument 'SOURCE'";
+    throw badInput('bad-usage', fault, 'See snapyard build --help.');
+  }
+  if (options.jobs !== undefined || options.skipExisting) {
+    throw badInput('bad-usage', '--jobs and --skip-existing need a list.', 'Name one with --list.');
+  }
   if (file === undefined && (buildArg || target !== undefined)) {
     throw badInput('bad-usage', '--build-arg and --target need a Dockerfile.', 'Name one with -f.');
   }
   return {
-    name: parseRefName(options.name),
+    name: parseRefName(name),
     from:
       file === undefined
         ? { source }
         : { dockerfile: file, contextDir: source, buildArgs: parseVariables(buildArg), target },
+    ...sharedOf(options),
+  };
+}
+
+function sharedOf(options: Options): ListRequest['shared'] {
+  return {
     platform: options.platform,
     diskBytes: options.diskSize,
     boot: options.boot,

@@ -52,6 +52,8 @@ export interface SnapshotDetails {
   labels?: Record<string, string>;
   /** The ids of the cached build steps that it was made from, which prune keeps longer for its sake. */
   steps?: string[];
+  /** A digest of the image and the options that a list built it from, by which the next run knows it. */
+  recipe?: string;
   resources?: Resources;
   image?: ImageSettings;
   machine?: MachineFacts;
@@ -72,6 +74,7 @@ export const SNAPSHOT_DETAILS_FIELDS = {
   origin: z.optional(z.string()),
   labels: z.optional(mapOf(z.string())),
   steps: z.optional(listOf(idField)),
+  recipe: z.optional(z.string()),
   resources: z.optional(z.object({ cpus: countField, memoryBytes: countField })),
   image: z.optional(
     z.object({
@@ -112,6 +115,14 @@ export function recordName({ id, nonce }: RecordName): RecordName {
   return { id, nonce };
 }
 
-export function detailsOf({ origin, labels, steps, resources, image, machine }: SnapshotDetails): SnapshotDetails {
-  return { origin, labels, steps, resources, image, machine };
+export function detailsOf({
+  origin,
+  labels,
+  steps,
+  recipe,
+  resources,
+  image,
+  machine,
+}: SnapshotDetails): SnapshotDetails {
+  return { origin, labels, steps, recipe, resources, image, machine };
 }

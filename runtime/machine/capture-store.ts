@@ -11,7 +11,7 @@ const MAX_HOT_DIFF_BYTES = 16 * MiB;
 
 export type CommitOptions = Pick<
   CommitRequest,
-  'names' | 'labels' | 'steps' | 'image' | 'origin' | 'parentId' | 'beforePublish'
+  'names' | 'labels' | 'steps' | 'recipe' | 'image' | 'origin' | 'parentId' | 'beforePublish'
 >;
 
 /** Writes captures and hot sets to the repository. It runs in the owner, so that the mount never waits on that work. */

@@ -19,6 +19,7 @@ export interface TemplateRequest extends BootOptions {
   names: readonly RefName[];
   labels?: Record<string, string>;
   steps?: string[];
+  recipe?: string;
   /** The parent to record, when it is not the snapshot that was booted. */
   parentId?: string | null;
   /** A shell line that is left running in the template. */
@@ -47,8 +48,8 @@ export async function commitBootedTemplate(
   await machine[Symbol.asyncDispose]();
 
   const beforePublish = (record: SnapshotRecord): Promise<void> => recordHotSet(host, record, work);
-  const { names, labels, steps, parentId } = request;
-  const record = await capture.commit({ origin: 'build', names, labels, steps, parentId, beforePublish }, work);
+  const { names, labels, steps, recipe, parentId } = request;
+  const record = await capture.commit({ origin: 'build', names, labels, steps, recipe, parentId, beforePublish }, work);
   return { record, addedBytes: capture.addedBytes };
 }
 

@@ -1,10 +1,13 @@
-import { errorFromData, isoTime, parseDuration } from '../../core/index.js';
-import { findSnapshot } from '../../node/index.js';
+import { errorFromData, isoTime, parseDuration, parseSize } from '../../core/index.js';
+import { parsePlatform } from '../../formats/index.js';
+import { checkList, findSnapshot, listOfImages, MAX_LIST_JOBS } from '../../node/index.js';
+import { parseImageName } from '../../registry/index.js';
 import type { Api } from '../http/api.js';
 import { failureOf } from '../http/failures.js';
 import type { Job } from '../jobs/jobs.js';
 import { type JobView, JOB_ROUTES as ROUTES } from '../routes/job-routes.js';
 import type { Daemon } from './daemon.js';
+import { checkMayPull } from './pull-access.js';
 
 function viewOf({ id, kind, state, createdMs, endedMs, progress, result, failure }: Job): JobView {
   return {
@@ -20,6 +23,27 @@ function viewOf({ id, kind, state, createdMs, endedMs, progress, result, failure
 }
 
 export function addJobRoutes(api: Api, { node, jobs }: Daemon): void {
+  api.openapi(ROUTES.buildList, (c) => {
+    const { images, jobs: asked = MAX_LIST_JOBS, skipExisting, ...options } = c.req.valid('json');
+    const { platform, diskSize, memory, startCmd: startCommand, readyCmd: readyCommand, ...rest } = options;
+    const list = listOfImages(images);
+    checkList(list, parseImageName);
+    for (const { source } of images) checkMayPull(c.var.caller, source, node.settings);
+    const [diskBytes, memoryBytes] = [diskSize, memory].map((text) =>
+      text === undefined ? undefined : parseSize(text),
+    );
+    const shared = {
+      ...rest,
+      platform: platform === undefined ? undefined : parsePlatform(platform),
+      diskBytes,
+      memoryBytes,
+      startCommand,
+      readyCommand,
+    };
+    const request = { shared, skipExisting, jobs: Math.min(asked, jobs.maxBuilds, MAX_LIST_JOBS) };
+    return c.json(viewOf(jobs.start({ kind: 'build-list', list, request })), 202);
+  });
+
   api.openapi(ROUTES.pull, async (c) => {
     const { ref, hot } = c.req.valid('json');
     await findSnapshot(node, ref, c.req.raw.signal);

@@ -1,16 +1,14 @@
 import { collect, errorCode, formatReference, isSnapshotId, MiB, type RefName } from '../../core/index.js';
 import { addNames, listNames, removeNames } from '../../node/index.js';
-import { isOnUnlistedLocalPort } from '../../registry/index.js';
 import { listRefNames } from '../../repository/index.js';
 import { chooseSize } from '../../runtime/index.js';
 import type { Api } from '../http/api.js';
-import { HttpError } from '../http/failures.js';
 import { originOf } from '../http/public-address.js';
-import { hasRole } from '../keys/key-ring.js';
 import { e2bTag, nameOfTemplate, templateNotFound } from '../routes/names.js';
 import { TEMPLATE_ROUTES as ROUTES } from '../routes/template-routes.js';
 import { planRecipe } from '../templates/recipe.js';
 import type { Daemon } from './daemon.js';
+import { checkMayPull } from './pull-access.js';
 
 /** A tag may also be written whole, as name:tag. */
 function bareTags(name: string, tags: readonly string[]): string[] {
@@ -87,11 +85,7 @@ export function addTemplateRoutes(api: Api, { node, builds, uploads }: Daemon): 
   api.openapi(ROUTES.start, async (c) => {
     const { templateID, buildID } = c.req.valid('param');
     const recipe = c.req.valid('json');
-    // The host itself would make the request, in plain HTTP.
-    if (recipe.fromImage && !hasRole(c.var.caller, 'admin') && isOnUnlistedLocalPort(recipe.fromImage, settings)) {
-      const hint = 'Use an admin key, or name that registry in --insecure-registries.';
-      throw new HttpError(403, 'forbidden', "This key may not pull from the server's own ports.", hint);
-    }
+    if (recipe.fromImage) checkMayPull(c.var.caller, recipe.fromImage, settings);
     const plan = await planRecipe(recipe, {
       referenceOf: (template) => builds.referenceOf(template),
       findUpload: (hash) => uploads.find(c.var.caller.name, hash),

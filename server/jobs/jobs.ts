@@ -57,6 +57,10 @@ export class Jobs implements AsyncDisposable {
     private readonly onEnded: (job: Job) => void,
   ) {}
 
+  get maxBuilds(): number {
+    return this.node.settings.maxBuilds ?? DEFAULT_MAX_BUILDS;
+  }
+
   start(work: Work, { id = randomUUID(), onLog }: { id?: string; onLog?: Pending['onLog'] } = {}): Job {
     const { kind } = work;
     if (this.#isClosed) throw unavailable('node-stopping', 'The daemon is stopping.', 'Try again once it is back.');
@@ -104,9 +108,7 @@ export class Jobs implements AsyncDisposable {
   }
 
   #advance(kind: Job['kind']): void {
-    const limit = { build: this.node.settings.maxBuilds ?? DEFAULT_MAX_BUILDS, pull: 4, prune: 1, check: 1, usage: 1 }[
-      kind
-    ];
+    const limit = { build: this.maxBuilds, 'build-list': 1, pull: 4, prune: 1, check: 1, usage: 1 }[kind];
     const [next] = this.#inState(kind, 'waiting');
     if (!next || this.#inState(kind, 'running').length >= limit) return;
     next.job.state = 'running';
@@ -128,7 +130,7 @@ export class Jobs implements AsyncDisposable {
     using ending = linkedAbort(stopping.signal, overdue.signal);
     const { signal } = ending;
     // Only the writes of one process take turns on a store that checks no conditions.
-    if (settings.singleWriter && (work.kind === 'build' || work.kind === 'prune')) {
+    if (settings.singleWriter && ['build', 'build-list', 'prune'].includes(work.kind)) {
       const { perform, workFailureOf } = await import('./perform.js');
       await untilStopIsOverdue(perform(this.node, work, signal, onReport), signal).then(
         (result) => result && onReport({ result }),

@@ -1,9 +1,10 @@
 import { StepError } from '../../builder/index.js';
-import { errorToData, formatSize, MiB, type Progress } from '../../core/index.js';
+import { collect, errorToData, formatSize, MiB, type Progress } from '../../core/index.js';
 import {
   addNames,
   type BuildLog,
   build,
+  buildList,
   checkRepository,
   measureRepository,
   type Node,
@@ -51,6 +52,8 @@ export async function perform(node: Node, work: Work, signal: AbortSignal, repor
       if (work.moreNames.length > 0) await addNames(node, id, work.moreNames, options);
       return { id };
     }
+    case 'build-list':
+      return { images: await collect(buildList(node, work.list, { ...work.request, isRegistryOnly: true }, options)) };
     case 'pull':
       return pull(node, work.ref, { ...work, ...options });
     case 'prune':

@@ -1,6 +1,7 @@
 import { createRoute } from '@hono/zod-openapi';
 import { z } from 'zod';
 import { Failure, time } from '../../client/index.js';
+import { atMost } from '../../core/index.js';
 import { FAILURES, json, needs } from '../http/declare.js';
 
 const tags = ['jobs'];
@@ -10,12 +11,18 @@ const duration = z.string().optional().describe('Such as 90s, 12h or 7d.');
 const JobView = z
   .object({
     id: z.string(),
-    kind: z.enum(['build', 'pull', 'prune', 'check', 'usage']),
+    kind: z.enum(['build', 'build-list', 'pull', 'prune', 'check', 'usage']),
     state: z.enum(['waiting', 'running', 'done', 'failed', 'cancelled']),
     createdAt: time,
     endedAt: time.optional(),
     progress: z
-      .object({ phase: z.string(), done: z.number(), total: z.number().optional(), unit: z.string().optional() })
+      .object({
+        phase: z.string(),
+        done: z.number(),
+        total: z.number().optional(),
+        unit: z.string().optional(),
+        remainingMs: z.number().optional(),
+      })
       .optional(),
     result: z.looseObject({}).optional().describe('What the command of that name prints with --json.'),
     error: Failure.optional(),
@@ -44,7 +51,37 @@ const CheckRequest = z.strictObject({
   readShare: z.number().min(0).max(1).optional().describe('The share of packs whose every byte is verified.'),
 });
 
+const size = z.string().optional().describe('Such as 512M or 8G.');
+
+const BuildListRequest = z.strictObject({
+  images: z
+    .array(z.strictObject({ source: z.string().describe('An image in a registry.'), name: z.string() }))
+    .check(atMost(10_000)),
+  jobs: z
+    .int()
+    .min(1)
+    .optional()
+    .describe("How many are built at once. The node's --max-builds is the default and the most."),
+  skipExisting: z.boolean().optional(),
+  boot: z.boolean().optional(),
+  noCache: z.boolean().optional(),
+  platform: z.string().optional(),
+  diskSize: size,
+  cpus: z.int().min(1).optional(),
+  memory: size,
+  startCmd: z.string().optional(),
+  readyCmd: z.string().optional(),
+  labels: z.record(z.string().min(1), z.string()).check(atMost(100)).optional(),
+});
+
 export const JOB_ROUTES = {
+  buildList: createRoute({
+    ...START,
+    ...needs('user'),
+    path: '/repository/builds',
+    summary: "Build many images. Each one's id or error is in `images`, in the result of a job that is done",
+    request: { body: json(BuildListRequest) },
+  }),
   pull: createRoute({
     ...START,
     ...needs('user'),

@@ -218,6 +218,14 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'ip', '
       .poll(async () => (await api('GET', `/jobs/${job.id}`, undefined, 1)).body.state, PATIENCE)
       .toBe('done');
     expect((await api('GET', '/jobs', undefined, 1)).body).toContainEqual(expect.objectContaining({ id: job.id }));
+    const { body: list } = await api('POST', '/repository/builds', {
+      images: [{ source: 'a', name: 'base' }],
+      boot: false,
+      skipExisting: true,
+    });
+    await expect
+      .poll(async () => (await api('GET', `/jobs/${list.id}`, undefined, 1)).body.result, PATIENCE)
+      .toMatchObject({ images: [{ name: 'base', unchanged: true }] });
     expect((await api('GET', '/jobs/none')).body.error_code).toBe('job-not-found');
 
     for (const node of ['a', 'b', 'c'] as const) {
