@@ -56,3 +56,13 @@ export function pullAndFormat(image: string, folder: string): Promise<Finished> 
     () => unpackAndFormat(layout, folder),
   ]);
 }
+
+/** Pulls and unpacks `docker://…` images into a store of its own in `folder`. */
+export function pullWithPodman(images: readonly string[], folder: string): Promise<Finished> {
+  mkdirSync(folder, { recursive: true });
+  const places = ['root', 'runroot', 'tmpdir'].flatMap((flag) => [`--${flag}`, join(folder, flag)]);
+  // Otherwise it may leave its store mounted on itself.
+  const storage = ['--storage-driver', 'overlay', '--storage-opt', 'overlay.skip_mount_home=true'];
+  const pull = ['pull', '--quiet', '--tls-verify=false', ...images];
+  return runTimed('podman', [...places, ...storage, '--events-backend', 'none', ...pull], { TMPDIR: folder });
+}

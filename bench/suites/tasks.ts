@@ -1,13 +1,13 @@
 // Many images that share most of their layers, each built from a registry and started once on a node that has nothing.
-import { readFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { present } from '../../core/index.js';
 import { type DockerRegistry, skopeo, startDockerRegistry } from '../../test/support/docker-registry.js';
 import { testKernel } from '../../test/support/kernel.js';
 import { type RegistryFront, startFront } from '../../test/support/registry-front.js';
-import { storedBytes } from '../disks.js';
+import { bytesBesidesFileData, storedBytes } from '../disks.js';
 import { type BenchContext, clearAway, type Finished, inTurns, medianSeconds, runSnapyard } from '../measure.js';
-import { pullAndFormat } from '../peers.js';
+import { pullAndFormat, pullWithPodman } from '../peers.js';
 import { DELAY_MS, GIGABIT_BYTES_PER_SECOND, RemoteStore } from '../remote-store.js';
 
 const RUNS = 3;
@@ -72,9 +72,11 @@ async function measureLaterBuild(bench: Bench, first: Task, later: Task): Promis
   const { scratchDir, front, report } = bench;
   const repo = join(scratchDir, 'family');
   const [firsts, laters]: [Finished[], Finished[]] = [[], []];
+  let bytesBefore = 0;
   for (let run = 0; run < RUNS; run++) {
     await clearAway(repo);
     firsts.push(await buildDisk(bench, imageOf(front, first), first, repo));
+    if (run === RUNS - 1) bytesBefore = await bytesBesidesFileData(repo);
     front.forwardedBytes = 0;
     laters.push(await buildDisk(bench, imageOf(front, later), later, repo));
   }
@@ -89,12 +91,28 @@ async function measureLaterBuild(bench: Bench, first: Task, later: Task): Promis
     peer: own,
     target: { atMost: 1 },
   });
+  const ours = ((await bytesBesidesFileData(repo)) - bytesBefore) / MB;
+  report({ measure: 'Metadata and maps that it adds', unit: 'MB', ours, target: { atMost: 0.5 } });
 }
 
 async function measureAll(bench: Bench): Promise<void> {
   const { scratchDir, registry, tasks, report } = bench;
-  const repo = join(scratchDir, 'all');
-  for (const task of tasks) await buildDisk(bench, imageOf(registry, task), task, repo);
+  const [home, folder, list] = [join(scratchDir, 'all'), join(scratchDir, 'podman'), join(scratchDir, 'list')];
+  const repo = join(home, 'repo');
+  writeFileSync(list, tasks.map((task) => `${imageOf(registry, task)} ${task.tag}\n`).join(''));
+  const images = tasks.map((task) => imageOf(registry, task));
+  const [ours, theirs] = await inTurns(RUNS, [
+    () => clearAway(home).then(() => runSnapyard(home, ['build', '--list', list, '--no-boot', '--repo', repo])),
+    () => clearAway(folder).then(() => pullWithPodman(images, folder)),
+  ]);
+  await clearAway(folder);
+  report({
+    measure: `\`build --list --no-boot\` of all ${tasks.length}`,
+    unit: 's',
+    ours: medianSeconds(ours),
+    peer: { name: 'podman pull', value: medianSeconds(theirs) },
+    target: { atMost: 1 },
+  });
   const layers = new Map(tasks.flatMap((task) => task.layers).map(({ digest, size }) => [digest, size]));
   const peer = { name: 'their layers in a registry', value: [...layers.values()].reduce((a, b) => a + b) / MB };
   report({ measure: `Stored for all ${tasks.length}`, unit: 'MB', ours: (await storedBytes(repo)) / MB, peer });
