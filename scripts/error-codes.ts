@@ -33,11 +33,11 @@ function sources(): Array<{ path: string; text: string }> {
 }
 
 /** Each code, with the exit statuses that it comes with. */
-export function errorCodes(): Map<string, Set<number>> {
+export function errorCodes(): Map<string, Set<string>> {
   const files = sources();
   const constants = files.flatMap(({ text }) => [...text.matchAll(/const ([A-Z_]+) = '([a-z\d-]+)'/g)]);
   const exitOfKind = new Map<string, number>(Object.entries(EXIT_CODES));
-  const codes = new Map<string, Set<number>>();
+  const codes = new Map<string, Set<string>>();
 
   /** What an argument can be. A code that is only handed on gives nothing, as it is found where it is made. */
   function valuesOf(node: ESTree.Argument | undefined): string[] {
@@ -50,9 +50,9 @@ export function errorCodes(): Map<string, Set<number>> {
   }
 
   function add(code: string, kind: string): void {
-    const exit = exitOfKind.get(kind);
+    const exit = String(exitOfKind.get(kind) ?? 'Varies');
     // Linux's own names, such as ENOENT, are not listed one by one.
-    if (exit && !/^E[A-Z]+$/.test(code)) codes.set(code, (codes.get(code) ?? new Set<number>()).add(exit));
+    if (!/^E[A-Z]+$/.test(code)) codes.set(code, (codes.get(code) ?? new Set<string>()).add(exit));
   }
 
   function visit({ callee, arguments: [first, second] }: ESTree.CallExpression | ESTree.NewExpression): void {
@@ -60,9 +60,7 @@ export function errorCodes(): Map<string, Set<number>> {
     if (!maker) return;
     const [lead = ''] = valuesOf(first);
     const kind = maker === 'kind' ? lead : maker !== 'status' ? maker : lead === '429' ? 'unavailable' : 'bad-input';
-    for (const code of valuesOf(maker === 'kind' || maker === 'status' ? second : first)) {
-      add(code, kind);
-    }
+    for (const code of valuesOf(maker === 'kind' || maker === 'status' ? second : first)) add(code, kind);
   }
 
   const visitor = new Visitor({ CallExpression: visit, NewExpression: visit });
