@@ -27,7 +27,7 @@ export * from './pages/maps.js';
 export * from './pages/pack-reader.js';
 export { runPageJob, warmWorkers } from './pages/workers.js';
 export * from './prune/prune.js';
-export { findRecord, loadRecord } from './records.js';
+export { findRecord, getRecord, loadRecord } from './records.js';
 export * from './repository.js';
 export { changeSandboxRecord, listSandboxIds, readSandboxRecord } from './sandbox-records.js';
 export * from './vanished-store.js';

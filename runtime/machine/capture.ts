@@ -1,6 +1,6 @@
-import { abortable, type ByteRange, errorCode, MiB, type WorkOptions } from '../../core/index.js';
+import { abortable, type ByteRange, ignoring, MiB, present, type WorkOptions } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
-import { Lease } from '../../repository/index.js';
+import { getRecord, Lease } from '../../repository/index.js';
 import { PageSet } from '../block/page-set.js';
 import { totalBytes } from '../system/write-ranges.js';
 import { type CaptureManifest, removeCaptureFolder } from './capture-folder.js';
@@ -15,6 +15,7 @@ export class Capture extends ServedSnapshot {
   #parent: ServedSnapshot | undefined;
   #memoryParent: ServedSnapshot | undefined;
   #committing: Promise<SnapshotRecord> | undefined;
+  #isReadFromCommit = false;
   addedBytes = 0;
 
   constructor(
@@ -32,9 +33,8 @@ export class Capture extends ServedSnapshot {
   }
 
   override get dependencies(): SnapshotRecord[] {
-    if (this.record) return [this.record];
     // While the memory's parent is uncommitted, so is the other, which then leads to all that both need.
-    const needed = [...(this.#parent?.dependencies ?? []), this.#memoryParent?.committedBase];
+    const needed = [this.record, ...(this.#parent?.dependencies ?? []), this.#memoryParent?.committedBase];
     return [...new Set(needed.filter((record) => record !== undefined))];
   }
 
@@ -42,16 +42,37 @@ export class Capture extends ServedSnapshot {
     return this.record ?? this.#parent?.committedBase;
   }
 
-  /**
-   * Stores it, after the captures that it lies over. From then on its files are read from the repository,
-   * under a lease. It happens once: only a call that follows a failure tries again.
-   */
-  commit(options: CommitOptions = {}, work: WorkOptions = {}): Promise<SnapshotRecord> {
-    this.#committing ??= this.#commit(options, work).catch((error: unknown) => {
+  /** Stores it, and from then on reads its files from the repository, under a lease. */
+  async commit(options: CommitOptions = {}, work: WorkOptions = {}): Promise<SnapshotRecord> {
+    const record = await this.upload(options, work);
+    await this.readFromCommit();
+    return record;
+  }
+
+  /** Stores it, after the captures that it lies over, and leases it. Only a call that follows a failure tries again. */
+  upload(options: CommitOptions = {}, work: WorkOptions = {}): Promise<SnapshotRecord> {
+    this.#committing ??= this.#upload(options, work).catch((error: unknown) => {
       this.#committing = undefined;
       throw error;
     });
     return this.#committing;
+  }
+
+  /** A lease lapses in a long outage. If prune has then taken the commit, this is a capture again, and gives true. */
+  async forgetIfPruned(signal: AbortSignal): Promise<boolean> {
+    if (await getRecord(this.store.storage.repository, present(this.record), signal)) return false;
+    this.record = this.#committing = undefined;
+    return true;
+  }
+
+  /** After this it needs neither its local files nor its parents, and cannot be stored again. */
+  async readFromCommit(): Promise<void> {
+    if (this.#isReadFromCommit) return;
+    const { mount, prefix } = this.location;
+    // With no mount nothing reads the local files, and the commit stands.
+    await ignoring(['mount-ended'], mount.call('serveSnapshot', prefix, present(this.record)));
+    this.#isReadFromCommit = true;
+    await this.#releaseParents();
   }
 
   /** Also deletes the local files, so it must be committed or no longer wanted. */
@@ -65,7 +86,7 @@ export class Capture extends ServedSnapshot {
   }
 
   protected override async findHotMemory(): Promise<ByteRange[]> {
-    if (this.record) return super.findHotMemory();
+    if (this.#isReadFromCommit) return super.findHotMemory();
     const { memory } = this.manifest.parts;
     if (!memory) return [];
     const inherited = (memory.inherits ? await (this.#memoryParent ?? this.#parent)?.hotMemory() : undefined) ?? [];
@@ -76,10 +97,10 @@ export class Capture extends ServedSnapshot {
     return totalBytes(all) <= MAX_HOT_BYTES ? all : inherited;
   }
 
-  async #commit(options: CommitOptions, work: WorkOptions): Promise<SnapshotRecord> {
+  async #upload(options: CommitOptions, work: WorkOptions): Promise<SnapshotRecord> {
     await using _held = this.hold();
     const committed = async (base: ServedSnapshot | undefined): Promise<SnapshotRecord | undefined> =>
-      base instanceof Capture ? base.commit({}, work) : base?.record;
+      base instanceof Capture ? base.upload({}, work) : base?.record;
     const parents = { parent: await committed(this.#parent), memoryParent: await committed(this.#memoryParent) };
     const beforePublish = async (record: SnapshotRecord): Promise<void> => {
       const lease = new Lease(this.store.storage.repository, record, 'capture');
@@ -87,14 +108,8 @@ export class Capture extends ServedSnapshot {
       await Promise.all([abortable(protection, work.signal), options.beforePublish?.(record)]);
     };
     const { record, addedBytes } = await this.store.commit(this.manifest, parents, { ...options, beforePublish }, work);
-
-    await this.location.mount.call('serveSnapshot', this.location.prefix, record).catch((error: unknown) => {
-      // With no mount nothing reads the local files, and the commit stands.
-      if (errorCode(error) !== 'mount-ended') throw error;
-    });
     this.record = record;
     this.addedBytes = addedBytes;
-    await this.#releaseParents();
     return record;
   }
 

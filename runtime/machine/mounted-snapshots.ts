@@ -19,20 +19,12 @@ export class MountedSnapshots implements AsyncDisposable {
     private readonly maxIdle: number,
   ) {}
 
-  get all(): ServedSnapshot[] {
-    return [...this.#byId.values()];
-  }
-
-  /** A new hold on a snapshot that is here already. */
-  take(id: string): ServedSnapshot | undefined {
-    const snapshot = this.#byId.get(id);
-    if (snapshot) this.#idle.delete(snapshot);
-    return snapshot?.hold();
-  }
-
-  /** A snapshot that was pruned and stored again has the same id, but another nonce and other packs. */
+  /** A new hold, if it is here already. One that was pruned and stored again has the same id, but another nonce. */
   takeCommitted({ id, nonce }: RecordName): ServedSnapshot | undefined {
-    return this.#byId.get(id)?.record?.nonce === nonce ? this.take(id) : undefined;
+    const snapshot = this.#byId.get(id);
+    if (snapshot?.record?.nonce !== nonce) return undefined;
+    this.#idle.delete(snapshot);
+    return snapshot.hold();
   }
 
   async serve(record: SnapshotRecord): Promise<ServedSnapshot> {
@@ -75,7 +67,7 @@ export class MountedSnapshots implements AsyncDisposable {
 
   /** The mount is about to go, and the files with it. Captures that are still held keep their folders. */
   async [Symbol.asyncDispose](): Promise<void> {
-    await Promise.all(this.all.map((snapshot) => snapshot.keepLease(undefined)));
+    await Promise.all([...this.#byId.values()].map((snapshot) => snapshot.keepLease(undefined)));
   }
 
   async #open(record: SnapshotRecord, recordsTouches: boolean): Promise<ServedSnapshot> {

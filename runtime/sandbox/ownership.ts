@@ -71,9 +71,13 @@ async function loadAtRest(node: NodeContext, id: string): Promise<Sandbox> {
   const { record, data } = await requireRecord(node.repository, id, node.signal);
   const local = findLocal(node, id);
   if (local) return local;
-  if (data.state === 'running') throw sandboxElsewhere(id, record.owner);
+  if (data.state === 'running' && record.owner !== node.folder.nodeId) throw sandboxElsewhere(id, record.owner);
   node.capacity.checkOpen();
-  return new Sandbox(id, node, data, { found: record });
+  if (data.state !== 'running') return new Sandbox(id, node, data, { found: record });
+  // The write that made it this node's landed after its start had been given up, or its daemon had gone.
+  const sandbox = new Sandbox(id, node, { ...data, ...afterLoss(data, 'Its start was cut short.') }, { found: record });
+  repeatClaim(sandbox);
+  return sandbox;
 }
 
 export async function adopt(node: NodeContext, id: string, from?: string | null): Promise<SandboxInfo> {

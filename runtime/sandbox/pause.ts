@@ -1,11 +1,11 @@
 // A pause, in the order in which it happens: capture, note, commit, record. Snapshots and forks take the same steps.
 import { setTimeout as delay } from 'node:timers/promises';
-import { errorCode, errorMessage, log } from '../../core/index.js';
+import { errorCode, errorMessage, isKind, log } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import type { Capture } from '../machine/capture.js';
 import { syncCaptureFolder } from '../machine/capture-folder.js';
 import type { CaptureOptions, WaitOptions } from '../machine/machine.js';
-import { keepTrying } from './outages.js';
+import { type FaultListener, keepTrying } from './outages.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 
 /** A resume that follows its pause at once needs the cores more than the commit does. */
@@ -70,7 +70,7 @@ interface CommitPlan {
 
 /** Stores the capture through any outage, has the records of its sandboxes pin it, and only then deletes its folder. */
 export function commitInBackground(node: NodeContext, taken: Capture, { after, publish }: CommitPlan = {}): void {
-  const { commits, sandboxes, signal } = node;
+  const { commits, signal } = node;
   commits.add(taken.id, async ({ hurried, fail }) => {
     taken.hold();
     const onFault = (error: unknown): void => {
@@ -80,18 +80,19 @@ export function commitInBackground(node: NodeContext, taken: Capture, { after, p
     };
     // When this job is the last holder, its sandboxes have all been removed.
     const store = async (): Promise<SnapshotRecord | undefined> =>
-      taken.holders === 1 && !publish ? undefined : taken.commit({}, { signal });
+      taken.holders === 1 && !publish ? taken.record : taken.upload({}, { signal });
     const syncTimer = setTimeout(() => void syncToDisk(node, taken), SYNC_AFTER_MS);
     try {
       await Promise.race([after, hurried]);
       const startedMs = performance.now();
-      const record = await keepTrying(`The commit of ${taken.id}`, signal, () => commits.inTurn(store), onFault);
-      if (!record) return;
-      const storedMs = performance.now();
-
-      const dependents = [...sandboxes.values()].filter((sandbox) => sandbox.dependsOn(taken.id));
-      for (const sandbox of dependents) sandbox.change();
-      await Promise.all(dependents.map((sandbox) => sandbox.publish(onFault)));
+      let record: SnapshotRecord | undefined;
+      let storedMs: number;
+      do {
+        record = await keepTrying(`The commit of ${taken.id}`, signal, () => commits.inTurn(store), onFault);
+        if (!record) return;
+        storedMs = performance.now();
+      } while (!(await pinCommit(node, taken, onFault)));
+      await taken.readFromCommit();
       await publish?.(record).catch(onFault);
       await taken.settle();
       const phaseMs = { store: storedMs - startedMs, publish: performance.now() - storedMs };
@@ -102,6 +103,20 @@ export function commitInBackground(node: NodeContext, taken: Capture, { after, p
       await (signal.aborted ? syncToDisk(node, taken) : taken[Symbol.asyncDispose]());
     }
   });
+}
+
+/** Has the record of each sandbox that needs the commit pin it. Gives false if one of them has missed a snapshot. */
+async function pinCommit({ sandboxes, signal }: NodeContext, taken: Capture, onFault: FaultListener): Promise<boolean> {
+  const dependents = [...sandboxes.values()].filter((sandbox) => sandbox.dependsOn(taken.id));
+  for (const sandbox of dependents) sandbox.change();
+  const miss = await new Promise((resolve, reject) => {
+    const hear: FaultListener = (error) => (isKind(error, 'not-found') ? resolve(error) : onFault(error));
+    Promise.all(dependents.map((sandbox) => sandbox.publish(hear))).then(() => resolve(undefined), reject);
+  });
+  if (!miss) return true;
+  if (!(await keepTrying(`The commit of ${taken.id}`, signal, () => taken.forgetIfPruned(signal), onFault)))
+    onFault(miss);
+  return false;
 }
 
 /** Lets a capture whose commit is slow outlive a power cut: first its files, then the notes that lead to it. */

@@ -6,7 +6,7 @@ import { currentBootId } from '../machine/durability.js';
 import type { NodeFolder } from './node-folder.js';
 import { type FaultListener, keepTrying } from './outages.js';
 import { sandboxElsewhere, sandboxNotFound } from './states.js';
-import { decodeData, encodeData, type SandboxData } from './stored.js';
+import { encodeData, type SandboxData } from './stored.js';
 
 /** A sandbox as this node knows it. */
 export interface LocalState {
@@ -55,7 +55,8 @@ export class RecordWriter {
     private readonly onClosed: (reason: unknown) => void,
   ) {
     this.isOwned = found?.owner === context.folder.nodeId;
-    this.mayBeTaken = found !== undefined && decodeData(id, found).state !== 'running';
+    // Even a record that says `running` may be about to change, by a write that the last daemon had sent.
+    this.mayBeTaken = found !== undefined;
     this.#pins = new Set(found?.pins.map(keyOf));
   }
 
@@ -67,7 +68,7 @@ export class RecordWriter {
     return this.#closed.signal.aborted;
   }
 
-  /** As of the last write that is known to have succeeded. */
+  /** As of the record that was last read or written. */
   pins(snapshot: RecordName): boolean {
     return this.#pins.has(keyOf(snapshot));
   }
@@ -167,10 +168,16 @@ export class RecordWriter {
 
     this.mayBeTaken ||= state !== 'running';
     this.hasWritten = true;
+    let lacksPin = false;
     const change = (current: SandboxRecord | undefined): SandboxRecord | null | 'unchanged' => {
+      // This node may have lost the sandbox while the write stalled, and taken it again since.
+      this.#closed.signal.throwIfAborted();
       if (ending === 'remove' ? !current : ending === 'release' && current?.owner !== folder.nodeId) return 'unchanged';
-      if (this.#mayReplace(current)) return next;
-      throw this.#refusal(current);
+      if (!this.#mayReplace(current)) throw this.#refusal(current);
+      // A write that seemed to fail may have landed and dropped a pin, which only the handshake can bring back.
+      this.#pins = new Set(current?.pins.map(keyOf));
+      lacksPin = next !== null && pins.some((pin) => !this.pins(pin) && !newPins.includes(pin));
+      return lacksPin ? 'unchanged' : next;
     };
     try {
       await abortable(changeSandboxRecord(repository, this.id, newPins, change, signal), signal);
@@ -179,6 +186,7 @@ export class RecordWriter {
       throw error;
     }
 
+    if (lacksPin) return this.#write();
     this.isOwned = true;
     this.mayBeTaken = state !== 'running';
     this.#pins = new Set(pins.map(keyOf));

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { Cleanup, errorMessage, isKind, log, notFound, unavailable } from '../../core/index.js';
 import type { SandboxRecord } from '../../formats/index.js';
 import { findRecord, loadRecord, type Repository } from '../../repository/index.js';
-import { Capture } from '../machine/capture.js';
+import type { Capture } from '../machine/capture.js';
 import { readCaptureFolder } from '../machine/capture-folder.js';
 import { currentBootId } from '../machine/durability.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
@@ -14,6 +14,12 @@ import { commitInBackground } from './pause.js';
 import { type FoundSandbox, readAllRecords } from './records.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
 import { afterLoss, type Note } from './stored.js';
+
+/** What a recovery has put back on the mount. */
+interface Served {
+  holds: Cleanup;
+  captures: Map<string, Capture>;
+}
 
 /** A shared folder that is not mounted yet looks empty, and every capture would then be cleared as unwanted. */
 export async function ensureRepository(
@@ -29,20 +35,20 @@ export async function ensureRepository(
 }
 
 export async function recover(node: NodeContext, signal: AbortSignal | undefined): Promise<void> {
-  const { folder, repository, host } = node;
+  const { folder, repository } = node;
   const notes = await folder.readNotes();
   const records = await readAllRecords(repository, signal);
   const isUnreadable = (id: string): boolean => records.has(id) && !records.get(id);
   // Letting go of a capture deletes it, so after a failure these holds are kept.
-  const holds = new Cleanup();
+  const served: Served = { holds: new Cleanup(), captures: new Map() };
   for (const [id, found] of records) {
-    if (found?.record.owner === folder.nodeId) await recoverSandbox(node, holds, id, found, notes.get(id));
+    if (found?.record.owner === folder.nodeId) await recoverSandbox(node, served, id, found, notes.get(id));
   }
-  await holds[Symbol.asyncDispose]();
+  await served.holds[Symbol.asyncDispose]();
 
   // Nothing is changed or deleted until all has been read, so a start that fails can be made again.
   for (const id of notes.keys()) if (!node.sandboxes.has(id) && !isUnreadable(id)) folder.removeNote(id);
-  const pending = host.snapshots.all.filter((snapshot) => snapshot instanceof Capture);
+  const pending = [...served.captures.values()].filter(({ holders }) => holders > 0);
   if (![...notes.keys()].some(isUnreadable)) {
     const unwanted = (await readdir(folder.capturesDir)).filter((id) => !pending.some((capture) => capture.id === id));
     await Promise.all(unwanted.map((id) => removeFolder(join(folder.capturesDir, id))));
@@ -57,7 +63,7 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
 
 async function recoverSandbox(
   node: NodeContext,
-  holds: Cleanup,
+  served: Served,
   id: string,
   found: FoundSandbox,
   anyNote?: Note,
@@ -70,7 +76,7 @@ async function recoverSandbox(
   data = { ...data, committed: found.data.committed };
   if (checkpointId !== undefined && checkpointId !== data.committed.id) {
     try {
-      checkpoint = holds.use(await serveAgain(node, holds, checkpointId, found.record));
+      checkpoint = served.holds.use(await serveAgain(node, served, checkpointId, found.record));
     } catch (error) {
       if (!isKind(error, 'damaged') && !isKind(error, 'not-found')) throw error;
       lossReason = `Its last capture is gone: ${errorMessage(error)}`;
@@ -91,23 +97,26 @@ async function recoverSandbox(
 /** Puts a checkpoint back on the mount, over those that it lies on. */
 async function serveAgain(
   node: NodeContext,
-  holds: Cleanup,
+  served: Served,
   id: string,
   record: SandboxRecord,
 ): Promise<ServedSnapshot> {
   const { repository, host, folder, signal } = node;
-  const known = host.snapshots.take(id);
-  if (known) return known;
+  // Of two sandboxes that share a capture, only one may have pinned its commit. Each keeps what its own record has.
   const pin = record.pins.find((pinned) => pinned.id === id);
   if (pin) return host.snapshots.serve(await loadRecord(repository, pin, signal));
+  const known = served.captures.get(id);
+  if (known) return known.hold();
 
   const captureFolder = join(folder.capturesDir, id);
   const manifest = await readCaptureFolder(captureFolder);
   if (manifest) {
     const serveParent = async (parentId: string | null | undefined): Promise<ServedSnapshot | undefined> =>
-      parentId ? holds.use(await serveAgain(node, holds, parentId, record)) : undefined;
+      parentId ? served.holds.use(await serveAgain(node, served, parentId, record)) : undefined;
     const [parent, memoryParent] = [await serveParent(manifest.parentId), await serveParent(manifest.memoryParentId)];
-    return host.snapshots.serveCapture(captureFolder, manifest, parent, memoryParent);
+    const capture = await host.snapshots.serveCapture(captureFolder, manifest, parent, memoryParent);
+    served.captures.set(id, capture);
+    return capture;
   }
   const committed = await findRecord(repository, id, signal);
   if (committed) return host.snapshots.serve(committed);

@@ -1,5 +1,5 @@
 import { abortable, type Cleanup, errorMessage, log, logFailure, type SnapyardError } from '../../core/index.js';
-import type { SandboxRecord } from '../../formats/index.js';
+import type { RecordName, SandboxRecord } from '../../formats/index.js';
 import type { Host } from '../machine/host.js';
 import type { Machine } from '../machine/machine.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
@@ -143,7 +143,7 @@ export class Sandbox {
   publish(onFault?: FaultListener): Promise<void> {
     const published = this.writer.catchUp(onFault);
     const rest = async (): Promise<void> => {
-      if (!this.#running && this.checkpoint.captureId === undefined) await this.checkpoint.moveTo(undefined);
+      if (!this.#running && this.info.checkpoint.state === 'committed') await this.checkpoint.moveTo(undefined);
     };
     published.then(() => this.enqueue(rest)).catch(this.#logFailure);
     return published;
@@ -213,13 +213,19 @@ export class Sandbox {
 
   /** Whether its record must change now that this snapshot is committed. */
   dependsOn(snapshotId: string): boolean {
-    return this.#localState().pins.some(({ id }) => id === snapshotId);
+    return this.#dependencies.some(({ id }) => id === snapshotId);
+  }
+
+  get #dependencies(): RecordName[] {
+    return [...this.checkpoint.dependencies, ...(this.machine?.dependencies ?? [])];
   }
 
   #localState(): LocalState {
     const { data, ending } = this;
-    const pins = [...this.checkpoint.dependencies, ...(this.machine?.dependencies ?? [])];
-    return { data, pins, ending, captureId: this.checkpoint.captureId };
+    const { captureId } = this.checkpoint;
+    // A commit's parents are needed only to store it again or to run from its local files, which its pin ends.
+    const isAtRest = data.state !== 'running' && captureId === undefined && !this.machine;
+    return { data, pins: isAtRest ? [data.committed] : this.#dependencies, ending, captureId };
   }
 
   #leave(reason: unknown): void {

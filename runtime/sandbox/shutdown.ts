@@ -12,6 +12,7 @@ import {
 import { captureLimitMs, vmStalled } from '../drivers/running-vm.js';
 import { pause } from './pause.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
+import { nodeDraining } from './states.js';
 
 const CONCURRENT_PAUSES = 4;
 const CONCURRENT_RELEASES = 16;
@@ -94,7 +95,7 @@ export async function stop(node: NodeContext, waitMs: number, stopping: AbortCon
     log.warn(`The stop waits no longer. ${node.commits.pending} commits are left for the next start.`);
   });
 
-  stopping.abort();
+  stopping.abort(nodeDraining());
   // Ending the VMs also ends the pauses that hang. One that is nearly done may still succeed.
   await Promise.all(sandboxes().map((sandbox) => sandbox.detach().then(() => sandbox.idle())));
   await node.commits.idle();
