@@ -18,7 +18,7 @@ import type { Repository } from './repository.js';
  */
 export type SandboxChange = (current: SandboxRecord | undefined) => SandboxRecord | null | 'unchanged';
 
-export function checkedSandboxKey(id: string): string {
+function checkedSandboxKey(id: string): string {
   if (/^[a-z0-9][a-z0-9-]{0,63}$/.test(id)) return sandboxKey(id);
   throw badInput('bad-sandbox-id', `${JSON.stringify(shortened(id))} is not a sandbox id.`, 'Run snapyard sandbox ls.');
 }
@@ -40,7 +40,7 @@ export async function* listSandboxIds(repository: Repository, signal?: AbortSign
 }
 
 /** A record may gain a pin only through the handshake, so `newPins` lists those that it may gain. */
-export function sandboxCellChange(newPins: readonly RecordName[], change: SandboxChange): CellChange {
+function sandboxCellChange(newPins: readonly RecordName[], change: SandboxChange): CellChange {
   return (value) => {
     const current = value ? decodeDocument(SANDBOX, value) : undefined;
     const allowed = new Set([...newPins, ...(current?.pins ?? [])].map(recordKey));

@@ -1,17 +1,9 @@
 import { newNonce, newSnapshotId, type RefName, type WorkOptions } from '../../core/index.js';
-import {
-  detailsOf,
-  encodeDocument,
-  RECORD,
-  type SandboxRecord,
-  type SnapshotDetails,
-  type SnapshotRecord,
-} from '../../formats/index.js';
+import { detailsOf, encodeDocument, RECORD, type SnapshotDetails, type SnapshotRecord } from '../../formats/index.js';
 import { withHandshake } from '../handshake/writer.js';
 import { committedKey, recordKey, refKey } from '../keys.js';
 import { publishNames } from '../names/tagging.js';
 import type { Repository } from '../repository.js';
-import { checkedSandboxKey, type SandboxChange, sandboxCellChange } from '../sandbox-records.js';
 import { type Content, checkParts, storeParts } from './store-parts.js';
 
 export interface CommitRequest extends Content, SnapshotDetails {
@@ -23,11 +15,6 @@ export interface CommitRequest extends Content, SnapshotDetails {
 
   /** Names to point at the snapshot. With no name, sandbox or lease, the next prune may take it. */
   names?: readonly RefName[];
-  /** A sandbox record to change, by a conditional write. It may pin the new snapshot. */
-  sandbox?: {
-    id: string;
-    change(current: SandboxRecord | undefined, record: SnapshotRecord): ReturnType<SandboxChange>;
-  };
   /** Runs when the snapshot is stored, readable and safe from prune, and before anything points at it. */
   beforePublish?(record: SnapshotRecord): Promise<void>;
 }
@@ -45,12 +32,11 @@ export async function commitSnapshot(
   work: WorkOptions = {},
 ): Promise<Committed> {
   const { backend, world } = repository;
-  const { parent, sandbox, names = [] } = request;
+  const { parent, names = [] } = request;
   const { signal } = work;
   checkParts(request);
   const parents = [...(parent ? [parent] : []), ...Object.values(request.partParents ?? {})];
   const id = request.id ?? newSnapshotId(world);
-  const cells = [...names.map(refKey), ...(sandbox ? [checkedSandboxKey(sandbox.id)] : [])];
 
   return withHandshake(repository, parents, signal, async (handshake) => {
     const { marker } = handshake;
@@ -65,14 +51,10 @@ export async function commitSnapshot(
     };
     const bytes = encodeDocument(RECORD, record);
     await backend.put(recordKey(record), bytes, { signal });
-    await marker.win([record], cells);
+    await marker.win([record], names.map(refKey));
     await Promise.all([backend.put(committedKey(record), Buffer.alloc(0), { signal }), stored.index()]);
 
     await request.beforePublish?.(record);
-    if (sandbox) {
-      const change = sandboxCellChange([record], (current) => sandbox.change(current, record));
-      await marker.publish(checkedSandboxKey(sandbox.id), change);
-    }
     await publishNames(repository, marker, names, bytes);
     return { record, addedBytes: stored.storedBytes + bytes.length };
   });

@@ -10,6 +10,7 @@ import { recordName } from '../../formats/index.js';
 import {
   bytesSource,
   type CommitRequest,
+  changeSandboxRecord,
   commitSnapshot,
   openRepository,
   prune,
@@ -37,17 +38,10 @@ const base = await commit(PARTS.base(), ['team/app:Base'], { ...DETAILS, parent:
 await setPinned(repository, parseRefName('team/app:Base'), true);
 await storeHotSet(cache, base, HOT_SET);
 await inheritHotSet(cache, base, await commit(PARTS.child(), ['child'], { parent: base }));
-await commit(PARTS.paused(), [], {
-  parent: base,
-  sandbox: {
-    id: SANDBOX_ID,
-    change(_, record) {
-      const started = dataFromTemplate({ template: 'team/app:Base' }, SANDBOX_POLICY, base);
-      const data = encodeData({ ...started, state: 'paused', revision: 1, committed: recordName(record) });
-      return { owner: null, pins: [record], data };
-    },
-  },
-});
+const paused = await commit(PARTS.paused(), [], { parent: base });
+const started = dataFromTemplate({ template: 'team/app:Base' }, SANDBOX_POLICY, base);
+const data = encodeData({ ...started, state: 'paused', revision: 1, committed: recordName(paused) });
+await changeSandboxRecord(repository, SANDBOX_ID, [paused], () => ({ owner: null, pins: [paused], data }));
 await removeReferences(repository, [parseRefName('removed')]);
 ok((await prune(repository, { graceMs: 0 })).compactedPacks > 0, 'No pack was compacted.');
 

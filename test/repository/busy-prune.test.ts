@@ -6,12 +6,12 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
+import { Dice } from '../simulation/scheduler.js';
 import { commandLine } from '../support/cli.js';
 import { pagesOf } from '../support/histories.js';
 import { hasMinio, startMinio } from '../support/minio.js';
 import { hasRoot } from '../support/requirements.js';
 import { scratchDir } from '../support/scratch.js';
-import { Dice } from './simulation/scheduler.js';
 
 const TURNS = Number(process.env.BUSY_PRUNE_TURNS ?? 6);
 const TIMEOUT_MS = 300_000 + TURNS * 30_000;

@@ -1,16 +1,27 @@
-import { PAGE_BYTES } from '../../../core/index.js';
-import { decodeFrame, framePages, framePieces, type SnapshotRecord } from '../../../formats/index.js';
-import { fetchSegment, type PartSource, type Repository } from '../../../repository/index.js';
-import { seededBytes } from '../../support/scratch.js';
+import { PAGE_BYTES } from '../../core/index.js';
+import { decodeFrame, framePages, framePieces, type SnapshotRecord } from '../../formats/index.js';
+import { fetchSegment, type PartSource, type Repository } from '../../repository/index.js';
+import { Dice } from './scheduler.js';
 
-/** A disk, as the number of each page's content. 0 is a page of zeros. */
+/** A part, as the number of each page's content. 0 is a page of zeros. */
 export type Disk = number[];
 
-/** So few that writers keep meeting pages which are stored already, or were. */
+/** So few that writers keep meeting pages which are stored already, or were. Higher numbers are used once. */
 export const PAGE_KINDS = 14;
-const PAGES = Array.from({ length: PAGE_KINDS + 1 }, (_, kind) =>
-  kind ? seededBytes(kind, PAGE_BYTES) : Buffer.alloc(PAGE_BYTES),
-);
+const PAGES: Buffer[] = [];
+
+export function pageOf(kind: number) {
+  if (!PAGES[kind]) {
+    PAGES[kind] = kind > 0 && kind <= PAGE_KINDS ? new Dice(kind).bytes(PAGE_BYTES) : Buffer.alloc(PAGE_BYTES);
+    PAGES[kind].writeUInt16LE(kind);
+  }
+  return PAGES[kind];
+}
+
+/** -1 for bytes that nobody wrote. */
+export function kindOf(page: Buffer) {
+  return pageOf(page.readUInt16LE()).equals(page) ? page.readUInt16LE() : -1;
+}
 
 export function diskSource(disk: Disk, changedPages?: number[]): PartSource {
   const pages = changedPages ?? [...disk.keys()];
@@ -18,7 +29,7 @@ export function diskSource(disk: Disk, changedPages?: number[]): PartSource {
     size: disk.length * PAGE_BYTES,
     isDiff: changedPages !== undefined,
     ranges: () => pages.map((page) => ({ offset: page * PAGE_BYTES, length: PAGE_BYTES })),
-    read: async (target, offset) => void PAGES[disk[offset / PAGE_BYTES]].copy(target),
+    read: async (target, offset) => void pageOf(disk[offset / PAGE_BYTES]).copy(target),
   };
 }
 
@@ -32,8 +43,7 @@ export async function readDisk(repository: Repository, record: SnapshotRecord): 
         for (const { page, slot, count } of pieces.filter(
           (piece) => piece.pack.id === pack.id && piece.frame === frame,
         )) {
-          for (let at = 0; at < count; at++)
-            disk[page + at] = PAGES.findIndex((kind) => kind.equals(framePages(decoded, slot + at)));
+          for (let at = 0; at < count; at++) disk[page + at] = kindOf(framePages(decoded, slot + at));
         }
       });
     }

@@ -1,4 +1,4 @@
-import type { ListedObject, StagedWrite } from '../../../repository/index.js';
+import type { ListedObject, StagedWrite } from '../../repository/index.js';
 
 interface Stored {
   bytes: Buffer;
@@ -11,6 +11,8 @@ export class Store {
   readonly objects = new Map<string, Stored>();
   readonly staged = new Map<string, StagedWrite & { bytes: Buffer }>();
   capacityBytes = Number.POSITIVE_INFINITY;
+  /** When the last write of a sandbox's record that is in flight will land. */
+  quietAtMs = 0;
   #counter = 0;
 
   constructor(private readonly clock: { nowMs: number }) {}

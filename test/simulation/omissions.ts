@@ -1,10 +1,20 @@
 // Each entry takes one step out of the handshake, by making the requests that carry it do nothing.
-import { CELL, decodeDocument, ROUND } from '../../../formats/index.js';
-import type { Backend } from '../../../repository/index.js';
+import { CELL, decodeDocument, ROUND } from '../../formats/index.js';
+import type { Backend } from '../../repository/index.js';
+import type { SimulatedNode } from './node/node.js';
 import type { SimulatedProcess } from './process.js';
 
+export interface Omission {
+  /** Changes a process's backend. */
+  backend?(process: SimulatedProcess): Partial<Backend>;
+  /** Changes a host. */
+  node?(node: SimulatedNode): void;
+  /** A run without nodes is quicker. */
+  needsNoNodes?: boolean;
+}
+
 const isCollector = ({ role }: SimulatedProcess) => role === 'collector';
-const isWriter = ({ role }: SimulatedProcess) => ['writer', 'tagger', 'sandbox'].includes(role);
+const isWriter = ({ role }: SimulatedProcess) => ['writer', 'tagger'].includes(role);
 const isReader = ({ role }: SimulatedProcess) => role === 'reader';
 const PRESENT = Buffer.alloc(1);
 async function* nothing() {}
@@ -36,11 +46,11 @@ function hiddenFromSecondMark(...prefixes: string[]) {
 function only(
   applies: (process: SimulatedProcess) => boolean,
   change: (process: SimulatedProcess) => Partial<Backend>,
-) {
-  return (process: SimulatedProcess) => (applies(process) ? change(process) : {});
+): Omission {
+  return { backend: (process) => (applies(process) ? change(process) : {}), needsNoNodes: true };
 }
 
-export const OMISSIONS = {
+export const HANDSHAKE_OMISSIONS = {
   'writer 1: put a marker': only(isWriter, (process) => ({
     put: async (key, bytes) => (key.startsWith('commits/') ? undefined : process.put(key, bytes)),
     get: async (key, options) => (key.startsWith('commits/markers/') ? PRESENT : process.get(key, options)),

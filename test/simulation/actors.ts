@@ -1,0 +1,75 @@
+import { isKind, type RefName } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import { commitSnapshot, Lease, prune, removeName, resolveSnapshot, tagSnapshot } from '../../repository/index.js';
+import { HARD_CASES } from './cases.js';
+import { type Disk, diskSource, PAGE_KINDS, readDisk } from './pages.js';
+import { type SimulatedProcess, TIMING } from './process.js';
+
+export const NAMES: RefName[] = ['a:1', 'a:2', 'b:1'].map((text) => ({ name: text[0], tag: text[2] }));
+
+/** The content of every snapshot whose commit was begun, by id. */
+export type Disks = Map<string, Disk>;
+
+export type Act = (process: SimulatedProcess, disks: Disks) => Promise<void>;
+
+/** Often a snapshot that has just lost its name, which is what races with prune. */
+function pickSnapshot({ repository, environment: { dice } }: SimulatedProcess, disks: Disks) {
+  const byId = disks.size > 0 && dice.chance(0.5);
+  return resolveSnapshot(repository, byId ? { id: dice.pick([...disks.keys()].slice(-4)) } : dice.pick(NAMES));
+}
+
+function planCommit({ environment: { dice } }: SimulatedProcess, disks: Disks, parent?: SnapshotRecord) {
+  const id = `00000000-0000-7000-8000-${dice.bytes(6).toString('hex')}`;
+  const first = dice.below(PAGE_KINDS);
+  const fresh = Array.from({ length: 2 + dice.below(5) }, (_, page) => 1 + ((first + page) % PAGE_KINDS));
+  const disk = parent ? [...disks.get(parent.id)!] : fresh;
+  const changed = [...disk.keys()].filter(() => parent && dice.chance(0.5));
+  for (const page of changed) disk[page] = dice.below(PAGE_KINDS + 1);
+  disks.set(id, disk);
+  return { id, parent, parts: { disk: diskSource(disk, parent && dice.chance(0.7) ? changed : undefined) } };
+}
+
+export const write: Act = async (process, disks) => {
+  const { dice } = process.environment;
+  const parent = dice.chance(0.4) ? await pickSnapshot(process, disks) : undefined;
+  await commitSnapshot(process.repository, { ...planCommit(process, disks, parent), names: [dice.pick(NAMES)] });
+};
+
+/** Leaves two tags, and a pack that a child still needs a part of. */
+export const makeHistory: Act = async (process, disks) => {
+  const { repository } = process;
+  const { record } = await commitSnapshot(repository, { ...planCommit(process, disks), names: [NAMES[0]] });
+  await commitSnapshot(repository, { ...planCommit(process, disks, record), names: NAMES.slice(0, 2) });
+};
+
+export const tag: Act = async (process, disks) => {
+  const { dice } = process.environment;
+  if (dice.chance(0.5)) await removeName(process.repository, dice.pick(NAMES));
+  else await tagSnapshot(process.repository, await pickSnapshot(process, disks), [dice.pick(NAMES)]);
+};
+
+export const read: Act = async (process, disks) => {
+  const { repository, environment } = process;
+  const { scheduler, dice, reach, fail } = environment;
+  const record = await pickSnapshot(process, disks);
+  await using lease = new Lease(repository, record, 'simulation');
+  if (!(await lease.isHeld)) return reach(HARD_CASES.lateLease);
+
+  for (let pass = 0; pass < 3; pass++) {
+    await process.world.sleep(dice.below(4500));
+    try {
+      const disk = await readDisk(repository, record);
+      if (disk.join() !== disks.get(record.id)!.join()) fail(`A reader of ${record.id} got wrong bytes.`);
+    } catch (error) {
+      if (!isKind(error, 'damaged')) throw error;
+      const renewals = [...process.leaseTimesMs, scheduler.nowMs];
+      const hasLapsed = renewals.some((atMs, index) => index > 0 && atMs - renewals[index - 1] > TIMING.leaseExpiryMs);
+      if (!hasLapsed) fail(`A leased reader of ${record.id} failed: ${error.message}`);
+      return reach(HARD_CASES.lapsedLease);
+    }
+  }
+};
+
+export const collect: Act = async ({ repository, environment: { dice } }) => {
+  await prune(repository, { graceMs: dice.chance(0.85) ? 0 : 7500, keepLast: dice.chance(0.4) ? 1 : undefined });
+};

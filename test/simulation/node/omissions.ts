@@ -1,0 +1,116 @@
+// Each entry takes one step out of the sandbox protocol, and names the promise that must then be broken.
+import { CELL, decodeDocument, encodeDocument, SANDBOX } from '../../../formats/index.js';
+import type { Backend } from '../../../repository/index.js';
+import { parseSandboxKey } from '../../../repository/keys.js';
+import type { Omission } from '../omissions.js';
+import type { SimulatedProcess } from '../process.js';
+import type { LocalDisk } from './local-disk.js';
+import { decodeSandbox, type StoredSandbox } from './promises.js';
+import { losePowerAfterPause, type Script } from './races.js';
+
+async function* nothing() {}
+
+function inDaemons(change: (daemon: SimulatedProcess) => Partial<Backend>): Omission {
+  return { backend: (process) => (process.node ? change(process) : {}) };
+}
+
+function writingRecords(
+  write: (daemon: SimulatedProcess, ...args: Parameters<Backend['replaceCell']>) => Promise<string | undefined>,
+) {
+  return inDaemons((daemon) => ({
+    replaceCell: (...args) => (parseSandboxKey(args[0]) ? write(daemon, ...args) : daemon.replaceCell(...args)),
+  }));
+}
+
+/** Makes calls of the local disk do nothing, where they are given a path that matches. */
+function skipping(calls: Array<keyof LocalDisk>, paths: RegExp, result?: unknown): Omission {
+  return {
+    node({ disk }) {
+      for (const call of calls) {
+        const real = disk[call].bind(disk);
+        disk[call] = (path: string, ...rest) => (paths.test(path) ? result : real(path, ...rest));
+      }
+    },
+  };
+}
+
+export const SANDBOX_OMISSIONS: Record<string, [Omission, broken: RegExp, script?: Script]> = {
+  'node: write a record only if it is as it was read': [
+    writingRecords((daemon, key, bytes) =>
+      daemon.request('replaceCell', key, () => daemon.environment.store.put(key, bytes)),
+    ),
+    /has written the record/,
+  ],
+  'node: check that the record still names it': [
+    inDaemons((daemon) => ({
+      async getCell(key) {
+        const cell = await daemon.getCell(key);
+        const record = parseSandboxKey(key) ? decodeSandbox(cell?.bytes) : undefined;
+        const isOwn = daemon.node!.guests.some(({ sandboxId }) => sandboxId === parseSandboxKey(key));
+        return record && isOwn ? { ...cell!, bytes: withRecord(cell!.bytes, { ...record, owner: daemon.role }) } : cell;
+      },
+    })),
+    /has written the record/,
+  ],
+  'node: start a VM only once its write has won': [
+    writingRecords(async (daemon, ...args) => {
+      daemon.replaceCell(...args).catch(() => {});
+      return 'assumed';
+    }),
+    /runs twice|whose record says/,
+  ],
+  'node: publish a pause only with its commit': [
+    writingRecords((daemon, key, bytes, version) => {
+      const record = decodeSandbox(bytes);
+      const info = daemon.node!.orchestrator?.list().find(({ id }) => id === parseSandboxKey(key));
+      if (!record || info?.state !== 'paused') return daemon.replaceCell(key, bytes, version);
+      return daemon.replaceCell(
+        key,
+        withRecord(bytes, { ...record, data: { ...record.data, state: 'paused' } }),
+        version,
+      );
+    }),
+    /without a pause|whose record says/,
+  ],
+  'node: stop a VM whose record names another node': [
+    inDaemons(({ world }) => {
+      const { sleep } = world;
+      // Only the watch on ownership sleeps for just so long.
+      world.sleep = (ms, signal) => sleep(ms === 10_000 ? 1e9 : ms, signal);
+      return {};
+    }),
+    /still runs a sandbox that it has lost/,
+  ],
+  'node: pin a snapshot through the handshake': [
+    inDaemons((daemon) => ({
+      put: async (key, bytes) => (key.startsWith('commits/') ? undefined : daemon.put(key, bytes)),
+      create: async (key, bytes) => key.startsWith('commits/') || daemon.create(key, bytes),
+      get: async (key, options) => (key.startsWith('commits/markers/') ? Buffer.alloc(1) : daemon.get(key, options)),
+    })),
+    /has lost (a|its|data)/,
+  ],
+  'node: note a pause on its own disk': [skipping(['writeFileSync', 'renameSync'], /\/notes\//), /without a pause/],
+  'node: sync a capture whose commit is slow': [
+    { node: ({ disk }) => Object.assign(disk, { fsyncSync() {} }) },
+    /without a pause|wrong bytes|does not finish a commit/,
+    losePowerAfterPause(4000),
+  ],
+  'node: distrust what an earlier boot has not synced': [
+    skipping(['readFileSync'], /\/boot_id$/, 'always the same'),
+    /wrong bytes|does not finish a commit/,
+    losePowerAfterPause(1000),
+  ],
+  'node: delete a capture that is committed': [skipping(['rmSync'], /\/captures\//), /keeps \S+\/captures\//],
+  'collector: mark from sandbox records': [
+    {
+      backend: (process) => ({
+        list: (prefix) => (process.role === 'collector' && prefix === 'sandboxes/' ? nothing() : process.list(prefix)),
+      }),
+    },
+    /sandboxes\/\S+ has lost/,
+  ],
+};
+
+function withRecord(cell: Buffer, record: StoredSandbox) {
+  return encodeDocument(CELL, { ...decodeDocument(CELL, cell), value: encodeDocument(SANDBOX, record) });
+}

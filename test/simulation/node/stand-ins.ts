@@ -1,0 +1,45 @@
+// Each takes the place of the product's function of the same name.
+// @ts-expect-error The bundle adds this name.
+import { decodeDocumentOriginal } from '../../../formats/index.js';
+import { running } from '../scheduler.js';
+import type { Guest } from './guest.js';
+
+export async function openDriver() {
+  return running.process!.node!.driver;
+}
+
+export async function openNetwork() {
+  // The driver puts its guest here, and dialling the agent gives that guest.
+  const network = {
+    kind: 'tap',
+    guest: undefined,
+    connect: () => network.guest,
+    async setRules() {},
+    async [Symbol.asyncDispose]() {},
+  };
+  return network;
+}
+
+export function connectAgent(dial: () => Guest, options: { hostname?: string; signal: AbortSignal }) {
+  return dial().connect(options.signal, options.hostname);
+}
+
+/** Locks are granted, since a node starts a daemon only once the last has gone. The other calls are advice. */
+export function systemCall() {
+  return () => 0;
+}
+
+/** The few pages of a run are hashed in place. */
+export function warmWorkers() {}
+
+/** A hot set only fills the cache, and there is none. */
+export async function inheritHotSet() {}
+
+const documents = new WeakMap<Buffer, { format: unknown; value: unknown }>();
+
+/** The real one, but only once for each stored object, since it would otherwise take a seventh of a run. */
+export function decodeDocument(format: unknown, bytes: Buffer) {
+  if (documents.get(bytes)?.format !== format)
+    documents.set(bytes, { format, value: decodeDocumentOriginal(format, bytes) });
+  return documents.get(bytes)!.value;
+}
