@@ -11,6 +11,7 @@ export * from './copy/copy.js';
 export type { Route } from './copy/copy-snapshot.js';
 export * from './export.js';
 export * from './handshake/lease.js';
+export { OVERTAKEN } from './handshake/marker.js';
 export * from './import.js';
 export { DEFAULT_MAX_ANCESTORS, describeSnapshot, type SnapshotDescription } from './inspect/describe.js';
 export * from './inspect/diff.js';

@@ -2,6 +2,7 @@ import { Cleanup, type RefName } from '../../core/index.js';
 import { emptyOciConfig, hostPlatform, type ImageSettings, type SnapshotRecord } from '../../formats/index.js';
 import { commitSnapshot, partOf, resolveSnapshot, StreamedPart, warmWorkers } from '../../repository/index.js';
 import type { BuildContext } from '../context/build-context.js';
+import { outlastingPrune } from '../context/step-cache.js';
 import { diskLayersOf } from '../overlaybd/convert.js';
 import { imageSettingsOf } from '../recipe/image-settings.js';
 import type { Base } from '../recipe/recipe.js';
@@ -66,7 +67,7 @@ export class Bases implements AsyncDisposable {
   #fromSource(source: ImageSource): OpenBase {
     const { cache, sizing } = this.context;
     const { labels, onBuild } = source.config;
-    const make = (name: RefName): Promise<SnapshotRecord> => this.#commitDisk(source, name);
+    const make = outlastingPrune((name) => this.#commitDisk(source, name));
     let disk: SnapshotRecord | undefined;
     return {
       image: imageSettingsOf(source.config, source.name),

@@ -1,17 +1,10 @@
-// Each prefix of an image's layers is kept in the step cache, under its chain id, as a snapshot of two parts:
+// Each prefix of an image's layers is kept in the step cache, as a snapshot of two parts:
 // `disk` has the file data where the finished disk will have it, and `entries` has each layer's list of entries.
 import { errorMessage, forEachConcurrent, isKind, log, mapConcurrent, type RefName } from '../../core/index.js';
-import {
-  chainIds,
-  decodeEntryLists,
-  EntryListEncoder,
-  malformed,
-  NO_SINK,
-  type SnapshotRecord,
-} from '../../formats/index.js';
+import { decodeEntryLists, EntryListEncoder, malformed, NO_SINK, type SnapshotRecord } from '../../formats/index.js';
 import { commitSnapshot, fetchSegment, type PartSources, partOf, StreamedPart } from '../../repository/index.js';
 import type { BuildContext } from '../context/build-context.js';
-import type { ImageSource } from '../sources/image-source.js';
+import { type ImageSource, prefixIds } from '../sources/image-source.js';
 import { ImageDisk } from './image-disk.js';
 
 const CONCURRENT_CHECKS = 16;
@@ -49,7 +42,7 @@ class LayerStack {
 
   async commitDisk(name: RefName, force: boolean): Promise<SnapshotRecord> {
     const { cache, sizing } = this.context;
-    const ids = chainIds(this.source.config.diffIds);
+    const ids = prefixIds(this.source);
     const known = force ? undefined : await cache.findLast('layer', ids);
     this.#top = known?.record;
     if (known) log.info(`The repository has ${known.index + 1} of the ${ids.length} layers of ${this.source.name}.`);

@@ -1,6 +1,7 @@
 import {
   blake3Hex,
   Cleanup,
+  errorCode,
   errorMessage,
   ignoring,
   isKind,
@@ -12,6 +13,7 @@ import type { SnapshotRecord } from '../../formats/index.js';
 import {
   BUILD_CACHE_PREFIX,
   Lease,
+  OVERTAKEN,
   type Ref,
   type Repository,
   readRef,
@@ -23,6 +25,7 @@ import { lockWork } from '../staging/folder.js';
 /** Raise it when the same inputs come to give another result. Older entries then age out. */
 const CACHE_VERSION = 2;
 const CONCURRENT_LOOKUPS = 8;
+const MAX_ATTEMPTS = 3;
 /** Prune drops entries by the time of their tag, so one that is in use is tagged again. */
 const RETAG_AFTER_MS = 24 * 3_600_000;
 
@@ -114,6 +117,24 @@ export class StepCache implements AsyncDisposable {
     }
     return this.#use(ref.record);
   }
+}
+
+/**
+ * A commit cannot read a stream twice. So when prune calls it off, or takes the layer under it while the build is
+ * stalled, all of `make` runs again.
+ */
+export function outlastingPrune(make: CachedStep['make']): CachedStep['make'] {
+  return async (name) => {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await make(name);
+      } catch (error) {
+        const code = errorCode(error);
+        if (attempt === MAX_ATTEMPTS || (code !== OVERTAKEN && code !== 'snapshot-not-found')) throw error;
+        log.info(`A step starts again: ${errorMessage(error)}`);
+      }
+    }
+  };
 }
 
 function nameOf(kind: CachedStep['kind'], inputs: unknown): RefName {

@@ -1,5 +1,5 @@
 import type { Settings, WorkOptions } from '../../core/index.js';
-import type { Entry, OciConfig, Platform } from '../../formats/index.js';
+import { type Entry, type OciConfig, ociDigest, type Platform } from '../../formats/index.js';
 import type { RegistryCredentials } from '../../registry/index.js';
 
 export interface ImageLayer {
@@ -8,7 +8,7 @@ export interface ImageLayer {
   size: number;
   mediaType: string;
   annotations: Record<string, string>;
-  /** The layer as stored, compressed or not. Layers are opened once each, lowest first. A chunk is never reused. */
+  /** The layer as stored, compressed or not. Layers are opened lowest first, and again by a retry. A chunk is never reused. */
   open(signal?: AbortSignal): AsyncIterable<Buffer>;
 }
 
@@ -32,4 +32,17 @@ export interface SourceOptions extends WorkOptions {
   stagingDir: string;
   /** For the image's registry, in place of what `docker login` stored. */
   credentials?: RegistryCredentials | undefined;
+}
+
+/**
+ * For each layer, an id of it and all below it. An OCI chain id would not do: it has only the config's diff ids,
+ * which no registry checks, and one layer can claim that of a whole stack.
+ */
+export function prefixIds({ layers, config }: ImageSource): string[] {
+  const ids: string[] = [];
+  for (const [index, { digest }] of layers.entries()) {
+    const diffId = config.diffIds[index];
+    ids.push(ociDigest(JSON.stringify([ids.at(-1), digest ?? diffId, diffId])));
+  }
+  return ids;
 }

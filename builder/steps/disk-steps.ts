@@ -13,6 +13,7 @@ import {
 import { tagSnapshot } from '../../repository/index.js';
 import type { MachineSize } from '../../runtime/index.js';
 import type { BuildContext } from '../context/build-context.js';
+import { outlastingPrune } from '../context/step-cache.js';
 import { findEntry, findInode } from '../disk/resolve-path.js';
 import { type SnapshotDisk, SnapshotDisks } from '../disk/snapshot-disks.js';
 import { digestEntries } from '../layers/digest-entries.js';
@@ -158,7 +159,7 @@ export class DiskSteps implements AsyncDisposable {
       kind: 'edit',
       inputs: [input.disk.id, this.context.sizing, change],
       force: input.force,
-      make: async (name) => {
+      make: outlastingPrune(async (name) => {
         try {
           return await make(await this.#disks.readLazily(input.disk), name);
         } catch (error) {
@@ -166,7 +167,7 @@ export class DiskSteps implements AsyncDisposable {
           log.debug("All of a disk's metadata is written again.", { reason: error.message });
           return make(await this.#read(input), name);
         }
-      },
+      }),
       onHit: input.onCached,
     });
   }

@@ -39,10 +39,3 @@ export class DigestCheck {
     );
   }
 }
-
-/** For each layer, the OCI chain id of it and all below it. */
-export function chainIds(diffIds: readonly string[]): string[] {
-  const ids: string[] = [];
-  for (const diffId of diffIds) ids.push(ids.length === 0 ? diffId : ociDigest(`${ids.at(-1)} ${diffId}`));
-  return ids;
-}

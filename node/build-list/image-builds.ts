@@ -1,8 +1,8 @@
 import { mkdtemp, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type BuildRequest, buildTemplate, findLocalImage, openSource } from '../../builder/index.js';
+import { type BuildRequest, buildTemplate, findLocalImage, openSource, prefixIds } from '../../builder/index.js';
 import { blake3Hex, Cleanup, linkedAbort, type RefName } from '../../core/index.js';
-import { chainIds, type SnapshotRecord } from '../../formats/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
 import { parseImageName } from '../../registry/index.js';
 import { readRef } from '../../repository/index.js';
 import type { Node } from '../open-node.js';
@@ -78,7 +78,7 @@ export class ImageBuilds {
     // A sandbox's snapshot inherits its template's recipe.
     if (current?.origin === 'build' && current.recipe === recipe) return { id: current.id, unchanged: true };
 
-    using turn = archiveTurn ?? (await this.#builds.take(chainIds(opened.config.diffIds)));
+    using turn = archiveTurn ?? (await this.#builds.take(prefixIds(opened)));
     await this.rateLimits.untilOpen(host);
     const { id } = await buildTemplate(node, { ...request.shared, name, from: { opened }, recipe }, { signal });
     turn.markBuilt();

@@ -23,7 +23,7 @@ export class Turns {
 
   constructor(private readonly limit: number) {}
 
-  /** `layers` are chain ids, lowest first. */
+  /** `layers` are the ids of its prefixes, shortest first. */
   take(layers: readonly string[] = []): Promise<Turn> {
     return new Promise((begin) => {
       this.#waiting.add({ layers, begin });

@@ -3,8 +3,17 @@ import { readFileSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
-import { MiB } from '../../core/index.js';
-import { chainIds, decodeEntryLists, type Entry, EntryListEncoder, ociDigest } from '../../formats/index.js';
+import { loadSettings, MiB, realWorld } from '../../core/index.js';
+import { decodeEntryLists, type Entry, EntryListEncoder, ociDigest } from '../../formats/index.js';
+import {
+  check,
+  DEFAULT_TIMING,
+  openRepository,
+  prune,
+  Repository,
+  repair,
+  StreamedPart,
+} from '../../repository/index.js';
 import { commandLine } from '../support/cli.js';
 import { canMountDisks, expectCleanDisk } from '../support/disk-tree.js';
 import { type DockerRegistry, startDockerRegistry } from '../support/docker-registry.js';
@@ -80,8 +89,8 @@ it.runIf(canMountDisks())(
       for (let kept = 0; kept <= layers.length; kept++) {
         const [repo, layout] = [scratchDir(), layoutOf(layers)];
         const prefix = layers.slice(0, kept);
-        // Its own size and its compression make it another image.
-        if (kept > 0) await newBuilder(repo).build({ source: writeLayout(scratchDir(), prefix) });
+        // Its own size makes it another disk.
+        if (kept > 0) await newBuilder(repo).build({ source: layoutOf(prefix) });
         for (const members of prefix) flipBit(blobPath(layout, ociDigest(tar(members))), 0);
         const disk = await expectSameAsAlone(newBuilder(repo), layout, layers);
         if (kept === 1) expectCleanDisk(disk);
@@ -120,9 +129,15 @@ it('reads back any list of entries, and finds one that is cut short', () => {
   fc.assert(property, { seed: 1 });
 });
 
-it('names a prefix as the image specification does', () => {
-  const [a, b, c] = ['a', 'b', 'c'].map(ociDigest);
-  expect(chainIds([a!, b!, c!])).toEqual([a, ociDigest(`${a} ${b}`), ociDigest(`${ociDigest(`${a} ${b}`)} ${c}`)]);
+it("refuses other blobs under a kept layer's diff id, as it does without the cache", async () => {
+  const [repo, lower, upper] = [scratchDir(), [file('a', 'a')], [file('b', 'b')]];
+  await newBuilder(repo).build({ source: layoutOf([lower, upper]) });
+  const build = (stored: Buffer, plain: Buffer) =>
+    newBuilder(repo).build({ source: writeLayout(scratchDir(), [{ stored, plain }]) });
+  await expect(build(tar([file('other')]), tar(lower))).rejects.toMatchObject({ code: 'digest-mismatch' });
+  // Its digest is the OCI chain id of the two.
+  const chain = Buffer.from(`${ociDigest(tar(lower))} ${ociDigest(tar(upper))}`);
+  await expect(build(chain, chain)).rejects.toMatchObject({ kind: 'bad-input' });
 });
 
 const BASE = [file('base/data', seededBytes('base', MiB)), file('base/old', 'old')];
@@ -154,6 +169,51 @@ it.each([
   for (const path of paths) damage(join(repo, path));
   const layers = [base, [file('b', 'b')]];
   await expectSameAsAlone(newBuilder(repo), layoutOf(layers), layers);
+});
+
+it('unpacks a kept layer again once repair has found its file data damaged', async () => {
+  const repo = scratchDir();
+  await newBuilder(repo).build({ source: layoutOf([BASE]) }, { diskBytes });
+  const packs = filesUnder(repo).flatMap((path) => (path.startsWith('packs/') ? [join(repo, path)] : []));
+  flipBit(packs.find((path) => statSync(path).size > MiB)!, MiB / 2);
+  const [builder, source] = [newBuilder(repo), layoutOf(taskOf('one'))];
+  await expect(builder.diskOf(await builder.build({ source }, { diskBytes }))).rejects.toMatchObject({
+    kind: 'damaged',
+  });
+
+  await using repository = await openRepository(loadSettings({ repo }, {}));
+  expect((await repair(repository, { readShare: 1 })).damagedNames).toEqual(['app:latest']);
+  await expectSameAsAlone(newBuilder(repo), source, taskOf('one'));
+  expect((await check(repository, { readShare: 1 })).damagedNames).toEqual([]);
+});
+
+// Each layer is two streams, and the finished disk is one.
+it.each([
+  ['a layer', 3, {}],
+  ['a layer, and takes the one under it', 3, { leaseExpiryMs: -1000 }],
+  ['a COPY', 8, {}],
+])('carries on when prune calls off the commit of %s', async (_name, stalledStream, timing) => {
+  const [repo, contextFiles] = [scratchDir(), { a: 'a' }];
+  const dockerfile = `FROM ${layoutOf(taskOf('one'))}\nCOPY a /`;
+  await using repository = await openRepository(loadSettings({ repo }, {}));
+  // To this collector, whatever is under way has long been silent.
+  const impatient = new Repository(repository.backend, realWorld, {
+    ...DEFAULT_TIMING,
+    markerExpiryMs: -1000,
+    ...timing,
+  });
+  const { windows } = StreamedPart.prototype;
+  let streams = 0;
+  using _spy = vi.spyOn(StreamedPart.prototype, 'windows').mockImplementation(async function* (this: StreamedPart) {
+    if (++streams === stalledStream) await prune(impatient, { graceMs: 0 });
+    yield* windows.call(this);
+  });
+  const builder = builderOf(contextFiles, { repo });
+  const disk = await builder.diskOf(await builder.build(dockerfile, { diskBytes }));
+  expect(streams).toBeGreaterThan(8);
+  expect((await check(repository, { readShare: 1 })).objects).toEqual([]);
+  const alone = await builder.diskOf(await builder.build(dockerfile, { diskBytes, noCache: true }));
+  expect(readFileSync(disk).equals(readFileSync(alone))).toBe(true);
 });
 
 it('keeps layers while an image is named, and frees them with the last', async () => {

@@ -255,6 +255,18 @@ describe.runIf(hasPrograms('docker-registry', 'skopeo'))('a list of images in a 
     expect(seen.at(-1)).toEqual({ phase: 'Building', done: 2, total: 2, unit: 'images', remainingMs: 0 });
   });
 
+  it.runIf(hasRoot())('reuses through the API the layers that another builder has kept', async () => {
+    await using front = await startFront(registry.host);
+    await using daemon = await startDaemon(scratchDir(), { SNAPYARD_NETWORK: 'user' });
+    await daemon.cli.ok('build', `oci:${layout}:a1`, '--name', 'first', '--no-boot');
+    const images = [{ source: `${front.host}/tasks:a2`, name: 'second' }];
+    const { id } = (await daemon.call('POST', '/repository/builds', { images, boot: false })).body;
+    const result = async () => (await daemon.call('GET', `/jobs/${id}`)).body.result;
+    await expect.poll(result, PATIENCE).toMatchObject({ images: [{ unchanged: false }] });
+    // Its config and its own layer.
+    expect(asked(front, '/blobs/')).toHaveLength(2);
+  });
+
   it.runIf(hasRoot())("gives the API's callers none of the node's files, and its ports only to an admin", async () => {
     await using daemon = await startDaemon(scratchDir(), { SNAPYARD_NETWORK: 'user' });
     const { key } = await daemon.cli.json('key', 'add', 'someone', '--role', 'user');
