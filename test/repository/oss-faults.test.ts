@@ -284,6 +284,24 @@ describe.runIf(hasMinio())('oss under faults', () => {
       expect(await single.replaceCell('a.cell', text('3'), version)).toBeUndefined();
       expect(await direct.get('a.cell')).toEqual(text('2'));
     });
+
+    it('keeps the turn of a single writer whose caller has left until the store has answered', async () => {
+      const { proxy, direct, open } = await setUp();
+      proxy.faultFor = ignoreConditions;
+      const single = open({ singleWriter: true });
+      const version = await single.replaceCell('a.cell', text('first'), undefined);
+      const isLate = ({ method, requestBytes }: ProxiedRequest) => method === 'PUT' && requestBytes > 0;
+      proxy.resetCounts();
+      proxy.delayMs = 500;
+      const leaving = new AbortController();
+      const late = single.replaceCell('a.cell', text('late'), version, { signal: leaving.signal });
+      await vi.waitUntil(() => proxy.requests.some(isLate), { timeout: 20_000, interval: 5 });
+      proxy.delayMs = 0;
+      leaving.abort();
+      await expect(late).rejects.toMatchObject({ name: 'AbortError' });
+      expect(await single.replaceCell('a.cell', text('next'), version)).toBeUndefined();
+      expect(await direct.get('a.cell')).toEqual(text('late'));
+    });
   });
 
   describe('listings, deletions and staged writes', () => {

@@ -74,6 +74,9 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64') && hasMinio())(
       expect(writes).toHaveLength(1);
 
       expect((await daemon.call('DELETE', `/jobs/${prune.id}`)).body.state).toBe('cancelled');
+      // The write keeps its turn for as long as it may land, so its connection is dropped.
+      proxy.setOutage(true);
+      proxy.setOutage(false);
       expect((await tagging).status).toBe(200);
       const again = (await daemon.call('POST', '/repository/prune', { grace: '0s' })).body;
       expect(await ended(again.id)).toMatchObject({ state: 'done', result: { snapshots: 1 } });

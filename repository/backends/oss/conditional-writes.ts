@@ -78,7 +78,11 @@ export class ConditionalWrites {
         if (current) condition = { 'if-match': current.headers.etag ?? '""' };
       }
       const headers = { [NONCE_HEADER]: nonce, ...(isConditional && condition) };
-      if ((await bucket.write({ method: 'PUT', key, body, headers, expects, signal })) === undefined) return true;
+      signal?.throwIfAborted();
+      // With no condition, a write that was broken off could still land, on top of the next turn's.
+      const until = isConditional ? signal : undefined;
+      if ((await bucket.write({ method: 'PUT', key, body, headers, expects, signal: until })) === undefined)
+        return true;
       // The next attempt's read tells a lost race from a damaged ETag.
       const message = `${bucket.address.location} refuses to write ${key} although its condition holds.`;
       throw new TransientError(unavailable('s3-condition', message, 'Check any proxy or cache on the way.'));
