@@ -23,6 +23,7 @@ const FULL_OR_NOT_READY = [
   'network-full',
   'out-of-descriptors',
   'out-of-threads',
+  'too-many-connections',
   'node-starting',
   'node-draining',
   'node-stopping',

@@ -57,6 +57,7 @@ it.each([
   ['agent-timeout', 1],
   ['s3-unreachable', 1],
   ['node-full', 3],
+  ['too-many-connections', 3],
   ['node-draining', 3],
   ['node-starting', 3],
 ])('offers a create that fails with %s to %i of three nodes', async (code, asked) => {
