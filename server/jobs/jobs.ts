@@ -131,10 +131,14 @@ export class Jobs implements AsyncDisposable {
     const { signal } = ending;
     // Only the writes of one process take turns on a store that checks no conditions.
     if (settings.singleWriter && ['build', 'build-list', 'prune'].includes(work.kind)) {
-      const { perform, workFailureOf } = await import('./perform.js');
-      await untilStopIsOverdue(perform(this.node, work, signal, onReport), signal).then(
-        (result) => result && onReport({ result }),
-        (error: unknown) => onReport({ failure: workFailureOf(error) }),
+      await import('./perform.js').then(
+        ({ perform, workFailureOf }) =>
+          untilStopIsOverdue(perform(this.node, work, signal, onReport), signal).then(
+            (result) => result && onReport({ result }),
+            (error: unknown) => onReport({ failure: workFailureOf(error) }),
+          ),
+        // Loading needs a descriptor, and the host may have none.
+        (error: unknown) => onReport({ failure: errorToData(error) }),
       );
     } else {
       await runJobProcess({ settings, work }, signal, onReport);
