@@ -1,4 +1,4 @@
-import { collect, errorCode, formatReference, isSnapshotId, MiB, type RefName } from '../../core/index.js';
+import { collect, errorCode, formatReference, ignoring, isSnapshotId, MiB, type RefName } from '../../core/index.js';
 import { addNames, listNames, removeNames } from '../../node/index.js';
 import { listRefNames } from '../../repository/index.js';
 import { chooseSize } from '../../runtime/index.js';
@@ -111,8 +111,12 @@ export function addTemplateRoutes(api: Api, { node, builds, uploads }: Daemon): 
   api.openapi(ROUTES.remove, async (c) => {
     const { templateID } = c.req.valid('param');
     const { signal } = c.req.raw;
-    const refs = isSnapshotId(templateID) ? [templateID] : (await refsOf(templateID, signal)).map(formatReference);
-    await removeNames(node, refs, signal);
+    if (isSnapshotId(templateID)) await removeNames(node, [templateID], signal);
+    else {
+      // A tag that has gone since it was listed must not keep the others.
+      for (const ref of await refsOf(templateID, signal))
+        await ignoring(['name-not-found'], removeNames(node, [formatReference(ref)], signal));
+    }
     return c.body(null, 204);
   });
 }
