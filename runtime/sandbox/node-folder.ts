@@ -70,7 +70,8 @@ export class NodeFolder implements AsyncDisposable {
   }
 
   removeNote(id: string): void {
-    rmSync(join(this.#notesDir, id), { force: true });
+    // A write that found no space has left its unfinished file.
+    for (const name of [id, id + UNFINISHED]) rmSync(join(this.#notesDir, name), { force: true });
   }
 
   /** A note that a loss of power has torn is dropped, which leaves the repository's word. */

@@ -20,6 +20,7 @@ import { Uploads } from '../templates/uploads.js';
 import { SandboxTraffic } from '../traffic/sandbox-traffic.js';
 import { addCatalogueRoutes } from './catalogue-handlers.js';
 import type { Daemon } from './daemon.js';
+import { keepReturningFreedMemory } from './freed-memory.js';
 import { addJobRoutes } from './job-handlers.js';
 import { NodeMetrics } from './node-metrics.js';
 import { sandboxSourceOf } from './node-sandboxes.js';
@@ -113,6 +114,7 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
   listener.traffic.push(new SandboxTraffic(sandboxSourceOf(sandboxes)));
   cleanup.use(await announceDaemon(settings, listener.url));
   askForShortSlices();
+  cleanup.defer(keepReturningFreedMemory());
   listener.api = api;
   closedFor = undefined;
   const joined = membership && cleanup.use(await membership.join(daemon, listener));
