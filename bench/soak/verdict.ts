@@ -6,7 +6,7 @@ import { collect, errorCode, formatSize, present } from '../../core/index.js';
 import { PREFIXES } from '../../repository/index.js';
 import { ip } from '../../test/runtime/own-host.js';
 import { mountsUnder } from '../../test/runtime/test-template.js';
-import { percentile } from '../measure.js';
+import { median } from '../measure.js';
 import { descendantsOf, descriptorsOf, mountProcessesOf, residentMiB, vmmsOf } from '../processes.js';
 import type { Rig } from './rig.js';
 
@@ -62,7 +62,7 @@ export function watchMemory(rig: Rig, signal: AbortSignal): Promise<Finding[]> {
       while (await delay(SAMPLE_INTERVAL_MS, true, { signal }).catch(() => false)) samples.push(residentMiB(pid));
       rig.journal.note(`memory of the ${name}: ${samples.map(Math.round).join(' ')}`);
       const third = (index: number): number =>
-        Math.round(percentile(samples.slice((index * samples.length) / 3, ((index + 1) * samples.length) / 3), 0.5));
+        Math.round(median(samples.slice((index * samples.length) / 3, ((index + 1) * samples.length) / 3)));
       const isJudged = Date.now() - startedMs >= LEAST_JUDGED_MS;
       const found = `${third(0)}, ${third(1)}, ${third(2)} MiB`;
       const isGood = isJudged ? third(2) <= third(1) * MAX_MEMORY_GROWTH : undefined;
