@@ -60,8 +60,13 @@ export class NodeFolder implements AsyncDisposable {
   /** It outlives the process at once. It is not synced yet, which is why it says in which boot it was written. */
   writeNote(id: string, note: Note): void {
     const path = join(this.#notesDir, id);
-    writeFileSync(path + UNFINISHED, encodeDocument(NOTE, { ...note, data: encodeData(note.data) }));
-    renameSync(path + UNFINISHED, path);
+    try {
+      writeFileSync(path + UNFINISHED, encodeDocument(NOTE, { ...note, data: encodeData(note.data) }));
+      renameSync(path + UNFINISHED, path);
+    } catch (error) {
+      rmSync(path + UNFINISHED, { force: true });
+      throw error;
+    }
   }
 
   async syncNote(id: string): Promise<void> {
@@ -70,8 +75,7 @@ export class NodeFolder implements AsyncDisposable {
   }
 
   removeNote(id: string): void {
-    // A write that found no space has left its unfinished file.
-    for (const name of [id, id + UNFINISHED]) rmSync(join(this.#notesDir, name), { force: true });
+    rmSync(join(this.#notesDir, id), { force: true });
   }
 
   /** A note that a loss of power has torn is dropped, which leaves the repository's word. */

@@ -1,14 +1,19 @@
-import { readdirSync, writeFileSync } from 'node:fs';
+import { readdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { loadSettings } from '../../core/index.js';
+import { loadSettings, newNonce, newSnapshotId } from '../../core/index.js';
+import { dataFromTemplate, policyOf } from '../../runtime/sandbox/new-sandbox.js';
 import { NodeFolder } from '../../runtime/sandbox/node-folder.js';
 import { scratchDir } from '../support/scratch.js';
 
-test.runIf(process.platform === 'linux')('removes with a note what a write that found no space has left', async () => {
+test.runIf(process.platform === 'linux')('leaves nothing of a note that found no space', async () => {
   await using folder = await NodeFolder.open(loadSettings({}, { SNAPYARD_HOME: scratchDir() }), 'repository');
   const notes = join(folder.path, 'notes');
-  for (const name of ['gone', 'gone.new', 'kept']) writeFileSync(join(notes, name), '');
-  folder.removeNote('gone');
+  const record = { id: newSnapshotId(), nonce: newNonce(), parts: { disk: { size: 4096, segments: [] } } };
+  const options = { template: 'template' };
+  const note = { data: dataFromTemplate(options, policyOf(options), record), isRemoved: false, bootId: '' };
+  symlinkSync('/dev/full', join(notes, 'refused.new'));
+  expect(() => folder.writeNote('refused', note)).toThrow('ENOSPC');
+  folder.writeNote('kept', note);
   expect(readdirSync(notes)).toEqual(['kept']);
 });
