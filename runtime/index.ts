@@ -8,6 +8,7 @@ export { openDriver } from './drivers/open-driver.js';
 export { kernelDigest } from './kernel/boot-files.js';
 export * from './machine/index.js';
 export * from './sandbox/index.js';
+export { keepReturningFreedMemory } from './system/freed-memory.js';
 export { askForShortSlices, lowerPriority } from './system/scheduling.js';
 export { type MountedSnapshot, type MountRequest, mountSnapshot } from './transport/fuse/mount-snapshot.js';
 export { serveMount } from './transport/fuse/session.js';

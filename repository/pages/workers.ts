@@ -9,7 +9,8 @@ export const WORKER_COUNT = Math.min(4, availableParallelism());
 const MAX_PAGES_IN_PLACE = 64;
 /** A worker has its next job at hand when it finishes one. */
 const JOBS_PER_WORKER = 2;
-const IDLE_EXIT_MS = 10_000;
+/** Long enough that a node which commits all day does not start a worker for each commit. */
+const IDLE_EXIT_MS = 120_000;
 
 interface Job {
   message: { name: JobName; input: unknown };

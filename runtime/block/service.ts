@@ -11,6 +11,7 @@ import {
   systemCall,
 } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
+import { keepReturningFreedMemory } from '../system/freed-memory.js';
 import { SharedContent } from './content.js';
 import { Disk } from './disk.js';
 import { type ForeignDisk, openForeignDisk } from './foreign-disk.js';
@@ -60,6 +61,7 @@ function tell(event: BlockEvent): void {
 export function serveBlocks<Options extends BlockOptions>(transport: Transport<Options>, open: OpenStorage): void {
   const service = new BlockService(transport, open);
   answerCalls(service);
+  keepReturningFreedMemory();
   // The owner may need the files while it shuts down, so only its going ends this process.
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
   process.stderr.on('error', () => {});

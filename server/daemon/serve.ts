@@ -4,7 +4,13 @@ import { announceDaemon } from '../../client/index.js';
 import { Cleanup, configureLog, log, type Settings, type SnapyardError, unavailable } from '../../core/index.js';
 import { openNode, servePeers } from '../../node/index.js';
 import { openRepository } from '../../repository/index.js';
-import { askForShortSlices, Orchestrator, stateDirFull, type TimingEvent } from '../../runtime/index.js';
+import {
+  askForShortSlices,
+  keepReturningFreedMemory,
+  Orchestrator,
+  stateDirFull,
+  type TimingEvent,
+} from '../../runtime/index.js';
 import { type Api, createApi } from '../http/api.js';
 import { HttpMetrics } from '../http/http-metrics.js';
 import { Listener } from '../http/listener.js';
@@ -20,7 +26,6 @@ import { Uploads } from '../templates/uploads.js';
 import { SandboxTraffic } from '../traffic/sandbox-traffic.js';
 import { addCatalogueRoutes } from './catalogue-handlers.js';
 import type { Daemon } from './daemon.js';
-import { keepReturningFreedMemory } from './freed-memory.js';
 import { addJobRoutes } from './job-handlers.js';
 import { NodeMetrics } from './node-metrics.js';
 import { sandboxSourceOf } from './node-sandboxes.js';

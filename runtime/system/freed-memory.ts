@@ -4,7 +4,7 @@ const INTERVAL_MS = 10_000;
 
 const trimHeap = systemCall<[keptBytes: number]>('int malloc_trim(size_t)');
 
-/** glibc keeps what a burst of commits has freed, so a daemon would stay as large as its busiest moment. Gives the stop. */
+/** glibc keeps what a burst of work has freed, so a process would stay as large as its busiest moment. Gives the stop. */
 export function keepReturningFreedMemory(): () => void {
   const timer = setInterval(() => {
     try {
