@@ -12,6 +12,7 @@ export type { Route } from './copy/copy-snapshot.js';
 export * from './export.js';
 export * from './handshake/lease.js';
 export { OVERTAKEN } from './handshake/marker.js';
+export { checkSpared } from './handshake/round.js';
 export * from './import.js';
 export { DEFAULT_MAX_ANCESTORS, describeSnapshot, type SnapshotDescription } from './inspect/describe.js';
 export * from './inspect/diff.js';

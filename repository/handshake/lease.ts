@@ -9,11 +9,10 @@ import {
   newNonce,
 } from '../../core/index.js';
 import { HOLDER, type Holder, type RecordName } from '../../formats/index.js';
-import { leasePrefix, recordKey } from '../keys.js';
-import { snapshotGone } from '../records.js';
+import { leasePrefix } from '../keys.js';
 import type { Repository } from '../repository.js';
-import { exists, getDocument } from '../verified-read.js';
-import { awaitSpared } from './round.js';
+import { getDocument } from '../verified-read.js';
+import { checkSpared } from './round.js';
 
 const RETRY_MS = 2000;
 const RELEASE_TIMEOUT_MS = 5000;
@@ -75,8 +74,7 @@ export class Lease implements AsyncDisposable {
     const key = leasePrefix(this.snapshot) + newNonce(world);
     this.#keys.push(key);
     await backend.put(key, this.repository.describeHolder(this.purpose), { expendable: true, signal });
-    await awaitSpared(this.repository, this.snapshot, signal);
-    if (!(await exists(backend, recordKey(this.snapshot), signal))) throw snapshotGone(this.snapshot.id);
+    await checkSpared(this.repository, this.snapshot, signal);
     if (this.#keys.length === 1) return;
     await backend.delete(this.#keys.slice(0, -1), { signal });
     this.#keys.splice(0, this.#keys.length - 1);

@@ -3,7 +3,7 @@ import { readCell, writeCell } from '../cells.js';
 import { condemnedSetKey, ROUND_KEY, recordKey } from '../keys.js';
 import { snapshotGone } from '../records.js';
 import type { Repository } from '../repository.js';
-import { getVerified } from '../verified-read.js';
+import { exists, getVerified } from '../verified-read.js';
 
 export interface RoundState {
   /** Undefined when no round is open. */
@@ -56,4 +56,10 @@ export async function awaitSpared(repository: Repository, name: RecordName, sign
     }
     await world.sleep(timing.pollMs, signal);
   }
+}
+
+/** Throws if prune has taken a record, or is bound to. A collector that died may not have deleted it yet. */
+export async function checkSpared(repository: Repository, name: RecordName, signal?: AbortSignal): Promise<void> {
+  await awaitSpared(repository, name, signal);
+  if (!(await exists(repository.backend, recordKey(name), signal))) throw snapshotGone(name.id);
 }

@@ -1,6 +1,6 @@
-import { abortable, type ByteRange, ignoring, MiB, present, type WorkOptions } from '../../core/index.js';
+import { abortable, type ByteRange, ignoring, isKind, MiB, present, type WorkOptions } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
-import { getRecord, Lease } from '../../repository/index.js';
+import { checkSpared, Lease } from '../../repository/index.js';
 import { PageSet } from '../block/page-set.js';
 import { totalBytes } from '../system/write-ranges.js';
 import { type CaptureManifest, removeCaptureFolder } from './capture-folder.js';
@@ -60,9 +60,20 @@ export class Capture extends ServedSnapshot {
 
   /** A lease lapses in a long outage. If prune has then taken the commit, this is a capture again, and gives true. */
   async forgetIfPruned(signal: AbortSignal): Promise<boolean> {
-    if (await getRecord(this.store.storage.repository, present(this.record), signal)) return false;
-    this.record = this.#committing = undefined;
-    return true;
+    try {
+      await checkSpared(this.store.storage.repository, present(this.record), signal);
+      return false;
+    } catch (error) {
+      if (!isKind(error, 'not-found')) throw error;
+      this.record = this.#committing = undefined;
+      return true;
+    }
+  }
+
+  /** For one that an earlier daemon has stored. */
+  rememberCommit(record: SnapshotRecord): void {
+    this.record = record;
+    this.#committing = Promise.resolve(record);
   }
 
   /** After this it needs neither its local files nor its parents, and cannot be stored again. */

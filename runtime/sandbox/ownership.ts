@@ -71,7 +71,9 @@ async function loadAtRest(node: NodeContext, id: string): Promise<Sandbox> {
   const { record, data } = await requireRecord(node.repository, id, node.signal);
   const local = findLocal(node, id);
   if (local) return local;
-  if (data.state === 'running' && record.owner !== node.folder.nodeId) throw sandboxElsewhere(id, record.owner);
+  // A drain of 0.1.0 could release a sandbox whose VM had just died.
+  const runner = data.state === 'running' ? record.owner : null;
+  if (runner !== null && runner !== node.folder.nodeId) throw sandboxElsewhere(id, runner);
   node.capacity.checkOpen();
   if (data.state !== 'running') return new Sandbox(id, node, data, { found: record });
   // The write that made it this node's landed after its start had been given up, or its daemon had gone.

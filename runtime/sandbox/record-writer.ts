@@ -144,7 +144,9 @@ export class RecordWriter {
 
   /** Throws if the sandbox has turned out to be another node's. */
   throwIfRefused(): void {
-    if (!this.localState().ending) this.#closed.signal.throwIfAborted();
+    const { signal } = this.#closed;
+    const { ending } = this.localState();
+    if (!ending || (ending === 'remove' && errorCode(signal.reason) === 'sandbox-elsewhere')) signal.throwIfAborted();
   }
 
   close(reason: unknown): void {

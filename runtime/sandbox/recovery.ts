@@ -2,7 +2,7 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Cleanup, errorMessage, isKind, log, notFound, unavailable } from '../../core/index.js';
-import type { SandboxRecord } from '../../formats/index.js';
+import type { RecordName, SandboxRecord } from '../../formats/index.js';
 import { findRecord, loadRecord, type Repository } from '../../repository/index.js';
 import type { Capture } from '../machine/capture.js';
 import { readCaptureFolder } from '../machine/capture-folder.js';
@@ -19,6 +19,10 @@ import { afterLoss, type Note } from './stored.js';
 interface Served {
   holds: Cleanup;
   captures: Map<string, Capture>;
+  /** The pins of all the node's sandboxes, by id. */
+  pins: Map<string, RecordName>;
+  /** The captures that some sandbox needs and has not pinned. Their folders stay until it has. */
+  unpinned: Set<string>;
 }
 
 /** A shared folder that is not mounted yet looks empty, and every capture would then be cleared as unwanted. */
@@ -39,11 +43,16 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
   const notes = await folder.readNotes();
   const records = await readAllRecords(repository, signal);
   const isUnreadable = (id: string): boolean => records.has(id) && !records.get(id);
+  const own = [...records].flatMap(([id, found]) => {
+    if (found?.record.owner !== folder.nodeId) return [];
+    const note = notes.get(id);
+    return [{ id, found, note: note && note.data.revision >= found.data.revision ? note : undefined }];
+  });
+  const pins = new Map(own.flatMap(({ found }) => found.record.pins).map((pin) => [pin.id, pin]));
   // Letting go of a capture deletes it, so after a failure these holds are kept.
-  const served: Served = { holds: new Cleanup(), captures: new Map() };
-  for (const [id, found] of records) {
-    if (found?.record.owner === folder.nodeId) await recoverSandbox(node, served, id, found, notes.get(id));
-  }
+  const served: Served = { holds: new Cleanup(), captures: new Map(), pins, unpinned: new Set() };
+  for (const { found, note } of own) await findUnpinned(folder, served, checkpointIdOf(note), found.record);
+  for (const { id, found, note } of own) await recoverSandbox(node, served, id, found, note);
   await served.holds[Symbol.asyncDispose]();
 
   // Nothing is changed or deleted until all has been read, so a start that fails can be made again.
@@ -61,18 +70,38 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
   for (const capture of pending) commitInBackground(node, capture);
 }
 
+function checkpointIdOf(note: Note | undefined): string | undefined {
+  return note && !note.isRemoved ? (note.captureId ?? note.data.committed.id) : undefined;
+}
+
+/** Follows a checkpoint down to what its sandbox pins. Forks share captures, and each pins their commits in its own time. */
+async function findUnpinned(
+  folder: NodeFolder,
+  served: Served,
+  id: string | null | undefined,
+  record: SandboxRecord,
+): Promise<void> {
+  if (!id || record.pins.some((pin) => pin.id === id)) return;
+  const manifest = await readCaptureFolder(join(folder.capturesDir, id)).catch((error: unknown) => {
+    // It is met again if a sandbox cannot do without it.
+    if (!isKind(error, 'damaged')) throw error;
+  });
+  if (!manifest) return;
+  served.unpinned.add(id);
+  await findUnpinned(folder, served, manifest.parentId, record);
+}
+
 async function recoverSandbox(
   node: NodeContext,
   served: Served,
   id: string,
   found: FoundSandbox,
-  anyNote?: Note,
+  note: Note | undefined,
 ): Promise<void> {
-  const note = anyNote && anyNote.data.revision >= found.data.revision ? anyNote : undefined;
   let data = note?.data ?? found.data;
   let checkpoint: ServedSnapshot | undefined;
   let lossReason = data.state === 'running' ? 'Its node stopped without pausing it.' : undefined;
-  const checkpointId = note && !note.isRemoved ? (note.captureId ?? note.data.committed.id) : undefined;
+  const checkpointId = checkpointIdOf(note);
   data = { ...data, committed: found.data.committed };
   if (checkpointId !== undefined && checkpointId !== data.committed.id) {
     try {
@@ -102,11 +131,11 @@ async function serveAgain(
   record: SandboxRecord,
 ): Promise<ServedSnapshot> {
   const { repository, host, folder, signal } = node;
-  // Of two sandboxes that share a capture, only one may have pinned its commit. Each keeps what its own record has.
-  const pin = record.pins.find((pinned) => pinned.id === id);
-  if (pin) return host.snapshots.serve(await loadRecord(repository, pin, signal));
   const known = served.captures.get(id);
   if (known) return known.hold();
+  const pin = record.pins.find((pinned) => pinned.id === id) ?? served.pins.get(id);
+  const pinned = pin && (await loadRecord(repository, pin, signal));
+  if (pinned && !served.unpinned.has(id)) return host.snapshots.serve(pinned);
 
   const captureFolder = join(folder.capturesDir, id);
   const manifest = await readCaptureFolder(captureFolder);
@@ -115,6 +144,7 @@ async function serveAgain(
       parentId ? served.holds.use(await serveAgain(node, served, parentId, record)) : undefined;
     const [parent, memoryParent] = [await serveParent(manifest.parentId), await serveParent(manifest.memoryParentId)];
     const capture = await host.snapshots.serveCapture(captureFolder, manifest, parent, memoryParent);
+    if (pinned) capture.rememberCommit(pinned);
     served.captures.set(id, capture);
     return capture;
   }

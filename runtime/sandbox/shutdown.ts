@@ -69,9 +69,12 @@ async function releaseAll(node: NodeContext, earlierFailures: unknown[]): Promis
 }
 
 async function release(sandbox: Sandbox): Promise<void> {
+  // A VM that has just died is detached before its loss is noted.
+  if (!sandbox.machine) await sandbox.idle();
   await sandbox.writer.outcome();
   // One whose pause failed may have been paused since, and its capture is on this node only.
-  if (sandbox.machine || !sandbox.writer.isOwned || sandbox.checkpoint.captureId !== undefined) return;
+  const isAtRest = sandbox.data.state !== 'running' && sandbox.checkpoint.captureId === undefined;
+  if (!isAtRest || !sandbox.writer.isOwned) return;
   sandbox.ending ??= 'release';
   sandbox.change();
   await sandbox.writer.outcome();

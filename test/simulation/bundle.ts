@@ -30,6 +30,7 @@ const SWAPPED_FUNCTIONS = [
   'systemCall',
   'warmWorkers',
   'inheritHotSet',
+  'encodeDocument',
   'decodeDocument',
 ];
 

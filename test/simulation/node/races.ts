@@ -1,7 +1,9 @@
 // Races that seeds have found and seldom hit. Each is played out by hand, under the same audits as any run.
+import { prune } from '../../../repository/index.js';
+import { CALM, SimulatedProcess, TIMING } from '../process.js';
 import type { Cluster } from './cluster.js';
 import type { SimulatedNode } from './node.js';
-import { type Call, pause as pauseAndRemember, work } from './users.js';
+import { adopt, type Call, pause as pauseAndRemember, remove, snapshot, work } from './users.js';
 
 export type Script = (cluster: Cluster, a: SimulatedNode, b: SimulatedNode) => Promise<void>;
 
@@ -13,6 +15,7 @@ async function create(cluster: Cluster, node: SimulatedNode) {
 }
 
 const pause = async ({ orchestrator, id }: Call) => void (await orchestrator.pause(id));
+const fork = async ({ orchestrator, id }: Call) => void (await orchestrator.fork(id, {}));
 const resume = async ({ orchestrator, id }: Call) => void (await orchestrator.resume(id));
 
 export const losePowerAfterPause =
@@ -45,7 +48,7 @@ export const RACES: Record<string, Script> = {
 
   async 'a daemon is killed when only one of two forks has pinned their commit'(cluster, a) {
     const id = await create(cluster, a);
-    await cluster.call(a, async ({ orchestrator }) => void (await orchestrator.fork(id, {})), id);
+    await cluster.call(a, fork, id);
     const child = a.guests.at(-1)!.sandboxId;
     await cluster.scheduler.sleep(100);
     a.daemon!.holds.push({ step: new RegExp(`^getCell sandboxes/${child}`), ms: 5000 });
@@ -79,6 +82,47 @@ export const RACES: Record<string, Script> = {
     void cluster.call(a, async ({ orchestrator }) => void (await orchestrator.create({ template: 'template' })));
     await cluster.scheduler.sleep(1000);
     await a.kill();
+  },
+
+  async 'a guest dies just before its node is drained'(cluster, a) {
+    await create(cluster, a);
+    const drain = ({ orchestrator }: Call) => orchestrator.drain();
+    const draining = cluster.call(a, drain);
+    a.daemon!.after(0, () => a.guests[0].crash());
+    await draining;
+  },
+
+  async 'a daemon is killed when only one of two forks has pinned the commit under theirs'(cluster, a) {
+    const id = await create(cluster, a);
+    a.daemon!.holds.push({ step: /^put .*record$/, ms: 2000 }, { step: /^put .*record$/, ms: 60_000 });
+    await cluster.call(a, fork, id);
+    await cluster.call(a, work, id);
+    await cluster.call(a, fork, id);
+    await cluster.scheduler.sleep(200);
+    a.daemon!.holds.push({ step: new RegExp(`^getCell sandboxes/${a.guests.at(-1)!.sandboxId}`), ms: 60_000 });
+    await cluster.scheduler.sleep(3000);
+    await a.kill();
+  },
+
+  async 'a node that has lost a sandbox is asked to remove it while it commits a snapshot'(cluster, a, b) {
+    const id = await create(cluster, a);
+    await cluster.call(b, adopt, id);
+    a.daemon!.holds.push({ step: /^put .*record$/, ms: 1000 });
+    const naming = cluster.call(a, snapshot, id);
+    await cluster.scheduler.sleep(500);
+    await Promise.all([naming, cluster.call(a, remove, id)]);
+  },
+
+  async 'a collector dies after it has condemned a commit that is not pinned yet'(cluster, a) {
+    const id = await create(cluster, a);
+    await cluster.call(a, pause, id);
+    while (!a.daemon!.history.some((step) => step.startsWith('put leases/'))) await cluster.scheduler.sleep(1);
+    const { scheduler, environment } = cluster;
+    a.daemon!.frozenUntilMs = scheduler.nowMs + 3 * TIMING.leaseExpiryMs + 3 * TIMING.markerExpiryMs;
+    await scheduler.sleep(2 * TIMING.leaseExpiryMs);
+    const collector = new SimulatedProcess('collector', environment, CALM);
+    collector.holds.push(...Array(20).fill({ step: /^delete snapshots\//, ms: 0, fails: true }));
+    await collector.run(() => prune(collector.repository, { graceMs: 0 })).catch(() => {});
   },
 
   async 'a daemon stops while a snapshot waits out an outage'(cluster, a) {

@@ -1,6 +1,8 @@
 // Each takes the place of the product's function of the same name.
-// @ts-expect-error The bundle adds this name.
-import { decodeDocumentOriginal } from '../../../formats/index.js';
+// @ts-expect-error The bundle adds these names.
+
+import type { DocumentFormat } from '../../../formats/index.js';
+import { decodeDocumentOriginal, encodeDocumentOriginal } from '../../../formats/index.js';
 import { running } from '../scheduler.js';
 import type { Guest } from './guest.js';
 
@@ -37,7 +39,14 @@ export async function inheritHotSet() {}
 
 const documents = new WeakMap<Buffer, { format: unknown; value: unknown }>();
 
-/** The real one, but only once for each stored object, since it would otherwise take a seventh of a run. */
+/** The real one. It remembers the value, since decoding would otherwise take a seventh of a run. */
+export function encodeDocument(format: DocumentFormat<unknown>, value: unknown) {
+  const parsed = format.schema.parse(value);
+  const bytes = encodeDocumentOriginal({ ...format, schema: { parse: () => parsed } }, value);
+  documents.set(bytes, { format, value: parsed });
+  return bytes;
+}
+
 export function decodeDocument(format: unknown, bytes: Buffer) {
   if (documents.get(bytes)?.format !== format)
     documents.set(bytes, { format, value: decodeDocumentOriginal(format, bytes) });
