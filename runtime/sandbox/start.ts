@@ -4,6 +4,7 @@ import {
   eitherSignal,
   errorCode,
   errorMessage,
+  isKind,
   parseReference,
   type SnapyardError,
   unavailable,
@@ -49,7 +50,12 @@ export async function startNew(
     const snapshot = await sandbox.checkpoint.serve(signal);
     const restores = await canRestore(node, snapshot, wantsMemory);
     const recorded = sandbox.writeRecord().catch((error: unknown) => failed.abort(error));
-    const machine = resources.use(await launch(sandbox, snapshot, restores, signal));
+    const launched = launch(sandbox, snapshot, restores, signal).catch(async (error: unknown) => {
+      // Until the record pins it, prune may take the snapshot. The write then says so, and that is no damage.
+      if (isKind(error, 'damaged')) await recorded;
+      throw error;
+    });
+    const machine = resources.use(await launched);
     await recorded;
     signal.throwIfAborted();
     sandbox.run(machine, resources.move(), data.ttlMs);

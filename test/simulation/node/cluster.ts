@@ -94,10 +94,10 @@ export class Cluster {
     if (record.parent && !isNamed(record.parent)) reach(HARD_CASES.onlyHolder);
   }
 
-  /** A call may meet a commit that prune took before it was pinned. Only a new sandbox may find its pages gone. */
+  /** A call may meet a commit that prune took before it was pinned. */
   checkError(call: string, error: unknown) {
     const { kind, message } = toSnapyardError(error);
-    if (['unavailable', 'conflict', 'not-found'].includes(kind) || (call === 'create' && kind === 'damaged')) return;
+    if (['unavailable', 'conflict', 'not-found'].includes(kind)) return;
     this.environment.fail(`A ${call} failed: ${kind === 'damaged' ? message : (error as Error).stack}`);
   }
 

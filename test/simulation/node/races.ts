@@ -1,9 +1,17 @@
 // Races that seeds have found and seldom hit. Each is played out by hand, under the same audits as any run.
-import { prune } from '../../../repository/index.js';
+import { prune, removeName } from '../../../repository/index.js';
 import { CALM, SimulatedProcess, TIMING } from '../process.js';
 import type { Cluster } from './cluster.js';
 import type { SimulatedNode } from './node.js';
-import { adopt, type Call, pause as pauseAndRemember, remove, snapshot, work } from './users.js';
+import {
+  adopt,
+  type Call,
+  create as createByChance,
+  pause as pauseAndRemember,
+  remove,
+  snapshot,
+  work,
+} from './users.js';
 
 export type Script = (cluster: Cluster, a: SimulatedNode, b: SimulatedNode) => Promise<void>;
 
@@ -123,6 +131,21 @@ export const RACES: Record<string, Script> = {
     const collector = new SimulatedProcess('collector', environment, CALM);
     collector.holds.push(...Array(20).fill({ step: /^delete snapshots\//, ms: 0, fails: true }));
     await collector.run(() => prune(collector.repository, { graceMs: 0 })).catch(() => {});
+  },
+
+  async 'prune takes a template while a sandbox starts from it'(cluster, a) {
+    const { scheduler, environment } = cluster;
+    a.daemon!.holds.push({ step: /^put commits\/markers/, ms: 5000 });
+    const creating = cluster.call(a, createByChance);
+    while (!a.daemon!.history.some((step) => step.startsWith('getCell refs/'))) await scheduler.sleep(1);
+    await scheduler.sleep(1);
+    a.daemon!.frozenUntilMs = scheduler.nowMs + 4000;
+    const collector = new SimulatedProcess('collector', environment, CALM);
+    await collector.run(async () => {
+      await removeName(collector.repository, { name: 'template', tag: 'latest' });
+      await prune(collector.repository, { graceMs: 0 });
+    });
+    await creating;
   },
 
   async 'a daemon stops while a snapshot waits out an outage'(cluster, a) {
