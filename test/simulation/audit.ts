@@ -20,7 +20,8 @@ import type { Request } from './process.js';
 import type { Store } from './store.js';
 
 const CELLS = /^(refs|sandboxes)\//;
-const derived = new WeakMap<object, unknown>();
+/** Of one run. */
+export const derived = new Map<object, unknown>();
 
 function once<T>(source: object, derive: () => T): T {
   return (derived.get(source) ?? derived.set(source, derive()).get(source)) as T;

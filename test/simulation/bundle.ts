@@ -34,6 +34,9 @@ const SWAPPED_FUNCTIONS = [
   'decodeDocument',
 ];
 
+/** A run's commits have a few pages each, and room for thousands would cost more than all their work. */
+const SWAPPED_CONSTANTS = { PACK_FRAMES: 16, BATCH_FRAMES: 4 };
+
 const isProduct = (path = '') => path.startsWith(ROOT) && !/^(test|node_modules)\//.test(path.slice(ROOT.length));
 
 function swapEdges(): Plugin {
@@ -56,6 +59,11 @@ function swapEdges(): Plugin {
     },
     transform(code, id) {
       if (!isProduct(id)) return undefined;
+      if (id.endsWith('/pack-writer.ts')) {
+        return code.replace(/^const (\w+) = \d+;/gm, (line, name) =>
+          name in SWAPPED_CONSTANTS ? `const ${name} = ${SWAPPED_CONSTANTS[name]};` : line,
+        );
+      }
       return code.replace(declaration, (_, keyword, name) => {
         unswapped.delete(name);
         return `import { ${name} } from ${JSON.stringify(STAND_INS)}; export { ${name} }; export ${keyword} ${name}Original`;

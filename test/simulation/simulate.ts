@@ -4,11 +4,12 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { configureLog, errorMessage, isKind, realWorld, toSnapyardError } from '../../core/index.js';
 import { listRefs, prune, removeName } from '../../repository/index.js';
 import { type Act, collect, type Disks, makeHistory, read, tag, write } from './actors.js';
-import { findBrokenPromise } from './audit.js';
+import { derived, findBrokenPromise } from './audit.js';
 import { caseOf, HARD_CASES } from './cases.js';
 import { world } from './node/built-ins.js';
 import { Cluster } from './node/cluster.js';
 import type { Script } from './node/races.js';
+import { documents } from './node/stand-ins.js';
 import type { Omission } from './omissions.js';
 import { readDisk } from './pages.js';
 import { CALM, type Environment, SimulatedProcess, TIMING, type Weather } from './process.js';
@@ -75,6 +76,8 @@ export interface Result {
 
 export async function simulate(seed: number, omission?: Omission, script?: Script): Promise<Result> {
   configureLog({ level: 'silent', format: 'text' });
+  documents.clear();
+  derived.clear();
   const [dice, scheduler] = [new Dice(seed), new Scheduler()];
   const store = new Store(scheduler);
   const startedMs = scheduler.nowMs;

@@ -1,4 +1,5 @@
 // Node's own modules and globals, as the product sees them here. They act on the process that is running.
+import { setMaxListeners } from 'node:events';
 import { createRequire } from 'node:module';
 import { running, type Timer } from '../scheduler.js';
 
@@ -42,7 +43,16 @@ export const performance = { now: () => current().environment.scheduler.nowMs };
 const TIMED_OUT = new DOMException('The operation timed out.', 'TimeoutError');
 
 export const AbortSignal = {
-  any: (signals: globalThis.AbortSignal[]) => globalThis.AbortSignal.any(signals),
+  /** Node's own keeps a signal that has a listener for ever, and with it the whole run. */
+  any(signals: globalThis.AbortSignal[]) {
+    const controller = new AbortController();
+    for (const signal of signals) {
+      if (signal.aborted) controller.abort(signal.reason);
+      setMaxListeners(0, signal);
+      signal.addEventListener('abort', () => controller.abort(signal.reason));
+    }
+    return controller.signal;
+  },
   timeout(delayMs: number) {
     const controller = new AbortController();
     current().after(delayMs, () => controller.abort(TIMED_OUT));

@@ -37,7 +37,8 @@ export function warmWorkers() {}
 /** A hot set only fills the cache, and there is none. */
 export async function inheritHotSet() {}
 
-const documents = new WeakMap<Buffer, { format: unknown; value: unknown }>();
+/** Of one run. A WeakMap would slow every garbage collection. */
+export const documents = new Map<Buffer, { format: unknown; value: unknown }>();
 
 /** The real one. It remembers the value, since decoding would otherwise take a seventh of a run. */
 export function encodeDocument(format: DocumentFormat<unknown>, value: unknown) {
