@@ -52,8 +52,9 @@ export function kill(pid: number): boolean {
   return unlessGone(() => process.kill(pid, 'SIGKILL')) ?? false;
 }
 
-export function residentMiB(pid: number): number {
-  return Number(/^VmRSS:\s+(\d+)/m.exec(readProc(pid, 'status'))?.[1]) / 1024;
+/** Now, or with `VmHWM` at its peak. */
+export function residentMiB(pid: number, field: 'VmRSS' | 'VmHWM' = 'VmRSS'): number {
+  return Number(new RegExp(`^${field}:\\s+(\\d+)`, 'm').exec(readProc(pid, 'status'))?.[1]) / 1024;
 }
 
 /** What each descriptor is open on. */

@@ -1,6 +1,6 @@
 // The daemon under traffic: its memory while files pass through, the proxy's cost, and its latency while it works.
 import { once } from 'node:events';
-import { readFileSync, readlinkSync, writeFileSync } from 'node:fs';
+import { readlinkSync, writeFileSync } from 'node:fs';
 import { request } from 'node:http';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
@@ -14,6 +14,7 @@ import { startDockerRegistry } from '../../test/support/docker-registry.js';
 import { testKernel } from '../../test/support/kernel.js';
 import { seededBytes } from '../../test/support/scratch.js';
 import { type BenchContext, inTurns, median, percentile, type Row, runTimed } from '../measure.js';
+import { residentMiB } from '../processes.js';
 
 const FILE_BYTES = GiB;
 const SERVED_MIB = 64;
@@ -27,10 +28,6 @@ interface Guest {
   sh(script: string): Promise<unknown>;
 }
 
-function residentMiB(pid: number, field: 'VmRSS' | 'VmHWM'): number {
-  return Number(new RegExp(`^${field}:\\s+(\\d+)`, 'm').exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1]) / 1024;
-}
-
 async function measureFiles({ daemon, id, sh }: Guest): Promise<Row[]> {
   const { envdAccessToken } = (await daemon.call('GET', `/sandboxes/${id}`)).body;
   const headers = {
@@ -41,7 +38,7 @@ async function measureFiles({ daemon, id, sh }: Guest): Promise<Row[]> {
   const url = `${daemon.url}/files?path=/large`;
   // This resets the peak to the present size.
   writeFileSync(`/proc/${daemon.pid}/clear_refs`, '5');
-  const beforeMiB = residentMiB(daemon.pid, 'VmRSS');
+  const beforeMiB = residentMiB(daemon.pid);
   const startedMs = performance.now();
 
   const upload = request(url, { method: 'POST', headers });
