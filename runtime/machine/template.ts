@@ -104,7 +104,7 @@ async function startService(machine: Machine, request: TemplateRequest, work: Wo
     if (status === 0) break;
     const said = (stderr || stdout).trim().slice(-300);
     // It runs twice a second, so only a change is news.
-    const report = `${`The ready command exits with ${status}. ${said}`.trim()}\n`;
+    const report = `${`The ready command exits with ${status}, and is tried again. ${said}`.trim()}\n`;
     if (report !== shown) request.onOutput?.({ stream: 'stderr', data: Buffer.from(report) });
     shown = report;
     if (Date.now() + READY_INTERVAL_MS >= deadlineMs) {
