@@ -48,10 +48,12 @@ export async function withSandbox<T>(node: NodeContext, id: string, use: (sandbo
   for (let attempt = 1; ; attempt++) {
     const sandbox = (await findCurrent(node, id)) ?? (await loadAtRest(node, id));
     sandbox.callers++;
+    // Otherwise it was adopted, and a second try would hide from a pause or a snapshot that its work is lost.
+    const wasAtRest = sandbox.writer.mayBeTaken;
     try {
       return await use(sandbox);
     } catch (error) {
-      const mayBeFree = errorCode(error) === 'sandbox-elsewhere' && sandbox.writer.mayBeTaken;
+      const mayBeFree = errorCode(error) === 'sandbox-elsewhere' && wasAtRest && sandbox.writer.mayBeTaken;
       if (!mayBeFree || attempt === MAX_TAKEOVER_ATTEMPTS) throw error;
     } finally {
       const { writer } = sandbox;

@@ -15,8 +15,8 @@ import {
 
 export type Script = (cluster: Cluster, a: SimulatedNode, b: SimulatedNode) => Promise<void>;
 
-async function create(cluster: Cluster, node: SimulatedNode) {
-  const { id } = (await node.daemon!.run(() => node.orchestrator!.create({ template: 'template' })))!;
+async function create(cluster: Cluster, node: SimulatedNode, onLoss?: 'roll-back') {
+  const { id } = (await node.daemon!.run(() => node.orchestrator!.create({ template: 'template', onLoss })))!;
   await cluster.call(node, work, id);
   await cluster.scheduler.sleep(200);
   return id;
@@ -146,6 +146,18 @@ export const RACES: Record<string, Script> = {
       await prune(collector.repository, { graceMs: 0 });
     });
     await creating;
+  },
+
+  async 'a sandbox is adopted while a caller waits for the record of its pause'(cluster, a, b) {
+    const id = await create(cluster, a, 'roll-back');
+    a.daemon!.holds.push({ step: /^replaceCell sandboxes/, ms: 3000 });
+    const pausing = cluster.call(a, async ({ orchestrator }) => {
+      await orchestrator.pause(id, { wait: true });
+      cluster.environment.fail('A pause that was lost was acknowledged.');
+    });
+    await cluster.scheduler.sleep(2000);
+    await cluster.call(b, adopt, id);
+    await pausing;
   },
 
   async 'a daemon stops while a snapshot waits out an outage'(cluster, a) {
