@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { present } from '../../core/index.js';
 import type { PackRef } from '../../formats/index.js';
 import type { StoredPage } from '../pages/moved-pages.js';
@@ -5,7 +6,7 @@ import type { KnownPages } from './known-pages.js';
 import type { MapWriter } from './map-writer.js';
 import type { PackWriter } from './pack-writer.js';
 import { isZeroHash, type PageAddress, sameHash } from './page-table.js';
-import { inTurns } from './turns.js';
+import { PAGES_PER_TURN } from './turns.js';
 import type { Window } from './windows.js';
 
 /** Sharing fewer pages than this is not worth the requests that one more pack costs every reader. */
@@ -13,7 +14,12 @@ const LEAST_PAGES_OF_NEW_PACK = 16;
 /** A diff loads a parent pack's hashes only if it covers a page for each 64 frames, so that its cost follows its size. */
 const FRAMES_PER_COMPARED_PAGE = 64;
 
-/** Decides for each page whether it is zeros, stays as in the parent, is stored elsewhere already, or is new. */
+type PagesByIndex = ReadonlyArray<StoredPage | undefined>;
+
+/**
+ * Decides for each page whether it is zeros, stays as in the parent, is stored elsewhere already, or is new.
+ * No loop over pages stands in an async function, which V8 would compile whole, again and again.
+ */
 export class Deduplicator {
   readonly #packsInUse = new Set<string>();
 
@@ -22,12 +28,13 @@ export class Deduplicator {
     private readonly writer: PackWriter,
   ) {}
 
-  async addWindow({ positions, pages, hashes, fill }: Window, map: MapWriter, isDiff: boolean): Promise<void> {
+  async addWindow(window: Window, map: MapWriter, isDiff: boolean): Promise<void> {
+    const { positions, pages, hashes, fill } = window;
     this.known.forgetIfFull();
     for (const { id } of await map.open(positions)) this.#packsInUse.add(id);
     const filled = [...positions.keys()].filter((index) => !isZeroHash(hashes, index));
-    const kept = await this.#findUnchanged(filled, positions, hashes, map, isDiff);
-    const changed = filled.filter((index) => !kept.has(index));
+    const kept = await this.#findUnchanged(filled, window, map, isDiff);
+    const changed = filled.filter((index) => !kept[index]);
     await this.known.discover(hashes, changed);
     this.#adoptPacks(hashes, changed);
     await fill?.(
@@ -35,42 +42,44 @@ export class Deduplicator {
       changed.filter((index) => !this.#findUsable(hashes, index)),
     );
 
-    for await (const indexes of inTurns([...positions.keys()])) {
-      for (const index of indexes) {
-        if (this.writer.mustFlush) await this.writer.flush();
-        const page = isZeroHash(hashes, index) ? undefined : (kept.get(index) ?? this.#store(pages, hashes, index));
-        map.set(present(positions[index]), page);
-      }
+    for (let next = 0; next < positions.length; ) {
+      if (next > 0) await nextTurn();
+      if (this.writer.mustFlush) await this.writer.flush();
+      next = this.#place(window, kept, map, next);
     }
+  }
+
+  /** Maps pages from `first` on, for one turn or until the writer must be flushed. Gives the next page. */
+  #place({ positions, pages, hashes }: Window, kept: PagesByIndex, map: MapWriter, first: number): number {
+    const end = Math.min(positions.length, first + PAGES_PER_TURN);
+    let index = first;
+    for (; index < end && !this.writer.mustFlush; index++) {
+      const page = isZeroHash(hashes, index) ? undefined : (kept[index] ?? this.#store(pages, hashes, index));
+      map.set(present(positions[index]), page);
+    }
+    return index;
   }
 
   /** These need no permission from prune, because the parent keeps them alive. */
   async #findUnchanged(
     indexes: readonly number[],
-    positions: readonly number[],
-    hashes: Buffer,
+    { positions, hashes }: Window,
     map: MapWriter,
     isDiff: boolean,
-  ): Promise<Map<number, StoredPage>> {
-    const below = new Map<number, StoredPage>();
-    for (const index of indexes) {
-      const page = map.parentPage(present(positions[index]));
-      if (page) below.set(index, page);
-    }
-    const counts = countByPack([...below.values()].map(({ pack }) => pack));
-    const worthLoading = counts.filter(
+  ): Promise<PagesByIndex> {
+    const below = positions.map((position) => map.parentPage(position));
+    const worthLoading = countByPack(indexes.map((index) => below[index]?.pack)).filter(
       ({ pack, count }) => !isDiff || count * FRAMES_PER_COMPARED_PAGE >= pack.frameCount,
     );
     await this.known.load(worthLoading.map(({ pack }) => pack));
-    for (const [index, { pack, packPage }] of below) {
-      const loaded = this.known.loaded(pack.id);
-      if (!loaded || !sameHash(loaded.hashes, packPage, hashes, index)) below.delete(index);
-    }
-    return below;
+    return below.map((page, index) => {
+      const loaded = page && this.known.loaded(page.pack.id);
+      return loaded && sameHash(loaded.hashes, page.packPage, hashes, index) ? page : undefined;
+    });
   }
 
   #adoptPacks(hashes: Buffer, indexes: readonly number[]): void {
-    const found = indexes.flatMap((index) => this.known.find(hashes, index)?.pack.ref ?? []);
+    const found = indexes.map((index) => this.known.find(hashes, index)?.pack.ref);
     const least = Math.min(LEAST_PAGES_OF_NEW_PACK, indexes.length / 4);
     for (const { pack, count } of countByPack(found)) if (count >= least) this.#packsInUse.add(pack.id);
   }
@@ -91,9 +100,10 @@ export class Deduplicator {
   }
 }
 
-function countByPack(packs: readonly PackRef[]): Array<{ pack: PackRef; count: number }> {
+function countByPack(packs: ReadonlyArray<PackRef | undefined>): Array<{ pack: PackRef; count: number }> {
   const counts = new Map<string, { pack: PackRef; count: number }>();
   for (const pack of packs) {
+    if (!pack) continue;
     const entry = counts.get(pack.id);
     if (entry) entry.count++;
     else counts.set(pack.id, { pack, count: 1 });

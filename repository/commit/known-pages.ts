@@ -3,7 +3,7 @@ import type { PackRef } from '../../formats/index.js';
 import type { RoundView } from '../handshake/round.js';
 import { packKey } from '../keys.js';
 import type { Repository } from '../repository.js';
-import { type KnownPack, type PageAddress, PageTable } from './page-table.js';
+import { copyHash, type KnownPack, type PageAddress, PageTable } from './page-table.js';
 import { CONCURRENT_INDEX_REQUESTS, lookUpSample, sampleKeys } from './sample-index.js';
 
 /** About 100 MiB of hashes and table. Past it the writer starts afresh, and finds packs through the index again. */
@@ -61,18 +61,20 @@ export class KnownPages {
   async discover(hashes: Buffer, indexes: readonly number[]): Promise<void> {
     const asked = new Set<string>();
     for (let pass = 0; pass < DISCOVERY_PASSES; pass++) {
-      const unknown = indexes.filter((index) => !this.find(hashes, index));
-      const unknownHashes = Buffer.allocUnsafe(unknown.length * DIGEST_BYTES);
-      for (const [at, index] of unknown.entries()) {
-        hashes.copy(unknownHashes, at * DIGEST_BYTES, index * DIGEST_BYTES, (index + 1) * DIGEST_BYTES);
-      }
-      const keys = sampleKeys(unknownHashes).filter((key) => !asked.has(key));
+      const keys = sampleKeys(this.#unknownHashes(hashes, indexes)).filter((key) => !asked.has(key));
       for (const key of keys) asked.add(key);
       const packs = await mapConcurrent(keys, CONCURRENT_INDEX_REQUESTS, (key) =>
         lookUpSample(this.repository, key, this.signal),
       );
       if (!(await this.load(packs.filter((pack) => pack !== undefined)))) return;
     }
+  }
+
+  #unknownHashes(hashes: Buffer, indexes: readonly number[]): Buffer {
+    const unknown = Buffer.allocUnsafe(indexes.length * DIGEST_BYTES);
+    let count = 0;
+    for (const index of indexes) if (!this.find(hashes, index)) copyHash(hashes, index, unknown, count++);
+    return unknown.subarray(0, count * DIGEST_BYTES);
   }
 
   async #loadPack(ref: PackRef): Promise<void> {

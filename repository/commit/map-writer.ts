@@ -45,11 +45,7 @@ export class MapWriter {
 
   /** Readies the segments under these ascending pages, and gives the parent's packs in them. Only a diff may go back. */
   async open(positions: readonly number[]): Promise<PackRef[]> {
-    const firstPages = new Map<number, number>();
-    for (const position of positions) {
-      const index = Math.floor(position / SEGMENT_PAGES);
-      if (!firstPages.has(index)) firstPages.set(index, position % SEGMENT_PAGES);
-    }
+    const firstPages = firstPagesOf(positions);
     for (const [index, { endPage }] of this.#open) if ((firstPages.get(index) ?? -1) < endPage) this.#close(index);
     const unopened = [...firstPages.keys()].filter((index) => !this.#open.has(index));
     const packs = await mapConcurrent(unopened, CONCURRENT_REQUESTS, async (index) => {
@@ -118,6 +114,16 @@ export class MapWriter {
       appendRun(runs, { page: start, pack: run.pack, packPage: run.packPage + start - run.page, count });
     }
   }
+}
+
+/** For each segment that has any of the ascending pages, the first. */
+function firstPagesOf(positions: readonly number[]): Map<number, number> {
+  const firstPages = new Map<number, number>();
+  for (const position of positions) {
+    const index = Math.floor(position / SEGMENT_PAGES);
+    if (!firstPages.has(index)) firstPages.set(index, position % SEGMENT_PAGES);
+  }
+  return firstPages;
 }
 
 function appendRun(runs: Run[], run: Run): void {

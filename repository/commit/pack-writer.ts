@@ -13,7 +13,7 @@ import type { Marker } from '../handshake/marker.js';
 import { packKey } from '../keys.js';
 import { runPageJob, WORKER_COUNT } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
-import type { KnownPack, PageAddress } from './page-table.js';
+import { copyHash, type KnownPack, type PageAddress } from './page-table.js';
 import { indexPack, sampleKeys } from './sample-index.js';
 import { joinInTurns } from './turns.js';
 
@@ -70,7 +70,7 @@ export class PackWriter {
     const packPage = pack.frames.length * FRAME_PAGES + this.#openFramePages;
     const batchPage = batch.frameCount * FRAME_PAGES + this.#openFramePages;
     pages.copy(batch.pages, batchPage * PAGE_BYTES, index * PAGE_BYTES, (index + 1) * PAGE_BYTES);
-    hashes.copy(pack.hashes, packPage * DIGEST_BYTES, index * DIGEST_BYTES, (index + 1) * DIGEST_BYTES);
+    copyHash(hashes, index, pack.hashes, packPage);
     if (++this.#openFramePages === FRAME_PAGES) this.endFrame();
     return { pack, packPage };
   }

@@ -19,6 +19,11 @@ export function sameHash(a: Buffer, indexA: number, b: Buffer, indexB: number): 
   return true;
 }
 
+/** `Buffer.copy` takes several times as long for so few bytes. */
+export function copyHash(from: Buffer, fromIndex: number, to: Buffer, toIndex: number): void {
+  for (let at = 0; at < DIGEST_BYTES; at++) to[toIndex * DIGEST_BYTES + at] = from[fromIndex * DIGEST_BYTES + at] ?? 0;
+}
+
 const NO_HASH = Buffer.alloc(DIGEST_BYTES);
 
 export function isZeroHash(hashes: Buffer, index: number): boolean {
@@ -74,8 +79,9 @@ export class PageTable {
       Math.imul(hashes.readInt32LE(at + 4), present(this.#multipliers[0])) +
       Math.imul(hashes.readInt32LE(at + 8), present(this.#multipliers[1]));
     for (let slot = mixed >>> (32 - this.#slotBits); ; slot = (slot + 1) % this.#slotPacks.length) {
-      const address = this.#addressAt(slot);
-      if (!address || sameHash(address.pack.hashes, address.packPage, hashes, index)) return slot;
+      const packNumber = this.#slotPacks[slot];
+      if (!packNumber) return slot;
+      if (sameHash(present(this.#packs[packNumber - 1]).hashes, this.#slotPages[slot] ?? 0, hashes, index)) return slot;
     }
   }
 

@@ -2,15 +2,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MiB } from '../../core/index.js';
 
-const PAGES_PER_TURN = 256;
+export const PAGES_PER_TURN = 256;
 const BYTES_PER_TURN = MiB;
-
-export async function* inTurns<T>(pages: readonly T[]): AsyncGenerator<T[]> {
-  for (let first = 0; first < pages.length; first += PAGES_PER_TURN) {
-    if (first > 0) await nextTurn();
-    yield pages.slice(first, first + PAGES_PER_TURN);
-  }
-}
 
 export async function joinInTurns(pieces: readonly Buffer[]): Promise<Buffer> {
   const joined = Buffer.allocUnsafe(pieces.reduce((sum, { length }) => sum + length, 0));
