@@ -1,11 +1,11 @@
 import type { Readable } from 'node:stream';
 import type { Dispatcher } from 'undici';
-import { badInput, lazyPackage, log, MiB, unavailable } from '../core/index.js';
+import { badInput, log, MiB, unavailable } from '../core/index.js';
 import { certificatesFor } from './certificates.js';
 import { isLoopback } from './image-name.js';
 import { Reply } from './reply.js';
 
-const undici = lazyPackage<typeof import('undici')>('undici');
+type Undici = typeof import('undici');
 
 const MAX_REDIRECTS = 10;
 const CONNECT_TIMEOUT_MS = 10_000;
@@ -78,7 +78,9 @@ export class Transport implements AsyncDisposable {
   }
 
   async #sendOnce({ method, url, headers, body, signal }: HttpRequest, authorization?: Authorization): Promise<Reply> {
-    const response = await this.#dispatcherFor(url).request({
+    // Few commands need it, and it is large.
+    const undici = await import('undici');
+    const response = await this.#dispatcherFor(url, undici).request({
       origin: url.origin,
       path: url.pathname + url.search,
       method,
@@ -99,18 +101,18 @@ export class Transport implements AsyncDisposable {
     return new Reply(url, response);
   }
 
-  #dispatcherFor(url: URL): Dispatcher {
-    const dispatcher = this.#dispatchers.get(url.origin) ?? this.#newDispatcher(url);
+  #dispatcherFor(url: URL, undici: Undici): Dispatcher {
+    const dispatcher = this.#dispatchers.get(url.origin) ?? this.#newDispatcher(url, undici);
     this.#dispatchers.set(url.origin, dispatcher);
     return dispatcher;
   }
 
-  #newDispatcher(url: URL): Dispatcher {
+  #newDispatcher(url: URL, { Agent, EnvHttpProxyAgent }: Undici): Dispatcher {
     const { environment, caFile } = this.options;
     const certificates = url.protocol === 'https:' ? certificatesFor(url.host, caFile, environment) : {};
     const connect = { ...certificates, timeout: CONNECT_TIMEOUT_MS };
-    if (isLoopback(url)) return new (undici().Agent)({ connect });
-    return new (undici().EnvHttpProxyAgent)({
+    if (isLoopback(url)) return new Agent({ connect });
+    return new EnvHttpProxyAgent({
       httpProxy: proxyUrl(environment, 'HTTP_PROXY'),
       httpsProxy: proxyUrl(environment, 'HTTPS_PROXY'),
       noProxy: environment.no_proxy || environment.NO_PROXY || '',
