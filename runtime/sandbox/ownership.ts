@@ -49,7 +49,7 @@ export async function withSandbox<T>(node: NodeContext, id: string, use: (sandbo
     const sandbox = (await findCurrent(node, id)) ?? (await loadAtRest(node, id));
     sandbox.callers++;
     // Otherwise it was adopted, and a second try would hide from a pause or a snapshot that its work is lost.
-    const wasAtRest = sandbox.writer.mayBeTaken;
+    const wasAtRest = sandbox.writer.mayBeTaken && sandbox.info.checkpoint.state === 'committed';
     try {
       return await use(sandbox);
     } catch (error) {

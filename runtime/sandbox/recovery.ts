@@ -2,7 +2,7 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Cleanup, errorMessage, isKind, log, notFound, unavailable } from '../../core/index.js';
-import type { RecordName, SandboxRecord } from '../../formats/index.js';
+import type { RecordName, SandboxRecord, SnapshotRecord } from '../../formats/index.js';
 import { findRecord, loadRecord, type Repository } from '../../repository/index.js';
 import type { Capture } from '../machine/capture.js';
 import { readCaptureFolder } from '../machine/capture-folder.js';
@@ -21,8 +21,8 @@ interface Served {
   captures: Map<string, Capture>;
   /** The pins of all the node's sandboxes, by id. */
   pins: Map<string, RecordName>;
-  /** The captures that some sandbox needs and has not pinned. Their folders stay until it has. */
-  unpinned: Set<string>;
+  /** The captures that some sandbox needs and has not pinned, each with its parent. Their folders stay until it has. */
+  unpinned: Map<string, string | null>;
 }
 
 /** A shared folder that is not mounted yet looks empty, and every capture would then be cleared as unwanted. */
@@ -50,7 +50,7 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
   });
   const pins = new Map(own.flatMap(({ found }) => found.record.pins).map((pin) => [pin.id, pin]));
   // Letting go of a capture deletes it, so after a failure these holds are kept.
-  const served: Served = { holds: new Cleanup(), captures: new Map(), pins, unpinned: new Set() };
+  const served: Served = { holds: new Cleanup(), captures: new Map(), pins, unpinned: new Map() };
   for (const { found, note } of own) await findUnpinned(folder, served, checkpointIdOf(note), found.record);
   for (const { id, found, note } of own) await recoverSandbox(node, served, id, found, note);
   await served.holds[Symbol.asyncDispose]();
@@ -82,13 +82,14 @@ async function findUnpinned(
   record: SandboxRecord,
 ): Promise<void> {
   if (!id || record.pins.some((pin) => pin.id === id)) return;
-  const manifest = await readCaptureFolder(join(folder.capturesDir, id)).catch((error: unknown) => {
-    // It is met again if a sandbox cannot do without it.
-    if (!isKind(error, 'damaged')) throw error;
-  });
-  if (!manifest) return;
-  served.unpinned.add(id);
-  await findUnpinned(folder, served, manifest.parentId, record);
+  if (!served.unpinned.has(id)) {
+    const manifest = await readCaptureFolder(join(folder.capturesDir, id)).catch((error: unknown) => {
+      // It is met again if a sandbox cannot do without it.
+      if (!isGone(error)) throw error;
+    });
+    if (manifest) served.unpinned.set(id, manifest.parentId);
+  }
+  await findUnpinned(folder, served, served.unpinned.get(id), record);
 }
 
 async function recoverSandbox(
@@ -107,7 +108,7 @@ async function recoverSandbox(
     try {
       checkpoint = served.holds.use(await serveAgain(node, served, checkpointId, found.record));
     } catch (error) {
-      if (!isKind(error, 'damaged') && !isKind(error, 'not-found')) throw error;
+      if (!isGone(error)) throw error;
       lossReason = `Its last capture is gone: ${errorMessage(error)}`;
     }
   }
@@ -130,25 +131,46 @@ async function serveAgain(
   id: string,
   record: SandboxRecord,
 ): Promise<ServedSnapshot> {
-  const { repository, host, folder, signal } = node;
+  const { repository, host, signal } = node;
   const known = served.captures.get(id);
   if (known) return known.hold();
   const pin = record.pins.find((pinned) => pinned.id === id) ?? served.pins.get(id);
-  const pinned = pin && (await loadRecord(repository, pin, signal));
-  if (pinned && !served.unpinned.has(id)) return host.snapshots.serve(pinned);
-
-  const captureFolder = join(folder.capturesDir, id);
-  const manifest = await readCaptureFolder(captureFolder);
-  if (manifest) {
-    const serveParent = async (parentId: string | null | undefined): Promise<ServedSnapshot | undefined> =>
-      parentId ? served.holds.use(await serveAgain(node, served, parentId, record)) : undefined;
-    const [parent, memoryParent] = [await serveParent(manifest.parentId), await serveParent(manifest.memoryParentId)];
-    const capture = await host.snapshots.serveCapture(captureFolder, manifest, parent, memoryParent);
-    if (pinned) capture.rememberCommit(pinned);
-    served.captures.set(id, capture);
-    return capture;
+  let pinned: SnapshotRecord | undefined;
+  // Either of the commit and the folder is enough.
+  try {
+    pinned = pin && (await loadRecord(repository, pin, signal));
+  } catch (error) {
+    if (!isGone(error) || !served.unpinned.has(id)) throw error;
   }
-  const committed = await findRecord(repository, id, signal);
+  try {
+    const capture = (!pinned || served.unpinned.has(id)) && (await serveFolder(node, served, id, record));
+    if (capture && pinned) capture.rememberCommit(pinned);
+    if (capture) return capture;
+  } catch (error) {
+    if (!isGone(error) || !pinned) throw error;
+  }
+  const committed = pinned ?? (await findRecord(repository, id, signal));
   if (committed) return host.snapshots.serve(committed);
   throw notFound('capture-not-found', `Neither this node nor the repository has ${id}.`, 'Use the last commit.');
+}
+
+async function serveFolder(
+  node: NodeContext,
+  served: Served,
+  id: string,
+  record: SandboxRecord,
+): Promise<Capture | undefined> {
+  const captureFolder = join(node.folder.capturesDir, id);
+  const manifest = await readCaptureFolder(captureFolder);
+  if (!manifest) return undefined;
+  const serveParent = async (parentId: string | null | undefined): Promise<ServedSnapshot | undefined> =>
+    parentId ? served.holds.use(await serveAgain(node, served, parentId, record)) : undefined;
+  const [parent, memoryParent] = [await serveParent(manifest.parentId), await serveParent(manifest.memoryParentId)];
+  const capture = await node.host.snapshots.serveCapture(captureFolder, manifest, parent, memoryParent);
+  served.captures.set(id, capture);
+  return capture;
+}
+
+function isGone(error: unknown): boolean {
+  return isKind(error, 'damaged') || isKind(error, 'not-found');
 }

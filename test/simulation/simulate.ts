@@ -9,7 +9,7 @@ import { caseOf, HARD_CASES } from './cases.js';
 import { world } from './node/built-ins.js';
 import { Cluster } from './node/cluster.js';
 import type { Script } from './node/races.js';
-import { documents } from './node/stand-ins.js';
+import { forgetDocuments } from './node/stand-ins.js';
 import type { Omission } from './omissions.js';
 import { readDisk } from './pages.js';
 import { CALM, type Environment, SimulatedProcess, TIMING, type Weather } from './process.js';
@@ -76,7 +76,7 @@ export interface Result {
 
 export async function simulate(seed: number, omission?: Omission, script?: Script): Promise<Result> {
   configureLog({ level: 'silent', format: 'text' });
-  documents.clear();
+  forgetDocuments(seed);
   derived.clear();
   const [dice, scheduler] = [new Dice(seed), new Scheduler()];
   const store = new Store(scheduler);
