@@ -98,7 +98,11 @@ export async function adopt(node: NodeContext, id: string, from?: string | null)
 export function take(node: NodeContext, id: string): Promise<SandboxInfo> {
   return withSandbox(node, id, async (sandbox) => {
     sandbox.change();
-    await sandbox.writer.write();
+    await sandbox.writer.write().catch((error: unknown) => {
+      // No claim is repeated for a sandbox that is this node's already.
+      if (sandbox.writer.isOwned) void sandbox.publish();
+      throw error;
+    });
     return sandbox.info;
   });
 }

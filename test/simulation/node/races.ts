@@ -160,6 +160,14 @@ export const RACES: Record<string, Script> = {
     await pausing;
   },
 
+  async 'the write fails by which a node takes a sandbox that it has already'(cluster, a) {
+    const id = await create(cluster, a);
+    await cluster.call(a, pause, id);
+    await cluster.scheduler.sleep(3000);
+    a.daemon!.holds.push({ step: /^replaceCell sandboxes/, ms: 0, fails: true });
+    await cluster.call(a, async ({ orchestrator }) => void (await orchestrator.take(id)), id);
+  },
+
   async 'a daemon stops while a snapshot waits out an outage'(cluster, a) {
     const id = await create(cluster, a);
     a.daemon!.cutOffUntilMs = cluster.scheduler.nowMs + 60_000;
