@@ -70,7 +70,8 @@ function snapyardOf(node: useCases.Node): Public.Snapyard {
       return { directory: mounted.directory, unmount, [Symbol.asyncDispose]: unmount };
     }),
     run: explained(async (ref, words, { env, user, cwd, ...options } = {}) => {
-      const result = await useCases.run(node, ref, { ...options, argv: words }, (machine, argv) =>
+      const request = { ...options, diskBytes: whole(options.diskBytes), argv: words };
+      const result = await useCases.run(node, ref, request, (machine, argv) =>
         machine.run({ argv, env, user, cwd }, options.signal),
       );
       const { status, stdout, stderr, outOfMemory } = result;

@@ -111,6 +111,11 @@ export interface RunOptions extends CallOptions {
   cwd?: string;
   /** False cuts the guest off from the outside. */
   internet?: boolean;
+  /** Boots even a snapshot that has memory. Only a boot can have another size than its snapshot. */
+  boot?: boolean;
+  cpus?: number;
+  memoryBytes?: number;
+  diskBytes?: number;
 }
 
 export interface RunResult {
@@ -158,8 +163,8 @@ export interface Snapyard extends AsyncDisposable {
   /** The bytes of a part, fetched as they are consumed. */
   cat(ref: string, part: string, options?: ReadOptions): AsyncIterable<Uint8Array>;
   mount(ref: string, directory: string): Promise<Mounted>;
-  /** Restores a snapshot, or boots one that has no memory, runs one command, and discards the VM. */
-  run(ref: string, argv: readonly string[], options?: RunOptions): Promise<RunResult>;
+  /** Restores a snapshot, or boots one that has no memory or an image, runs one command, and discards the VM. */
+  run(ref: string | { image: string }, argv: readonly string[], options?: RunOptions): Promise<RunResult>;
   ls(pattern?: string): Promise<ListedSnapshot[]>;
   inspect(ref: string): Promise<SnapshotInfo>;
   tag(ref: string, name: string): Promise<NamedSnapshot>;

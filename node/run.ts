@@ -1,16 +1,22 @@
 import type { CounterValues } from '../cache/index.js';
-import { badInput, isKind, unavailable, type WorkOptions } from '../core/index.js';
-import { CommandNotStarted, Host, type Machine } from '../runtime/index.js';
+import { badInput, Cleanup, isKind, unavailable, type WorkOptions } from '../core/index.js';
+import {
+  CommandNotStarted,
+  checkRestoredSize,
+  chooseSize,
+  Host,
+  type Machine,
+  type WantedSize,
+} from '../runtime/index.js';
 import { findOrigin, type Origin } from './find.js';
+import { obtainStartDisk } from './on-demand.js';
 import type { Node } from './open-node.js';
 
-export interface RunRequest extends WorkOptions {
+export interface RunRequest extends WorkOptions, WantedSize {
   /** When empty, the image's own command. */
   argv: readonly string[];
   /** Boots even a snapshot that has memory. */
   boot?: boolean;
-  cpus?: number;
-  memoryBytes?: number;
   internet?: boolean;
   /** Called once the command has ended. */
   onStats?(stats: RunStats): void;
@@ -25,12 +31,14 @@ export interface RunStats {
 /** Starts a VM, has `execute` run the command with the caller's own input and output, and discards the VM. */
 export async function run<Result extends { status: number }>(
   node: Node,
-  ref: string,
+  source: string | { image: string },
   request: RunRequest,
   execute: (machine: Machine, argv: readonly string[]) => Promise<Result>,
 ): Promise<Result> {
+  chooseSize(request);
+  await using held = new Cleanup();
   await using host = await Host.open(node);
-  const origin = await findOrigin(node, ref, request.signal);
+  const origin = await findStart(node, source, request, held);
   if ('record' in origin) host.mount.noteName(origin.record, origin.reference);
   const { image } = 'record' in origin ? origin.record : origin;
   const argv = request.argv.length > 0 ? request.argv : [...(image?.entrypoint ?? []), ...(image?.cmd ?? [])];
@@ -51,6 +59,26 @@ export async function run<Result extends { status: number }>(
   return result;
 }
 
+/** `held` gains the disk of an image, or of a snapshot at another size. */
+async function findStart(
+  node: Node,
+  source: string | { image: string },
+  request: RunRequest,
+  held: Cleanup,
+): Promise<Origin> {
+  const { diskBytes, signal, onProgress } = request;
+  const built = async (from: Parameters<typeof obtainStartDisk>[1]['from']): Promise<Origin> => {
+    const { record } = held.use(await obtainStartDisk(node, { from, diskBytes }, { signal, onProgress }));
+    return { record, reference: { id: record.id } };
+  };
+  if (typeof source !== 'string') return built(source);
+  const origin = await findOrigin(node, source, signal);
+  if ('record' in origin && origin.record.parts.memory && !request.boot) checkRestoredSize(origin.record, request);
+  if (diskBytes === undefined) return origin;
+  if ('record' in origin) return built({ snapshot: origin.record });
+  throw badInput('bad-usage', 'A disk that is read straight from a registry keeps its size.', 'Name it with --image.');
+}
+
 async function startMachine(
   host: Host,
   origin: Origin,
@@ -62,9 +90,6 @@ async function startMachine(
   const boot = { ...common, cpus, memoryBytes };
   if ('foreign' in origin) return host.boot({ ...boot, disk: origin, image: origin.image }, request);
   if (start === 'boot') return host.boot({ ...boot, disk: { snapshot: origin.record } }, request);
-  if (cpus !== undefined || memoryBytes !== undefined) {
-    throw badInput('bad-usage', 'A restored VM has the CPUs and memory of its snapshot.', 'Add --boot to change them.');
-  }
   return host.restore(origin.record, common, request).catch((error: unknown) => {
     if (!isKind(error, 'unavailable') || error.code !== 'incompatible-snapshot') throw error;
     throw unavailable(error.code, error.message, `${error.hint} For a boot, add --boot.`);

@@ -9,7 +9,8 @@ import { buildPageHasher } from './build-page-hasher.mjs';
 import { FOLDERS } from './folders.mjs';
 
 /** The compiler's helpers, and what every start or build loads: the parts in use load several times faster than the whole. */
-const BUNDLED_PACKAGES = /^(zod\/mini|msgpackr\/pack|commander|lru-cache|undici)$|^@oxc-project\/runtime|^@exodus\/bytes/;
+const BUNDLED_PACKAGES =
+  /^(zod\/mini|msgpackr\/pack|commander|lru-cache|undici)$|^@oxc-project\/runtime|^@exodus\/bytes/;
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const dist = join(root, 'dist');

@@ -13,7 +13,7 @@ export { sandboxRouteOf } from './http/sandbox-route.js';
 export { addKey, ensureLocalKey, listKeys, ROLES, type Role, revokeKey } from './keys/key-files.js';
 export { type Caller, KeyRing } from './keys/key-ring.js';
 export { JOB_ROUTES } from './routes/job-routes.js';
-export { nameOfTemplate, referenceOfTemplate } from './routes/names.js';
+export { imageOfCreate, nameOfTemplate, referenceOfTemplate } from './routes/names.js';
 export { type Page, pageOfSandboxes } from './routes/paging.js';
 export { REPOSITORY_ROUTES } from './routes/repository-routes.js';
 export { SANDBOX_ROUTES } from './routes/sandbox-routes.js';

@@ -30,7 +30,7 @@ const MAX_ATTEMPTS = 3;
 const RETAG_AFTER_MS = 24 * 3_600_000;
 
 export interface CachedStep {
-  kind: 'layer' | 'image' | 'run' | 'edit' | 'boot';
+  kind: 'layer' | 'image' | 'run' | 'edit' | 'boot' | 'start';
   /** All that the result depends on, as JSON. An earlier result stands in it by its snapshot's id. */
   inputs: unknown;
   /** Makes it again although it is there. */

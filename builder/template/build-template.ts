@@ -40,6 +40,8 @@ export interface BuildRequest {
   labels?: Record<string, string> | undefined;
   /** Kept in the record. */
   recipe?: string;
+  /** The name is the step cache's own, and the disk is about to be booted here. */
+  isStartDisk?: boolean;
 }
 
 /** Refuses options that no source could be built with. */
@@ -61,7 +63,7 @@ export async function buildTemplate(
   const { name, boot = true, cpus, memoryBytes, startCommand, readyCommand, readyTimeoutMs } = request;
   checkRequest(request);
   const size = chooseSize({ cpus, memoryBytes });
-  writableName(name);
+  if (!request.isStartDisk) writableName(name);
   // Many reads at once listen to the signal, more than Node allows on the caller's without a warning.
   using stop = linkedAbort(callersWork.signal);
   const work = { ...callersWork, signal: stop.signal };
@@ -75,7 +77,7 @@ export async function buildTemplate(
   const origins = new HostOrigins(context);
   const stages = await stagesOf(request, context, bases);
   const expected = await checkStages(stages, bases, origins);
-  if (boot) checkPlatform(expected.image);
+  if (boot || request.isStartDisk) checkPlatform(expected.image);
   const machine = boot ? await describeMachine(context) : undefined;
 
   const stepSize = { ...size, memoryBytes: Math.max(size.memoryBytes, LEAST_STEP_MEMORY_BYTES) };

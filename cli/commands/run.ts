@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { formatSize, parseInteger, parseSize } from '../../core/index.js';
+import { formatSize } from '../../core/index.js';
 import { type RunStats, run } from '../../node/index.js';
 import { CommandNotStarted } from '../../runtime/index.js';
 import { addExamples } from '../action.js';
@@ -7,6 +7,7 @@ import { addGuestCommandFlags, contextOf, type GuestCommandFlags } from '../gues
 import { attachStreams, terminalSize } from '../local-terminal.js';
 import { setNodeAction } from '../node-action.js';
 import { printable } from '../output.js';
+import { addStartFlags, missingSource, type StartFlags } from '../start-flags.js';
 
 /** Counted from the start of this process. */
 interface Times {
@@ -14,34 +15,31 @@ interface Times {
   outputMs?: number;
 }
 
-interface Options extends GuestCommandFlags {
-  boot?: boolean;
-  cpus?: number;
-  memory?: number;
+interface Options extends GuestCommandFlags, StartFlags {
   internet: boolean;
   stats?: boolean;
 }
 
 export function define(command: Command): void {
-  addGuestCommandFlags(command, 'send input from a terminal too; piped input is always sent')
+  addGuestCommandFlags(addStartFlags(command), 'send input from a terminal too; piped input is always sent')
     .description('restore a snapshot, run one command in it, and discard the VM')
-    .argument('<REF>', 'a name, name:tag or snapshot id, or docker://IMAGE for an overlaybd image')
+    .argument('[REF]', 'a name, name:tag or snapshot id, or docker://IMAGE for an overlaybd image; none with --image')
     .argument('[CMD...]', "the command, after --; by default the image's own")
-    .option('--boot', 'boot afresh from the disk, even when the snapshot has memory')
-    .option('--cpus <N>', 'CPUs, for a boot', (text) => parseInteger(text, 1))
-    .option('--memory <SIZE>', 'memory, for a boot', parseSize)
     .option('--no-internet', 'cut the guest off from the outside')
     .option('--stats', 'print times and bytes read on stderr; fetches from a registry are not counted');
-  addExamples(command, "snapyard run py -- python3 -c 'print(6*7)'", 'snapyard run -it py -- sh');
+  addExamples(command, "snapyard run py -- python3 -c 'print(6*7)'", 'snapyard run -it --image debian:12 -- sh');
 
-  setNodeAction(command, async (node, invocation, ref: string, words: string[], options: Options) => {
+  setNodeAction(command, async (node, invocation, ref: string | undefined, rest: string[], options: Options) => {
+    const { image, memory: memoryBytes, diskSize: diskBytes } = options;
+    const source = image === undefined ? (ref ?? missingSource()) : { image };
+    const words = image === undefined || ref === undefined ? rest : [ref, ...rest];
     const context = contextOf(options);
     const sendsInput = options.interactive || options.tty || !process.stdin.isTTY;
     const terminal = options.tty ? terminalSize() : undefined;
     const times: Times = { readyMs: 0 };
     const onStats = options.stats ? (stats: RunStats) => printStats(stats, times, invocation.isJson) : undefined;
-    const request = { ...invocation, ...options, argv: words, memoryBytes: options.memory, onStats };
-    const { status } = await run(node, ref, request, async (machine, argv) => {
+    const request = { ...invocation, ...options, argv: words, memoryBytes, diskBytes, onStats };
+    const { status } = await run(node, source, request, async (machine, argv) => {
       // Clears the progress bar.
       invocation.print(undefined);
       times.readyMs = performance.now();

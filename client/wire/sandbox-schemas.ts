@@ -3,6 +3,9 @@ import { atMost } from '../../core/index.js';
 import { Failure } from './failure.js';
 import { fields, MAX_ENTRIES, maybe, PAGING, queryText, text, textMap, time, unsupportedField } from './fields.js';
 
+export const MAX_IMAGE_CHARACTERS = 1024;
+
+const size = maybe(z.int().min(0)).describe('For a boot. Without it, or with 0, it is as in the snapshot.');
 const timeout = z.number().min(0).describe('Seconds from now until the sandbox is paused or removed.');
 const memory = maybe(z.boolean()).describe('False leaves the memory out, so that the next start is a boot.');
 const exactTag = maybe(z.boolean()).describe('True keeps the tag `default` from meaning `latest`.');
@@ -11,8 +14,14 @@ const labels = maybe(z.record(text, text).check(atMost(MAX_ENTRIES)));
 const EGRESS = { allowOut: destinations, denyOut: destinations };
 
 export const NewSandbox = fields({
-  templateID: z.string().describe('A name, name:tag or snapshot id.'),
+  templateID: maybe(z.string()).describe('A name, name:tag or snapshot id. Give this or `image`.'),
   exactTag,
+  image: maybe(z.string().max(MAX_IMAGE_CHARACTERS)).describe(
+    'An image in a registry. Its disk is built on first use.',
+  ),
+  cpuCount: size,
+  memoryMB: size,
+  diskSizeMB: size,
   timeout: maybe(timeout),
   metadata: maybe(textMap),
   envVars: maybe(textMap),
@@ -31,7 +40,12 @@ export const NewSandbox = fields({
     }),
   ),
   mcp: unsupportedField,
-}).meta({ id: 'NewSandbox' });
+})
+  .refine(({ templateID, image }) => (templateID === undefined) === !!image, {
+    path: ['templateID'],
+    message: 'Give either this or image',
+  })
+  .meta({ id: 'NewSandbox' });
 
 export const Resumption = fields({ timeout: maybe(timeout), memory });
 export const Pause = fields({ memory, wait: maybe(z.boolean()).describe('True answers once it is committed.') });
@@ -72,6 +86,7 @@ export const ListedSandbox = z
     createdAt: time,
     template: z.string().describe('The name:tag or id that it was made from.'),
     buildID: z.string().describe('The snapshot that this meant.'),
+    image: z.string().optional().describe('The image that it was made from, as that was written.'),
     forkedFrom: z.string().optional(),
     revision: z.number().describe('Grows with every change, on whichever node.'),
     checkpoint: z.object({ id: z.string(), state: z.enum(['captured', 'committed']) }),

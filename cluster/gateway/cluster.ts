@@ -1,4 +1,5 @@
 import type { Context } from 'hono';
+import type { Settings } from '../../core/index.js';
 import type { ApiEnv } from '../../server/index.js';
 import type { Fleet } from './fleet.js';
 import type { Locator } from './locator.js';
@@ -6,6 +7,7 @@ import type { Relay } from './relay.js';
 
 /** What the gateway's handlers work with. */
 export interface Cluster {
+  settings: Settings;
   fleet: Fleet;
   locator: Locator;
   relay: Relay;

@@ -17,7 +17,7 @@ export async function runGateway(settings: Settings, options: ServiceOptions): P
   configureLog({ level: settings.logLevel ?? 'info', format: 'json' });
   await using cleanup = new Cleanup();
   const fleet = new Fleet(cleanup.use(new Link(settings)), schedulersOf(settings));
-  const cluster: Cluster = { fleet, locator: new Locator(fleet), relay: new Relay(fleet) };
+  const cluster: Cluster = { settings, fleet, locator: new Locator(fleet), relay: new Relay(fleet) };
   await ensureLocalKey(settings);
   const stopped = new AbortController();
   cleanup.defer(() => stopped.abort());

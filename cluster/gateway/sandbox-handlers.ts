@@ -2,8 +2,9 @@ import { setTimeout as delay } from 'node:timers/promises';
 import type { Context } from 'hono';
 import { z } from 'zod';
 import { NewSandbox, Resumption } from '../../client/index.js';
-import { formatReference, parseReference, unavailable } from '../../core/index.js';
-import { type ApiEnv, referenceOfTemplate } from '../../server/index.js';
+import { formatReference, MiB, parseReference, present, unavailable } from '../../core/index.js';
+import { chooseSize } from '../../runtime/index.js';
+import { type ApiEnv, imageOfCreate, referenceOfTemplate } from '../../server/index.js';
 import { orSilence } from '../link.js';
 import { type Needs, NODE_CALLS, type NodeStatus } from '../protocol.js';
 import type { Cluster, Handler } from './cluster.js';
@@ -14,6 +15,10 @@ import { withoutBuildId } from './work-handlers.js';
 
 const MAX_ROUNDS = 8;
 const ROUND_PAUSE_MS = 50;
+
+/** No node is known to hold an image's disk, and any node can boot it. */
+const IMAGE_NEEDS: Needs = { snapshotId: '', memoryBytes: chooseSize({}).memoryBytes };
+const TOO_LARGE = 'too-large-for-node';
 
 const CREATED = z.object({ sandboxID: z.string() });
 
@@ -30,7 +35,7 @@ const FULL_OR_NOT_READY = [
 ];
 
 function isRefusal({ status, errorCode = '' }: Answer): boolean {
-  return status === 503 && FULL_OR_NOT_READY.includes(errorCode);
+  return errorCode === TOO_LARGE || (status === 503 && FULL_OR_NOT_READY.includes(errorCode));
 }
 
 /** The best nodes for a start, for as long as more are wanted. */
@@ -56,7 +61,8 @@ async function offer(
     if (!(await cluster.fleet.link.call(node, NODE_CALLS.ping, {}).catch(orSilence))) continue;
     const answer = await ask(cluster, node, c, changes);
     if (!isRefusal(answer)) return { node, answer };
-    refused ??= { node, answer };
+    // A node that is only full says more than one that is too small.
+    if (!refused || refused.answer.errorCode === TOO_LARGE) refused = { node, answer };
   }
   return refused;
 }
@@ -73,13 +79,16 @@ function whyNowhere(fleet: Fleet, needs: Needs): Error {
 export const create: Handler = async (cluster, c) => {
   const { fleet, locator } = cluster;
   const request = NewSandbox.parse(await c.req.json());
-  const templateID = await withoutBuildId(fleet, request.templateID);
-  const reference = (request.exactTag ? parseReference : referenceOfTemplate)(templateID);
-  const needs = await locator.needsOf(formatReference(reference), request.memory);
+  const image = imageOfCreate(request, cluster.settings);
+  const templateID = image === undefined ? await withoutBuildId(fleet, present(request.templateID)) : undefined;
+  const parse = request.exactTag ? parseReference : referenceOfTemplate;
+  const usual =
+    templateID === undefined ? IMAGE_NEEDS : await locator.needsOf(formatReference(parse(templateID)), request.memory);
+  const needs = request.memoryMB ? { ...usual, memoryBytes: request.memoryMB * MiB } : usual;
   // Nodes remember these keys, so a repeat must reach the same one through any gateway.
   const key = c.req.header('idempotency-key');
   const nodes = key ? fleet.suitable(needs, key) : choices(fleet, needs);
-  const offered = await offer(cluster, nodes, c, { templateID });
+  const offered = await offer(cluster, nodes, c, { templateID, image });
   if (!offered) throw whyNowhere(fleet, needs);
   const created = offered.answer.read(CREATED);
   if (created) locator.remember(created.sandboxID, offered.node);

@@ -134,6 +134,11 @@ export const SETTING_DEFINITIONS = {
   tlsCert: { parse: path, placeholder: 'FILE', description: 'serve HTTPS with this certificate chain, as PEM' },
   tlsKey: { parse: path, placeholder: 'FILE', description: 'the private key of that certificate, as PEM' },
   domain: { parse: text, placeholder: 'DOMAIN', description: 'guest ports are at PORT-ID.DOMAIN' },
+  imageMetadataKey: {
+    parse: text,
+    placeholder: 'KEY',
+    description: "a key in a create's metadata that names an image, to start from in the template's place",
+  },
   rateLimit: {
     parse: count,
     placeholder: 'N',

@@ -4,6 +4,8 @@ import { listRefs, type Ref } from '../names/refs.js';
 import type { Repository } from '../repository.js';
 
 const DEFAULT_BUILD_CACHE_MS = 7 * 24 * 3_600_000;
+/** Disks that sandboxes start from. They have no other name, so each counts as a template until it ages out. */
+const START_DISKS = `${BUILD_CACHE_PREFIX}start`;
 
 /** With both `keepLast` and `olderThanMs`, a tag is dropped only when both would drop it. */
 export interface RetentionPolicy {
@@ -53,7 +55,8 @@ export async function chooseDroppedRefs(
   const governed = named.filter((ref) => hasPolicy && pattern.matches(ref));
   const dropped = new Set(beyondNewest(governed, keepLast ?? 0).filter((ref) => isOlder(ref, olderThanMs)));
 
-  const inUse = new Set(named.flatMap((ref) => (dropped.has(ref) ? [] : [ref.id, ...ref.steps])));
+  const startDisks = cached.filter((step) => step.name === START_DISKS && !isOlder(step, DEFAULT_BUILD_CACHE_MS));
+  const inUse = new Set([...named, ...startDisks].flatMap((ref) => (dropped.has(ref) ? [] : [ref.id, ...ref.steps])));
   for (const step of cached) {
     const keptMs = buildCacheMs ?? (inUse.has(step.id) ? DEFAULT_BUILD_CACHE_MS : graceMs);
     if (isOlder(step, keptMs)) dropped.add(step);

@@ -1,4 +1,4 @@
-export { type BootOptions, chooseSize, type DiskSource } from './boot.js';
+export { type BootOptions, checkRestoredSize, chooseSize, type DiskSource, type WantedSize } from './boot.js';
 export type { Capture } from './capture.js';
 export { checkPlatform, restoreNeeds } from './facts.js';
 export { lockFolder } from './folder-lock.js';

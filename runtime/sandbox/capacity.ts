@@ -1,5 +1,5 @@
 import { totalmem } from 'node:os';
-import { formatSize, type Settings, unavailable } from '../../core/index.js';
+import { badInput, formatSize, type Settings, unavailable } from '../../core/index.js';
 import type { Reserve } from './reserve.js';
 import { nodeDraining } from './states.js';
 
@@ -32,6 +32,14 @@ export class Capacity {
       this.memoryBytes + memoryBytes <= this.maxMemoryBytes &&
       this.space.hasRoomFor(memoryBytes)
     );
+  }
+
+  /** For a size that the caller chose, since waiting for room would not help. */
+  checkEverFits(memoryBytes: number): void {
+    if (memoryBytes <= this.maxMemoryBytes) return;
+    const [asked, most] = [memoryBytes, this.maxMemoryBytes].map(formatSize);
+    const message = `The sandbox asks for ${asked} of memory, and this node has ${most} for all its sandboxes.`;
+    throw badInput('too-large-for-node', message, 'Ask for less, or raise --max-memory.');
   }
 
   checkRoom(memoryBytes: number): void {

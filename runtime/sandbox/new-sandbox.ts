@@ -27,7 +27,7 @@ export function checkTtl(ttlMs: number): number {
   throw badInput('bad-ttl', `A TTL cannot be ${ttlMs} ms.`, `Give 0 to ${MAX_TTL_MS / 86_400_000} days.`);
 }
 
-export function policyOf(options: CreateOptions): SandboxPolicy {
+export function policyOf(options: Partial<SandboxPolicy>): SandboxPolicy {
   const { onTimeout = 'pause', onLoss = 'report', autoResume = false } = options;
   const { metadata = {}, env = {}, network = {}, extras = {} } = options;
   parseEgressRules(network);
@@ -61,7 +61,7 @@ export function dataFromTemplate(options: CreateOptions, policy: SandboxPolicy, 
   return {
     ...policy,
     ...freshFields(checkTtl(options.ttlMs ?? DEFAULT_TTL_MS)),
-    ...chooseSize({}, record.resources),
+    ...chooseSize(options, record.resources),
     version: DATA_VERSION,
     committed: recordName(record),
     template: options.template,

@@ -16,7 +16,7 @@ import { remove } from './remove.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 import { drain } from './shutdown.js';
 import { snapshot } from './snapshot.js';
-import { create, resume } from './start.js';
+import { checkCreate, create, type PlannedCreate, resume } from './start.js';
 import { type OrchestratorOptions, startUp } from './start-up.js';
 import { describeSandbox } from './stored.js';
 import { setTtl } from './ttl.js';
@@ -72,6 +72,10 @@ export class Orchestrator implements AsyncDisposable {
 
   create(options: CreateOptions, signal?: AbortSignal): Promise<SandboxInfo> {
     return create(this.node, options, signal);
+  }
+
+  checkCreate(options: PlannedCreate, record?: SnapshotRecord): void {
+    checkCreate(this.node, options, record);
   }
 
   /** Any node's sandbox. */

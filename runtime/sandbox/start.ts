@@ -9,12 +9,14 @@ import {
   type SnapyardError,
   unavailable,
 } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
 import { resolveSnapshot } from '../../repository/index.js';
 import { checkCompatible } from '../drivers/identity.js';
+import { checkRestoredSize, chooseSize, type WantedSize } from '../machine/boot.js';
 import { restoreNeeds } from '../machine/facts.js';
 import type { Machine } from '../machine/machine.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
-import { dataFromTemplate, newSandboxId, policyOf } from './new-sandbox.js';
+import { checkTtl, dataFromTemplate, newSandboxId, policyOf } from './new-sandbox.js';
 import { discard } from './remove.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
 import { setTtl } from './ttl.js';
@@ -25,13 +27,29 @@ export async function create(node: NodeContext, options: CreateOptions, signal?:
   const policy = policyOf(options);
   node.capacity.checkOpen();
   const reference = parseReference(options.template);
-  const record = await resolveSnapshot(node.repository, reference, signal);
+  const record = options.snapshot ?? (await resolveSnapshot(node.repository, reference, signal));
+  checkSize(node, options, record);
   const data = dataFromTemplate(options, policy, record);
   await using checkpoint = await node.host.snapshots.serve(record);
   const sandbox = new Sandbox(newSandboxId(), node, data, { checkpoint });
   await sandbox.enqueue(() => startNew(sandbox, options.memory, sinceMs, signal));
-  node.host.mount.noteName(record, reference);
+  if (!options.snapshot) node.host.mount.noteName(record, reference);
   return sandbox.info;
+}
+
+export type PlannedCreate = Omit<CreateOptions, 'template'> & WantedSize;
+
+/** Refuses what `create` would, before a disk is built for it. `record` is what that disk comes from, unless an image is. */
+export function checkCreate(node: NodeContext, options: PlannedCreate, record?: SnapshotRecord): void {
+  policyOf(options);
+  checkTtl(options.ttlMs ?? 0);
+  checkSize(node, options, record);
+  node.capacity.checkRoom(chooseSize(options, record?.resources).memoryBytes);
+}
+
+function checkSize({ capacity }: NodeContext, options: PlannedCreate, record?: SnapshotRecord): void {
+  if (record?.parts.memory && options.memory !== false) checkRestoredSize(record, options);
+  if (options.memoryBytes !== undefined) capacity.checkEverFits(chooseSize(options).memoryBytes);
 }
 
 /** The record is written while the VM starts, and nobody learns of the sandbox before both are done. */
@@ -48,7 +66,7 @@ export async function startNew(
     await using resources = new Cleanup();
     resources.defer(node.capacity.reserve(data.memoryBytes));
     const snapshot = await sandbox.checkpoint.serve(signal);
-    const restores = await canRestore(node, snapshot, wantsMemory);
+    const restores = await canRestore(sandbox, snapshot, wantsMemory);
     const recorded = sandbox.writeRecord().catch((error: unknown) => failed.abort(error));
     const launched = launch(sandbox, snapshot, restores, signal).catch(async (error: unknown) => {
       // Until the record pins it, prune may take the snapshot. The write then says so, and that is no damage.
@@ -81,7 +99,7 @@ export async function resume(sandbox: Sandbox, { ttlMs, memory }: ResumeOptions)
   sandbox.enter('resuming');
   try {
     const snapshot = await sandbox.checkpoint.serve(signal);
-    const restores = await canRestore(node, snapshot, memory);
+    const restores = await canRestore(sandbox, snapshot, memory);
     if (restores) void snapshot.warm();
     sandbox.change({ state: 'running' });
     // Of all the nodes that may take a published pause, only the one whose write wins starts a VM.
@@ -105,10 +123,12 @@ function stillPaused(cause: unknown): SnapyardError {
 }
 
 /** False means a boot. It refuses memory that this node cannot restore. */
-async function canRestore({ host }: NodeContext, snapshot: ServedSnapshot, wantsMemory = true): Promise<boolean> {
+async function canRestore({ node, data }: Sandbox, snapshot: ServedSnapshot, wantsMemory = true): Promise<boolean> {
   if (!wantsMemory || !snapshot.has('memory')) return false;
-  const { identity } = restoreNeeds(snapshot.details);
-  checkCompatible(identity, (await host.driver(identity)).identity);
+  const { identity, size } = restoreNeeds(snapshot.details);
+  // A sandbox that was booted at a size of its own has gone back to its template.
+  if (size.cpus !== data.cpus || size.memoryBytes !== data.memoryBytes) return false;
+  checkCompatible(identity, (await node.host.driver(identity)).identity);
   return true;
 }
 

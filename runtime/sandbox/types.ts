@@ -1,4 +1,6 @@
 import type { RefName, SnapyardError } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import type { MachineSize } from '../drivers/driver.js';
 import type { EgressRules } from '../network/guest-network.js';
 
 export const MAX_FORK_COUNT = 16;
@@ -24,9 +26,11 @@ export interface SandboxPolicy {
   extras: Record<string, string | number | boolean>;
 }
 
-export interface CreateOptions extends Partial<SandboxPolicy> {
+export interface CreateOptions extends Partial<SandboxPolicy>, Partial<MachineSize> {
   /** A name, `name:tag` or snapshot id. One without memory is booted. */
   template: string;
+  /** Starts in the template's place. The caller keeps it from prune. */
+  snapshot?: SnapshotRecord;
   ttlMs?: number;
   /** False boots from the disk even when the snapshot has memory. */
   memory?: boolean;

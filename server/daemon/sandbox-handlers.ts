@@ -3,7 +3,7 @@ import type { RouteHandler } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import { LRUCache } from 'lru-cache';
 import type { SandboxDetail } from '../../client/index.js';
-import { conflict, formatReference, ignoreKinds, MiB, mapConcurrent, parseReference } from '../../core/index.js';
+import { conflict, ignoreKinds, MiB, mapConcurrent } from '../../core/index.js';
 import { DEFAULT_TTL_MS, type SandboxInfo } from '../../runtime/index.js';
 import type { Api, ApiEnv } from '../http/api.js';
 import { failureOf } from '../http/failures.js';
@@ -11,28 +11,29 @@ import { domainOf } from '../http/public-address.js';
 import { hasRole } from '../keys/key-ring.js';
 import { pageOfSandboxes } from '../routes/paging.js';
 import { SANDBOX_ROUTES as ROUTES } from '../routes/sandbox-routes.js';
+import { createSandbox } from './create-sandbox.js';
 import type { Daemon } from './daemon.js';
-import { createOptionsOf, listedSandboxOf, metricOf, millisecondsOf, sandboxDetailOf } from './sandbox-views.js';
+import { listedSandboxOf, metricOf, millisecondsOf, sandboxDetailOf } from './sandbox-views.js';
 
 const REMEMBERED_CREATES = { max: 10_000, maxSize: 64 * MiB, ttl: 600_000 };
 const DEFAULT_REFRESH_MS = 15_000;
 
-export function addSandboxRoutes(api: Api, { node, sandboxes, builds }: Daemon): void {
+export function addSandboxRoutes(api: Api, daemon: Daemon): void {
+  const { node, sandboxes } = daemon;
   const detailOf = (c: Context<ApiEnv>, info: SandboxInfo): SandboxDetail =>
     sandboxDetailOf(info, node.settings.domain ?? domainOf(c.req), hasRole(c.var.caller, 'user'));
 
   const creates = new LRUCache<string, Promise<SandboxInfo>>(REMEMBERED_CREATES);
   const create: RouteHandler<typeof ROUTES.create | typeof ROUTES.createV1, ApiEnv> = async (c) => {
     const request = c.req.valid('json');
-    const reference = request.exactTag ? parseReference(request.templateID) : builds.referenceOf(request.templateID);
-    const options = createOptionsOf(request, formatReference(reference));
+    const start = (signal?: AbortSignal): Promise<SandboxInfo> => createSandbox(daemon, request, c.var.caller, signal);
     const idempotencyKey = c.req.valid('header')['idempotency-key'];
-    if (!idempotencyKey) return c.json(detailOf(c, await sandboxes.create(options, c.req.raw.signal)), 201);
+    if (!idempotencyKey) return c.json(detailOf(c, await start(c.req.raw.signal)), 201);
     // It goes on when its caller leaves, since that caller is about to ask again.
     // The same key on another request must not give that one's sandbox.
     const asked = JSON.stringify([c.var.caller.name, idempotencyKey, request]);
     const key = createHash('sha256').update(asked).digest('hex');
-    const creating = creates.get(key) ?? sandboxes.create(options);
+    const creating = creates.get(key) ?? start();
     creates.set(key, creating, { size: asked.length });
     creating.catch(() => creates.delete(key));
     return c.json(detailOf(c, await creating), 201);

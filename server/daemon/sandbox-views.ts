@@ -10,7 +10,7 @@ export function millisecondsOf(seconds: number | undefined): number | undefined 
   return seconds === undefined ? undefined : seconds * 1000;
 }
 
-export function createOptionsOf(request: z.output<typeof NewSandbox>, template: string): CreateOptions {
+export function createOptionsOf(request: z.output<typeof NewSandbox>, image?: string): Omit<CreateOptions, 'template'> {
   const { autoPause = true, autoPauseMemory = true, network: { allowOut, denyOut, ...ingress } = {} } = request;
   const onTimeout = !autoPause ? 'remove' : autoPauseMemory ? 'pause' : 'pause-disk';
   const autoResume = request.autoResume?.enabled;
@@ -18,7 +18,8 @@ export function createOptionsOf(request: z.output<typeof NewSandbox>, template: 
     throw badInput('bad-lifecycle', 'autoResume needs a pause that keeps memory.', 'Leave out autoPauseMemory.');
   }
   return {
-    template,
+    cpus: request.cpuCount || undefined,
+    memoryBytes: request.memoryMB ? request.memoryMB * MiB : undefined,
     ttlMs: millisecondsOf(request.timeout),
     memory: request.memory,
     onTimeout,
@@ -28,6 +29,7 @@ export function createOptionsOf(request: z.output<typeof NewSandbox>, template: 
     env: request.envVars,
     network: { internet: request.allow_internet_access, allowOut, denyOut },
     extras: {
+      ...(image !== undefined && { image }),
       ...(request.secure === false && { isEnvdOpen: true }),
       ...(ingress.allowPublicTraffic === false && { hasPrivatePorts: true }),
       ...(ingress.maskRequestHost && { maskRequestHost: ingress.maskRequestHost }),
@@ -66,6 +68,7 @@ export function listedSandboxOf(info: SandboxInfo): ListedSandbox {
     createdAt: isoTime(info.createdMs),
     template: formatReference(reference),
     buildID: info.templateId,
+    image: typeof info.extras.image === 'string' ? info.extras.image : undefined,
     forkedFrom,
     revision,
     checkpoint,

@@ -1,7 +1,9 @@
 // Between E2B's template names and the repository's. E2B folds case, and its default tag is `default`.
 
-import type { Reference, RefName, SnapyardError } from '../../core/index.js';
+import { MAX_IMAGE_CHARACTERS } from '../../client/index.js';
+import type { Reference, RefName, Settings, SnapyardError } from '../../core/index.js';
 import {
+  badInput,
   DEFAULT_TAG,
   formatReference,
   isSnapshotId,
@@ -22,6 +24,17 @@ function translate(text: string): string {
 export function referenceOfTemplate(text: string): Reference {
   const reference = parseReference(translate(text));
   return 'tag' in reference && isSnapshotId(reference.tag) ? { id: reference.tag } : reference;
+}
+
+/** The SDKs always send a template, so an image that comes in the metadata takes its place. */
+export function imageOfCreate(
+  { image, metadata = {} }: { image?: string | undefined; metadata?: Record<string, string> | undefined },
+  { imageMetadataKey: key }: Pick<Settings, 'imageMetadataKey'>,
+): string | undefined {
+  const named = image || (key !== undefined && Object.hasOwn(metadata, key) && metadata[key]) || undefined;
+  if ((named?.length ?? 0) <= MAX_IMAGE_CHARACTERS) return named;
+  const message = `The image's name in the metadata is over ${MAX_IMAGE_CHARACTERS} characters.`;
+  throw badInput('bad-image-name', message, 'Write one like python:3.12.');
 }
 
 export function parseWritableName(text: string): RefName {

@@ -6,7 +6,7 @@ import { CallServer } from '../../cluster/calls.js';
 import { runGateway, runScheduler } from '../../cluster/index.js';
 import { Link } from '../../cluster/link.js';
 import { NODE_CALLS, SCHEDULER_CALLS } from '../../cluster/protocol.js';
-import { Cleanup, GiB, loadSettings, unavailable } from '../../core/index.js';
+import { badInput, Cleanup, GiB, loadSettings, unavailable } from '../../core/index.js';
 import { createApi, HttpMetrics, Listener } from '../../server/index.js';
 import { idleNode } from './idle-node.js';
 import { callApi, KEY, SECRET } from './test-cluster.js';
@@ -16,6 +16,7 @@ const cleanup = new Cleanup();
 let gatewayUrl: string;
 /** What every node answers a create with, and how many were asked. */
 const failure = { code: '', asked: 0 };
+let lastBody: unknown;
 
 async function run(service: typeof runGateway, flags = {}): Promise<{ url: string }> {
   const variables = { SNAPYARD_HOME: home, SNAPYARD_CLUSTER_SECRET: SECRET, SNAPYARD_API_KEY: KEY };
@@ -34,8 +35,10 @@ beforeAll(async () => {
       metrics: new HttpMetrics(),
       whyNotReady: () => undefined,
     });
-    api.post('/sandboxes', () => {
-      failure.asked++;
+    api.post('/sandboxes', async (c) => {
+      lastBody = await c.req.json();
+      if (failure.asked++ !== 1 && failure.code === 'too small or full') throw badInput('too-large-for-node', '', '');
+      if (failure.code === 'too small or full') throw unavailable('node-full', 'It is full.', 'Wait.');
       throw unavailable(failure.code, 'It did not start.', 'Look.');
     });
     const listener = cleanup.use(await Listener.open({ api, address: { host: '127.0.0.1', port: 0 } }));
@@ -45,7 +48,7 @@ beforeAll(async () => {
     listener.traffic.push(calls);
     await link.call(scheduler, SCHEDULER_CALLS.heartbeat, { facts: { ...idleNode(id, GiB), url: listener.url } });
   }
-  gatewayUrl = (await run(runGateway, { schedulers: scheduler.url })).url;
+  gatewayUrl = (await run(runGateway, { schedulers: scheduler.url, imageMetadataKey: 'task' })).url;
 });
 afterAll(async () => {
   await cleanup[Symbol.asyncDispose]();
@@ -64,4 +67,12 @@ it.each([
   Object.assign(failure, { code, asked: 0 });
   const { body } = await callApi(gatewayUrl, KEY, 'POST', '/sandboxes', { templateID: 'base' });
   expect([body.code, body.error_code, failure.asked]).toEqual([503, code, asked]);
+});
+
+it('passes an image on, and tells of a full node before one that is too small', async () => {
+  Object.assign(failure, { code: 'too small or full', asked: 0 });
+  const request = { metadata: { task: 'python:3' }, memoryMB: 2048 };
+  const { body } = await callApi(gatewayUrl, KEY, 'POST', '/sandboxes', { templateID: 'base', ...request });
+  expect([body.error_code, failure.asked]).toEqual(['node-full', 3]);
+  expect(lastBody).toEqual({ image: 'python:3', ...request });
 });

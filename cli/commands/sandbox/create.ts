@@ -1,16 +1,16 @@
 import { type Command, Option } from 'commander';
 import { SandboxClient } from '../../../client/index.js';
-import { parseReference } from '../../../core/index.js';
-import { addExamples, repeated, setAction } from '../../action.js';
+import { badInput, Cleanup, isRegistryAddress, MiB, parseReference } from '../../../core/index.js';
+import { addExamples, type Invocation, repeated, setAction } from '../../action.js';
 import { parseLabels, parseVariables } from '../../pairs.js';
+import { addStartFlags, missingSource, type StartFlags } from '../../start-flags.js';
 import { parseSeconds, shownSandbox } from './shown.js';
 
-interface Options {
+interface Options extends StartFlags {
   ttl?: number;
   autoPause: boolean;
   autoResume?: boolean;
   onLoss?: 'report' | 'roll-back';
-  boot?: boolean;
   env?: string[];
   metadata?: string[];
   internet: boolean;
@@ -20,9 +20,9 @@ interface Options {
 }
 
 export function defineCreate(command: Command): void {
-  command
+  addStartFlags(command)
     .description('start a sandbox, and print its id')
-    .argument('<REF>', 'a name, name:tag or snapshot id')
+    .argument('[REF]', 'a name, name:tag or snapshot id; none with --image')
     .option('--ttl <DURATION>', 'how long it runs before it is paused (default: 5m)', parseSeconds)
     .option('--no-auto-pause', 'remove it when the TTL ends')
     .option('--auto-resume', 'let commands and traffic wake it')
@@ -32,20 +32,27 @@ export function defineCreate(command: Command): void {
         'roll-back',
       ]),
     )
-    .option('--boot', 'boot afresh from the disk, even when the snapshot has memory')
     .option('-e, --env <KEY=VALUE>', 'set a variable for every command; may be repeated', repeated)
     .option('--metadata <KEY=VALUE>', 'a pair to find it by; may be repeated', repeated)
     .option('--no-internet', 'cut it off from the outside')
     .option('--allow-out <TARGET>', 'an address, range or domain that it may reach; may be repeated', repeated)
     .option('--deny-out <TARGET>', 'an address or range that it may not reach; may be repeated', repeated)
     .option('--private-ports', 'let only holders of its traffic token through the proxy');
-  addExamples(command, 'snapyard sandbox create py --ttl 1h');
+  addExamples(
+    command,
+    'snapyard sandbox create py --ttl 1h',
+    'snapyard sandbox create --image debian:12 --cpus 2 --memory 2G',
+  );
 
-  setAction(command, async ({ settings, signal, print }, ref: string, options: Options) => {
-    const { autoPause, onLoss, allowOut, denyOut } = options;
-    parseReference(ref);
+  setAction(command, async (invocation, ref: string | undefined, options: Options) => {
+    const { image, autoPause, onLoss, allowOut, denyOut } = options;
+    if (image === undefined) parseReference(ref ?? missingSource());
+    else if (ref !== undefined)
+      throw badInput('bad-usage', '--image takes the place of REF.', 'Give only one of them.');
     const request = {
-      templateID: ref,
+      cpuCount: options.cpus,
+      memoryMB: wholeMiB('--memory', options.memory),
+      diskSizeMB: wholeMiB('--disk-size', options.diskSize),
       timeout: options.ttl,
       autoPause,
       autoResume: { enabled: options.autoResume === true },
@@ -56,7 +63,29 @@ export function defineCreate(command: Command): void {
       allow_internet_access: options.internet,
       network: { allowOut, denyOut, allowPublicTraffic: !options.privatePorts },
     };
-    const sandbox = await (await SandboxClient.open(settings, signal)).create(request);
-    print({ ...shownSandbox(sandbox), trafficToken: sandbox.trafficAccessToken }, sandbox.sandboxID);
+    const client = await SandboxClient.open(invocation.settings, invocation.signal);
+    await using held = new Cleanup();
+    const templateID = image === undefined ? ref : await buildIfLocal(image, options.diskSize, invocation, held);
+    const sandbox = await client.create({ ...request, ...(templateID === undefined ? { image } : { templateID }) });
+    invocation.print({ ...shownSandbox(sandbox), trafficToken: sandbox.trafficAccessToken }, sandbox.sandboxID);
   });
+}
+
+function wholeMiB(flag: string, bytes: number | undefined): number | undefined {
+  if (bytes === undefined || (bytes > 0 && bytes % MiB === 0)) return bytes && bytes / MiB;
+  throw badInput('bad-machine-size', `${flag} cannot be ${bytes} bytes.`, 'Give a whole number of MiB, such as 512M.');
+}
+
+/** A daemon reads only registries, so a file's disk is built here, into the daemon's repository. Gives its id. */
+async function buildIfLocal(
+  image: string,
+  diskBytes: number | undefined,
+  { settings, signal, onProgress }: Invocation,
+  held: Cleanup,
+): Promise<string | undefined> {
+  if (isRegistryAddress(image)) return undefined;
+  const { isLocalImage, obtainStartDisk, openNode } = await import('../../../node/index.js');
+  if (!(await isLocalImage(image))) return undefined;
+  const node = held.use(await openNode(settings));
+  return held.use(await obtainStartDisk(node, { from: { image }, diskBytes }, { signal, onProgress })).record.id;
 }

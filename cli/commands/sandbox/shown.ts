@@ -14,6 +14,7 @@ export function shownSandbox(sandbox: ListedSandbox): Record<string, unknown> {
     state,
     template,
     templateId: sandbox.buildID,
+    image: sandbox.image,
     node: sandbox.clientID || null,
     cpus: sandbox.cpuCount,
     memoryBytes: sandbox.memoryMB * MiB,
