@@ -1,5 +1,5 @@
 import { mkdir, mkdtemp, readdir, rm, stat, utimes } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
   blake3Hex,
@@ -53,6 +53,7 @@ export async function lockWork(
   { stateDir, signal, onProgress }: Pick<Settings, 'stateDir'> & WorkOptions,
 ): Promise<AsyncDisposable | undefined> {
   const dir = join(stateDir, 'staging', `lock-${blake3Hex(Buffer.from(work))}`);
+  await makeFolder(dirname(dir), 0o700);
   for (; ; await sleep(POLL_MS, undefined, { signal })) {
     await ignoring(['EEXIST'], mkdir(dir));
     const claimed = claim(dir);

@@ -1,7 +1,17 @@
 import { randomUUID } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import type { BuildRequest } from '../../builder/index.js';
-import { causeAndHint, conflict, MiB, notFound, type Reference, type RefName } from '../../core/index.js';
+import {
+  causeAndHint,
+  conflict,
+  errorFromData,
+  MiB,
+  notFound,
+  type Reference,
+  type RefName,
+  sharedWork,
+  unavailable,
+} from '../../core/index.js';
 import type { Job, Jobs } from '../jobs/jobs.js';
 import type { LogLine } from '../jobs/work.js';
 import { referenceOfTemplate } from '../routes/names.js';
@@ -39,6 +49,7 @@ export class Builds {
     sizeCalculation: bytesOf,
   });
   readonly #active = new Map<string, Build>();
+  readonly #startDisks = new Map<string, Promise<void>>();
 
   constructor(private readonly jobs: Jobs) {}
 
@@ -64,6 +75,17 @@ export class Builds {
     void build.job.ended.then(() => {
       this.#active.delete(id);
       this.#idle.set(id, build);
+    });
+  }
+
+  /** The job goes on when its callers leave, so that a create which timed out joins it when it is sent again. */
+  buildStartDisk(request: BuildRequest): Promise<void> {
+    return sharedWork(this.#startDisks, request.name.tag, async () => {
+      const job = this.jobs.start({ kind: 'build', request, moreNames: [] });
+      await job.ended;
+      if (job.failure) throw errorFromData(job.failure);
+      if (!job.result)
+        throw unavailable('build-cancelled', "The build of the sandbox's disk was cancelled.", 'Try again.');
     });
   }
 

@@ -54,7 +54,9 @@ describe.runIf(canRun)('a start from an image, or at a size of its own', () => {
   it('gives each bad request its own error, and leaves no sandbox', async () => {
     writeFileSync(join(homes.folder, 'noise'), Buffer.alloc(MiB, 1));
     await daemon.cli.ok('import', '--name', 'noise', '--disk-file', join(homes.folder, 'noise'));
-    const beforeAnyBuild: Array<[object, string]> = [
+    // First, while this node has never built.
+    expect((await create({ templateID: 'noise', diskSizeMB: 9000 })).body.error_code).toBe('unsupported-disk');
+    const withNoBuild: Array<[object, string]> = [
       [{}, 'invalid-request'],
       [{ templateID: 'base', image: imageOf('a') }, 'invalid-request'],
       [{ image: imageOf('missing') }, 'image-not-found'],
@@ -67,12 +69,11 @@ describe.runIf(canRun)('a start from an image, or at a size of its own', () => {
       [{ templateID: 'base', cpuCount: 2 }, 'size-is-fixed'],
       [{ templateID: 'base', diskSizeMB: 9000 }, 'size-is-fixed'],
     ];
-    for (const [request, code] of beforeAnyBuild) expect((await create(request)).body.error_code).toBe(code);
-    expect(await buildCount()).toBe(0);
+    for (const [request, code] of withNoBuild) expect((await create(request)).body.error_code).toBe(code);
+    expect(await buildCount()).toBe(1);
     for (const [request, code] of [
       [{ image: imageOf('other') }, 'wrong-platform'],
       [{ image: imageOf('a'), diskSizeMB: 1 }, 'disk-too-small'],
-      [{ templateID: 'noise', diskSizeMB: 9000 }, 'unsupported-disk'],
     ] as const)
       expect((await create(request)).body.error_code).toBe(code);
 
@@ -102,9 +103,15 @@ describe.runIf(canRun)('a start from an image, or at a size of its own', () => {
     await daemon.cli.ok('sandbox', 'rm', id);
   });
 
-  it('shares one build, finds it again, and resumes elsewhere with no name left', async () => {
+  it('shares one build, also with a caller that left, finds it again, and resumes elsewhere with no name left', async () => {
     const before = await buildCount();
     const size = { memoryMB: 192, diskSizeMB: 1024 };
+    const leaving = new AbortController();
+    const [headers, body] = [{ 'x-api-key': daemon.key }, JSON.stringify({ image: imageOf('a'), ...size })];
+    const left = fetch(`${daemon.url}/sandboxes`, { method: 'POST', headers, body, signal: leaving.signal });
+    await expect.poll(buildCount, { ...PATIENCE, interval: 10 }).toBe(before + 1);
+    leaving.abort();
+    await expect(left).rejects.toThrow();
     const [first, second] = await Promise.all([
       create({ image: imageOf('a'), cpuCount: 2, ...size }),
       create({ templateID: 'missing', metadata: { image: `docker://${imageOf('a')}` }, ...size }),

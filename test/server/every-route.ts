@@ -117,7 +117,7 @@ export type Members = Awaited<ReturnType<typeof startMembers>>;
 /** Every route of a server's OpenAPI document that takes anything. Only the one for network rules finds its sandbox. */
 export async function apiRoutes({ sandboxId }: Members, server: Members['node']): Promise<Route[]> {
   const { operations, schemas } = await readDocument(server);
-  const known = { filesHash: '0'.repeat(64), autoResume: { enabled: false } };
+  const known = { filesHash: '0'.repeat(64), autoResume: { enabled: false }, image: '' };
   return operations.flatMap(({ method, path, parameters = [], requestBody }) => {
     const schema = requestBody?.content['application/json']?.schema;
     const example = schema && exampleOf(schema, known, schemas);

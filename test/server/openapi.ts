@@ -75,7 +75,8 @@ export function requestsFor(operation: Operation, schemas: Record<string, Schema
       case 'object': {
         const { properties, required: requiredKeys = [], additionalProperties: rest } = schema;
         if (!properties) return fc.dictionary(anyText, value(typeof rest === 'object' ? rest : {}, ''), { maxKeys: 2 });
-        return someOf(Object.entries(properties), requiredKeys);
+        // A create needs this or an image.
+        return someOf(Object.entries(properties), [...requiredKeys, 'templateID']);
       }
       default:
         return fc.constant(null);

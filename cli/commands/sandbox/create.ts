@@ -86,6 +86,10 @@ async function buildIfLocal(
   if (isRegistryAddress(image)) return undefined;
   const { isLocalImage, obtainStartDisk, openNode } = await import('../../../node/index.js');
   if (!(await isLocalImage(image))) return undefined;
+  if (settings.singleWriter) {
+    const message = 'With --single-writer only the daemon may write, and it reads no file.';
+    throw badInput('bad-usage', message, 'Push the image to a registry, and name it there.');
+  }
   const node = held.use(await openNode(settings));
   return held.use(await obtainStartDisk(node, { from: { image }, diskBytes }, { signal, onProgress })).record.id;
 }
