@@ -1,4 +1,4 @@
-export type { BuildLog, BuildRequest } from '../builder/index.js';
+export type { BuildLog, BuildRequest, StartDiskOrigin } from '../builder/index.js';
 export { cacheStats, clearCache, listCachedSnapshots } from '../cache/index.js';
 export type { ListResult } from './build-list/build-list.js';
 export * from './build-list/entries.js';

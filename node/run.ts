@@ -1,3 +1,4 @@
+import type { StartDiskOrigin } from '../builder/index.js';
 import type { CounterValues } from '../cache/index.js';
 import { badInput, Cleanup, isKind, unavailable, type WorkOptions } from '../core/index.js';
 import {
@@ -67,7 +68,7 @@ async function findStart(
   held: Cleanup,
 ): Promise<Origin> {
   const { diskBytes, signal, onProgress } = request;
-  const built = async (from: Parameters<typeof obtainStartDisk>[1]['from']): Promise<Origin> => {
+  const built = async (from: StartDiskOrigin): Promise<Origin> => {
     const { record } = held.use(await obtainStartDisk(node, { from, diskBytes }, { signal, onProgress }));
     return { record, reference: { id: record.id } };
   };

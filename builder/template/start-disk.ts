@@ -9,9 +9,11 @@ import { findLocalImage, openSource } from '../sources/open-source.js';
 import { openStaging } from '../staging/folder.js';
 import { type BuildRequest, buildTemplate } from './build-template.js';
 
+/** An image as the command line names it, or a snapshot. */
+export type StartDiskOrigin = { image: string } | { snapshot: SnapshotRecord };
+
 export interface StartDiskRequest {
-  /** An image as the command line names it, or a snapshot. */
-  from: { image: string } | { snapshot: SnapshotRecord };
+  from: StartDiskOrigin;
   diskBytes?: number | undefined;
   /** Builds in another process, which cannot share an opened image. No image is then taken for a path. */
   buildElsewhere?(request: BuildRequest): Promise<void>;

@@ -2,7 +2,7 @@
 import type { z } from 'zod';
 import type { NewSandbox } from '../../client/index.js';
 import { abortable, formatReference, MiB, parseReference, present } from '../../core/index.js';
-import { type BuildRequest, findSnapshot, obtainStartDisk } from '../../node/index.js';
+import { type BuildRequest, findSnapshot, obtainStartDisk, type StartDiskOrigin } from '../../node/index.js';
 import type { SandboxInfo } from '../../runtime/index.js';
 import type { Caller } from '../keys/key-ring.js';
 import { imageOfCreate } from '../routes/names.js';
@@ -19,10 +19,7 @@ export async function createSandbox(
   const image = imageOfCreate(request, node.settings);
   const options = createOptionsOf(request, image);
   const diskBytes = request.diskSizeMB ? request.diskSizeMB * MiB : undefined;
-  const startFrom = async (
-    from: Parameters<typeof obtainStartDisk>[1]['from'],
-    name?: string,
-  ): Promise<SandboxInfo> => {
+  const startFrom = async (from: StartDiskOrigin, name?: string): Promise<SandboxInfo> => {
     sandboxes.checkCreate({ ...options, diskBytes }, 'snapshot' in from ? from.snapshot : undefined);
     const buildElsewhere = (build: BuildRequest): Promise<void> => abortable(builds.buildStartDisk(build), signal);
     await using disk = await obtainStartDisk(node, { from, diskBytes, buildElsewhere }, { signal });
