@@ -1,8 +1,6 @@
 // Each takes the place of the product's function of the same name.
 // @ts-expect-error The bundle adds these names.
-
-import type { DocumentFormat } from '../../../formats/index.js';
-import { decodeDocumentOriginal, encodeDocumentOriginal } from '../../../formats/index.js';
+import { type DocumentFormat, decodeDocumentOriginal, encodeDocumentOriginal } from '../../../formats/index.js';
 import { running } from '../scheduler.js';
 import type { Guest } from './guest.js';
 
