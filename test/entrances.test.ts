@@ -112,7 +112,12 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'bash'))('every entrance
     );
   const inspecting = (ref: string) =>
     alike(viaCli('inspect', ref), viaLibrary(library.inspect(ref)), viaApi('GET', `refs/${ref}`));
-  const pulling = (ref: string) => alike(viaCli('pull', ref), viaApi('POST', 'pull', { ref }));
+  /** Peers fetch for each other, so which of two pulls at once gets a frame from where is chance. */
+  const withoutSources = ({ value, ...failure }: Outcome): Outcome => {
+    const { fetchedBytes: _fetched, peerBytes: _fromPeers, ...rest } = (value ?? {}) as Record<string, unknown>;
+    return value ? { value: rest } : failure;
+  };
+  const pulling = (ref: string) => alike(viaCli('pull', ref), viaApi('POST', 'pull', { ref }).then(withoutSources));
   const tagging = async (ref: string, name: string) =>
     alike(
       await viaCli('tag', ref, name),
