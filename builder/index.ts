@@ -7,4 +7,5 @@ export { openStaging } from './staging/folder.js';
 export { StepError } from './steps/run-stages.js';
 export { describeMachine } from './template/boot-template.js';
 export { type BuildRequest, buildTemplate, checkRequest } from './template/build-template.js';
+export type { DriveRequest } from './template/drives.js';
 export { obtainStartDisk, type StartDiskOrigin } from './template/start-disk.js';

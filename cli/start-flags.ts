@@ -1,6 +1,12 @@
 // The flags that `run` and `sandbox create` share.
 import type { Command } from 'commander';
-import { badInput, parseInteger, parseSize } from '../core/index.js';
+import { badInput, parseInteger, parseReference, parseSize, shortened } from '../core/index.js';
+
+interface DriveFlag {
+  ref: string;
+  path: string;
+  readOnly: boolean;
+}
 
 export interface StartFlags {
   image?: string;
@@ -8,6 +14,7 @@ export interface StartFlags {
   cpus?: number;
   memory?: number;
   diskSize?: number;
+  drive?: DriveFlag[];
 }
 
 export function addStartFlags(command: Command): Command {
@@ -16,7 +23,18 @@ export function addStartFlags(command: Command): Command {
     .option('--boot', 'boot afresh from the disk, even when the snapshot has memory')
     .option('--cpus <N>', 'CPUs, for a boot', (text) => parseInteger(text, 1))
     .option('--memory <SIZE>', 'memory, for a boot', parseSize)
-    .option('--disk-size <SIZE>', 'the size of the disk, for a boot', parseSize);
+    .option('--disk-size <SIZE>', 'the size of the disk, for a boot', parseSize)
+    .option('--drive <REF:PATH[:ro]>', "mount another snapshot's disk; may be repeated", addDrive);
+}
+
+function addDrive(text: string, earlier: DriveFlag[] = []): DriveFlag[] {
+  const [, ref, path, mode] = /^(.+?):(\/.*?)(?::(ro|rw))?$/s.exec(text) ?? [];
+  if (!ref || !path) {
+    const hint = 'Give a snapshot and an absolute path, such as squad:v2:/data or squad:/data:ro.';
+    throw badInput('bad-drive', `${JSON.stringify(shortened(text))} is not a drive.`, hint);
+  }
+  parseReference(ref);
+  return [...earlier, { ref, path, readOnly: mode === 'ro' }];
 }
 
 export function missingSource(): never {

@@ -116,6 +116,8 @@ export interface RunOptions extends CallOptions {
   cpus?: number;
   memoryBytes?: number;
   diskBytes?: number;
+  /** The disks of other snapshots, each mounted at its path. */
+  drives?: Array<{ ref: string; path: string; readOnly?: boolean }>;
 }
 
 export interface RunResult {

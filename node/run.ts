@@ -1,6 +1,6 @@
 import type { StartDiskOrigin } from '../builder/index.js';
 import type { CounterValues } from '../cache/index.js';
-import { badInput, Cleanup, isKind, unavailable, type WorkOptions } from '../core/index.js';
+import { badInput, Cleanup, isKind, parseReference, unavailable, type WorkOptions } from '../core/index.js';
 import {
   CommandNotStarted,
   checkRestoredSize,
@@ -19,6 +19,7 @@ export interface RunRequest extends WorkOptions, WantedSize {
   /** Boots even a snapshot that has memory. */
   boot?: boolean;
   internet?: boolean;
+  drives?: ReadonlyArray<{ ref: string; path: string; readOnly?: boolean }> | undefined;
   /** Called once the command has ended. */
   onStats?(stats: RunStats): void;
 }
@@ -60,7 +61,7 @@ export async function run<Result extends { status: number }>(
   return result;
 }
 
-/** `held` gains the disk of an image, or of a snapshot at another size. */
+/** `held` gains the disk of an image, or of a snapshot at another size or with extra drives. */
 async function findStart(
   node: Node,
   source: string | { image: string },
@@ -68,16 +69,25 @@ async function findStart(
   held: Cleanup,
 ): Promise<Origin> {
   const { diskBytes, signal, onProgress } = request;
+  const drives = request.drives?.map(({ ref, path, readOnly = false }) => ({
+    reference: parseReference(ref),
+    path,
+    readOnly,
+  }));
   const built = async (from: StartDiskOrigin): Promise<Origin> => {
-    const { record } = held.use(await obtainStartDisk(node, { from, diskBytes }, { signal, onProgress }));
+    const { record } = held.use(await obtainStartDisk(node, { from, diskBytes, drives }, { signal, onProgress }));
     return { record, reference: { id: record.id } };
   };
   if (typeof source !== 'string') return built(source);
   const origin = await findOrigin(node, source, signal);
   if ('record' in origin && origin.record.parts.memory && !request.boot) checkRestoredSize(origin.record, request);
-  if (diskBytes === undefined) return origin;
+  if (diskBytes === undefined && !drives?.length) return origin;
   if ('record' in origin) return built({ snapshot: origin.record });
-  throw badInput('bad-usage', 'A disk that is read straight from a registry keeps its size.', 'Name it with --image.');
+  throw badInput(
+    'bad-usage',
+    'A disk that is read straight from a registry keeps its size, and has no extra drives.',
+    'Name it with --image.',
+  );
 }
 
 async function startMachine(
@@ -88,7 +98,8 @@ async function startMachine(
 ): Promise<Machine> {
   const { cpus, memoryBytes, internet = true } = request;
   const common = { network: { internet }, hostname: 'snapyard' };
-  const boot = { ...common, cpus, memoryBytes };
+  // A run writes neither to a repository that it was not asked to read, nor beside a single writer.
+  const boot = { ...common, cpus, memoryBytes, makesBlank: 'record' in origin && !host.settings.singleWriter };
   if ('foreign' in origin) return host.boot({ ...boot, disk: origin, image: origin.image }, request);
   if (start === 'boot') return host.boot({ ...boot, disk: { snapshot: origin.record } }, request);
   return host.restore(origin.record, common, request).catch((error: unknown) => {

@@ -1,4 +1,5 @@
 export * from './agent/index.js';
+export { MAX_EXTRA_DRIVES } from './block/block-device.js';
 export type { ForeignDisk } from './block/foreign-disk.js';
 export { stateDirFull } from './block/state-space.js';
 export { examineMachine } from './doctor.js';

@@ -13,21 +13,19 @@ import type { SnapshotRecord } from '../../formats/index.js';
 import {
   BUILD_CACHE_PREFIX,
   Lease,
+  noteUse,
   OVERTAKEN,
   type Ref,
   type Repository,
   readRef,
   removeReferences,
-  tagSnapshot,
 } from '../../repository/index.js';
-import { lockWork } from '../staging/folder.js';
+import { lockWork } from '../../runtime/index.js';
 
 /** Raise it when the same inputs come to give another result. Older entries then age out. */
 const CACHE_VERSION = 2;
 const CONCURRENT_LOOKUPS = 8;
 const MAX_ATTEMPTS = 3;
-/** Prune drops entries by the time of their tag, so one that is in use is tagged again. */
-const RETAG_AFTER_MS = 24 * 3_600_000;
 
 export interface CachedStep {
   kind: 'layer' | 'image' | 'run' | 'edit' | 'boot' | 'start';
@@ -112,9 +110,7 @@ export class StepCache implements AsyncDisposable {
     const { repository } = this;
     // Prune may be taking it just now, and then it is a miss.
     if (!ref || !(await this.#leases.use(new Lease(repository, ref.record, 'build')).isHeld)) return undefined;
-    if (repository.world.nowMs() - ref.taggedMs > RETAG_AFTER_MS) {
-      await tagSnapshot(repository, ref.record, [ref], this.options.signal);
-    }
+    await noteUse(repository, ref, this.options.signal);
     return this.#use(ref.record);
   }
 }

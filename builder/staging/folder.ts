@@ -1,32 +1,11 @@
-import { mkdir, mkdtemp, readdir, rm, stat, utimes } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
-import {
-  blake3Hex,
-  errorMessage,
-  ignoring,
-  log,
-  logFailure,
-  makeFolder,
-  type Settings,
-  type WorkOptions,
-} from '../../core/index.js';
-import { lockFolder } from '../../runtime/index.js';
-
-const POLL_MS = 50;
-const SIGN_OF_LIFE_MS = 5000;
-/** A holder that is silent for so long may have been stopped, and is waited for no longer. */
-const MAX_SILENCE_MS = 60_000;
+import { mkdtemp, readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { errorMessage, log, makeFolder, type Settings } from '../../core/index.js';
+import { claimFolder } from '../../runtime/index.js';
 
 /** A folder for one build's downloads and disks. Disposing removes it. */
 export interface Staging extends AsyncDisposable {
   dir: string;
-}
-
-/** The kernel drops the lock when its holder dies, which is how a folder is known to be abandoned. */
-function claim(dir: string): Staging | undefined {
-  const unlock = lockFolder(dir);
-  return unlock && { dir, [Symbol.asyncDispose]: () => rm(dir, { recursive: true, force: true }).finally(unlock) };
 }
 
 /** Makes a staging folder, after sweeping away those of builds that died. */
@@ -35,42 +14,14 @@ export async function openStaging({ stateDir }: Pick<Settings, 'stateDir'>): Pro
   await makeFolder(parent, 0o700);
   for (const name of await readdir(parent)) {
     try {
-      await claim(join(parent, name))?.[Symbol.asyncDispose]();
+      await claimFolder(join(parent, name))?.[Symbol.asyncDispose]();
     } catch (error) {
       log.warn(`The staging folder ${join(parent, name)} could not be swept: ${errorMessage(error)}`);
     }
   }
   for (;;) {
     // Another build's sweep may take the new folder before it is locked.
-    const staging = claim(await mkdtemp(join(parent, 'build-')));
+    const staging = claimFolder(await mkdtemp(join(parent, 'build-')));
     if (staging) return staging;
-  }
-}
-
-/** Waits until no other build on this node is doing `work`. Undefined when the one that is has stopped. */
-export async function lockWork(
-  work: string,
-  { stateDir, signal, onProgress }: Pick<Settings, 'stateDir'> & WorkOptions,
-): Promise<AsyncDisposable | undefined> {
-  const dir = join(stateDir, 'staging', `lock-${blake3Hex(Buffer.from(work))}`);
-  await makeFolder(dirname(dir), 0o700);
-  for (; ; await sleep(POLL_MS, undefined, { signal })) {
-    await ignoring(['EEXIST'], mkdir(dir));
-    const claimed = claim(dir);
-    if (claimed) {
-      const touch = (): Promise<void> =>
-        utimes(dir, new Date(), new Date()).catch(logFailure('A lock could not be renewed', 'debug'));
-      await touch();
-      const timer = setInterval(touch, SIGN_OF_LIFE_MS).unref();
-      return {
-        [Symbol.asyncDispose](): PromiseLike<void> {
-          clearInterval(timer);
-          return claimed[Symbol.asyncDispose]();
-        },
-      };
-    }
-    const stats = await ignoring(['ENOENT'], stat(dir));
-    if (stats && Date.now() - stats.mtimeMs > MAX_SILENCE_MS) return undefined;
-    onProgress?.({ phase: 'Waiting for another build to do the same', done: 0 });
   }
 }

@@ -26,7 +26,7 @@ export interface GuestStep {
   onLine?(line: string): void;
 }
 
-/** The VM that runs a build's commands. Steps that follow one another share one boot, but no process. */
+/** The VM that runs a build's commands. Steps that follow one another share one VM, but no process. */
 export class StepMachine implements AsyncDisposable {
   readonly #cleanup = new Cleanup();
   #host: Host | undefined;
@@ -74,7 +74,7 @@ export class StepMachine implements AsyncDisposable {
       image,
       network: { internet },
       hostname: 'build',
-      newKernel: true,
+      isDiskOnly: true,
     };
     return this.#host.boot(options, work);
   }

@@ -40,8 +40,10 @@ export interface BuildRequest {
   labels?: Record<string, string> | undefined;
   /** Kept in the record. */
   recipe?: string;
-  /** The name is the step cache's own, and the disk is about to be booted here. */
+  /** The name is the step cache's own. */
   isStartDisk?: boolean;
+  /** Refuses an image for another CPU even with no boot. */
+  isForThisCpu?: boolean;
 }
 
 /** Refuses options that no source could be built with. */
@@ -77,7 +79,7 @@ export async function buildTemplate(
   const origins = new HostOrigins(context);
   const stages = await stagesOf(request, context, bases);
   const expected = await checkStages(stages, bases, origins);
-  if (boot || request.isStartDisk) checkPlatform(expected.image);
+  if (boot || request.isForThisCpu) checkPlatform(expected.image);
   const machine = boot ? await describeMachine(context) : undefined;
 
   const stepSize = { ...size, memoryBytes: Math.max(size.memoryBytes, LEAST_STEP_MEMORY_BYTES) };

@@ -1,4 +1,5 @@
-// The disk of a start that no template was built for: an image's, or a snapshot's at another size. It is a cached step.
+// The disk of a start that no template was built for: an image's, or a snapshot's at another size or with extra drives.
+// It is a cached step.
 import type { NodeStorage } from '../../cache/index.js';
 import { Cleanup, type RefName, type WorkOptions } from '../../core/index.js';
 import { checkDiskSize, type SnapshotRecord } from '../../formats/index.js';
@@ -8,6 +9,7 @@ import { StepCache } from '../context/step-cache.js';
 import { findLocalImage, openSource } from '../sources/open-source.js';
 import { openStaging } from '../staging/folder.js';
 import { type BuildRequest, buildTemplate } from './build-template.js';
+import { commitWithDrives, type DriveRequest, findDrives } from './drives.js';
 
 /** An image as the command line names it, or a snapshot. */
 export type StartDiskOrigin = { image: string } | { snapshot: SnapshotRecord };
@@ -15,7 +17,8 @@ export type StartDiskOrigin = { image: string } | { snapshot: SnapshotRecord };
 export interface StartDiskRequest {
   from: StartDiskOrigin;
   diskBytes?: number | undefined;
-  /** Builds in another process, which cannot share an opened image. No image is then taken for a path. */
+  drives?: readonly DriveRequest[] | undefined;
+  /** Builds in another process, which cannot share an opened image, and reads only registries. */
   buildElsewhere?(request: BuildRequest): Promise<void>;
 }
 
@@ -34,26 +37,37 @@ export async function obtainStartDisk(
   work: WorkOptions = {},
 ): Promise<StartDisk> {
   const { settings, repository } = storage;
-  const { from, diskBytes, buildElsewhere } = request;
-  checkDiskSize(diskBytes ?? 0);
+  const { from, drives: requests = [] } = request;
+  checkDiskSize(request.diskBytes ?? 0);
+  const drives = await findDrives(repository, 'snapshot' in from ? from.snapshot : undefined, requests, work.signal);
   await using held = new Cleanup();
   const cache = held.use(new StepCache(repository, { ...work, stateDir: settings.stateDir }));
-  const handOver = (record: SnapshotRecord): StartDisk => {
-    const owned = held.move();
-    return { record, [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose]() };
-  };
-  if ('snapshot' in from && (diskBytes ?? 0) === partOf(from.snapshot, 'disk').size) return handOver(from.snapshot);
+  const root = await obtainRoot(storage, cache, request, work);
+  const inputs = [root.id, ...drives.map(({ source, ...drive }) => [source.id, drive])];
+  const make = (name: RefName): Promise<SnapshotRecord> => commitWithDrives(storage, root, drives, name, work.signal);
+  const record =
+    drives.length === (root.drives?.length ?? 0) ? root : await cache.obtain({ kind: 'start', inputs, make });
+  const owned = held.move();
+  return { record, [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose]() };
+}
 
+async function obtainRoot(
+  storage: NodeStorage,
+  cache: StepCache,
+  { from, diskBytes, buildElsewhere }: StartDiskRequest,
+  work: WorkOptions,
+): Promise<SnapshotRecord> {
+  if ('snapshot' in from && [undefined, partOf(from.snapshot, 'disk').size].includes(diskBytes)) return from.snapshot;
   await using opened = new Cleanup();
   const { identity, ...source } =
     'snapshot' in from ? sourceOf(from.snapshot) : await openImage(storage, from.image, !!buildElsewhere, opened, work);
   const make = async (name: RefName): Promise<SnapshotRecord> => {
-    const build = { ...source, name, diskBytes, boot: false, isStartDisk: true };
+    const build = { ...source, name, diskBytes, boot: false, isStartDisk: true, isForThisCpu: true };
     if (!buildElsewhere) return buildTemplate(storage, build, work);
     await buildElsewhere(build);
-    return resolveSnapshot(repository, name, work.signal);
+    return resolveSnapshot(storage.repository, name, work.signal);
   };
-  return handOver(await cache.obtain({ kind: 'start', inputs: [identity, diskBytes], make }));
+  return await cache.obtain({ kind: 'start', inputs: [identity, diskBytes], make });
 }
 
 function sourceOf({ id, resources }: SnapshotRecord): Source {

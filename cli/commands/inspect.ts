@@ -29,6 +29,7 @@ function formatDescription(snapshot: Inspection): string {
     Id: [snapshot.id],
     Created: [snapshot.createdAt + (snapshot.origin ? ` by ${snapshot.origin}` : '')],
     Parts: Object.entries(snapshot.parts).map(([part, { size }]) => `${part}: ${formatSize(size)}`),
+    Drives: snapshot.drives?.map(({ path, readOnly }) => path + (readOnly ? ' (read-only)' : '')) ?? [],
     Resources: resources ? [`cpus: ${resources.cpus}`, `memory: ${formatSize(resources.memoryBytes)}`] : [],
     Labels: Object.entries(snapshot.labels ?? {}).map(([key, value]) => `${key}=${value}`),
     Image: fields(snapshot.image),

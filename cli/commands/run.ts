@@ -30,7 +30,7 @@ export function define(command: Command): void {
   addExamples(command, "snapyard run py -- python3 -c 'print(6*7)'", 'snapyard run -it --image debian:12 -- sh');
 
   setNodeAction(command, async (node, invocation, ref: string | undefined, rest: string[], options: Options) => {
-    const { image, memory: memoryBytes, diskSize: diskBytes } = options;
+    const { image, memory: memoryBytes, diskSize: diskBytes, drive: drives } = options;
     const source = image === undefined ? (ref ?? missingSource()) : { image };
     const words = image === undefined || ref === undefined ? rest : [ref, ...rest];
     const context = contextOf(options);
@@ -38,7 +38,7 @@ export function define(command: Command): void {
     const terminal = options.tty ? terminalSize() : undefined;
     const times: Times = { readyMs: 0 };
     const onStats = options.stats ? (stats: RunStats) => printStats(stats, times, invocation.isJson) : undefined;
-    const request = { ...invocation, ...options, argv: words, memoryBytes, diskBytes, onStats };
+    const request = { ...invocation, ...options, argv: words, memoryBytes, diskBytes, drives, onStats };
     const { status } = await run(node, source, request, async (machine, argv) => {
       // Clears the progress bar.
       invocation.print(undefined);

@@ -13,6 +13,8 @@ const destinations = maybe(z.array(z.string()).check(atMost(MAX_ENTRIES)));
 const labels = maybe(z.record(text, text).check(atMost(MAX_ENTRIES)));
 const EGRESS = { allowOut: destinations, denyOut: destinations };
 
+const Drive = fields({ templateID: z.string(), path: z.string(), readOnly: maybe(z.boolean()) });
+
 export const NewSandbox = fields({
   templateID: maybe(z.string()).describe('A name, name:tag or snapshot id. Give this or `image`.'),
   exactTag,
@@ -22,6 +24,7 @@ export const NewSandbox = fields({
   cpuCount: size,
   memoryMB: size,
   diskSizeMB: size,
+  drives: maybe(z.array(Drive).check(atMost(MAX_ENTRIES))).describe('Disks of other snapshots to mount, up to 8.'),
   timeout: maybe(timeout),
   metadata: maybe(textMap),
   envVars: maybe(textMap),

@@ -16,7 +16,7 @@ import { withoutBuildId } from './work-handlers.js';
 const MAX_ROUNDS = 8;
 const ROUND_PAUSE_MS = 50;
 
-/** No node is known to hold an image's disk, and any node can boot it. */
+/** No node is known to hold an image's disk, and any node can start it. */
 const IMAGE_NEEDS: Needs = { snapshotId: '', memoryBytes: chooseSize({}).memoryBytes };
 const TOO_LARGE = 'too-large-for-node';
 

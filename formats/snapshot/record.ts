@@ -45,9 +45,17 @@ export interface ImageSettings {
 /** The VMM and CPU, and the versions of the agent's protocol and of the machine layout. The runtime names the fields. */
 export type MachineFacts = Record<string, string | number | boolean>;
 
+/** Where an extra drive is mounted. The first of a snapshot is its part `drive-1`, and so on. */
+export interface DriveMount {
+  path: string;
+  readOnly: boolean;
+}
+
+export const drivePart = (position: number): string => `drive-${position + 1}`;
+
 /** What a record says of its snapshot besides the parts. */
 export interface SnapshotDetails {
-  /** What made it: `build`, `import` or `sandbox`. */
+  /** What made it: `build`, `import`, `sandbox` or `blank`. */
   origin?: string;
   labels?: Record<string, string>;
   /** The ids of the cached build steps that it was made from, which prune keeps longer for its sake. */
@@ -57,6 +65,7 @@ export interface SnapshotDetails {
   resources?: Resources;
   image?: ImageSettings;
   machine?: MachineFacts;
+  drives?: DriveMount[];
 }
 
 export interface SnapshotRecord extends RecordName, SnapshotDetails {
@@ -90,6 +99,7 @@ export const SNAPSHOT_DETAILS_FIELDS = {
     }),
   ),
   machine: z.optional(mapOf(z.union([z.string(), z.number(), z.boolean()]))),
+  drives: z.optional(listOf(z.object({ path: z.string(), readOnly: z.boolean() }))),
 };
 
 export const RECORD: DocumentFormat<SnapshotRecord> = {
@@ -115,14 +125,7 @@ export function recordName({ id, nonce }: RecordName): RecordName {
   return { id, nonce };
 }
 
-export function detailsOf({
-  origin,
-  labels,
-  steps,
-  recipe,
-  resources,
-  image,
-  machine,
-}: SnapshotDetails): SnapshotDetails {
-  return { origin, labels, steps, recipe, resources, image, machine };
+export function detailsOf(details: SnapshotDetails): SnapshotDetails {
+  const { origin, labels, steps, recipe, resources, image, machine, drives } = details;
+  return { origin, labels, steps, recipe, resources, image, machine, drives };
 }

@@ -35,7 +35,7 @@ export async function commitSnapshot(
   const { parent, names = [] } = request;
   const { signal } = work;
   checkParts(request);
-  const parents = [...(parent ? [parent] : []), ...Object.values(request.partParents ?? {})];
+  const parents = [...new Set([...(parent ? [parent] : []), ...Object.values(request.partParents ?? {})])];
   const id = request.id ?? newSnapshotId(world);
 
   return withHandshake(repository, parents, signal, async (handshake) => {

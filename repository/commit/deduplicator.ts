@@ -26,6 +26,7 @@ export class Deduplicator {
   constructor(
     private readonly known: KnownPages,
     private readonly writer: PackWriter,
+    private readonly usesIndex: boolean,
   ) {}
 
   async addWindow(window: Window, map: MapWriter, isDiff: boolean): Promise<void> {
@@ -35,7 +36,7 @@ export class Deduplicator {
     const filled = [...positions.keys()].filter((index) => !isZeroHash(hashes, index));
     const kept = await this.#findUnchanged(filled, window, map, isDiff);
     const changed = filled.filter((index) => !kept[index]);
-    await this.known.discover(hashes, changed);
+    if (this.usesIndex) await this.known.discover(hashes, changed);
     this.#adoptPacks(hashes, changed);
     await fill?.(
       pages,

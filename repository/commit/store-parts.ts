@@ -24,6 +24,8 @@ export interface Content {
   parent?: SnapshotRecord;
   /** Takes the place of `parent` for the parts that it names. */
   partParents?: Record<string, SnapshotRecord>;
+  /** Looks for no page in the repository, whose copy of some is known to be damaged. */
+  sharesNothing?: boolean;
   /** `fast` by default, since someone waits for a build or a pause. The user's setting overrides it. */
   compression?: Compression;
 }
@@ -76,7 +78,7 @@ export async function storeParts(
   const { parts: sources, compression = 'fast' } = content;
   if (Object.values(sources).some((source) => source !== 'inherit' && source.size >= LARGE_PART_BYTES)) warmWorkers();
   const writer = new PackWriter(repository, marker, signal, repository.compression ?? compression);
-  const deduplicator = new Deduplicator(new KnownPages(repository, round, signal), writer);
+  const deduplicator = new Deduplicator(new KnownPages(repository, round, signal), writer, !content.sharesNothing);
   const maps = new Map<string, MapWriter>();
   try {
     // The disk goes first, so that pages which memory shares with it lie in the disk's order.

@@ -49,6 +49,11 @@ export async function withHandshake<T>(
   }
 }
 
+/** Fails as a commit would where nothing may be written, before any work is spent on one. */
+export function checkWritable(repository: Repository, signal?: AbortSignal): Promise<void> {
+  return withHandshake(repository, [], signal, async () => {});
+}
+
 async function firstCondemned(
   round: RoundView,
   names: readonly RecordName[],

@@ -4,6 +4,8 @@ import type { RefFilter } from './refs.js';
 
 /** The builder keeps the results of Dockerfile steps under these names. */
 export const BUILD_CACHE_PREFIX = 'build-cache/';
+/** The name whose tags are the blanks: guests that were booted with no disk. */
+export const BLANKS = `${BUILD_CACHE_PREFIX}blank`;
 const MAX_PATTERN_LENGTH = 300;
 
 /** For a name that a user gives. Prune would age out one in the step cache, and others' builds would trust it. */

@@ -32,6 +32,11 @@ export async function readRef(repository: Repository, name: RefName, signal?: Ab
   return value ? decodeRef(name, value) : undefined;
 }
 
+/** Also true of a name that was removed. */
+export async function hasBeenUsed({ backend }: Repository, name: RefName, signal?: AbortSignal): Promise<boolean> {
+  return (await backend.getCell(refKey(name), { signal })) !== undefined;
+}
+
 export function nameNotFound({ backend }: Repository, name: RefName): SnapyardError {
   const message = `There is no ${formatReference(name)} in ${backend.location}.`;
   return notFound('name-not-found', message, 'Run snapyard ls to see the names.');

@@ -8,6 +8,8 @@ import type { Repository } from '../repository.js';
 import { withRoom } from '../reserve.js';
 import { decodeRef, listRefs, nameNotFound, type Ref, readRef } from './refs.js';
 
+const RETAG_AFTER_MS = 24 * 3_600_000;
+
 /** Points names at a record, once the marker has won. A name that was pinned stays pinned. */
 export async function publishNames(
   repository: Repository,
@@ -35,6 +37,12 @@ export function tagSnapshot(
     await marker.win([snapshot], names.map(refKey));
     await publishNames(repository, marker, names, present(sources[0]).bytes);
   });
+}
+
+/** Prune drops what is under `build-cache/` by the time of its tag, so one that is in use is tagged again now and then. */
+export async function noteUse(repository: Repository, ref: Ref, signal?: AbortSignal): Promise<void> {
+  if (repository.world.nowMs() - ref.taggedMs > RETAG_AFTER_MS)
+    await tagSnapshot(repository, ref.record, [ref], signal);
 }
 
 export function setPinned(repository: Repository, name: RefName, pinned: boolean, signal?: AbortSignal): Promise<void> {

@@ -1,5 +1,5 @@
 import { badInput, formatReference, type RefName } from '../../core/index.js';
-import { BUILD_CACHE_PREFIX, parseRefPattern } from '../names/pattern.js';
+import { BLANKS, BUILD_CACHE_PREFIX, parseRefPattern } from '../names/pattern.js';
 import { listRefs, type Ref } from '../names/refs.js';
 import type { Repository } from '../repository.js';
 
@@ -58,7 +58,9 @@ export async function chooseDroppedRefs(
   const startDisks = cached.filter((step) => step.name === START_DISKS && !isOlder(step, DEFAULT_BUILD_CACHE_MS));
   const inUse = new Set([...named, ...startDisks].flatMap((ref) => (dropped.has(ref) ? [] : [ref.id, ...ref.steps])));
   for (const step of cached) {
-    const keptMs = buildCacheMs ?? (inUse.has(step.id) ? DEFAULT_BUILD_CACHE_MS : graceMs);
+    // A blank serves any disk, for as long as there is one.
+    const isWanted = step.name === BLANKS ? inUse.size > 0 : inUse.has(step.id);
+    const keptMs = buildCacheMs ?? (isWanted ? DEFAULT_BUILD_CACHE_MS : graceMs);
     if (isOlder(step, keptMs)) dropped.add(step);
   }
   return [...dropped].sort((a, b) => (formatReference(a) < formatReference(b) ? -1 : 1));

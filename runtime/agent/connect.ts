@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { errorCode, retry, unavailable } from '../../core/index.js';
 import { Agent } from './agent.js';
 import type { Request } from './connection.js';
+import { type GuestDrive, mountDrive } from './drives.js';
 import { brokenProtocol, timedOut } from './errors.js';
 import { ConnectionPool, type Dial } from './pool.js';
 import { AGENT_PROTOCOL_VERSION, PROTOCOL_MAGIC } from './protocol.js';
@@ -22,6 +23,8 @@ export interface ConnectOptions {
   /** Both set the clock, reseed randomness and drop older connections. `boot` first waits for the agent to listen. */
   after?: 'boot' | 'restore';
   hostname?: string;
+  /** Those that the guest lacks are mounted. */
+  drives?: readonly GuestDrive[];
   timeoutMs?: number;
   signal?: AbortSignal;
 }
@@ -105,6 +108,7 @@ async function handshake(pool: ConnectionPool, options: ConnectOptions): Promise
     const [version] = await Promise.all([
       connection.call(HELLO).then(readVersion),
       ...preparations(options).map((request) => connection.call(request)),
+      ...(options.drives ?? []).map((drive) => mountDrive(connection, drive)),
     ]);
     if (options.after && performance.now() - startedMs > CLOCK_TOLERANCE_MS) await connection.call(setClock());
     return version;

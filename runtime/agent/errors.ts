@@ -5,6 +5,7 @@ import type { Step } from './protocol.js';
 /** Errors that Node's table lacks. */
 const OTHER_ERRORS: Record<number, [string, string]> = {
   8: ['ENOEXEC', 'exec format error'],
+  74: ['EBADMSG', 'a checksum is wrong'],
   80: ['ELIBBAD', 'damaged shared library'],
   117: ['EUCLEAN', 'the file system is damaged'],
   122: ['EDQUOT', 'disk quota exceeded'],

@@ -3,7 +3,9 @@ import { MiB } from '../../core/index.js';
 
 export const AGENT_PORT = 49982;
 /** The version that this release's agent speaks. Snapshots hold older agents, so the client speaks 1 up to this. */
-export const AGENT_PROTOCOL_VERSION = 1;
+export const AGENT_PROTOCOL_VERSION = 2;
+/** Agents before this one mounted their disk as they booted, and know no other drive. */
+export const FIRST_VERSION_WITH_DRIVES = 2;
 export const PROTOCOL_MAGIC = 0x41595053;
 export const MAX_FRAME_BYTES = 4 * MiB;
 export const MAX_HANDLES = 64;
@@ -19,6 +21,7 @@ export const REQUESTS = {
   reopen: 8,
   tunnel: 9,
   lookUpUser: 10,
+  mountDrive: 11,
 
   spawn: 32,
   attach: 33,

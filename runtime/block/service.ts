@@ -12,6 +12,7 @@ import {
 } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { keepReturningFreedMemory } from '../system/freed-memory.js';
+import { BlockDevice } from './block-device.js';
 import { SharedContent } from './content.js';
 import { Disk } from './disk.js';
 import { type ForeignDisk, openForeignDisk } from './foreign-disk.js';
@@ -165,24 +166,28 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     return content.size;
   }
 
-  serveDisk(name: string, base: string, upperPath: string): void {
-    this.#files.add(name, new Disk(this.#shared(base), new LocalFile(upperPath, 'r+'), this.#claimSpace));
+  /** Each of the read-only files gets an upper. This and the calls below go by the order of the disks. */
+  serveDisks(name: string, bases: readonly string[], upperPaths: readonly string[]): void {
+    const device = new BlockDevice();
+    this.#files.add(name, device);
+    for (const [at, base] of bases.entries())
+      device.disks.push(new Disk(this.#shared(base), openUpper(upperPaths, at), this.#claimSpace));
   }
 
-  allowOverflow(disk: string, bytes: number): void {
-    this.#disk(disk).allowOverflow(bytes);
+  allowOverflow(device: string, bytes: number): void {
+    for (const disk of this.#disks(device)) disk.allowOverflow(bytes);
   }
 
-  seal(disk: string, nextUpperPath: string): void {
-    this.#disk(disk).seal(new LocalFile(nextUpperPath, 'r+'));
+  seal(device: string, nextUpperPaths: readonly string[]): void {
+    for (const [at, disk] of this.#disks(device).entries()) disk.seal(openUpper(nextUpperPaths, at));
   }
 
-  sealedLayers(disk: string): LayerFile[] {
-    return this.#disk(disk).sealedLayers();
+  sealedLayers(device: string): LayerFile[][] {
+    return this.#disks(device).map((disk) => disk.sealedLayers());
   }
 
-  rebase(disk: string, base: string): void {
-    this.#disk(disk).rebase(this.#shared(base));
+  rebase(device: string, bases: readonly string[]): void {
+    for (const [at, disk] of this.#disks(device).entries()) disk.rebase(this.#shared(present(bases[at])));
   }
 
   remove(names: readonly string[], prefix?: string): void {
@@ -221,9 +226,13 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     throw new Error(`No read-only file ${name} is served.`);
   }
 
-  #disk(name: string): Disk {
+  #disks(name: string): Disk[] {
     const content = this.#files.named(name)?.content;
-    if (content instanceof Disk) return content;
-    throw new Error(`No disk ${name} is served.`);
+    if (content instanceof BlockDevice) return content.disks;
+    throw new Error(`No block device ${name} is served.`);
   }
+}
+
+function openUpper(paths: readonly string[], at: number): LocalFile {
+  return new LocalFile(present(paths[at]), 'r+');
 }

@@ -86,8 +86,11 @@ export interface Vm extends Vmm {
 
 /** A process that waits for a snapshot of the size it was spawned for. A warm pool holds these. */
 export interface WaitingVmm extends Vmm {
-  /** Loads the files and runs the guest, in the same process. It works once, and a failure ends the process. */
-  restore(files: RestoreFiles, signal?: AbortSignal): Promise<Vm>;
+  /**
+   * Loads the files and runs the guest, in the same process, but not before `mayRun` has resolved.
+   * It works once, and a failure ends the process.
+   */
+  restore(files: RestoreFiles, signal?: AbortSignal, mayRun?: Promise<void>): Promise<Vm>;
 }
 
 export interface Driver {

@@ -2,11 +2,12 @@ import { constants, existsSync } from 'node:fs';
 import { mkdtemp, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { blake3Hex, ignoring, makeFolder, notFound, type Settings, type WorkOptions } from '../../core/index.js';
+import { rememberedOf } from '../system/remembered.js';
 import { writeWhole } from '../system/write-whole.js';
 import { MAX_KERNEL_BYTES } from './decompress.js';
 import { fetchKernel } from './distribution.js';
 import { badKernel, kernelRelease, unpackKernel } from './image.js';
-import { buildInitrd } from './initrd.js';
+import { buildInitrd, modulesOfInitrd } from './initrd.js';
 import { findModules, type KernelModule } from './modules.js';
 
 const ABANDONED_AFTER_MS = 2 * 3600_000;
@@ -84,7 +85,12 @@ export async function keepDistributionKernel(dataDir: string, work: WorkOptions 
 /** Of the kernel that a boot would use, which is fetched if need be. */
 export async function kernelDigest(settings: Settings, work: WorkOptions): Promise<string> {
   const path = settings.kernel ?? (await keepDistributionKernel(settings.dataDir, work));
-  return blake3Hex((await readKernelFile(path)).image);
+  return rememberedOf(settings, path, '-digest', async () => blake3Hex((await readKernelFile(path)).image));
+}
+
+/** Whether a boot could begin with no download. */
+export function hasKernel({ kernel, dataDir }: Settings): boolean {
+  return kernel !== undefined || existsSync(keptKernelPath(dataDir));
 }
 
 async function keepDerived(settings: Settings, kind: string, bytes: Buffer): Promise<string> {
@@ -93,12 +99,23 @@ async function keepDerived(settings: Settings, kind: string, bytes: Buffer): Pro
   return path;
 }
 
-/** The paths of an ELF kernel and of an initrd that starts `agent`. They become a snapshot's parts. */
+/** The paths of an ELF kernel and of an initrd that starts the agent. They become a snapshot's parts. */
+export type KernelFiles = Record<'kernel' | 'initrd', string>;
+
+/** A snapshot's own kernel and modules, with this release's agent. */
+export async function renewBootFiles(settings: Settings, stored: KernelFiles, agent: Buffer): Promise<KernelFiles> {
+  const [elf, initrd] = await Promise.all([readFile(stored.kernel), readFile(stored.initrd)]);
+  return {
+    kernel: await keepDerived(settings, 'vmlinux', elf),
+    initrd: await keepDerived(settings, 'initrd', buildInitrd(agent, modulesOfInitrd(initrd))),
+  };
+}
+
 export async function prepareBootFiles(
   settings: Settings,
   options: { kernel?: string | undefined; agent: Buffer },
   work: WorkOptions = {},
-): Promise<{ kernel: string; initrd: string }> {
+): Promise<KernelFiles> {
   const path = options.kernel ?? settings.kernel ?? (await keepDistributionKernel(settings.dataDir, work));
   const { elf, isUsableInPlace, modules } = await readKernel(path);
   return {

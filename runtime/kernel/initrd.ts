@@ -1,6 +1,8 @@
 import { constants } from 'node:fs';
 import type { KernelModule } from './modules.js';
 
+const HEADER_BYTES = 110;
+
 interface Entry {
   name: string;
   mode: number;
@@ -48,4 +50,19 @@ export function buildInitrd(agent: Buffer, modules: readonly KernelModule[]): Bu
     { name: 'TRAILER!!!', mode: 0 },
   ];
   return Buffer.concat(entries.flatMap(encodeEntry));
+}
+
+/** The modules in what `buildInitrd` has made, in any release. */
+export function modulesOfInitrd(initrd: Buffer): KernelModule[] {
+  const modules: KernelModule[] = [];
+  const aligned = (offset: number): number => offset + padding(offset).length;
+  for (let at = 0; at + HEADER_BYTES <= initrd.length; ) {
+    const field = (index: number): number =>
+      Number(`0x${initrd.toString('latin1', at + 6 + 8 * index, at + 14 + 8 * index)}`);
+    const [contentBytes, nameEnd] = [field(6), at + HEADER_BYTES + field(11)];
+    const name = /^modules\/\d+-(.+)\.ko\0$/.exec(initrd.toString('latin1', at + HEADER_BYTES, nameEnd))?.[1];
+    if (name) modules.push({ name, bytes: initrd.subarray(aligned(nameEnd), aligned(nameEnd) + contentBytes) });
+    at = aligned(aligned(nameEnd) + contentBytes);
+  }
+  return modules;
 }

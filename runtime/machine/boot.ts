@@ -1,92 +1,117 @@
+// Starts a disk with no memory of its own: behind a blank, or where none can be had, by booting a kernel.
 import { open, readFile } from 'node:fs/promises';
 import { basename, resolve } from 'node:path';
-import { badInput, dataRanges, formatSize, MiB, notFound, type WorkOptions } from '../../core/index.js';
+import { abortable, dataRanges, type WorkOptions } from '../../core/index.js';
 import type { ImageSettings, SnapshotRecord } from '../../formats/index.js';
 import { agentBinary } from '../agent/index.js';
 import type { ForeignDisk } from '../block/foreign-disk.js';
-import type { MachineSize } from '../drivers/driver.js';
-import { checkMachineSize } from '../drivers/machine-size.js';
-import { prepareBootFiles } from '../kernel/boot-files.js';
+import type { MachineSize, Vm } from '../drivers/driver.js';
+import { type KernelFiles, prepareBootFiles, renewBootFiles } from '../kernel/boot-files.js';
+import type { BlankRequest } from './blanks.js';
 import { checkPlatform } from './facts.js';
 import type { Host } from './host.js';
 import { Launch, type StartOptions } from './launch.js';
 import type { Machine } from './machine.js';
-import type { Origin } from './machine-changes.js';
-import type { ServedSnapshot } from './served-snapshot.js';
+import { type Origin, originOf } from './origin.js';
+import { restoreMachine } from './restore.js';
+import { ServedSnapshot } from './served-snapshot.js';
+import { chooseSize } from './size.js';
 import { openVmmSlot } from './vmm-slot.js';
 
-const DEFAULT_SIZE: MachineSize = { cpus: 1, memoryBytes: 512 * MiB };
+export type Snapshot = SnapshotRecord | ServedSnapshot;
 
 /** The guest never writes to it. A file must stay as it is until the machine's captures are committed. */
-export type DiskSource = { file: string } | { snapshot: SnapshotRecord | ServedSnapshot } | { foreign: ForeignDisk };
+export type DiskSource = { file: string } | { snapshot: Snapshot } | { foreign: ForeignDisk };
 
 /** What is left out comes from the snapshot, if there is one. */
 export interface BootOptions extends StartOptions, Partial<MachineSize> {
   disk: DiskSource;
   image?: ImageSettings;
-  /** Boots this release's kernel and agent even when the snapshot has its own. */
-  newKernel?: boolean;
+  /** Takes neither the snapshot's kernel nor its extra drives. */
+  isDiskOnly?: boolean;
+  /** False uses a blank only if the repository has it. */
+  makesBlank?: boolean;
 }
 
-export function chooseSize(wanted: Partial<MachineSize>, stored: MachineSize = DEFAULT_SIZE): MachineSize {
-  const size = { cpus: wanted.cpus ?? stored.cpus, memoryBytes: wanted.memoryBytes ?? stored.memoryBytes };
-  checkMachineSize(size);
-  return size;
+/** The guest that a disk needs. It refuses one that cannot run here. */
+export function planBoot(host: Host, options: BootOptions): BlankRequest {
+  const snapshot = 'snapshot' in options.disk ? options.disk.snapshot : undefined;
+  const details = snapshot instanceof ServedSnapshot ? snapshot.details : snapshot;
+  checkPlatform(options.image ?? details?.image);
+  const parts = (snapshot instanceof ServedSnapshot ? snapshot.partSizes : snapshot?.parts) ?? {};
+  const keepsKernel = 'kernel' in parts && 'initrd' in parts && !options.isDiskOnly && !host.settings.kernel;
+  const size = chooseSize(options, details?.resources);
+  const trial = { ...options, hostname: 'blank', network: { internet: false }, mayRun: undefined };
+  return {
+    size,
+    kernelOf: keepsKernel ? snapshot : undefined,
+    mayMake: options.makesBlank !== false,
+    tryOut: (blank, work) => startDisk(host, trial, blank, work),
+  };
 }
 
-/** What a start asks for. What is left out comes from its snapshot. */
-export type WantedSize = Partial<MachineSize> & { diskBytes?: number | undefined };
-
-/** A guest's kernel has seen its CPUs, memory and disk, so only a boot can change them. */
-export function checkRestoredSize({ resources, parts }: SnapshotRecord, wanted: WantedSize): void {
-  const stored = { ...chooseSize({}, resources), diskBytes: parts.disk?.size ?? 0 };
-  if ((['cpus', 'memoryBytes', 'diskBytes'] as const).every((key) => (wanted[key] ?? stored[key]) === stored[key]))
-    return;
-  const [memory, disk] = [stored.memoryBytes, stored.diskBytes].map(formatSize);
-  throw badInput(
-    'size-is-fixed',
-    `A restored VM has the CPUs, memory and disk of its snapshot: ${stored.cpus}, ${memory} and ${disk}.`,
-    'Add --boot to change them, which is memory: false in the API.',
-  );
+export function startDisk(
+  host: Host,
+  options: BootOptions,
+  blank: Snapshot | undefined,
+  work: WorkOptions,
+): Promise<Machine> {
+  const plan = planBoot(host, options);
+  const openDisks = async (launch: Launch): Promise<Origin> => {
+    const origin = await serveDisks(host, options, launch);
+    return { ...origin, image: options.image ?? origin.image, keepsKernel: plan.kernelOf !== undefined };
+  };
+  return blank
+    ? restoreMachine(host, blank, options, work, openDisks)
+    : bootKernel(host, { ...options, ...plan }, work, openDisks);
 }
 
-export async function bootMachine(host: Host, options: BootOptions, work: WorkOptions): Promise<Machine> {
+/** Without `openDisks`, the guest is a blank. */
+export async function bootKernel(
+  host: Host,
+  { size, kernelOf, ...options }: StartOptions & Pick<BlankRequest, 'size' | 'kernelOf'>,
+  work: WorkOptions,
+  openDisks?: (launch: Launch) => Promise<Origin>,
+): Promise<Machine> {
   const { settings, workspace } = host;
   await using launch = new Launch(host);
-  const origin = await serveBase(host, options.disk, launch);
-  const { snapshot } = origin;
-  const image = options.image ?? snapshot?.details.image;
-  checkPlatform(image);
-  const size = chooseSize(options, snapshot?.details.resources);
+  const disks = (await openDisks?.(launch)) ?? { disks: [] };
   const driver = await host.driver();
-
-  const usesOwnKernel = snapshot?.has('kernel') && snapshot.has('initrd') && !options.newKernel && !settings.kernel;
-  const files =
-    snapshot && usesOwnKernel
-      ? { kernel: snapshot.pathOf('kernel'), initrd: snapshot.pathOf('initrd') }
-      : await prepareBootFiles(settings, { agent: await readFile(await agentBinary()) }, work);
-  if (!usesOwnKernel) origin.bootFiles = files;
-
+  const bootFiles = await findBootFiles(host, kernelOf, work);
   work.onProgress?.({ phase: 'Booting', done: 0 });
   const slot = launch.use(await openVmmSlot({ settings, workspace, size, rules: options.network }));
-  const startVm = (disk: string): ReturnType<typeof driver.boot> => driver.boot(slot, { ...files, disk }, work.signal);
-  return await launch.finish({ ...options, driver, slot, origin, image, startVm }, work.signal);
+  if (options.mayRun) await abortable(options.mayRun, work.signal);
+  const startVm = (disk: string): Promise<Vm> => driver.boot(slot, { ...bootFiles, disk }, work.signal);
+  return await launch.finish({ ...options, driver, slot, origin: { ...disks, bootFiles }, startVm }, work.signal);
 }
 
-async function serveBase(host: Host, disk: DiskSource, launch: Launch): Promise<Origin> {
-  if ('snapshot' in disk) {
-    const snapshot = launch.use(await host.serve(disk.snapshot));
-    const diskBytes = snapshot.partSizes.disk;
-    if (diskBytes !== undefined) return { snapshot, baseFile: snapshot.fileOf('disk'), diskBytes };
-    throw notFound('part-not-found', `Snapshot ${snapshot.id} has no disk to boot.`, 'Import it with --disk-file.');
-  }
-  const baseFile = basename(host.workspace.newPath('base'));
-  launch.defer(() => host.mount.remove([baseFile]));
-  if ('foreign' in disk) return { baseFile, diskBytes: await host.mount.call('serveForeign', baseFile, disk.foreign) };
+export async function findBootFiles(
+  host: Host,
+  kernelOf: Snapshot | undefined,
+  work: WorkOptions,
+): Promise<KernelFiles> {
+  const agent = await readFile(await agentBinary());
+  if (!kernelOf) return prepareBootFiles(host.settings, { agent }, work);
+  await using snapshot = await host.serve(kernelOf);
+  const [kernel, initrd] = [snapshot.fileOf('kernel'), snapshot.fileOf('initrd')];
+  const stored = { kernel: snapshot.pathOf('kernel'), initrd: snapshot.pathOf('initrd') };
+  await host.mount.attach();
+  // The reads wait for as long as the store is away.
+  return await abortable(renewBootFiles(host.settings, stored, agent), work.signal).catch(async (error: unknown) => {
+    throw (await host.failureOf([kernel, initrd])) ?? error;
+  });
+}
+
+async function serveDisks(host: Host, { disk, isDiskOnly }: BootOptions, launch: Launch): Promise<Origin> {
+  if ('snapshot' in disk) return originOf(launch.use(await host.serve(disk.snapshot)), !isDiskOnly);
+  const base = { part: 'disk', file: basename(host.workspace.newPath('base')) };
+  launch.defer(() => host.mount.remove([base.file]));
+  if ('foreign' in disk)
+    return { disks: [{ ...base, size: await host.mount.call('serveForeign', base.file, disk.foreign) }] };
 
   await using file = await open(disk.file, 'r');
   const { size } = await file.stat();
   const stagingFile = { path: resolve(disk.file), ranges: [...dataRanges(file.fd, size)] };
-  await host.mount.call('serveLayers', [{ name: baseFile, size, layers: [stagingFile] }]);
-  return { baseFile, diskBytes: size, stagingFile };
+  await host.mount.call('serveLayers', [{ name: base.file, size, layers: [stagingFile] }]);
+  return { disks: [{ ...base, size }], stagingFile };
 }

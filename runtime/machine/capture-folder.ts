@@ -25,12 +25,14 @@ export interface CapturedPart {
 export interface CaptureManifest {
   id: string;
   parentId: string | null;
-  /** What the memory lies over, when the parent was a capture of the disk alone. */
+  /** What `MEMORY_PARTS` lie over, when that is a blank, or the parent was a capture of the disk alone. */
   memoryParentId?: string | undefined;
   createdMs: number;
   details: SnapshotDetails;
   parts: Record<string, CapturedPart>;
 }
+
+export const MEMORY_PARTS = ['memory', 'kernel', 'initrd'];
 
 const MANIFEST_FILE = 'manifest';
 const SYNCED_FILE = 'synced';

@@ -3,7 +3,7 @@ import { Cleanup, MiB, PAGE_BYTES, type WorkOptions } from '../../core/index.js'
 import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
 import { type CommitRequest, type Committed, commitSnapshot, type PartSources } from '../../repository/index.js';
 import { totalBytes } from '../system/write-ranges.js';
-import type { CaptureManifest } from './capture-folder.js';
+import { type CaptureManifest, MEMORY_PARTS } from './capture-folder.js';
 import { openCapturedPart } from './capture-source.js';
 
 /** A small diff is the guest's working set. A large one is data that passed through it. */
@@ -11,8 +11,8 @@ const MAX_HOT_DIFF_BYTES = 16 * MiB;
 
 export type CommitOptions = Pick<
   CommitRequest,
-  'names' | 'labels' | 'steps' | 'recipe' | 'image' | 'origin' | 'parentId' | 'beforePublish'
->;
+  'names' | 'labels' | 'steps' | 'recipe' | 'image' | 'origin' | 'parentId' | 'sharesNothing' | 'beforePublish'
+> & { inheritsHotSet?: boolean };
 
 /** Writes captures and hot sets to the repository. It runs in the owner, so that the mount never waits on that work. */
 export class CaptureStore {
@@ -29,9 +29,10 @@ export class CaptureStore {
     for (const [name, part] of Object.entries(manifest.parts)) parts[name] = await openCapturedPart(part, cleanup);
 
     const beforePublish = async (record: SnapshotRecord): Promise<void> => {
-      if (parent && manifest.parts.memory?.inherits) {
+      const memoryBase = memoryParent ?? parent;
+      if (memoryBase && manifest.parts.memory?.inherits && options.inheritsHotSet !== false) {
         const touches = dirtiedPages(manifest);
-        await inheritHotSet(await this.storage.cache(), memoryParent ?? parent, record, {
+        await inheritHotSet(await this.storage.cache(), memoryBase, record, {
           touches,
           signal: work.signal,
         });
@@ -39,8 +40,11 @@ export class CaptureStore {
       await options.beforePublish?.(record);
     };
     const { id, createdMs, details } = manifest;
-    const memoryBase = memoryParent && { partParents: { memory: memoryParent }, parentId: memoryParent.id };
-    const request = { ...detailsOf(details), ...memoryBase, ...options, id, createdMs, parent, parts, beforePublish };
+    const partParents = memoryParent && Object.fromEntries(MEMORY_PARTS.map((part) => [part, memoryParent]));
+    // A blank is nobody's ancestor.
+    const { parentId = memoryParent?.parts.disk && memoryParent.id } = options;
+    const bases = { parent, partParents, parentId };
+    const request = { ...detailsOf(details), ...options, ...bases, id, createdMs, parts, beforePublish };
     return await commitSnapshot(this.storage.repository, request, work);
   }
 

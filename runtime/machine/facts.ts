@@ -2,7 +2,7 @@
 import * as z from 'zod/mini';
 import { badInput, unavailable } from '../../core/index.js';
 import { hostPlatform, type ImageSettings, type MachineFacts, type SnapshotDetails } from '../../formats/index.js';
-import { AGENT_PROTOCOL_VERSION } from '../agent/index.js';
+import { AGENT_PROTOCOL_VERSION, FIRST_VERSION_WITH_DRIVES } from '../agent/index.js';
 import type { MachineSize } from '../drivers/driver.js';
 import { identityFields, type VmmIdentity } from '../drivers/identity.js';
 
@@ -19,7 +19,10 @@ export function machineFacts(identity: VmmIdentity, agentProtocol: number): Mach
 }
 
 /** The VMM and the size that a snapshot's memory needs. It refuses one that no machine of this release can restore. */
-export function restoreNeeds({ machine, resources }: SnapshotDetails): { identity: VmmIdentity; size: MachineSize } {
+export function restoreNeeds({ machine, resources, drives }: SnapshotDetails): {
+  identity: VmmIdentity;
+  size: MachineSize;
+} {
   const { data } = FACTS.safeParse(machine);
   if (!data || !resources) {
     const message = 'The snapshot does not say which VMM made its memory, as it was made elsewhere.';
@@ -29,6 +32,10 @@ export function restoreNeeds({ machine, resources }: SnapshotDetails): { identit
   if (agentProtocol > AGENT_PROTOCOL_VERSION) {
     const message = `The snapshot's agent speaks protocol ${agentProtocol}, and this release up to ${AGENT_PROTOCOL_VERSION}.`;
     throw unavailable('incompatible-snapshot', message, 'Upgrade snapyard.');
+  }
+  if (drives && agentProtocol < FIRST_VERSION_WITH_DRIVES) {
+    const message = "The snapshot's memory was made by a release that knew no extra drives.";
+    throw badInput('drives-need-boot', message, 'Build it again, or add --boot, which is memory: false in the API.');
   }
   return { identity, size: resources };
 }

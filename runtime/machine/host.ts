@@ -17,7 +17,8 @@ import type { Driver } from '../drivers/driver.js';
 import type { VmmIdentity } from '../drivers/identity.js';
 import { openDriver } from '../drivers/open-driver.js';
 import { Mount } from '../transport/fuse/mount.js';
-import { type BootOptions, bootMachine } from './boot.js';
+import { Blanks } from './blanks.js';
+import { type BootOptions, planBoot, startDisk } from './boot.js';
 import { CaptureStore } from './capture-store.js';
 import type { StartOptions } from './launch.js';
 import type { Machine } from './machine.js';
@@ -50,6 +51,7 @@ export class Host implements AsyncDisposable {
   readonly snapshots: MountedSnapshots;
   readonly store: CaptureStore;
   readonly pool: WarmPool;
+  readonly blanks: Blanks;
   /** Set if the mount has been lost or is of no more use, which ends every machine. */
   mountFailure: SnapyardError | undefined;
   readonly mountLost: Promise<SnapyardError>;
@@ -70,6 +72,7 @@ export class Host implements AsyncDisposable {
     this.snapshots = cleanup.use(new MountedSnapshots(mount, this.store, options.idleSnapshots ?? 0));
     this.pool = cleanup.use(new WarmPool(options.warmPool ?? 0));
     cleanup.defer(() => Promise.all([...this.machines].map((machine) => machine[Symbol.asyncDispose]())));
+    this.blanks = cleanup.use(new Blanks(this));
     this.mountLost = mount.lost.then((failure) =>
       this.#endMachines(failure ?? mountEnded(`${mount.directory} was unmounted.`)),
     );
@@ -106,8 +109,9 @@ export class Host implements AsyncDisposable {
     return new Host(storage, workspace, mount, capturesDir, options, cleanup.move());
   }
 
-  boot(options: BootOptions, work: WorkOptions = {}): Promise<Machine> {
-    return bootMachine(this, options, work);
+  /** Starts a disk afresh. The guest cannot tell that it was restored from a blank. */
+  async boot(options: BootOptions, work: WorkOptions = {}): Promise<Machine> {
+    return this.blanks.use(planBoot(this, options), work, (blank) => startDisk(this, options, blank, work));
   }
 
   /** A snapshot that another VMM or CPU made is refused, with the code `incompatible-snapshot`, before it is loaded. */

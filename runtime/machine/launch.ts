@@ -1,14 +1,14 @@
 // The steps that a boot and a restore share.
 import { mkdir } from 'node:fs/promises';
 import { Cleanup, eitherSignal, type SnapyardError, unavailable } from '../../core/index.js';
-import type { ImageSettings } from '../../formats/index.js';
 import { AGENT_PORT, connectAgent } from '../agent/index.js';
 import type { Driver, Vm } from '../drivers/driver.js';
 import type { EgressRules } from '../network/guest-network.js';
 import { awaitGuest } from './guest-wait.js';
 import type { Host } from './host.js';
 import { Machine } from './machine.js';
-import { MachineChanges, type Origin } from './machine-changes.js';
+import { MachineChanges } from './machine-changes.js';
+import { drivesToMount, type Origin } from './origin.js';
 import type { VmmSlot } from './vmm-slot.js';
 import { removeFolder } from './workspace.js';
 
@@ -23,13 +23,14 @@ export interface StartOptions {
   hostname?: string;
   /** Added to the image's environment. */
   env?: Readonly<Record<string, string>>;
+  /** The VM is made ready meanwhile, but its CPUs wait for this. */
+  mayRun?: Promise<void> | undefined;
 }
 
 export interface Plan extends StartOptions {
   driver: Driver;
   slot: VmmSlot;
   origin: Origin;
-  image: ImageSettings | undefined;
   startVm(diskPath: string): Promise<Vm>;
 }
 
@@ -61,7 +62,7 @@ export class Launch extends Cleanup {
     const ended = this.#watch(vm, failure);
     const died = new AbortController();
     void ended.then((cause) => died.abort(cause));
-    const restoredFrom = origin.isRestored ? origin.snapshot : undefined;
+    const restoredFrom = origin.memory;
     const files = [changes.diskFile, ...(restoredFrom ? [restoredFrom.fileOf('memory')] : [])];
     const wait = {
       action: 'greet the host',
@@ -73,10 +74,14 @@ export class Launch extends Cleanup {
       const connected = await connectAgent((dialing) => slot.network.connect(AGENT_PORT, dialing), {
         after: restoredFrom ? 'restore' : 'boot',
         hostname: plan.hostname,
+        drives: drivesToMount(origin),
         signal: waiting,
       });
       if (restoredFrom?.details.machine?.mayBeQuiesced) await connected.reopen({ signal: waiting });
       return connected;
+    }).catch(async (error: unknown) => {
+      // The guest turns a failed read into its own error, which would hide the cause.
+      throw (!wait.signal.aborted && (await failure())) || error;
     });
     void ended.then(() => agent.close());
 
@@ -91,7 +96,7 @@ export class Launch extends Cleanup {
       identity: plan.driver.identity,
       size: { cpus: slot.cpus, memoryBytes: slot.memoryBytes },
       restoredFrom,
-      image: plan.image,
+      image: origin.image,
       env: plan.env ?? {},
       startMs: {
         prepare: preparedMs - this.#startedMs,
@@ -111,11 +116,14 @@ export class Launch extends Cleanup {
     return owned;
   }
 
-  async #failureOf(changes: MachineChanges, { snapshot, isRestored }: Origin): Promise<SnapyardError | undefined> {
-    const parts = isRestored ? ['memory', 'state'] : ['kernel', 'initrd'];
-    const shared = parts.flatMap((part) => snapshot?.fileOf(part) ?? []);
+  async #failureOf(changes: MachineChanges, { memory }: Origin): Promise<SnapyardError | undefined> {
+    const { host } = this;
+    const ofDisk = await host.failureOf([changes.diskFile]);
+    if (ofDisk || !memory) return ofDisk;
     const sinceMs = Math.max(this.#startedAtMs, Date.now() - SHARED_FAILURE_MS);
-    return (await this.host.failureOf([changes.diskFile])) ?? this.host.failureOf(shared, sinceMs);
+    const failure = await host.failureOf([memory.fileOf('memory'), memory.fileOf('state')], sinceMs);
+    if (failure?.kind === 'damaged' && memory.record && !memory.has('disk')) await host.blanks.discard(memory.record);
+    return failure;
   }
 
   async #watch(vm: Vm, failure: Machine['failure']): Promise<SnapyardError | undefined> {
@@ -124,7 +132,7 @@ export class Launch extends Cleanup {
     const { wasKilled, description } = await vm.exited;
     forget();
     if (wasKilled) return this.host.mountFailure;
-    const hint = 'See whether the guest ran out of memory, or the disk holds no ext4 file system.';
+    const hint = 'See whether the guest ran out of memory, or its kernel panicked.';
     return (await failure()) ?? unavailable('vm-ended', `The VM has ended: ${description}`, hint);
   }
 }

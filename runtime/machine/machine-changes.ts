@@ -10,22 +10,11 @@ import type { Vm } from '../drivers/driver.js';
 import type { Capture } from './capture.js';
 import { type CapturedPart, writeCaptureFolder } from './capture-folder.js';
 import type { MountedSnapshots } from './mounted-snapshots.js';
+import type { BaseDisk, Origin } from './origin.js';
 import type { ServedSnapshot } from './served-snapshot.js';
 import { removeFolder } from './workspace.js';
 
 const BOOT_PARTS = ['kernel', 'initrd'] as const;
-
-/** What a machine starts from. A foreign disk has neither a snapshot nor a file. */
-export interface Origin {
-  /** The read-only disk on the mount. */
-  baseFile: string;
-  diskBytes: number;
-  snapshot?: ServedSnapshot;
-  isRestored?: boolean;
-  stagingFile?: LayerFile;
-  /** The kernel and initrd that were booted, when they are not the snapshot's. */
-  bootFiles?: Record<(typeof BOOT_PARTS)[number], string>;
-}
 
 export interface ChangesContext {
   mount: BlockClient;
@@ -35,17 +24,20 @@ export interface ChangesContext {
   capturesDir: string;
 }
 
-/** A machine's disk, and all that it has changed since its parent: the snapshot that its next capture lies over. */
+/** A machine's disks, and all that it has changed since its parent: the snapshot that its next capture lies over. */
 export class MachineChanges implements AsyncDisposable {
   #parent: ServedSnapshot | undefined;
   /** What the memory was restored from or last captured in. A capture of the disk alone moves only `#parent`. */
   #memoryParent: ServedSnapshot | undefined;
   #stagingFile: LayerFile | undefined;
   #bootFiles: Origin['bootFiles'];
+  #keepsKernel: boolean;
   /** More than one only after a capture that failed late, when the VMM had already forgotten those pages. */
   #memoryLayers: LayerFile[] = [];
   readonly #dirtySinceStart = new PageSet();
-  readonly #diskBytes: number;
+  readonly #disks: BaseDisk[];
+  readonly #drives: Origin['drives'];
+  /** The block device that holds them all. */
   readonly diskFile: string;
   #files = 0;
 
@@ -54,17 +46,20 @@ export class MachineChanges implements AsyncDisposable {
     origin: Origin,
   ) {
     this.#parent = origin.snapshot?.hold();
-    this.#memoryParent = origin.isRestored ? origin.snapshot?.hold() : undefined;
+    this.#memoryParent = origin.memory?.hold();
     this.#stagingFile = origin.stagingFile;
     this.#bootFiles = origin.bootFiles;
-    this.#diskBytes = origin.diskBytes;
+    this.#keepsKernel = origin.keepsKernel ?? false;
+    this.#disks = origin.disks;
+    this.#drives = origin.drives;
     this.diskFile = `${basename(context.folder)}.disk`;
   }
 
   static async open(context: ChangesContext, origin: Origin): Promise<MachineChanges> {
     const changes = new MachineChanges(context, origin);
     try {
-      await context.mount.call('serveDisk', changes.diskFile, origin.baseFile, changes.#newUpper());
+      const bases = origin.disks.map(({ file }) => file);
+      await context.mount.call('serveDisks', changes.diskFile, bases, changes.#newUppers());
       return changes;
     } catch (error) {
       await changes[Symbol.asyncDispose]();
@@ -124,13 +119,13 @@ export class MachineChanges implements AsyncDisposable {
     await Promise.all(this.parents.map((parent) => parent?.[Symbol.asyncDispose]()));
   }
 
-  /** Makes the next upper now, so that the step which runs while the guest is stopped only swaps two files. */
+  /** Makes the next uppers now, so that the step which runs while the guest is stopped only swaps files. */
   #prepareSeal(): () => Promise<void> {
-    if (!this.#parent && !this.#stagingFile) {
+    if (this.#disks.length > 0 && !this.#parent && !this.#stagingFile) {
       throw badInput('foreign-disk', 'A disk read straight from a registry cannot be captured.', 'Build it first.');
     }
-    const upper = this.#newUpper();
-    return () => this.context.mount.call('seal', this.diskFile, upper);
+    const uppers = this.#newUppers();
+    return () => this.context.mount.call('seal', this.diskFile, uppers);
   }
 
   async #finish(details: SnapshotDetails, parts: Record<string, CapturedPart>): Promise<Capture> {
@@ -138,10 +133,15 @@ export class MachineChanges implements AsyncDisposable {
     const parent = this.#parent;
     const memoryParent = parts.memory && this.#memoryParent !== parent ? this.#memoryParent : undefined;
     const sealed = await mount.call('sealedLayers', this.diskFile);
-    const layers = this.#stagingFile ? [this.#stagingFile, ...sealed] : sealed;
-    const all: Record<string, CapturedPart> = { disk: { size: this.#diskBytes, inherits: !!parent, layers }, ...parts };
-    for (const part of this.#bootFiles ? [] : BOOT_PARTS) {
-      if (parent?.has(part)) all[part] = { size: present(parent.partSizes[part]), inherits: true, layers: [] };
+    const all: Record<string, CapturedPart> = {};
+    for (const [at, { part, size }] of this.#disks.entries()) {
+      const layers = [...(this.#stagingFile ? [this.#stagingFile] : []), ...present(sealed[at])];
+      all[part] = { size, inherits: !!parent, layers };
+    }
+    const kernelSource = parts.memory ? this.#memoryParent : this.#keepsKernel ? parent : undefined;
+    for (const part of BOOT_PARTS) {
+      if (kernelSource?.has(part))
+        all[part] = { size: present(kernelSource.partSizes[part]), inherits: true, layers: [] };
     }
 
     const id = newSnapshotId();
@@ -151,11 +151,11 @@ export class MachineChanges implements AsyncDisposable {
       const ids = { id, parentId: parent?.id ?? null, memoryParentId: memoryParent?.id };
       const manifest = writeCaptureFolder(
         folder,
-        { ...ids, createdMs: Date.now(), details, parts: all },
+        { ...ids, createdMs: Date.now(), details: { ...details, drives: this.#drives }, parts: { ...all, ...parts } },
         this.context.folder,
       );
       capture = await snapshots.serveCapture(folder, manifest, parent, memoryParent);
-      await this.#adopt(capture, [...sealed, ...(parts.memory?.layers ?? []), ...(parts.state?.layers ?? [])]);
+      await this.#adopt(capture, [...sealed.flat(), ...(parts.memory?.layers ?? []), ...(parts.state?.layers ?? [])]);
       return capture;
     } catch (error) {
       await (capture ? capture[Symbol.asyncDispose]() : removeFolder(folder));
@@ -164,7 +164,8 @@ export class MachineChanges implements AsyncDisposable {
   }
 
   async #adopt(capture: Capture, merged: LayerFile[]): Promise<void> {
-    await this.context.mount.call('rebase', this.diskFile, capture.fileOf('disk'));
+    const bases = this.#disks.map(({ part }) => capture.fileOf(part));
+    await this.context.mount.call('rebase', this.diskFile, bases);
     const former = [this.#parent];
     this.#parent = capture.hold();
     this.#stagingFile = undefined;
@@ -173,6 +174,7 @@ export class MachineChanges implements AsyncDisposable {
       this.#memoryParent = capture.hold();
       this.#memoryLayers = [];
       this.#bootFiles = undefined;
+      this.#keepsKernel = true;
     }
     await Promise.all([
       ...former.map((parent) => parent?.[Symbol.asyncDispose]()),
@@ -180,10 +182,10 @@ export class MachineChanges implements AsyncDisposable {
     ]);
   }
 
-  #newUpper(): string {
-    const path = this.#newPath('upper');
-    writeFileSync(path, '', { mode: 0o600 });
-    return path;
+  #newUppers(): string[] {
+    const paths = this.#disks.map(() => this.#newPath('upper'));
+    for (const path of paths) writeFileSync(path, '', { mode: 0o600 });
+    return paths;
   }
 
   #newPath(kind: string): string {

@@ -1,7 +1,7 @@
 import type { RecordName, SnapshotRecord } from '../../formats/index.js';
 import type { BlockClient } from '../block/client.js';
 import { Capture } from './capture.js';
-import type { CaptureManifest } from './capture-folder.js';
+import { type CaptureManifest, MEMORY_PARTS } from './capture-folder.js';
 import type { CaptureStore } from './capture-store.js';
 import { type FileLocation, factsOf, ServedSnapshot } from './served-snapshot.js';
 
@@ -56,7 +56,7 @@ export class MountedSnapshots implements AsyncDisposable {
   ): Promise<Capture> {
     const location = this.#newLocation();
     const files = Object.entries(manifest.parts).map(([part, { size, inherits, layers }]) => {
-      const base = part === 'memory' ? (memoryParent ?? parent) : parent;
+      const base = MEMORY_PARTS.includes(part) ? (memoryParent ?? parent) : parent;
       return { name: location.prefix + part, size, layers, below: inherits ? base?.fileOf(part) : undefined };
     });
     await this.mount.call('serveLayers', files);

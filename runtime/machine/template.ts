@@ -3,17 +3,17 @@ import type { NodeStorage } from '../../cache/index.js';
 import { badInput, logFailure, type RefName, type WorkOptions } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import type { Committed } from '../../repository/index.js';
-import { CommandNotStarted, type Exit, type Output } from '../agent/index.js';
+import type { Exit, Output } from '../agent/index.js';
 import type { BootOptions } from './boot.js';
 import { Host } from './host.js';
+import { recordHotSet, runTrivialCommands } from './hot-set.js';
 import type { Machine } from './machine.js';
+import type { ServedSnapshot } from './served-snapshot.js';
 
 const READY_INTERVAL_MS = 500;
 const DEFAULT_READY_TIMEOUT_MS = 600_000;
 /** A start command with no ready command gets this long to fail. */
 const START_GRACE_MS = 2000;
-/** What nearly every command touches: the agent's spawning, the dynamic loader, the C library and the shell. */
-const TRIVIAL_COMMANDS = [['true'], ['/bin/sh', '-c', 'echo']];
 
 export interface TemplateRequest extends BootOptions {
   names: readonly RefName[];
@@ -37,7 +37,7 @@ export async function commitBootedTemplate(
   work: WorkOptions = {},
 ): Promise<Committed> {
   await using host = await Host.open(storage, { whenFull: 'end-machines' });
-  await using machine = await host.boot({ newKernel: true, ...request }, work);
+  await using machine = await host.boot({ isDiskOnly: true, ...request }, work);
   await machine.explainingDeath(async () => {
     await startService(machine, request, work);
     await runTrivialCommands(machine, work.signal);
@@ -47,32 +47,14 @@ export async function commitBootedTemplate(
   await using capture = await machine.capture({ isLast: true });
   await machine[Symbol.asyncDispose]();
 
-  const beforePublish = (record: SnapshotRecord): Promise<void> => recordHotSet(host, record, work);
+  // This copy of the service is thrown away, so it must not be heard from.
+  const restore = (snapshot: ServedSnapshot): Promise<Machine> =>
+    host.restore(snapshot, { network: { internet: false }, hostname: 'template' }, work);
+  const beforePublish = (record: SnapshotRecord): Promise<void> => recordHotSet(host, record, restore, work);
   const { names, labels, steps, recipe, parentId } = request;
-  const record = await capture.commit({ origin: 'build', names, labels, steps, recipe, parentId, beforePublish }, work);
+  const details = { origin: 'build', names, labels, steps, recipe, parentId };
+  const record = await capture.commit({ ...details, inheritsHotSet: false, beforePublish }, work);
   return { record, addedBytes: capture.addedBytes };
-}
-
-async function recordHotSet(host: Host, record: SnapshotRecord, work: WorkOptions): Promise<void> {
-  work.onProgress?.({ phase: 'Recording the hot set', done: 0 });
-  await using snapshot = await host.snapshots.serveToRecord(record);
-  {
-    // This copy of the service is thrown away, so it must not be heard from.
-    await using machine = await host.restore(snapshot, { network: { internet: false }, hostname: 'template' }, work);
-    await machine.explainingDeath(() => runTrivialCommands(machine, work.signal));
-  }
-  await host.store.storeHotSet(record, await snapshot.touches(), work);
-}
-
-async function runTrivialCommands(machine: Machine, signal: AbortSignal | undefined): Promise<void> {
-  for (const argv of TRIVIAL_COMMANDS) {
-    try {
-      await machine.run({ argv, timeoutMs: 10_000 }, signal);
-    } catch (error) {
-      // An image need not have either.
-      if (!(error instanceof CommandNotStarted)) throw error;
-    }
-  }
 }
 
 async function startService(machine: Machine, request: TemplateRequest, work: WorkOptions): Promise<void> {

@@ -2,7 +2,7 @@
 import { randomBytes, randomInt } from 'node:crypto';
 import { badInput, formatSize, KiB, notFound, shortened } from '../../core/index.js';
 import { recordName, type SnapshotRecord } from '../../formats/index.js';
-import { chooseSize } from '../machine/boot.js';
+import { chooseSize } from '../machine/size.js';
 import { parseEgressRules } from '../network/egress-policy.js';
 import { DATA_VERSION, type SandboxData } from './stored.js';
 import { type CreateOptions, DEFAULT_TTL_MS, MAX_TTL_MS, type SandboxPolicy } from './types.js';

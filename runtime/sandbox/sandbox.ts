@@ -32,6 +32,8 @@ export class Sandbox {
   ending: LocalState['ending'];
   /** Its removal waits for the store, and is called off if that does not answer. */
   isRemovalInDoubt = false;
+  /** The blank that a start under way restores, which its record must pin before the machine does. */
+  blank: RecordName | undefined;
   /** Calls that are under way. */
   callers = 0;
   #state: State;
@@ -174,6 +176,7 @@ export class Sandbox {
   run(machine: Machine, resources: Cleanup, ttlMs: number): void {
     const startedMs = Date.now();
     this.#running = { machine, resources };
+    this.blank = undefined;
     this.enter('running');
     this.change({ startedMs, ttlMs, endMs: startedMs + ttlMs });
     void this.publish();
@@ -217,7 +220,7 @@ export class Sandbox {
   }
 
   get #dependencies(): RecordName[] {
-    return [...this.checkpoint.dependencies, ...(this.machine?.dependencies ?? [])];
+    return [...this.checkpoint.dependencies, ...(this.machine?.dependencies ?? (this.blank ? [this.blank] : []))];
   }
 
   #localState(): LocalState {

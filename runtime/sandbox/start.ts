@@ -4,18 +4,14 @@ import {
   eitherSignal,
   errorCode,
   errorMessage,
-  isKind,
   parseReference,
   type SnapyardError,
   unavailable,
 } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { resolveSnapshot } from '../../repository/index.js';
-import { checkCompatible } from '../drivers/identity.js';
-import { checkRestoredSize, chooseSize, type WantedSize } from '../machine/boot.js';
-import { restoreNeeds } from '../machine/facts.js';
-import type { Machine } from '../machine/machine.js';
-import type { ServedSnapshot } from '../machine/served-snapshot.js';
+import { checkRestoredSize, chooseSize, type WantedSize } from '../machine/size.js';
+import { canRestore, launch } from './launch.js';
 import { checkTtl, dataFromTemplate, newSandboxId, policyOf } from './new-sandbox.js';
 import { discard } from './remove.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
@@ -60,28 +56,21 @@ export async function startNew(
   caller?: AbortSignal,
 ): Promise<void> {
   const { node, data, writer } = sandbox;
-  const failed = new AbortController();
-  const signal = eitherSignal(AbortSignal.any([sandbox.signal, failed.signal]), caller);
+  const signal = eitherSignal(sandbox.signal, caller);
   try {
     await using resources = new Cleanup();
     resources.defer(node.capacity.reserve(data.memoryBytes));
     const snapshot = await sandbox.checkpoint.serve(signal);
     const restores = await canRestore(sandbox, snapshot, wantsMemory);
-    const recorded = sandbox.writeRecord().catch((error: unknown) => failed.abort(error));
-    const launched = launch(sandbox, snapshot, restores, signal).catch(async (error: unknown) => {
-      // Until the record pins it, prune may take the snapshot. The write then says so, and that is no damage.
-      if (isKind(error, 'damaged')) await recorded;
-      throw error;
-    });
-    const machine = resources.use(await launched);
-    await recorded;
+    const machine = resources.use(await launch(sandbox, { snapshot, restores }, 'reply', signal));
     signal.throwIfAborted();
     sandbox.run(machine, resources.move(), data.ttlMs);
     node.onTiming(sandbox.timing('create', sinceMs, machine.startMs));
   } catch (error) {
+    sandbox.blank = undefined;
     if (writer.hasWritten) await discard(sandbox);
     else writer.close(error);
-    throw failed.signal.reason ?? error;
+    throw error;
   }
 }
 
@@ -100,11 +89,9 @@ export async function resume(sandbox: Sandbox, { ttlMs, memory }: ResumeOptions)
   try {
     const snapshot = await sandbox.checkpoint.serve(signal);
     const restores = await canRestore(sandbox, snapshot, memory);
-    if (restores) void snapshot.warm();
     sandbox.change({ state: 'running' });
-    // Of all the nodes that may take a published pause, only the one whose write wins starts a VM.
-    if (writer.mayBeTaken) await sandbox.writeRecord();
-    const machine = resources.use(await launch(sandbox, snapshot, restores, signal));
+    const heldBack = writer.mayBeTaken ? 'cpus' : 'nothing';
+    const machine = resources.use(await launch(sandbox, { snapshot, restores }, heldBack, signal));
     sandbox.run(machine, resources.move(), ttlMs ?? data.ttlMs);
     node.onTiming(sandbox.timing('resume', sinceMs, machine.startMs));
     return true;
@@ -120,23 +107,4 @@ export async function resume(sandbox: Sandbox, { ttlMs, memory }: ResumeOptions)
 function stillPaused(cause: unknown): SnapyardError {
   const hint = 'It is still paused. Try again, or resume it with --boot, which keeps its disk but not its memory.';
   return unavailable('agent-timeout', errorMessage(cause), hint, cause);
-}
-
-/** False means a boot. It refuses memory that this node cannot restore. */
-async function canRestore({ node, data }: Sandbox, snapshot: ServedSnapshot, wantsMemory = true): Promise<boolean> {
-  if (!wantsMemory || !snapshot.has('memory')) return false;
-  const { identity, size } = restoreNeeds(snapshot.details);
-  // A sandbox that was booted at a size of its own has gone back to its template.
-  if (size.cpus !== data.cpus || size.memoryBytes !== data.memoryBytes) return false;
-  checkCompatible(identity, (await node.host.driver(identity)).identity);
-  return true;
-}
-
-function launch(sandbox: Sandbox, snapshot: ServedSnapshot, restores: boolean, signal: AbortSignal): Promise<Machine> {
-  const { host } = sandbox.node;
-  const { network, env, cpus, memoryBytes } = sandbox.data;
-  const options = { network, env, hostname: sandbox.id };
-  return restores
-    ? host.restore(snapshot, options, { signal })
-    : host.boot({ ...options, cpus, memoryBytes, disk: { snapshot } }, { signal });
 }

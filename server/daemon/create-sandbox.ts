@@ -1,7 +1,7 @@
 // A create through the API: from a template as it is, or from a disk that a job builds first.
 import type { z } from 'zod';
 import type { NewSandbox } from '../../client/index.js';
-import { abortable, formatReference, MiB, parseReference, present } from '../../core/index.js';
+import { abortable, formatReference, MiB, parseReference, present, type Reference } from '../../core/index.js';
 import { type BuildRequest, findSnapshot, obtainStartDisk, type StartDiskOrigin } from '../../node/index.js';
 import type { SandboxInfo } from '../../runtime/index.js';
 import type { Caller } from '../keys/key-ring.js';
@@ -19,18 +19,22 @@ export async function createSandbox(
   const image = imageOfCreate(request, node.settings);
   const options = createOptionsOf(request, image);
   const diskBytes = request.diskSizeMB ? request.diskSizeMB * MiB : undefined;
+  const referenceOf = (written: string): Reference =>
+    request.exactTag ? parseReference(written) : builds.referenceOf(written);
+  const drives = request.drives?.map(({ templateID, path, readOnly = false }) => {
+    return { reference: referenceOf(templateID), path, readOnly };
+  });
   const startFrom = async (from: StartDiskOrigin, name?: string): Promise<SandboxInfo> => {
     sandboxes.checkCreate({ ...options, diskBytes }, 'snapshot' in from ? from.snapshot : undefined);
     const buildElsewhere = (build: BuildRequest): Promise<void> => abortable(builds.buildStartDisk(build), signal);
-    await using disk = await obtainStartDisk(node, { from, diskBytes, buildElsewhere }, { signal });
+    await using disk = await obtainStartDisk(node, { from, diskBytes, drives, buildElsewhere }, { signal });
     return await sandboxes.create({ ...options, template: name ?? disk.record.id, snapshot: disk.record }, signal);
   };
   if (image !== undefined) {
     checkMayPull(caller, image, node.settings);
     return startFrom({ image });
   }
-  const written = present(request.templateID);
-  const template = formatReference(request.exactTag ? parseReference(written) : builds.referenceOf(written));
-  if (diskBytes === undefined) return sandboxes.create({ ...options, template }, signal);
+  const template = formatReference(referenceOf(present(request.templateID)));
+  if (diskBytes === undefined && !drives?.length) return sandboxes.create({ ...options, template }, signal);
   return startFrom({ snapshot: await findSnapshot(node, template, signal) }, template);
 }

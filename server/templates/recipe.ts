@@ -16,7 +16,8 @@ export interface RecipeSources {
   findUpload(hash: string): Promise<string | undefined>;
 }
 
-export interface Plan extends Pick<BuildRequest, 'from' | 'startCommand' | 'readyCommand' | 'noCache'> {
+export interface Plan
+  extends Pick<BuildRequest, 'from' | 'boot' | 'isForThisCpu' | 'startCommand' | 'readyCommand' | 'noCache'> {
   /** How many steps come before the caller's first. */
   addedSteps: number;
 }
@@ -40,6 +41,9 @@ export async function planRecipe(recipe: BuildRecipe, sources: RecipeSources): P
   const variables = steps.flatMap((step) => (step.kind === 'env' ? step.variables : []));
   return {
     from: { stages: [{ label: shortened(`FROM ${fromImage || fromTemplate}`), base, steps }] },
+    // With nothing to leave running, a blank serves as well as memory of its own.
+    boot: Boolean(recipe.startCmd || recipe.readyCmd),
+    isForThisCpu: true,
     startCommand: recipe.startCmd ? shellLineOf(recipe.startCmd, variables) : undefined,
     readyCommand: recipe.readyCmd ? shellLineOf(recipe.readyCmd, variables) : undefined,
     noCache: recipe.force,

@@ -36,16 +36,46 @@ describe.runIf(hasPrograms(...VM_PROGRAMS))('the lifecycle', () => {
 
   describe.each(DRIVERS.filter(([, , canRun]) => canRun))('on %s', (_name, overrides) => {
     let bench: GuestBench;
+    let blank: RestoreFiles;
     let template: RestoreFiles;
 
     beforeAll(async () => {
       bench = await openGuestBench(overrides);
-      await using guest = await bench.boot(kernel);
+      await using booted = await bench.boot(kernel, { isBlank: true });
+      blank = await booted.capture({ stayPaused: true });
+      await using guest = await bench.restore({ ...blank, disk: bench.newDisk() });
       await guest.sh('echo unsynced > /file; mkdir /ram; mount -t tmpfs -o size=90% ram /ram');
       (await guest.agent.spawn({ argv: ['/bin/sleep', '12345'] })).detach();
       template = await guest.capture({ stayPaused: true });
     });
     afterAll(() => bench?.[Symbol.asyncDispose]());
+
+    it('starts disks of any size behind one blank, each with the time, its own randomness and a boot id', async () => {
+      const seen: string[] = [];
+      for (const sizeMiB of [8, 48]) {
+        await using guest = await bench.restore({ ...blank, disk: bench.newDisk(`${sizeMiB}M`) });
+        const [sectors, seconds, ...unique] = (
+          await guest.sh(
+            'cat /sys/block/vda/vda1/size; date +%s; cat /proc/sys/kernel/random/boot_id; head -c 16 /dev/urandom | md5sum',
+          )
+        ).split('\n');
+        expect(Number(sectors)).toBe(sizeMiB * 2048);
+        expect(Math.abs(Number(seconds) - Date.now() / 1000)).toBeLessThan(30);
+        seen.push(...unique);
+      }
+      expect(new Set(seen).size).toBe(4);
+      await expect(bench.restore({ ...blank, disk: blank.state })).rejects.toMatchObject({ code: 'not-ext4' });
+    });
+
+    it('holds the CPUs of a restored guest until it may run', async () => {
+      let letRun = () => {};
+      const mayRun = new Promise<void>((resolve) => (letRun = resolve));
+      const restoring = bench.restore(template, undefined, undefined, mayRun);
+      expect(await Promise.race([restoring, delay(1000, 'held')])).toBe('held');
+      letRun();
+      await using guest = await restoring;
+      expect(await guest.sh('cat /file')).toBe('unsynced');
+    });
 
     it('restores a process and an unsynced file into clones that share nothing they write', async () => {
       await using first = await bench.restore(template);

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { Cleanup, findProgram, loadSettings, MiB, present, type Settings } from '../../core/index.js';
+import { Cleanup, findProgram, loadSettings, MiB, present, type Settings, TiB } from '../../core/index.js';
 import { AGENT_PORT, agentBinary, connectAgent } from '../../runtime/agent/index.js';
 import type { CaptureOptions, RestoreFiles, SpawnOptions, Vm } from '../../runtime/drivers/driver.js';
 import { openDriver } from '../../runtime/drivers/open-driver.js';
@@ -45,14 +45,19 @@ export async function openGuestBench(overrides: Partial<Settings>, memoryBytes =
     return { workDir, network: await openNetwork({ ...settings, ...changes }, rules), cpus: 1, memoryBytes };
   }
 
-  async function guestOf(vm: Vm, { network }: SpawnOptions, disk: string, restored?: RestoreFiles) {
+  async function guestOf(vm: Vm, { network }: SpawnOptions, disk: string, restored?: RestoreFiles, isBlank = false) {
     await using setUp = new Cleanup();
     setUp.use(network);
     setUp.use(vm);
     const ended = new AbortController();
     vm.exited.then(({ description }) => ended.abort(new Error(description)));
     const after = restored ? 'restore' : 'boot';
-    const agent = await connectAgent((signal) => network.connect(AGENT_PORT, signal), { after, signal: ended.signal });
+    const drives = isBlank ? [] : [{ index: 0, offset: 0, size: fs.statSync(disk).size, path: '/', readOnly: false }];
+    const agent = await connectAgent((signal) => network.connect(AGENT_PORT, signal), {
+      after,
+      drives,
+      signal: ended.signal,
+    });
     setUp.defer(() => agent.close());
     const cleanup = setUp.move();
     let lastMemory = restored?.memory;
@@ -82,23 +87,33 @@ export async function openGuestBench(overrides: Partial<Settings>, memoryBytes =
     return { vm, network, agent, sh, capture, [Symbol.asyncDispose]: () => cleanup[Symbol.asyncDispose]() };
   }
 
-  async function boot(kernel: string) {
+  function newDisk(size?: string) {
     const image = newPath('image');
-    writeBusyboxDisk(newPath('root'), image);
-    const disk = copyOf(image);
-    const files = await prepareBootFiles(settings, { kernel, agent: fs.readFileSync(await agentBinary()) });
-    const options = await spawnOptions();
-    return guestOf(await driver.boot(options, { ...files, disk }), options, disk);
+    writeBusyboxDisk(newPath('root'), image, size);
+    return copyOf(image);
   }
 
-  async function restore(files: RestoreFiles, rules?: EgressRules, changes?: Partial<Settings>) {
+  async function boot(kernel: string, { isBlank = false } = {}) {
+    const disk = isBlank ? copyOf('/dev/null') : newDisk();
+    if (isBlank) fs.truncateSync(disk, TiB);
+    const files = await prepareBootFiles(settings, { kernel, agent: fs.readFileSync(await agentBinary()) });
+    const options = await spawnOptions();
+    return guestOf(await driver.boot(options, { ...files, disk }), options, disk, undefined, isBlank);
+  }
+
+  async function restore(
+    files: RestoreFiles,
+    rules?: EgressRules,
+    changes?: Partial<Settings>,
+    mayRun?: Promise<void>,
+  ) {
     const [options, disk] = [await spawnOptions(rules, changes), copyOf(files.disk)];
     const waiting = await driver.prespawn(options);
-    return guestOf(await waiting.restore({ ...files, disk }), options, disk, files);
+    return guestOf(await waiting.restore({ ...files, disk }, undefined, mayRun), options, disk, files);
   }
 
   const remove = async () => fs.rmSync(folder, { recursive: true, force: true });
-  return { settings, driver, newPath, copyOf, spawnOptions, boot, restore, [Symbol.asyncDispose]: remove };
+  return { settings, driver, newPath, newDisk, copyOf, spawnOptions, boot, restore, [Symbol.asyncDispose]: remove };
 }
 
 export type GuestBench = Awaited<ReturnType<typeof openGuestBench>>;

@@ -38,6 +38,16 @@ async function importedSnapshot() {
   return { home, cli, directory, mount, path: (part: string) => join(directory, part) };
 }
 
+function readStart(path: string, length: number) {
+  const [fd, bytes] = [fs.openSync(path, 'r'), Buffer.alloc(length)];
+  try {
+    for (let done = 0; done < length; ) done += fs.readSync(fd, bytes, done, length - done, done);
+    return bytes;
+  } finally {
+    fs.closeSync(fd);
+  }
+}
+
 describe.runIf(hasRoot())('snapyard mount', () => {
   it('shows each part with its bytes and holes, refuses every change, and unmounts on SIGINT', async () => {
     const { home, directory, mount, path } = await importedSnapshot();
@@ -250,7 +260,7 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     await mount.call('fetch', 'disk');
     const [upper, nextUpper] = [join(folder, 'upper'), join(folder, 'next')];
     for (const path of [upper, nextUpper]) fs.writeFileSync(path, '');
-    await mount.call('serveDisk', 'vm', 'disk', upper);
+    await mount.call('serveDisks', 'vm', ['disk'], [upper]);
 
     // Opening a named pipe holds a thread, as a hard NFS mount does whose server is away.
     const packs = join(settings.repo, 'packs');
@@ -267,11 +277,11 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     await expect.poll(misses, { timeout: 20_000 }).toBeGreaterThan(readers.length);
 
     fs.writeFileSync(mount.pathOf('vm'), 'written', { flag: 'r+' });
-    await mount.call('seal', 'vm', nextUpper);
-    expect(await mount.call('sealedLayers', 'vm')).toEqual([{ path: upper, ranges: [{ offset: 0, length: 4096 }] }]);
-    expect(fs.readFileSync(mount.pathOf('vm')).equals(Buffer.concat([Buffer.from('written'), DISK.subarray(7)]))).toBe(
-      true,
-    );
+    await mount.call('seal', 'vm', [nextUpper]);
+    expect(await mount.call('sealedLayers', 'vm')).toEqual([[{ path: upper, ranges: [{ offset: 0, length: 4096 }] }]]);
+    expect(
+      readStart(mount.pathOf('vm'), DISK.length).equals(Buffer.concat([Buffer.from('written'), DISK.subarray(7)])),
+    ).toBe(true);
     expect(readers.map(({ exitCode }) => exitCode)).toEqual(readers.map(() => null));
     await mount[Symbol.asyncDispose]();
     await Promise.all(closed);
@@ -283,10 +293,10 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     await serveFile('base', MEMORY);
     for (const disk of ['unlucky', 'other']) {
       fs.writeFileSync(join(folder, disk), '');
-      await mount.call('serveDisk', disk, 'base', join(folder, disk));
+      await mount.call('serveDisks', disk, ['base'], [join(folder, disk)]);
     }
     fs.truncateSync(join(folder, `base-${MEMORY[0]}`), MiB);
-    expect(() => fs.readFileSync(mount.pathOf('unlucky'))).toThrow(/EIO/);
+    expect(() => readStart(mount.pathOf('unlucky'), MEMORY.length)).toThrow(/EIO/);
     expect(await mount.call('failureOf', ['unlucky'])).toMatchObject({ code: 'file-cut-off' });
     expect(await mount.call('failureOf', ['other', 'base'])).toBeUndefined();
   });

@@ -6,6 +6,7 @@ import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { vmmsOf } from '../../bench/processes.js';
 import { MiB } from '../../core/index.js';
 import { openSnapyard } from '../../index.js';
+import { writeFiles } from '../builder/build-recipe.js';
 import { PATIENCE } from '../cluster/test-cluster.js';
 import { testHomes } from '../runtime/test-template.js';
 import { type DockerRegistry, startDockerRegistry } from '../support/docker-registry.js';
@@ -22,7 +23,7 @@ describe.runIf(canRun)('a start from an image, or at a size of its own', () => {
   let daemon: TestDaemon;
   let layout: string;
 
-  const SIZES = `echo $(nproc) $(awk '/MemTotal/ { print int($2 / 65536) }' /proc/meminfo) $(cat /sys/block/vda/size)`;
+  const SIZES = `echo $(nproc) $(awk '/MemTotal/ { print int($2 / 65536) }' /proc/meminfo) $(cat /sys/block/vda/vda1/size)`;
   /** The kernel keeps some of the memory, so that is counted in whole 64 MiB, less one. */
   const sizes = (cpus: number, memoryMB: number, diskMB: number) => `${cpus} ${memoryMB / 64 - 1} ${diskMB * 2048}`;
   const imageOf = (tag: string) => `${registry.host}/task:${tag}`;
@@ -69,6 +70,15 @@ describe.runIf(canRun)('a start from an image, or at a size of its own', () => {
       [{ templateID: 'base', cpuCount: 2 }, 'size-is-fixed'],
       [{ templateID: 'base', diskSizeMB: 9000 }, 'size-is-fixed'],
     ];
+    for (const path of ['data', '/', '/proc/x', '/a/../dev'])
+      withNoBuild.push([{ templateID: 'base', drives: [{ templateID: 'base', path }] }, 'bad-drive']);
+    const drive = { templateID: 'noise', path: '/data' };
+    withNoBuild.push(
+      [{ templateID: 'base', drives: [drive, drive] }, 'bad-drive'],
+      [{ templateID: 'base', drives: [{ ...drive, templateID: 'missing' }] }, 'name-not-found'],
+      [{ templateID: 'base', drives: [drive] }, 'not-ext4'],
+      [{ templateID: 'noise', memoryMB: 192 }, 'not-ext4'],
+    );
     for (const [request, code] of withNoBuild) expect((await create(request)).body.error_code).toBe(code);
     expect(await buildCount()).toBe(1);
     for (const [request, code] of [
@@ -85,12 +95,41 @@ describe.runIf(canRun)('a start from an image, or at a size of its own', () => {
 
   it('boots a template with a larger disk, which stores next to nothing', async () => {
     const storedBytes = async () => (await daemon.cli.json('du')).storedBytes;
+    // The first resize also makes the blank of the VM that replays the journal.
+    await daemon.cli.ok('run', 'base', '--boot', '--disk-size', '5G', '--', 'true');
     const before = await storedBytes();
     const { id, template } = await daemon.cli.json('sandbox', 'create', 'base', '--boot', '--disk-size', '64G');
     expect(template).toBe('base:latest');
     expect(await sh(id, `${SIZES}; test $(stat -f -c %a /) -gt 15000000`)).toBe(sizes(1, 192, 65_536));
     expect((await storedBytes()) - before).toBeLessThan(MiB);
     await daemon.cli.ok('sandbox', 'rm', id);
+  });
+
+  it('takes extra drives through a fork, a pause without memory, a prune and a snapshot', async () => {
+    await daemon.cli.ok(
+      'build',
+      writeFiles(join(homes.folder, 'set'), { rows: 'data' }),
+      '--name',
+      'set:v1',
+      '--no-boot',
+    );
+    const drives = ['--drive', 'set:v1:/sets/a b:ro', '--drive', 'set:v1:/scratch'];
+    const { id } = await daemon.cli.json('sandbox', 'create', 'base', ...drives);
+    expect(
+      await sh(id, 'cat "/sets/a b/rows"; touch "/sets/a b/x" 2>/dev/null || echo +; echo more >> /scratch/rows'),
+    ).toBe('data+');
+    const [{ sandbox }] = (await daemon.call('POST', `/sandboxes/${id}/fork`, { timeout: 900 })).body;
+    await daemon.cli.ok('sandbox', 'rm', id);
+    await daemon.cli.ok('sandbox', 'pause', sandbox.sandboxID, '--no-memory', '--wait');
+    await daemon.cli.ok('rm', 'set:v1');
+    await daemon.cli.ok('prune', '--grace', '0s');
+    await daemon.cli.ok('sandbox', 'resume', sandbox.sandboxID);
+    await sh(sandbox.sandboxID, 'echo last >> /scratch/rows');
+    await daemon.call('POST', `/sandboxes/${sandbox.sandboxID}/snapshots`, { name: 'saved', memory: false });
+    await daemon.cli.ok('sandbox', 'rm', sandbox.sandboxID);
+    const { stdout } = await daemon.cli.ok('run', 'saved', '--', 'cat', '/scratch/rows', '/sets/a b/rows');
+    expect(stdout).toBe('datamore\nlast\ndata');
+    await daemon.cli.ok('rm', 'saved');
   });
 
   it('keeps its own size when it goes back to a template that has memory', async () => {

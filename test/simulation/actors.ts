@@ -71,5 +71,6 @@ export const read: Act = async (process, disks) => {
 };
 
 export const collect: Act = async ({ repository, environment: { dice } }) => {
-  await prune(repository, { graceMs: dice.chance(0.85) ? 0 : 7500, keepLast: dice.chance(0.4) ? 1 : undefined });
+  const policy = { keepLast: dice.chance(0.4) ? 1 : undefined, buildCacheMs: dice.chance(0.5) ? 0 : undefined };
+  await prune(repository, { graceMs: dice.chance(0.85) ? 0 : 7500, ...policy });
 };

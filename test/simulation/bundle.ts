@@ -30,6 +30,12 @@ const SWAPPED_FUNCTIONS = [
   'systemCall',
   'warmWorkers',
   'inheritHotSet',
+  'recordHotSet',
+  'agentBinary',
+  'kernelDigest',
+  'hasKernel',
+  'findBootFiles',
+  'lockWork',
   'encodeDocument',
   'decodeDocument',
 ];

@@ -19,6 +19,7 @@ export const HARD_CASES = {
   syncedPause: 'the power fails after a pause is synced and before it is committed',
   recoveredCapture: 'a daemon commits a capture that the last one left',
   prunedCommit: 'prune takes a commit before a record pins it, and it is made again',
+  fromBlank: 'a disk starts behind a blank',
   lateRecord: 'a record that names a node lands after its daemon has gone',
 };
 

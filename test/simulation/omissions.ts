@@ -9,6 +9,8 @@ export interface Omission {
   backend?(process: SimulatedProcess): Partial<Backend>;
   /** Changes a host. */
   node?(node: SimulatedNode): void;
+  /** A VMM does not hold its CPUs back. */
+  runsEarly?: boolean;
   /** A run without nodes is quicker. */
   needsNoNodes?: boolean;
 }

@@ -152,7 +152,10 @@ async function windDown({ repository, world, environment }: SimulatedProcess, di
   const { store, dice, reach, fail } = environment;
   await repository.create();
   for await (const ref of listRefs(repository)) {
-    const [disk, wanted] = [await readDisk(repository, ref.record), disks.get(ref.record.id)];
+    const [disk, wanted] = [
+      ref.record.parts.disk ? await readDisk(repository, ref.record) : [],
+      disks.get(ref.record.id),
+    ];
     // Only a sandbox's snapshot that was not acknowledged is unknown.
     if (wanted && disk.join() !== wanted.join()) fail(`${ref.name} reads back wrong.`);
     await removeName(repository, ref);

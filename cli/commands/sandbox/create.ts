@@ -53,6 +53,7 @@ export function defineCreate(command: Command): void {
       cpuCount: options.cpus,
       memoryMB: wholeMiB('--memory', options.memory),
       diskSizeMB: wholeMiB('--disk-size', options.diskSize),
+      drives: options.drive?.map(({ ref, ...mount }) => ({ templateID: ref, ...mount })),
       timeout: options.ttl,
       autoPause,
       autoResume: { enabled: options.autoResume === true },

@@ -18,6 +18,13 @@ void configure_network(void);
 int listen_for_host(void);
 int accept_host(int listener);
 
+// drives.c
+int open_block_device(void);
+handler mount_drive;
+int sync_drives(void);
+int close_drives(void);
+int reopen_drives(void);
+
 // mounts.c
 void mount_extras(void);
 void unmount_extras(void);

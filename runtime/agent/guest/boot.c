@@ -1,4 +1,4 @@
-// From the initrd to the image's root file system.
+// All that a guest does before it knows its disk.
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -12,8 +12,6 @@
 
 #include "agent.h"
 
-#define ROOT_DEVICE "/dev/vda"
-#define ROOT_DEVICE_WAIT_MS 10000
 #define MODULE_INIT_COMPRESSED_FILE 4
 
 void warn_about(const char *what) { dprintf(STDERR_FILENO, "snapyard-agent: cannot %s: %s\n", what, strerror(errno)); }
@@ -55,23 +53,14 @@ static void load_modules(void) {
   free(entries);
 }
 
-static void switch_root(void) {
-  for (int waited_ms = 0; access(ROOT_DEVICE, F_OK) < 0 && waited_ms < ROOT_DEVICE_WAIT_MS; waited_ms++) usleep(1000);
-  mkdir("/image", 0755);
-  // Access times and lazily zeroed inode tables would both be writes that nobody asked for.
-  if (mount(ROOT_DEVICE, "/image", "ext4", MS_NOATIME, "noinit_itable") < 0) give_up("mount " ROOT_DEVICE " as ext4");
-  umount2("/dev", MNT_DETACH);
-  if (chdir("/image") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || chdir("/") < 0)
-    give_up("switch to the root file system");
-}
-
 void boot(void) {
   mkdir("/dev", 0755);
+  mkdir("/proc", 0755);
   if (mount("dev", "/dev", "devtmpfs", 0, NULL) < 0) give_up("mount /dev");
+  if (mount("proc", "/proc", "proc", 0, NULL) < 0) give_up("mount /proc");
   open_console();
   load_modules();
   write_name_files();
-  switch_root();
-  mount_extras();
+  if (open_block_device() < 0) give_up("open the block device");
   configure_network();
 }

@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -30,7 +29,7 @@ int set_clock(struct connection *c) {
 }
 
 int reseed(struct connection *c) {
-  // Kept open from the first call, at boot, so that a restore works whatever the guest has done to /dev.
+  // Kept open from the first call, before any disk, so that a restore works whatever the guest has done to /dev.
   static _Atomic int device = -1;
   size_t length;
   const uint8_t *seed = take_bytes(c, &length);
@@ -48,11 +47,7 @@ int reseed(struct connection *c) {
 
 int sync_disk(struct connection *c) {
   (void)c;
-  int root = open("/", O_RDONLY | O_CLOEXEC);
-  if (root < 0) return errno;
-  int error = outcome(syncfs(root));
-  close(root);
-  return error;
+  return sync_drives();
 }
 
 static int kill_everything(void) {
@@ -65,18 +60,12 @@ static int kill_everything(void) {
   return EBUSY;
 }
 
-static int remount_root(unsigned long flags) {
-  return outcome(mount(NULL, "/", NULL, MS_REMOUNT | MS_NOATIME | flags, NULL));
-}
-
 int quiesce(struct connection *c) {
   pthread_mutex_lock(&lock);
   int error = kill_everything();
   if (!error) {
     unmount_extras();
-    // The kernel closes some files of dead processes a moment later.
-    for (int waited_ms = 0; (error = remount_root(MS_RDONLY)) == EBUSY && waited_ms < QUIESCE_WAIT_MS; waited_ms += 10)
-      usleep(10000);
+    error = close_drives();
   }
   pthread_mutex_unlock(&lock);
   return error ? error : sync_disk(c);
@@ -85,7 +74,7 @@ int quiesce(struct connection *c) {
 int reopen(struct connection *c) {
   bool is_bare = take_u32(c);
   pthread_mutex_lock(&lock);
-  int error = remount_root(0);
+  int error = reopen_drives();
   if (!error && is_bare) unmount_extras();
   if (!error && !is_bare) mount_extras();
   pthread_mutex_unlock(&lock);

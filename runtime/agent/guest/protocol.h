@@ -2,11 +2,12 @@
 #pragma once
 
 #define PROTOCOL_MAGIC 0x41595053 // "SPYA"
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 #define AGENT_PORT 49982
 #define MAX_FRAME_BYTES (4 << 20)
 #define MAX_READ_BYTES (1 << 20)
 #define MAX_HANDLES 64
+#define MAX_DRIVES 15
 
 enum request_type {
   REQUEST_HELLO = 1,
@@ -19,6 +20,7 @@ enum request_type {
   REQUEST_REOPEN,
   REQUEST_TUNNEL,
   REQUEST_LOOK_UP_USER,
+  REQUEST_MOUNT_DRIVE,
 
   REQUEST_SPAWN = 32,
   REQUEST_ATTACH,

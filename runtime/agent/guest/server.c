@@ -19,6 +19,7 @@ static handler *const HANDLERS[REQUEST_TYPE_COUNT] = {
     [REQUEST_REOPEN] = reopen,
     [REQUEST_TUNNEL] = tunnel,
     [REQUEST_LOOK_UP_USER] = look_up_user,
+    [REQUEST_MOUNT_DRIVE] = mount_drive,
     [REQUEST_SPAWN] = spawn,
     [REQUEST_ATTACH] = attach,
     [REQUEST_LIST_PROCESSES] = list_processes,

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { type Settings, unavailable } from '../../../core/index.js';
+import { abortable, type Settings, unavailable } from '../../../core/index.js';
 import { askOnce } from '../ask-once.js';
 import { kvmCpuFeatures } from '../cpu-features.js';
 import type { Driver, SpawnOptions, Vm } from '../driver.js';
@@ -12,7 +12,7 @@ import { type Confinement, unconfined } from './confinement.js';
 import { DiffStaging } from './diff-staging.js';
 import { checkPlaceForJails, INSTALL_FIRECRACKER, requireJailer } from './installation.js';
 import { jailed } from './jail.js';
-import { bootRequests, createDiffRequest, LAYOUT_VERSION, LOAD, PAUSE, RESUME } from './requests.js';
+import { bootRequests, createDiffRequest, LAYOUT_VERSION, loadRequest, PAUSE, RESUME } from './requests.js';
 
 /** The first release with free page reporting whose diffs are also right above 3 GiB. */
 const OLDEST_VERSION = '1.15.0';
@@ -94,11 +94,12 @@ export async function openFirecrackerDriver(settings: Settings, path: string): P
       const instance = await spawn(options, spawnSignal);
       return {
         ...instance.process.handle(),
-        restore: ({ memory, state, disk }, signal) =>
+        restore: ({ memory, state, disk }, signal, mayRun) =>
           instance.process.starting('restore', signal, async () => {
             await checkMemoryFile(memory, options);
             await instance.confinement.provide(instance.process.pid, { memory, state, disk });
-            await instance.api.send(LOAD);
+            await instance.api.send(loadRequest(!mayRun));
+            if (mayRun) await abortable(mayRun, signal).then(() => instance.api.send(RESUME));
             return running(instance);
           }),
       };

@@ -32,16 +32,14 @@ export function bootRequests({ cpus, memoryBytes }: MachineSize): ApiRequest[] {
   ];
 }
 
-export const LOAD: ApiRequest = [
-  'PUT',
-  '/snapshot/load',
-  {
-    snapshot_path: 'state',
-    mem_backend: { backend_type: 'File', backend_path: 'memory' },
-    track_dirty_pages: true,
-    resume_vm: true,
-  },
-];
+export function loadRequest(resumes: boolean): ApiRequest {
+  const mem_backend = { backend_type: 'File', backend_path: 'memory' };
+  return [
+    'PUT',
+    '/snapshot/load',
+    { snapshot_path: 'state', mem_backend, track_dirty_pages: true, resume_vm: resumes },
+  ];
+}
 
 export const PAUSE: ApiRequest = ['PATCH', '/vm', { state: 'Paused' }];
 export const RESUME: ApiRequest = ['PATCH', '/vm', { state: 'Resumed' }];

@@ -55,6 +55,7 @@ async function run(
   backend: object,
   disk: string,
   state?: Buffer,
+  mayRun?: Promise<void>,
 ): Promise<Vm> {
   const sizeBytes = options.memoryBytes;
   // The disk is only ever made durable by a capture, so the guest's flushes need not reach it.
@@ -77,7 +78,7 @@ async function run(
   // Before a state has arrived, `cont` means to run as soon as it is loaded. A load that fails ends QEMU.
   await Promise.all([
     monitor.nextEvent('RESUME'),
-    monitor.execute('cont'),
+    mayRun ? mayRun.then(() => monitor.execute('cont')) : monitor.execute('cont'),
     state && monitor.execute('migrate-incoming', { uri: `fd:${STATE_FD}` }),
   ]);
 
@@ -132,13 +133,13 @@ export async function openQemuDriver(settings: Settings, accelerator: Qemu['acce
       const instance = await spawnQemu(qemu, options, ['-incoming', 'defer'], spawnSignal);
       return {
         ...instance.process.handle(),
-        restore: (files, signal) =>
+        restore: (files, signal, mayRun) =>
           instance.process.starting('restore', signal, async () => {
             // The read waits for as long as the store is away, and killing QEMU does not end it.
             const reading = abortable(readFile(files.state), signal);
             const [state] = await Promise.all([reading, checkMemoryFile(files.memory, options)]);
             const backend = { 'qom-type': 'memory-backend-file', 'mem-path': resolve(files.memory) };
-            return run(instance, backend, files.disk, state);
+            return run(instance, backend, files.disk, state, mayRun);
           }),
       };
     },

@@ -1,9 +1,10 @@
 // A VMM with its guest and agent. It reads and writes the mount's files, and checks every page that it reads.
 import { basename } from 'node:path';
-import { errorMessage, PAGE_BYTES, unavailable } from '../../../core/index.js';
+import { abortable, errorMessage, PAGE_BYTES, unavailable } from '../../../core/index.js';
 import { disconnected } from '../../../runtime/agent/errors.js';
 import { AGENT_PROTOCOL_VERSION } from '../../../runtime/agent/index.js';
 import type { CaptureOptions, CaptureResult, VmmExit } from '../../../runtime/drivers/driver.js';
+import { HARD_CASES } from '../cases.js';
 import { type Disk, kindOf, pageOf } from '../pages.js';
 import type { SimulatedProcess } from '../process.js';
 import type { SimulatedNode } from './node.js';
@@ -50,17 +51,23 @@ export class Guest {
   }
 
   /** Without memory it boots. */
-  async restore(files: Files) {
+  async restore(files: Files, signal?: AbortSignal, mayRun?: Promise<void>) {
     this.#files = files;
     await this.#takeTime();
+    if (mayRun && !this.node.cluster.environment.omission?.runsEarly) await abortable(mayRun, signal);
     if (this.#mishap()) throw unavailable('vmm-failed', 'The VMM did not start.', '');
     return this;
   }
 
   /** A copy that only syncs a paused sandbox's disk has no id. */
-  async connect(signal: AbortSignal, sandboxId = '') {
+  async connect(signal: AbortSignal, sandboxId = '', mountsDisk = false) {
     const { disk, state } = this.#files;
     const { states, dice, promises } = this.node.cluster;
+    if (!state && !mountsDisk) {
+      this.state = { ...states.blank, memory: [0, 0] };
+      this.#become(states.blank);
+      return this;
+    }
     const aborted = new Promise<never>((_, reject) => {
       signal.throwIfAborted();
       signal.addEventListener('abort', () => reject(signal.reason));
@@ -68,7 +75,7 @@ export class Guest {
     const reads = Promise.all([disk, state ?? disk].map((path) => this.#read(sandboxId, path, 0)));
     const [stamp, vmmStamp] = await Promise.race([reads, aborted]);
     if (this.hasExited) return aborted;
-    if (!states.has(stamp!) || stamp !== vmmStamp) {
+    if (!states.has(stamp!) || vmmStamp !== (state && mountsDisk ? states.blank.stamp : stamp)) {
       this.#daemon.environment.fail(
         `A guest of ${sandboxId} got wrong bytes: the disk of ${stamp} with the VMM state of ${vmmStamp}.`,
       );
@@ -77,7 +84,9 @@ export class Guest {
     this.sandboxId = sandboxId;
     this.state = states.get(stamp!)!;
     if (sandboxId) promises.onGuestStarted(this);
-    if (!state) this.#become(states.add(dice, this.state, { isBooted: true }), [0, 0]);
+    const memory = state ? states.blank.memory : [0, 0];
+    if (state && mountsDisk) this.node.cluster.environment.reach(HARD_CASES.fromBlank);
+    if (mountsDisk) this.#become(states.add(dice, this.state, memory), memory);
     return this;
   }
 

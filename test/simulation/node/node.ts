@@ -1,5 +1,7 @@
 import { errorCode, errorMessage, GiB, isKind } from '../../../core/index.js';
+import { syncPath } from '../../../runtime/machine/durability.js';
 import { Orchestrator } from '../../../runtime/sandbox/index.js';
+import { pageOf } from '../pages.js';
 import { drawSkewMs, SimulatedProcess } from '../process.js';
 import { running } from '../scheduler.js';
 import type { Cluster } from './cluster.js';
@@ -47,6 +49,15 @@ export class SimulatedNode {
     const usage = this.orchestrator?.usage();
     running.process = process;
     return usage;
+  }
+
+  async writeBootFiles() {
+    const files = { kernel: '/state/kernel', initrd: '/state/initrd' };
+    for (const path of Object.values(files)) {
+      this.disk.writeFileSync(path, pageOf(1));
+      await syncPath(path);
+    }
+    return files;
   }
 
   forkMount() {

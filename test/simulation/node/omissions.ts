@@ -52,13 +52,7 @@ export const SANDBOX_OMISSIONS: Record<string, [Omission, broken: RegExp, script
     })),
     /has written the record/,
   ],
-  'node: start a VM only once its write has won': [
-    writingRecords(async (daemon, ...args) => {
-      daemon.replaceCell(...args).catch(() => {});
-      return 'assumed';
-    }),
-    /runs twice|whose record says/,
-  ],
+  'node: run a VM only once its write has won': [{ runsEarly: true }, /runs twice|whose record says/],
   'node: publish a pause only with its commit': [
     writingRecords((daemon, key, bytes, version) => {
       const record = decodeSandbox(bytes);

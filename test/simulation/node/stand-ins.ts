@@ -20,8 +20,11 @@ export async function openNetwork() {
   return network;
 }
 
-export function connectAgent(dial: () => Guest, options: { hostname?: string; signal: AbortSignal }) {
-  return dial().connect(options.signal, options.hostname);
+export function connectAgent(
+  dial: () => Guest,
+  options: { hostname?: string; drives: unknown[]; signal: AbortSignal },
+) {
+  return dial().connect(options.signal, options.hostname, options.drives.length > 0);
 }
 
 /** Locks are granted, since a node starts a daemon only once the last has gone. The other calls are advice. */
@@ -34,6 +37,16 @@ export function warmWorkers() {}
 
 /** A hot set only fills the cache, and there is none. */
 export async function inheritHotSet() {}
+export async function recordHotSet() {}
+
+export const agentBinary = async () => 'agent';
+export const kernelDigest = async () => 'kernel';
+export const hasKernel = () => true;
+
+export const findBootFiles = () => running.process!.node!.writeBootFiles();
+
+/** A node has one process. */
+export async function lockWork() {}
 
 /** Of one run. A WeakMap would slow every garbage collection. */
 const documents = new Map<Buffer, { format: unknown; value: unknown }>();

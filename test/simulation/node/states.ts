@@ -23,13 +23,15 @@ export function follows(state: GuestState | undefined, earlier: GuestState | und
 
 /** Every state that any guest has been in, by stamp. */
 export class GuestStates extends Map<number, GuestState> {
-  /** The state after one write, or without a parent a template's. */
-  add(dice: Dice, parent?: GuestState, { isBooted = false } = {}) {
-    const stamp = PAGE_KINDS + 1 + this.size;
+  readonly blank: GuestState = { stamp: PAGE_KINDS + 1, disk: [], memory: [1, 2] };
+
+  /** The state after one write, or without a parent a template's. A start of a disk has other memory. */
+  add(dice: Dice, parent?: GuestState, oldMemory = parent?.memory) {
+    const stamp = PAGE_KINDS + 2 + this.size;
     const kind = () => dice.below(PAGE_KINDS + 1);
     const change = (old?: number) => (old === undefined || dice.chance(0.4) ? kind() : old);
     const disk = [stamp, change(parent?.disk[1]), change(parent?.disk[2])];
-    const memory = [0, 1].map((page) => change(isBooted ? 0 : parent?.memory[page]));
+    const memory = [0, 1].map((page) => change(oldMemory?.[page]));
     const state = { stamp, parent, disk, memory };
     this.set(stamp, state);
     return state;

@@ -1,0 +1,225 @@
+// A blank is the snapshot of a guest whose kernel and agent are up, and which has mounted nothing yet.
+import { basename } from 'node:path';
+import { LRUCache } from 'lru-cache';
+import {
+  abortable,
+  blake3Hex,
+  errorCode,
+  errorMessage,
+  ignoreKinds,
+  ignoring,
+  isKind,
+  linkedAbort,
+  log,
+  logFailure,
+  present,
+  type RefName,
+  sharedWork,
+  toSnapyardError,
+  type WorkOptions,
+} from '../../core/index.js';
+import type { PartMap, SnapshotRecord } from '../../formats/index.js';
+import {
+  BLANKS,
+  checkSpared,
+  checkWritable,
+  hasBeenUsed,
+  listRefs,
+  noteUse,
+  type Ref,
+  readRef,
+  removeName,
+  removeReferences,
+  tagSnapshot,
+} from '../../repository/index.js';
+import { agentBinary } from '../agent/index.js';
+import type { MachineSize } from '../drivers/driver.js';
+import { hasKernel, kernelDigest } from '../kernel/boot-files.js';
+import { bootKernel, type Snapshot } from './boot.js';
+import type { Host } from './host.js';
+import { recordHotSet } from './hot-set.js';
+import type { Machine } from './machine.js';
+import { ServedSnapshot } from './served-snapshot.js';
+import { lockWork } from './work-lock.js';
+
+/** Sizes that are powers of two are few. Any other gets a blank only while the repository has fewer than this. */
+const MAX_ODD_BLANKS = 8;
+const REMEMBERED = { max: 32, ttl: 3_600_000 };
+const RETRY_AFTER_MS = 60_000;
+/** Stands for the kernel that any node has fetched, so that a node which has none needs none. */
+const ANY_KERNEL = 'distribution';
+
+export interface BlankRequest {
+  size: MachineSize;
+  /** The snapshot whose kernel it runs. Otherwise that is the node's. */
+  kernelOf: Snapshot | undefined;
+  mayMake: boolean;
+  /** Starts a disk behind a new blank, to learn which of its pages that takes. */
+  tryOut(blank: ServedSnapshot, work: WorkOptions): Promise<Machine>;
+}
+
+/** Finds the repository's blank for a kind of guest, and makes it on first use. */
+export class Blanks implements AsyncDisposable {
+  /** By tag. False where none could be had a moment ago. */
+  readonly #known = new LRUCache<string, SnapshotRecord | false>(REMEMBERED);
+  readonly #obtaining = new Map<string, Promise<SnapshotRecord | undefined>>();
+  readonly #discardedIds = new Set<string>();
+  readonly #stop = linkedAbort();
+  #agentName: Promise<string> | undefined;
+
+  constructor(private readonly host: Host) {}
+
+  /** `start` gets no blank where none can be had. It runs again, with a new one, if the first was damaged or pruned. */
+  async use<T>(
+    request: BlankRequest,
+    work: WorkOptions,
+    start: (blank: SnapshotRecord | undefined) => Promise<T>,
+  ): Promise<T> {
+    const blank = await this.#obtain(request, work);
+    try {
+      return await start(blank);
+    } catch (error) {
+      if (blank && isKind(error, 'not-found') && (await this.#isPruned(blank, work))) await this.discard(blank);
+      if (!blank || !this.#discardedIds.has(blank.id)) throw error;
+      return start(await this.#obtain(request, work));
+    }
+  }
+
+  /** Takes its names away, so that no node uses it again. */
+  async discard({ id }: SnapshotRecord): Promise<void> {
+    if (this.#discardedIds.has(id)) return;
+    this.#discardedIds.add(id);
+    for (const [tag, known] of [...this.#known.entries()]) if (known && known.id === id) this.#known.delete(tag);
+    log.warn(`The blank ${id} cannot be read, so it is made again.`);
+    const isIt = ({ record }: Ref): boolean => record.id === id;
+    try {
+      for await (const ref of this.#list())
+        if (isIt(ref)) await removeName(this.host.repository, ref, isIt, this.#stop.signal);
+    } catch (error) {
+      log.debug('A blank has kept its name.', { reason: errorMessage(error) });
+    }
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#stop[Symbol.dispose]();
+    await Promise.allSettled(this.#obtaining.values());
+  }
+
+  async #obtain(request: BlankRequest, { signal, onProgress }: WorkOptions): Promise<SnapshotRecord | undefined> {
+    const work = { signal: this.#stop.signal, onProgress };
+    const kernel = await this.#kernelOf(request, work);
+    if (kernel === undefined) return undefined;
+    const name = await this.#nameOf(request.size, kernel);
+    const known = this.#known.get(name.tag);
+    if (known !== undefined) return known || undefined;
+    const obtaining = sharedWork(this.#obtaining, name.tag, async () => {
+      const blank = await this.#findOrMake(name, request, work).catch(goWithout);
+      this.#known.set(name.tag, blank ?? false, blank ? {} : { ttl: RETRY_AFTER_MS });
+      return blank;
+    });
+    return abortable(obtaining, signal);
+  }
+
+  async #findOrMake(name: RefName, request: BlankRequest, work: WorkOptions): Promise<SnapshotRecord | undefined> {
+    const { repository, settings } = this.host;
+    const found = await this.#find(name);
+    if (found || !request.mayMake || !(await this.#hasRoomFor(request.size))) return found;
+    await checkWritable(repository, work.signal);
+    await using _lock = await lockWork(`${repository.backend.location} ${name.tag}`, { ...settings, ...work });
+    return (await this.#find(name)) ?? (await this.#make(name, request, work));
+  }
+
+  async #find(name: RefName): Promise<SnapshotRecord | undefined> {
+    const { repository } = this.host;
+    const { signal } = this.#stop;
+    const ref = await readRef(repository, name, signal).catch(async (error: unknown) => {
+      if (!isKind(error, 'damaged')) throw error;
+      return void (await ignoring(['name-not-found'], removeReferences(repository, [name], signal)));
+    });
+    if (!ref || this.#discardedIds.has(ref.record.id)) return undefined;
+    await noteUse(repository, ref, signal).catch(logFailure('The use of a blank was not noted', 'debug'));
+    return ref.record;
+  }
+
+  async #make(name: RefName, request: BlankRequest, work: WorkOptions): Promise<SnapshotRecord> {
+    const { host } = this;
+    const { size, kernelOf } = request;
+    await using machine = await bootKernel(host, { size, kernelOf, network: { internet: false } }, work);
+    machine.agent.close();
+    await using capture = await machine.capture({ isLast: true });
+    await machine[Symbol.asyncDispose]();
+
+    // The one before it may have been damaged, and equal pages would lead to the same pack.
+    const sharesNothing = await hasBeenUsed(host.repository, name, work.signal);
+    const beforePublish = (record: SnapshotRecord): Promise<void> =>
+      recordHotSet(
+        host,
+        record,
+        (blank) => request.tryOut(blank, work).catch(ignoreKinds('bad-input', 'damaged')),
+        work,
+      );
+    const record = await capture.commit({ origin: 'blank', names: [name], sharesNothing, beforePublish }, work);
+
+    // Its sandboxes' snapshots know their kernel only by where it is stored.
+    const kernels = [storedKernelKey(present(record.parts.kernel))];
+    if (!kernelOf) kernels.push(await kernelDigest(host.settings, work), ...(host.settings.kernel ? [] : [ANY_KERNEL]));
+    const names = await Promise.all(kernels.map((kernel) => this.#nameOf(size, kernel)));
+    await tagSnapshot(
+      host.repository,
+      record,
+      names.filter(({ tag }) => tag !== name.tag),
+      work.signal,
+    );
+    return record;
+  }
+
+  async #hasRoomFor(size: MachineSize): Promise<boolean> {
+    if (isRound(size)) return true;
+    const oddIds = new Set<string>();
+    for await (const { record } of this.#list())
+      if (record.resources && !isRound(record.resources)) oddIds.add(record.id);
+    return oddIds.size < MAX_ODD_BLANKS;
+  }
+
+  #list(): AsyncIterable<Ref> {
+    return listRefs(this.host.repository, { name: BLANKS }, this.#stop.signal, () => {});
+  }
+
+  #isPruned(blank: SnapshotRecord, { signal }: WorkOptions): Promise<boolean> {
+    return checkSpared(this.host.repository, blank, signal).then(
+      () => false,
+      (error: unknown) => isKind(error, 'not-found'),
+    );
+  }
+
+  /** Undefined for a kernel that only a capture on this node has. */
+  async #kernelOf({ kernelOf }: BlankRequest, work: WorkOptions): Promise<string | undefined> {
+    const { settings } = this.host;
+    if (!kernelOf) return hasKernel(settings) ? kernelDigest(settings, work) : ANY_KERNEL;
+    const stored = kernelOf instanceof ServedSnapshot ? kernelOf.storedKernel : kernelOf.parts.kernel;
+    return stored && storedKernelKey(stored);
+  }
+
+  async #nameOf({ cpus, memoryBytes }: MachineSize, kernel: string): Promise<RefName> {
+    const { identity } = await this.host.driver();
+    // The agent's file is named by its source.
+    this.#agentName ??= agentBinary().then((path) => basename(path));
+    const inputs = [identity, await this.#agentName, kernel, cpus, memoryBytes];
+    return { name: BLANKS, tag: blake3Hex(Buffer.from(JSON.stringify(inputs))) };
+  }
+}
+
+function storedKernelKey({ segments }: PartMap): string {
+  return `stored ${segments.map(({ digest }) => digest)}`;
+}
+
+function isRound({ cpus, memoryBytes }: MachineSize): boolean {
+  return [cpus, memoryBytes].every((amount) => Number.isInteger(Math.log2(amount)));
+}
+
+/** A blank only saves time, so a store that is read-only, full or away does not stop a start. */
+function goWithout(error: unknown): undefined {
+  if (!['unavailable', 'conflict', 'damaged'].includes(toSnapyardError(error).kind)) throw error;
+  const level = errorCode(error) === 'access-denied' ? 'info' : 'warn';
+  log[level](`There is no blank for this guest, so it boots: ${errorMessage(error)}`);
+}
