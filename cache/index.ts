@@ -17,5 +17,6 @@ export type { SnapshotPart } from './reading/snapshot-part.js';
 export type { SnapshotReader } from './reading/snapshot-reader.js';
 export * from './transfer/export-source.js';
 export * from './transfer/for-peers.js';
+export * from './transfer/local-copies.js';
 export * from './transfer/pull.js';
 export * from './transfer/repair-copies.js';

@@ -71,11 +71,14 @@ export const SCHEDULER_CALLS = {
     z.object({ facts: NODE_FACTS, holdings: z.optional(HOLDINGS) }),
     z.object({ timeoutMs: z.number(), hasHoldings: z.boolean() }),
   ),
-  /** `isComplete` once the scheduler has run long enough to have heard every live node. */
+  /**
+   * `isComplete` once the scheduler has run long enough to have heard every live node.
+   * `isSettled` while it knows that each of the cluster's sandboxes is with one of them.
+   */
   nodes: call(
     'nodes',
     z.object({ only: z.optional(NAME) }),
-    z.object({ nodes: listOf(NODE_STATUS), isComplete: z.boolean() }),
+    z.object({ nodes: listOf(NODE_STATUS), isComplete: z.boolean(), isSettled: z.optional(z.boolean()) }),
   ),
   /** Node ids, the best first. */
   place: call('place', z.object({ needs: NEEDS, except: listOf(NAME, MAX_NODES_LEFT_OUT) }), IDS),
@@ -101,11 +104,23 @@ export const NODE_CALLS = {
   take: call('take', z.object({ id: NAME }), NOTHING),
   /** The sandbox whose token signed a URL. */
   signer: call('signer', z.object({ method: NAME, url: NAME }), z.nullable(z.string())),
-  /** A page of the node's own, or with `known` of the strays. `revisions` covers all of them, matching or not. */
+  /**
+   * A page of the node's own, or with `known` of the cluster's strays. `revisions` covers those of `revisionsOf` that it
+   * has, or without that all of them, matching or not.
+   */
   list: call(
     'list',
-    z.object({ query: SandboxQuery.extend({ limit: z.number() }), except: IDS, known: z.optional(IDS) }),
-    z.object({ page: listOf(ListedSandbox), revisions: listOf(z.tuple([z.string(), z.number()])) }),
+    z.object({
+      query: SandboxQuery.extend({ limit: z.number() }),
+      except: IDS,
+      known: z.optional(IDS),
+      revisionsOf: z.optional(IDS),
+    }),
+    z.object({
+      page: listOf(ListedSandbox),
+      revisions: listOf(z.tuple([z.string(), z.number()])),
+      isDraining: z.optional(z.boolean()),
+    }),
   ),
   /** Null unless the node has that build or job. A build that is ready has a `snapshotId`. */
   work: call('work', z.object({ id: NAME }), z.nullable(z.object({ snapshotId: z.optional(z.string()) }))),

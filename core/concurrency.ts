@@ -59,6 +59,32 @@ export class TaskGroup {
   }
 }
 
+/** Lets at most `limit` pieces of work run at once, in the order in which they came. */
+export class Turns {
+  readonly #waiting: Array<() => void> = [];
+  #active = 0;
+
+  constructor(private readonly limit: number) {}
+
+  async take<T>(work: () => Promise<T>): Promise<T> {
+    if (this.#active === this.limit) await new Promise<void>((resolve) => this.#waiting.push(resolve));
+    else this.#active++;
+    try {
+      return await work();
+    } finally {
+      const next = this.#waiting.shift();
+      if (next) next();
+      else this.#active--;
+    }
+  }
+}
+
+/** Runs both, and waits for the other when one fails. */
+export async function sideBySide<A, B>(first: Promise<A> | A, second: Promise<B> | B): Promise<[A, B]> {
+  await Promise.allSettled([first, second]);
+  return [await first, await second];
+}
+
 export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
   const all: T[] = [];
   for await (const item of items) all.push(item);

@@ -46,8 +46,8 @@ export class Caller<Service extends Methods<Service>> {
         if ('error' in outcome) reject(errorFromData(outcome.error));
         else resolve(outcome.value as Awaited<ReturnType<Service[Name]>>);
       });
-      // A send fails only when the process has gone, and then `end` follows.
-      this.child.send({ id, method, args } satisfies Call, () => {});
+      // A send fails only when the process has gone or never came, and then `end` follows.
+      this.child.send?.({ id, method, args } satisfies Call, () => {});
     });
   }
 

@@ -26,6 +26,8 @@ export interface RunRequest extends WorkOptions, WantedSize {
 
 export interface RunStats {
   start: 'restore' | 'boot';
+  /** Where the start's time went. */
+  phaseMs: Record<string, number>;
   servedBytes: number;
   cache: CounterValues | undefined;
 }
@@ -40,7 +42,9 @@ export async function run<Result extends { status: number }>(
   chooseSize(request);
   await using held = new Cleanup();
   await using host = await Host.open(node);
+  const findingMs = performance.now();
   const origin = await findStart(node, source, request, held);
+  const store = performance.now() - findingMs;
   if ('record' in origin) host.mount.noteName(origin.record, origin.reference);
   const { image } = 'record' in origin ? origin.record : origin;
   const argv = request.argv.length > 0 ? request.argv : [...(image?.entrypoint ?? []), ...(image?.cmd ?? [])];
@@ -57,7 +61,7 @@ export async function run<Result extends { status: number }>(
     });
   const failure = result.status === 0 ? undefined : await machine.failure();
   if (failure) throw failure;
-  request.onStats?.({ start, ...(await host.mount.call('stats')) });
+  request.onStats?.({ start, phaseMs: { store, ...machine.startMs }, ...(await host.mount.call('stats')) });
   return result;
 }
 

@@ -32,21 +32,25 @@ export function writeCell(
   { value, version }: CellState,
   signal?: AbortSignal,
 ): Promise<string | undefined> {
-  return backend.replaceCell(key, encodeDocument(CELL, { key, nonce: newNonce(world), value }), version, { signal });
+  const bytes = encodeDocument(CELL, { key, nonce: newNonce(world), value });
+  // A cell is deleted only a week after it became a tombstone.
+  return backend.replaceCell(key, bytes, version, { signal, stillExists: true });
 }
 
-/** Reads, changes and conditionally writes a cell until that succeeds. `write` may wrap the write in checks. */
+/** Reads, changes and conditionally writes a cell until that succeeds, and gives its state. `write` may add checks. */
 export async function changeCell(
   repository: Repository,
   key: string,
   change: CellChange,
   signal?: AbortSignal,
   write: typeof writeCell = writeCell,
-): Promise<void> {
+): Promise<CellState> {
   for (let attempt = 0; attempt < MAX_CONTENDED_ATTEMPTS; attempt++) {
     const current = await readCell(repository, key, signal);
     const value = change(current.value);
-    if (value === 'unchanged' || (await write(repository, key, { value, version: current.version }, signal))) return;
+    if (value === 'unchanged') return current;
+    const version = await write(repository, key, { value, version: current.version }, signal);
+    if (version !== undefined) return { value, version };
     await repository.world.sleep(randomFraction(repository.world) * Math.min(MAX_BACKOFF_MS, 2 ** attempt), signal);
   }
   throw conflict('contended', `Other writers keep changing ${key}.`, 'Try again when they are done.');

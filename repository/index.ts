@@ -5,13 +5,14 @@ export { type CheckOptions, type CheckReport, check } from './check/check.js';
 export * from './check/repair.js';
 export * from './commit/commit.js';
 export * from './commit/part-source.js';
-export { MAX_PART_BYTES, type PartSources } from './commit/store-parts.js';
+export { type LocalCopies, MAX_PART_BYTES, type PartSources } from './commit/store-parts.js';
 export { type PageSink, StreamedPart } from './commit/streamed-part.js';
 export * from './copy/copy.js';
 export type { Route } from './copy/copy-snapshot.js';
 export * from './export.js';
 export * from './handshake/lease.js';
 export { OVERTAKEN } from './handshake/marker.js';
+export type { Permits } from './handshake/permits.js';
 export { checkSpared } from './handshake/round.js';
 export { checkWritable } from './handshake/writer.js';
 export * from './import.js';
@@ -23,6 +24,7 @@ export * from './inspect/usage.js';
 export { hotSetKey, PREFIXES } from './keys.js';
 export { readMember, writeMember } from './members.js';
 export { BLANKS, BUILD_CACHE_PREFIX, writableName } from './names/pattern.js';
+export { PlannedTag } from './names/planned-tag.js';
 export { hasBeenUsed, listRefNames, listRefs, type Ref, readRef, resolveSnapshot } from './names/refs.js';
 export { noteUse, removeName, removeReferences, setPinned, tagSnapshot } from './names/tagging.js';
 export { NodeClaim } from './node-claim.js';
@@ -32,6 +34,12 @@ export { runPageJob, warmWorkers } from './pages/workers.js';
 export * from './prune/prune.js';
 export { findRecord, getRecord, loadRecord } from './records.js';
 export * from './repository.js';
-export { changeSandboxRecord, listSandboxIds, readSandboxRecord } from './sandbox-records.js';
+export {
+  changeSandboxRecord,
+  listSandboxIds,
+  readSandboxRecord,
+  SandboxCell,
+  sandboxPermits,
+} from './sandbox-records.js';
 export * from './vanished-store.js';
 export { retryingDamage } from './verified-read.js';

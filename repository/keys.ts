@@ -75,6 +75,8 @@ export function parseLeaseKey(key: string): RecordName | undefined {
 export const markerKey = (commitId: string): string => PREFIXES.markers + commitId;
 export const heartbeatKey = (commitId: string): string => PREFIXES.heartbeats + commitId;
 export const outcomeKey = (commitId: string): string => PREFIXES.outcomes + commitId;
+/** The outcomes that belong to no commit, but let a node point cells at snapshots with one write. */
+export const PERMIT_PREFIX = `${PREFIXES.outcomes}permit-`;
 
 export const condemnedSetKey = (id: string): string => `${PREFIXES.rounds}${id}.set`;
 export const condemnedListKey = (id: string): string => `${PREFIXES.rounds}${id}.list`;

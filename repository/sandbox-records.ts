@@ -1,4 +1,4 @@
-import { badInput, shortened } from '../core/index.js';
+import { badInput, present, shortened } from '../core/index.js';
 import {
   decodeDocument,
   encodeDocument,
@@ -7,8 +7,9 @@ import {
   SANDBOX,
   type SandboxRecord,
 } from '../formats/index.js';
-import { type CellChange, changeCell, readCell, tombstoneBytes } from './cells.js';
-import { withHandshake } from './handshake/writer.js';
+import { type CellChange, tombstoneBytes } from './cells.js';
+import { KnownCell } from './handshake/known-cell.js';
+import { Permits } from './handshake/permits.js';
 import { PREFIXES, parseSandboxKey, recordKey, sandboxKey } from './keys.js';
 import type { Repository } from './repository.js';
 
@@ -28,8 +29,7 @@ export async function readSandboxRecord(
   id: string,
   signal?: AbortSignal,
 ): Promise<SandboxRecord | undefined> {
-  const { value } = await readCell(repository, checkedSandboxKey(id), signal);
-  return value ? decodeDocument(SANDBOX, value) : undefined;
+  return new SandboxCell(repository, id).read(signal);
 }
 
 export async function* listSandboxIds(repository: Repository, signal?: AbortSignal): AsyncGenerator<string> {
@@ -52,19 +52,51 @@ function sandboxCellChange(newPins: readonly RecordName[], change: SandboxChange
   };
 }
 
+/** One sandbox's record, for the node that writes it. */
+export class SandboxCell {
+  readonly #cell: KnownCell;
+
+  constructor(
+    repository: Repository,
+    readonly id: string,
+    options?: { isNew: boolean },
+  ) {
+    this.#cell = new KnownCell(repository, checkedSandboxKey(id), options);
+  }
+
+  /** One whose first write `permits` have allowed for, if they can. */
+  static unused(repository: Repository, permits: Permits): SandboxCell {
+    return new SandboxCell(repository, present(parseSandboxKey(permits.takeKey())), { isNew: true });
+  }
+
+  async read(signal?: AbortSignal): Promise<SandboxRecord | undefined> {
+    const value = await this.#cell.read(signal);
+    return value ? decodeDocument(SANDBOX, value) : undefined;
+  }
+
+  prepare(permits: Permits, newPins: readonly RecordName[], signal?: AbortSignal): Promise<void> {
+    return this.#cell.prepare(permits, newPins, signal);
+  }
+
+  change(
+    newPins: readonly RecordName[],
+    change: SandboxChange,
+    permits?: Permits,
+    signal?: AbortSignal,
+  ): Promise<void> {
+    return this.#cell.change(sandboxCellChange(newPins, change), newPins, permits, signal);
+  }
+}
+
+export function sandboxPermits(repository: Repository, newId: () => string, signal: AbortSignal): Permits {
+  return new Permits(repository, () => checkedSandboxKey(newId()), signal);
+}
+
 export function changeSandboxRecord(
   repository: Repository,
   id: string,
   newPins: readonly RecordName[],
   change: SandboxChange,
-  signal?: AbortSignal,
 ): Promise<void> {
-  const key = checkedSandboxKey(id);
-  const cellChange = sandboxCellChange(newPins, change);
-  if (newPins.length === 0)
-    return repository.create(signal).then(() => changeCell(repository, key, cellChange, signal));
-  return withHandshake(repository, newPins, signal, async ({ marker }) => {
-    await marker.win(newPins, [key]);
-    await marker.publish(key, cellChange);
-  });
+  return new SandboxCell(repository, id).change(newPins, change);
 }

@@ -1,5 +1,5 @@
 export type { Daemon } from './daemon/daemon.js';
-export { listedSandboxOf } from './daemon/sandbox-views.js';
+export { listedSandboxOf, pageOfOwn } from './daemon/sandbox-views.js';
 export { type ClusterMembership, serve } from './daemon/serve.js';
 export { type Api, type ApiEnv, createApi } from './http/api.js';
 export { boundedBody } from './http/bodies.js';

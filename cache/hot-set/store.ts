@@ -2,6 +2,7 @@ import {
   abortable,
   asBuffer,
   blake3Hex,
+  eitherSignal,
   errorMessage,
   inGroupsOf,
   isKind,
@@ -15,6 +16,7 @@ import {
   encodeHotSet,
   FRAME_PAGES,
   type HotItem,
+  type HotSetHead,
   type HotSetPlan,
   hotSetHeadBytes,
   MAX_HOT_SET_PAGES,
@@ -60,16 +62,47 @@ export interface InheritOptions extends WorkOptions {
 }
 
 /** Gives a child its parent's hot set, storing only what changed. A failure is logged: it costs only time. */
-export async function inheritHotSet(
-  { fetcher, counters }: CountedFetcher,
+export function inheritHotSet(
+  cache: CountedFetcher,
   parent: RecordName,
   child: SnapshotRecord,
-  { touches: added, signal }: InheritOptions = {},
+  options?: InheritOptions,
+): Promise<void> {
+  return prepareHotSet(cache, parent, options)(child);
+}
+
+/** As `inheritHotSet`, for a child that is still being committed. The ancestors' hot sets are read meanwhile. */
+export function prepareHotSet(
+  cache: CountedFetcher,
+  parent: RecordName,
+  options: InheritOptions = {},
+): (child: SnapshotRecord) => Promise<void> {
+  const lineage = readLineage(cache.fetcher, parent, eitherSignal(cache.fetcher.signal, options.signal));
+  lineage.catch(() => {});
+  return (child) => storeInherited(cache, lineage, child, options);
+}
+
+interface Lineage {
+  head: HotSetHead | undefined;
+  candidates: BaseCandidate[];
+}
+
+async function readLineage(fetcher: Fetcher, parent: RecordName, signal: AbortSignal): Promise<Lineage> {
+  const head = await fetchHead(fetcher.repository, parent, signal);
+  const ancestors = await Promise.all((head?.bases ?? []).map((name) => candidateOf(fetcher, name, signal)));
+  return { head, candidates: [...ancestors, { name: recordName(parent), entries: head?.entries ?? [] }] };
+}
+
+async function storeInherited(
+  { fetcher, counters }: CountedFetcher,
+  lineage: Promise<Lineage>,
+  child: SnapshotRecord,
+  { touches: added, signal }: InheritOptions,
 ): Promise<void> {
   using stop = linkedAbort(fetcher.signal, signal);
   const reading = { counters, signal: stop.signal };
   try {
-    const head = await fetchHead(fetcher.repository, parent, stop.signal);
+    const { head, candidates } = await lineage;
     const inherited = head?.touches ?? [];
     const recordedCount = inherited.length - (head?.addedTouchCount ?? 0);
     const list = new TouchList();
@@ -80,11 +113,7 @@ export async function inheritHotSet(
     const touches = [...recorded, ...list.take()];
     if (touches.length === 0) return;
 
-    const [needs, ...ancestors] = await Promise.all([
-      abortable(findNeeds(fetcher.mapSource(reading), child, touches), signal),
-      ...(head?.bases ?? []).map((name) => candidateOf(fetcher, name, stop.signal)),
-    ]);
-    const candidates = [...ancestors, { name: recordName(parent), entries: head?.entries ?? [] }];
+    const needs = await abortable(findNeeds(fetcher.mapSource(reading), child, touches), signal);
     const { own, ...shared } = planSharing(needs, candidates);
     const addedTouchCount = touches.length - recorded.length;
     await putHotSet(fetcher, child, { ...shared, touches, addedTouchCount }, own, reading);

@@ -1,18 +1,14 @@
 // What a node can give to its peers: frames and hot sets, and never foreign data.
-import { asBuffer, logFailure, present, type Settings } from '../../core/index.js';
+import { asBuffer, logFailure, present } from '../../core/index.js';
 import {
   claimedMask,
-  decodeUnnamedPackTable,
   encodeHotSet,
   FRAME_PAGES,
   type HotSetHead,
   type PackRef,
-  packDigest,
   type RecordName,
 } from '../../formats/index.js';
 import { runPageJob } from '../../repository/index.js';
-import { DiskCache } from '../disk/disk-cache.js';
-import type { Item } from '../disk/items.js';
 import type { LocalData } from '../fetch/local-data.js';
 import type { FrameWant } from '../fetch/peer-source.js';
 import { keptHead } from '../hot-set/heads.js';
@@ -71,15 +67,4 @@ async function assemble(local: LocalData, head: HotSetHead | undefined): Promise
   const thinned = await runPageJob('thin', { frames }, frames.length * FRAME_PAGES);
   for (const [at, item] of thick.entries()) item.bytes = asBuffer(present(thinned.frames[at]).stored);
   return encodeHotSet(head, items);
-}
-
-/** Puts a pack that this node has just committed in its cache, so that peers need not ask the store for it. */
-export function keepPack(settings: Settings, pack: Buffer): void {
-  using disk = new DiskCache(settings);
-  const table = decodeUnnamedPackTable(pack);
-  const frames = table.frames.map(({ digest, presentMask: mask, checksum, offset, length }): Item => {
-    return { kind: 'frame', digest, mask, checksum, bytes: pack.subarray(offset, offset + length) };
-  });
-  disk.put(frames, 'plain');
-  disk.put([{ kind: 'table', digest: packDigest(frames.map(({ digest }) => digest)), bytes: table.bytes }], 'hot');
 }

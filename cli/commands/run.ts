@@ -59,15 +59,31 @@ export function define(command: Command): void {
   });
 }
 
-function printStats({ start, servedBytes, cache }: RunStats, { readyMs, outputMs }: Times, isJson: boolean): void {
+function printStats(
+  { start, phaseMs, servedBytes, cache }: RunStats,
+  { readyMs, outputMs }: Times,
+  isJson: boolean,
+): void {
   const exitMs = performance.now();
   const fetchedBytes = cache && cache.storeBytes + cache.peerBytes;
   const fetched = cache ? `, for which ${formatSize(fetchedBytes ?? 0)} was fetched in ${cache.requests} requests` : '';
   const ms = (value: number): string => `${Math.round(value)} ms`;
   const text = [
     `${start}: ready after ${ms(readyMs)}${outputMs ? `, first output after ${ms(outputMs)}` : ''}, done after ${ms(exitMs)}`,
+    `start: ${Object.entries(phaseMs)
+      .map(([phase, tookMs]) => `${phase} ${ms(tookMs)}`)
+      .join(', ')}`,
     `read: ${formatSize(servedBytes)}${fetched}`,
   ].join('\n');
-  const figures = { start, readyMs, outputMs, exitMs, readBytes: servedBytes, fetchedBytes, requests: cache?.requests };
+  const figures = {
+    start,
+    readyMs,
+    outputMs,
+    exitMs,
+    phaseMs,
+    readBytes: servedBytes,
+    fetchedBytes,
+    requests: cache?.requests,
+  };
   process.stderr.write(`${isJson ? JSON.stringify(figures) : text}\n`);
 }

@@ -13,6 +13,7 @@ export const MAX_NODES_TRIED = 12;
 interface View {
   nodes: NodeStatus[];
   isComplete: boolean;
+  isSettled?: boolean | undefined;
   /** False once its scheduler has stopped answering. */
   isCurrent: boolean;
 }
@@ -52,6 +53,12 @@ export class Fleet {
 
   get living(): NodeStatus[] {
     return this.all.filter(({ state }) => state !== 'dead');
+  }
+
+  /** Whether each of the cluster's sandboxes is known to be with a living node. */
+  get isSettled(): boolean {
+    const views = [...this.#views.values()].filter(({ isCurrent }) => isCurrent);
+    return views.length > 0 && views.every(({ isSettled }) => isSettled);
   }
 
   get(id: string | null | undefined): NodeStatus | undefined {

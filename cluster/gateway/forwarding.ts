@@ -11,12 +11,14 @@ import type { Cluster, Handler } from './cluster.js';
 import type { Fleet } from './fleet.js';
 import type { ApiCall } from './relay.js';
 
+const PASSED_HEADERS = ['retry-after', 'server-timing'];
+
 /** A node's whole answer, for the gateway to look at before it passes it on. */
 export class Answer {
   constructor(
     readonly status: number,
     private readonly content: string,
-    private readonly retryAfter?: string,
+    private readonly headers: Record<string, string> = {},
   ) {}
 
   get errorCode(): string | undefined {
@@ -28,11 +30,8 @@ export class Answer {
   }
 
   toResponse(): Response {
-    const { status, content, retryAfter } = this;
-    const headers = {
-      ...(content && { 'content-type': 'application/json' }),
-      ...(retryAfter && { 'retry-after': retryAfter }),
-    };
+    const { status, content } = this;
+    const headers = { ...(content && { 'content-type': 'application/json' }), ...this.headers };
     return new Response(content || null, { status, headers });
   }
 }
@@ -46,7 +45,8 @@ async function callOf(c: Context<ApiEnv>, changes?: object): Promise<ApiCall> {
 
 export async function ask({ relay }: Cluster, node: NodeStatus, c: Context<ApiEnv>, changes?: object): Promise<Answer> {
   const answer = await relay.call(node, await callOf(c, changes));
-  return new Answer(answer.statusCode ?? 502, await text(answer), headerOf(answer, 'retry-after'));
+  const headers = PASSED_HEADERS.map((name) => [name, headerOf(answer, name)]).filter(([, value]) => value);
+  return new Answer(answer.statusCode ?? 502, await text(answer), Object.fromEntries(headers));
 }
 
 /** The answer streams. */

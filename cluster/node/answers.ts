@@ -2,9 +2,9 @@
 import { errorCode, errorMessage, ignoreKinds, isKind, log, mapConcurrent } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { findSnapshot, type Node } from '../../node/index.js';
-import { listSandboxIds } from '../../repository/index.js';
+import { listSandboxIds, readMember } from '../../repository/index.js';
 import { chooseSize, type Orchestrator, restoreNeeds, type SandboxInfo } from '../../runtime/index.js';
-import { type Daemon, listedSandboxOf, pageOfSandboxes, signatureTest } from '../../server/index.js';
+import { type Daemon, listedSandboxOf, pageOfOwn, pageOfSandboxes, signatureTest } from '../../server/index.js';
 import type { CallServer } from '../calls.js';
 import { NODE_CALLS as CALLS, type Needs } from '../protocol.js';
 import type { Heartbeats } from './heartbeats.js';
@@ -28,6 +28,18 @@ async function findStrays(node: Orchestrator, known: readonly string[], signal: 
   return found.filter((info) => info !== undefined);
 }
 
+/** Leaves out those of daemons that only share the repository. */
+async function ofCluster(
+  { repository }: Orchestrator,
+  sandboxes: SandboxInfo[],
+  clusterId: string,
+): Promise<SandboxInfo[]> {
+  const owners = [...new Set(sandboxes.flatMap(({ node }) => node ?? []))];
+  const members = await mapConcurrent(owners, CONCURRENT_READS, (owner) => readMember(repository, owner));
+  const outsiders = new Set<string | null>(owners.filter((_, at) => members[at]?.clusterId !== clusterId));
+  return sandboxes.filter(({ node }) => !outsiders.has(node));
+}
+
 /** Memory that no node can restore limits nothing: a boot may still work, and a restore is refused with the reason. */
 function identityOf(record: SnapshotRecord): Needs['identity'] {
   try {
@@ -44,7 +56,7 @@ async function needsOf(node: Node, reference: string, signal: AbortSignal): Prom
   return { snapshotId: record.id, memoryBytes: chooseSize({}, record.resources).memoryBytes, identity };
 }
 
-export function addAnswers(calls: CallServer, daemon: Daemon, heartbeats: Heartbeats): void {
+export function addAnswers(calls: CallServer, daemon: Daemon, heartbeats: Heartbeats, clusterId: string): void {
   const { sandboxes: node, builds, jobs } = daemon;
   calls.on(CALLS.ping, () => ({}));
   calls.on(CALLS.needs, ({ reference }, signal) => needsOf(daemon.node, reference, signal));
@@ -67,12 +79,16 @@ export function addAnswers(calls: CallServer, daemon: Daemon, heartbeats: Heartb
     return strays.map(({ id, node: owner, checkpoint }) => ({ id, owner, checkpointId: checkpoint.id }));
   });
 
-  calls.on(CALLS.list, async ({ query, except, known }, signal) => {
-    const all = known ? await findStrays(node, known, signal) : node.list();
-    const shown = new Map(all.map((info) => [info.id, info]));
-    for (const id of except) shown.delete(id);
-    const { items } = pageOfSandboxes([...shown.values()].map(listedSandboxOf), query);
-    return { page: items, revisions: all.map(({ id, revision }): [string, number] => [id, revision]) };
+  calls.on(CALLS.list, async ({ query, except, known, revisionsOf }, signal) => {
+    if (known) {
+      const strays = await ofCluster(node, await findStrays(node, known, signal), clusterId);
+      return { page: pageOfSandboxes(strays.map(listedSandboxOf), query).items, revisions: [] };
+    }
+    const revisions = (revisionsOf ? node.listAmong(revisionsOf) : node.list()).map(
+      ({ id, revision }): [string, number] => [id, revision],
+    );
+    const page = query.limit > 0 ? pageOfOwn(node, query, except).items : [];
+    return { page, revisions, isDraining: node.fitness().isDraining };
   });
 
   calls.on(CALLS.signer, (request) => {

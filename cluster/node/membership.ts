@@ -46,7 +46,7 @@ export class Membership implements ClusterMembership {
       return {};
     };
     const calls = new CallServer(link.secret, node.id);
-    addAnswers(calls, daemon, heartbeats);
+    addAnswers(calls, daemon, heartbeats, link.secret.clusterId);
     calls.on(NODE_CALLS.adopt, ({ id, from }) => adoption.adopt(id, from));
     calls.on(NODE_CALLS.status, (scope) => daemon.status.report(scope));
     calls.on(NODE_CALLS.drain, () => drain());

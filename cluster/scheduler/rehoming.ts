@@ -15,21 +15,44 @@ function hasLetGo({ state, usage }: NodeStatus): boolean {
   return state === 'dead' || (usage.isDraining && usage.running + usage.paused + usage.lost === 0);
 }
 
-export async function keepRehoming(roster: Roster, link: Link, signal: AbortSignal): Promise<void> {
-  let swept = new Set<string>();
-  let dueMs = performance.now() + roster.timeoutMs;
-  while (await delay(roster.timeoutMs / 10, true, { signal }).catch(() => false)) {
-    const statuses = roster.statuses();
-    const ready = statuses.filter(({ state }) => state === 'ready');
-    const gone = statuses.filter(hasLetGo).map(({ id, state }) => `${id} ${state}`);
-    const isDue = performance.now() > dueMs || gone.some((node) => !swept.has(node));
-    if (ready.length === 0) continue;
-    swept = new Set(gone);
-    if (!isDue) continue;
-    const isSettled = await sweep(roster, link, present(ready[randomInt(ready.length)])).catch((error: unknown) => {
-      if (!signal.aborted) log.warn(`Sandboxes without a node could not be looked for: ${errorMessage(error)}`);
-    });
-    dueMs = performance.now() + (isSettled ? SWEEP_INTERVAL_MS : roster.timeoutMs / 2);
+/** The nodes that may have left sandboxes behind. */
+function goneOf(statuses: readonly NodeStatus[]): string[] {
+  return statuses.filter(hasLetGo).map(({ id, state }) => `${id} ${state}`);
+}
+
+export class Rehoming {
+  /** The nodes that had gone when a sweep last left nothing to do. Undefined while the last one did not. */
+  #settledAfter: Set<string> | undefined;
+
+  constructor(
+    private readonly roster: Roster,
+    private readonly link: Link,
+  ) {}
+
+  get isSettled(): boolean {
+    const statuses = this.roster.statuses();
+    const isLettingGo = statuses.some((node) => node.usage.isDraining && !hasLetGo(node));
+    return !isLettingGo && !!this.#settledAfter && goneOf(statuses).every((node) => this.#settledAfter?.has(node));
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const { roster, link } = this;
+    let swept = new Set<string>();
+    let dueMs = performance.now() + roster.timeoutMs;
+    while (await delay(roster.timeoutMs / 10, true, { signal }).catch(() => false)) {
+      const statuses = roster.statuses();
+      const ready = statuses.filter(({ state }) => state === 'ready');
+      const gone = goneOf(statuses);
+      // One that comes back before a sweep could run has still left its sandboxes behind.
+      if (gone.some((node) => !swept.has(node))) [dueMs, this.#settledAfter] = [0, undefined];
+      swept = new Set(gone);
+      if (ready.length === 0 || performance.now() < dueMs) continue;
+      const isSettled = await sweep(roster, link, present(ready[randomInt(ready.length)])).catch((error: unknown) => {
+        if (!signal.aborted) log.warn(`Sandboxes without a node could not be looked for: ${errorMessage(error)}`);
+      });
+      this.#settledAfter = isSettled ? swept : undefined;
+      dueMs = performance.now() + (this.#settledAfter ? SWEEP_INTERVAL_MS : roster.timeoutMs / 2);
+    }
   }
 }
 

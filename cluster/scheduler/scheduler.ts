@@ -5,7 +5,7 @@ import { Link } from '../link.js';
 import { watchNodes } from '../node-gauge.js';
 import { SCHEDULER_CALLS as CALLS } from '../protocol.js';
 import { listenUntilStopped, type ServiceOptions } from '../run-service.js';
-import { keepRehoming } from './rehoming.js';
+import { Rehoming } from './rehoming.js';
 import { Roster } from './roster.js';
 
 const DEFAULT_ADDRESS = { host: '127.0.0.1', port: 9090 };
@@ -22,6 +22,7 @@ export async function runScheduler(settings: Settings, options: ServiceOptions):
   }
   await using link = new Link(settings);
   const roster = new Roster(timeoutMs);
+  const rehoming = new Rehoming(roster, link);
   const calls = new CallServer(link.secret);
   calls.on(CALLS.heartbeat, ({ facts, holdings }) => {
     if ((roster.statusOf(facts.id)?.state ?? 'dead') === 'dead') log.info('A node has joined.', { nodeId: facts.id });
@@ -29,7 +30,7 @@ export async function runScheduler(settings: Settings, options: ServiceOptions):
   });
   calls.on(CALLS.nodes, ({ only }) => {
     const nodes = only === undefined ? roster.statuses() : [roster.statusOf(only) ?? []].flat();
-    return { nodes, isComplete: roster.isComplete };
+    return { nodes, isComplete: roster.isComplete, isSettled: only === undefined && rehoming.isSettled };
   });
   calls.on(CALLS.place, ({ needs, except }) => roster.place(needs, except));
 
@@ -38,6 +39,6 @@ export async function runScheduler(settings: Settings, options: ServiceOptions):
   const api = createApi({ keys: new KeyRing(settings), metrics, whyNotReady: () => undefined });
   await using listener = await Listener.open({ ...settings, address, metrics, api });
   listener.traffic.push(calls);
-  void keepRehoming(roster, link, options.signal);
+  void rehoming.run(options.signal);
   await listenUntilStopped(listener, options);
 }

@@ -15,6 +15,11 @@ export interface ReadOptions extends CallOptions {
   range?: ByteRange;
 }
 
+export interface ReplaceOptions extends CallOptions {
+  /** The caller knows that the cell cannot have been deleted since it saw that version, which saves S3 a request. */
+  stillExists?: boolean;
+}
+
 export interface ListedObject {
   key: string;
   size: number;
@@ -60,7 +65,7 @@ export interface Backend extends AsyncDisposable {
     key: string,
     bytes: Buffer,
     version: string | undefined,
-    options?: CallOptions,
+    options?: ReplaceOptions,
   ): Promise<string | undefined>;
 
   /** Uploads a replacement for an object without making it visible. */

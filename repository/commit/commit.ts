@@ -1,4 +1,4 @@
-import { newNonce, newSnapshotId, type RefName, type WorkOptions } from '../../core/index.js';
+import { newNonce, newSnapshotId, type RefName, sideBySide, type WorkOptions } from '../../core/index.js';
 import { detailsOf, encodeDocument, RECORD, type SnapshotDetails, type SnapshotRecord } from '../../formats/index.js';
 import { withHandshake } from '../handshake/writer.js';
 import { committedKey, recordKey, refKey } from '../keys.js';
@@ -15,6 +15,8 @@ export interface CommitRequest extends Content, SnapshotDetails {
 
   /** Names to point at the snapshot. With no name, sandbox or lease, the next prune may take it. */
   names?: readonly RefName[];
+  /** Runs once all of it is stored, beside the steps by which the commit wins. It may yet lose, and be made again. */
+  onStored?(record: SnapshotRecord): Promise<void>;
   /** Runs when the snapshot is stored, readable and safe from prune, and before anything points at it. */
   beforePublish?(record: SnapshotRecord): Promise<void>;
 }
@@ -51,8 +53,11 @@ export async function commitSnapshot(
     };
     const bytes = encodeDocument(RECORD, record);
     await backend.put(recordKey(record), bytes, { signal });
-    await marker.win([record], names.map(refKey));
-    await Promise.all([backend.put(committedKey(record), Buffer.alloc(0), { signal }), stored.index()]);
+    const win = async (): Promise<void> => {
+      await marker.win([record], names.map(refKey));
+      await Promise.all([backend.put(committedKey(record), Buffer.alloc(0), { signal }), stored.index()]);
+    };
+    await sideBySide(win(), request.onStored?.(record));
 
     await request.beforePublish?.(record);
     await publishNames(repository, marker, names, bytes);

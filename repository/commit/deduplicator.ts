@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { present } from '../../core/index.js';
+import { present, sideBySide } from '../../core/index.js';
 import type { PackRef } from '../../formats/index.js';
 import type { StoredPage } from '../pages/moved-pages.js';
 import type { KnownPages } from './known-pages.js';
@@ -16,6 +16,13 @@ const FRAMES_PER_COMPARED_PAGE = 64;
 
 type PagesByIndex = ReadonlyArray<StoredPage | undefined>;
 
+export interface Examined {
+  window: Window;
+  /** The pages that stay as in the parent, and the indexes of the others that are not zeros. */
+  kept: PagesByIndex;
+  changed: number[];
+}
+
 /**
  * Decides for each page whether it is zeros, stays as in the parent, is stored elsewhere already, or is new.
  * No loop over pages stands in an async function, which V8 would compile whole, again and again.
@@ -29,14 +36,21 @@ export class Deduplicator {
     private readonly usesIndex: boolean,
   ) {}
 
-  async addWindow(window: Window, map: MapWriter, isDiff: boolean): Promise<void> {
-    const { positions, pages, hashes, fill } = window;
+  /** Fetches what it takes to decide. `isAwaited` gives up a little sharing, so that this is two round trips. */
+  async examine(window: Window, map: MapWriter, isDiff: boolean, isAwaited = false): Promise<Examined> {
+    const { positions, hashes } = window;
     this.known.forgetIfFull();
     for (const { id } of await map.open(positions)) this.#packsInUse.add(id);
     const filled = [...positions.keys()].filter((index) => !isZeroHash(hashes, index));
-    const kept = await this.#findUnchanged(filled, window, map, isDiff);
+    const discovering = this.usesIndex && isAwaited ? this.known.discover(hashes, filled, 1) : undefined;
+    const [kept] = await sideBySide(this.#findUnchanged(filled, window, map, isDiff), discovering);
     const changed = filled.filter((index) => !kept[index]);
-    if (this.usesIndex) await this.known.discover(hashes, changed);
+    if (this.usesIndex && !isAwaited) await this.known.discover(hashes, changed);
+    return { window, kept, changed };
+  }
+
+  async add({ window, kept, changed }: Examined, map: MapWriter): Promise<void> {
+    const { positions, pages, hashes, fill } = window;
     this.#adoptPacks(hashes, changed);
     await fill?.(
       pages,

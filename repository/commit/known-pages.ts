@@ -1,4 +1,4 @@
-import { DIGEST_BYTES, forEachConcurrent, isKind, mapConcurrent } from '../../core/index.js';
+import { DIGEST_BYTES, forEachConcurrent, isKind, mapConcurrent, sharedWork } from '../../core/index.js';
 import type { PackRef } from '../../formats/index.js';
 import type { RoundView } from '../handshake/round.js';
 import { packKey } from '../keys.js';
@@ -8,7 +8,7 @@ import { CONCURRENT_INDEX_REQUESTS, lookUpSample, sampleKeys } from './sample-in
 
 /** About 100 MiB of hashes and table. Past it the writer starts afresh, and finds packs through the index again. */
 const MAX_KNOWN_PAGES = 2_000_000;
-const CONCURRENT_PACK_LOADS = 8;
+const CONCURRENT_PACK_LOADS = 32;
 /** Packs that were found leave fewer pages unknown, whose own lowest hashes may lead to more. */
 const DISCOVERY_PASSES = 3;
 
@@ -18,6 +18,7 @@ export class KnownPages {
   /** Undefined for a pack that could not be read. */
   readonly #packs = new Map<string, KnownPack | undefined>();
   readonly #ownPackIds = new Set<string>();
+  readonly #loading = new Map<string, Promise<void>>();
   #loadedPages = 0;
 
   constructor(
@@ -53,14 +54,16 @@ export class KnownPages {
   async load(packs: readonly PackRef[]): Promise<boolean> {
     const unseen = packs.filter(({ id }) => !this.#packs.has(id) && !this.#ownPackIds.has(id));
     const distinct = [...new Map(unseen.map((pack) => [pack.id, pack])).values()];
-    await forEachConcurrent(distinct, CONCURRENT_PACK_LOADS, (pack) => this.#loadPack(pack));
+    await forEachConcurrent(distinct, CONCURRENT_PACK_LOADS, async (pack) => {
+      if (!this.#packs.has(pack.id)) await sharedWork(this.#loading, pack.id, () => this.#loadPack(pack));
+    });
     return distinct.length > 0;
   }
 
   /** Asks the index for the packs that hold the pages at `indexes`. */
-  async discover(hashes: Buffer, indexes: readonly number[]): Promise<void> {
+  async discover(hashes: Buffer, indexes: readonly number[], passes = DISCOVERY_PASSES): Promise<void> {
     const asked = new Set<string>();
-    for (let pass = 0; pass < DISCOVERY_PASSES; pass++) {
+    for (let pass = 0; pass < passes; pass++) {
       const keys = sampleKeys(this.#unknownHashes(hashes, indexes)).filter((key) => !asked.has(key));
       for (const key of keys) asked.add(key);
       const packs = await mapConcurrent(keys, CONCURRENT_INDEX_REQUESTS, (key) =>

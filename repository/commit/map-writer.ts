@@ -8,6 +8,7 @@ import {
   type PartMap,
   type Run,
   SEGMENT_PAGES,
+  type Segment,
   type SegmentDraft,
   type SegmentRef,
 } from '../../formats/index.js';
@@ -17,6 +18,11 @@ import { type StoredPage, storedPageAt } from '../pages/moved-pages.js';
 import type { Repository } from '../repository.js';
 
 const CONCURRENT_REQUESTS = 16;
+
+export interface LocalSegments {
+  findSegment(digest: string): Segment | undefined;
+  keepSegment(digest: string, bytes: Buffer): void;
+}
 
 /** A segment that the source reaches into. Its pages are decided up to `endPage`. */
 interface OpenSegment {
@@ -39,6 +45,7 @@ export class MapWriter {
     parent: PartMap | undefined,
     private readonly isDiff: boolean,
     private readonly signal: AbortSignal | undefined,
+    private readonly local?: LocalSegments,
   ) {
     this.#parentSegments = new Map(parent?.segments.map((segment) => [segment.index, segment]));
   }
@@ -50,7 +57,8 @@ export class MapWriter {
     const unopened = [...firstPages.keys()].filter((index) => !this.#open.has(index));
     const packs = await mapConcurrent(unopened, CONCURRENT_REQUESTS, async (index) => {
       const ref = this.#parentSegments.get(index);
-      const parent = ref && (await fetchSegment(this.repository, ref, this.signal));
+      const parent =
+        ref && (this.local?.findSegment(ref.digest) ?? (await fetchSegment(this.repository, ref, this.signal)));
       const [parentRuns, draft] = [parent?.runs ?? [], this.#closed.get(index)];
       this.#open.set(index, { parentRuns, lowerRuns: draft ? draftRuns(draft) : parentRuns, runs: [], endPage: 0 });
       return parent?.packs ?? [];
@@ -83,6 +91,7 @@ export class MapWriter {
       if (inherited?.digest === digest) return [inherited];
       const id = newNonce(this.repository.world);
       await this.repository.backend.put(segmentKey(id), bytes, { signal: this.signal });
+      this.local?.keepSegment(digest, bytes);
       storedBytes += bytes.length;
       return [{ index, id, digest }];
     });

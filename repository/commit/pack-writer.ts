@@ -50,6 +50,7 @@ export class PackWriter {
     private readonly marker: Marker,
     private readonly signal: AbortSignal | undefined,
     private readonly compression: Compression,
+    private readonly onStored: ((pack: Buffer) => void) | undefined,
   ) {}
 
   /** `flush` must be awaited before the next `add` whenever this is true. */
@@ -90,12 +91,15 @@ export class PackWriter {
     if (this.#pack?.frames.length === PACK_FRAMES) await this.#closePack(false);
   }
 
-  /** Stores everything. Afterwards every address that was given out has its final pack reference. */
-  async finish(): Promise<void> {
+  /** Afterwards every address that was given out has its final pack reference. */
+  async close(): Promise<void> {
     this.endFrame();
     await this.#compressBatch();
     await this.#closePack(true);
-    await this.#uploads.finish();
+  }
+
+  uploaded(): Promise<void> {
+    return this.#uploads.finish();
   }
 
   /** Called once the commit has won. */
@@ -145,7 +149,7 @@ export class PackWriter {
       const bytes = await joinInTurns(packPieces(pack.frames.splice(0)));
       await this.repository.backend.put(packKey(pack.ref.id), bytes, { signal: this.signal });
       this.storedBytes += bytes.length;
-      this.repository.onPackStored?.(bytes);
+      this.onStored?.(bytes);
       const keys = sampleKeys(pack.hashes.subarray(0, pack.ref.frameCount * FRAME_PAGES * DIGEST_BYTES));
       if (isLast) return void this.#unindexed.push({ ref: pack.ref, keys });
       // Indexed at once, so that a commit which is interrupted and run again does not send it again. Nobody

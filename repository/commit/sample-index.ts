@@ -4,7 +4,7 @@ import { decodeDocument, encodeDocument, INDEX_ENTRY, type PackRef, sampleHashes
 import { indexKey } from '../keys.js';
 import type { Repository } from '../repository.js';
 
-export const CONCURRENT_INDEX_REQUESTS = 16;
+export const CONCURRENT_INDEX_REQUESTS = 32;
 
 export async function lookUpSample(
   { backend }: Repository,

@@ -1,22 +1,38 @@
-import { badInput, formatSize, MiB, PAGE_BYTES, present, shortened, TiB, type WorkOptions } from '../../core/index.js';
+import {
+  badInput,
+  formatSize,
+  MiB,
+  mapConcurrent,
+  PAGE_BYTES,
+  present,
+  shortened,
+  sideBySide,
+  TiB,
+  type WorkOptions,
+} from '../../core/index.js';
 import type { Compression, PartMap, SnapshotRecord } from '../../formats/index.js';
 import type { Handshake } from '../handshake/writer.js';
 import { partOf } from '../pages/maps.js';
 import { warmWorkers } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
-import { Deduplicator } from './deduplicator.js';
+import { Deduplicator, type Examined } from './deduplicator.js';
 import { KnownPages } from './known-pages.js';
-import { MapWriter } from './map-writer.js';
+import { type LocalSegments, MapWriter } from './map-writer.js';
 import { PackWriter } from './pack-writer.js';
 import type { HashedSource, PartSource } from './part-source.js';
 import { StreamedPart } from './streamed-part.js';
-import { readWindows } from './windows.js';
+import { readWindows, type Window } from './windows.js';
 
 export const MAX_PART_BYTES = 4 * TiB;
 const LARGE_PART_BYTES = 64 * MiB;
 
 /** Each part's content, or `inherit` for the parent's part of that name. */
 export type PartSources = Record<string, PartSource | HashedSource | StreamedPart | 'inherit'>;
+
+/** A cache beside the writer, which saves it requests, and later saves readers from fetching what it has stored. */
+export interface LocalCopies extends LocalSegments {
+  keepPack(bytes: Buffer): void;
+}
 
 export interface Content {
   parts: PartSources;
@@ -26,6 +42,9 @@ export interface Content {
   partParents?: Record<string, SnapshotRecord>;
   /** Looks for no page in the repository, whose copy of some is known to be damaged. */
   sharesNothing?: boolean;
+  /** Somebody waits for a few pages, so round trips count for more than the last bit of sharing. */
+  isAwaited?: boolean;
+  local?: LocalCopies | undefined;
   /** `fast` by default, since someone waits for a build or a pause. The user's setting overrides it. */
   compression?: Compression;
 }
@@ -68,50 +87,71 @@ export function checkParts(content: Content): void {
   }
 }
 
+interface OpenPart {
+  name: string;
+  source: PartSource | HashedSource | StreamedPart;
+  map: MapWriter;
+  windows: AsyncGenerator<Window>;
+}
+
 /** Stores the pages and maps of a snapshot. */
 export async function storeParts(
   repository: Repository,
-  { marker, round }: Handshake,
+  { marker, round, sources: parents }: Handshake,
   content: Content,
   { signal, onProgress }: WorkOptions,
 ): Promise<StoredParts> {
-  const { parts: sources, compression = 'fast' } = content;
+  const { parts: sources, compression = 'fast', isAwaited, local } = content;
   if (Object.values(sources).some((source) => source !== 'inherit' && source.size >= LARGE_PART_BYTES)) warmWorkers();
-  const writer = new PackWriter(repository, marker, signal, repository.compression ?? compression);
+  const onPackStored = local?.keepPack ?? repository.onPackStored;
+  const writer = new PackWriter(repository, marker, signal, repository.compression ?? compression, onPackStored);
   const deduplicator = new Deduplicator(new KnownPages(repository, round, signal), writer, !content.sharesNothing);
-  const maps = new Map<string, MapWriter>();
+  // The disk goes first, so that pages which memory shares with it lie in the disk's order.
+  const open = Object.entries(sources)
+    .sort(([a], [b]) => Number(b === 'disk') - Number(a === 'disk'))
+    .flatMap(([name, source]): OpenPart[] => {
+      if (source === 'inherit') return [];
+      const map = new MapWriter(repository, parentOf(content, name)?.parts[name], source.isDiff, signal, local);
+      return [
+        { name, source, map, windows: source instanceof StreamedPart ? source.windows() : readWindows(source, signal) },
+      ];
+    });
+  const examineNext = async ({ windows, map, source }: OpenPart): Promise<Examined | undefined> => {
+    const { done, value } = await windows.next();
+    return done ? undefined : deduplicator.examine(value, map, source.isDiff, isAwaited);
+  };
+
   try {
-    // The disk goes first, so that pages which memory shares with it lie in the disk's order.
-    for (const [name, source] of Object.entries(sources).sort(
-      ([a], [b]) => Number(b === 'disk') - Number(a === 'disk'),
-    )) {
-      if (source === 'inherit') continue;
-      const map = new MapWriter(repository, parentOf(content, name)?.parts[name], source.isDiff, signal);
-      maps.set(name, map);
-      for await (const window of source instanceof StreamedPart ? source.windows() : readWindows(source, signal)) {
-        await deduplicator.addWindow(window, map, source.isDiff);
+    const [firsts] = await sideBySide(isAwaited ? mapConcurrent(open, open.length, examineNext) : undefined, parents);
+    for (const [at, part] of open.entries()) {
+      const { name, source, map } = part;
+      for (let next = firsts ? firsts[at] : await examineNext(part); next; next = await examineNext(part)) {
+        await deduplicator.add(next, map);
         // Whoever makes a stream knows how far it is.
         if (source instanceof StreamedPart) continue;
-        const done = Math.min(source.size, (present(window.positions.at(-1)) + 1) * PAGE_BYTES);
+        const done = Math.min(source.size, (present(next.window.positions.at(-1)) + 1) * PAGE_BYTES);
         onProgress?.({ phase: `Storing ${name}`, done, total: source.size });
       }
       writer.endFrame();
     }
-    await writer.finish();
+    await writer.close();
+    const [, maps] = await sideBySide(
+      writer.uploaded(),
+      mapConcurrent(open, open.length, async ({ name, source, map }) => ({
+        name,
+        size: source.size,
+        ...(await map.finish()),
+      })),
+    );
+    const parts = Object.keys(sources).map((name): [string, PartMap] => {
+      const { size, segments } =
+        maps.find((map) => map.name === name) ?? partOf(present(parentOf(content, name)), name);
+      return [name, { size, segments }];
+    });
+    const storedBytes = maps.reduce((sum, map) => sum + map.storedBytes, writer.storedBytes);
+    return { parts: Object.fromEntries(parts), storedBytes, index: () => writer.indexRemaining() };
   } finally {
+    await Promise.all(open.map(({ windows }) => windows.return(undefined)));
     await writer.settle();
   }
-
-  const parts: Record<string, PartMap> = {};
-  let { storedBytes } = writer;
-  for (const [name, source] of Object.entries(sources)) {
-    if (source === 'inherit') {
-      parts[name] = partOf(present(parentOf(content, name)), name);
-      continue;
-    }
-    const map = await present(maps.get(name)).finish();
-    parts[name] = { size: source.size, segments: map.segments };
-    storedBytes += map.storedBytes;
-  }
-  return { parts, storedBytes, index: () => writer.indexRemaining() };
 }

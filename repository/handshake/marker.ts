@@ -1,6 +1,6 @@
 import { conflict, errorMessage, log, newNonce } from '../../core/index.js';
 import { encodeDocument, OUTCOME, type RecordName, recordName } from '../../formats/index.js';
-import { type CellChange, changeCell, writeCell } from '../cells.js';
+import { type CellChange, type CellState, changeCell, writeCell } from '../cells.js';
 import { heartbeatKey, markerKey, outcomeKey } from '../keys.js';
 import type { Repository } from '../repository.js';
 import { exists, getDocument } from '../verified-read.js';
@@ -52,7 +52,7 @@ export class Marker implements AsyncDisposable {
   }
 
   /** Changes one of the cells given to `win`. */
-  publish(key: string, change: CellChange): Promise<void> {
+  publish(key: string, change: CellChange): Promise<CellState> {
     return changeCell(this.repository, key, change, this.signal, async (...write) => {
       // A collector drops the marker before it rewrites the cell. So either this check fails, or the
       // version that was read before it is older than that rewrite.

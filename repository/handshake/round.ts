@@ -18,7 +18,7 @@ export async function readRound(repository: Repository, signal?: AbortSignal): P
 
 /** What prune condemned when a writer or reader looked, after it had put its marker or lease. */
 export class RoundView {
-  private constructor(
+  constructor(
     private readonly repository: Repository,
     public state: RoundState,
   ) {}

@@ -11,12 +11,12 @@ const MAX_OVERTAKEN_ATTEMPTS = 3;
 export interface Handshake {
   marker: Marker;
   round: RoundView;
-  /** The records that were asked for, which no collector will take while the marker stands. */
-  sources: StoredRecord[];
+  /** The records that were asked for. Once they have come, no collector will take them while the marker stands. */
+  sources: Promise<StoredRecord[]>;
 }
 
 /**
- * The writer's half of the prune handshake. `write` stores what it likes, calls `marker.win`, and then
+ * The writer's half of the prune handshake. `write` awaits `sources`, stores what it likes, calls `marker.win`, and then
  * `marker.publish`. It runs again from the start if a collector took the writer for dead.
  */
 export async function withHandshake<T>(
@@ -34,8 +34,10 @@ export async function withHandshake<T>(
       const round = await RoundView.read(repository, signal);
       condemned = await firstCondemned(round, sourceNames, signal);
       if (!condemned) {
-        const sources = await readSources(repository, sourceNames, signal);
+        const sources = Promise.all(sourceNames.map((name) => readSource(repository, name, signal)));
+        sources.catch(() => {});
         return await write({ marker, round, sources }).catch(async (error: unknown) => {
+          await sources;
           // What a writer relies on may be pruned once it has been called off, and that is no damage.
           if (isKind(error, 'damaged')) await marker.checkStanding();
           throw error;
@@ -63,16 +65,8 @@ async function firstCondemned(
   return undefined;
 }
 
-async function readSources(
-  repository: Repository,
-  names: readonly RecordName[],
-  signal?: AbortSignal,
-): Promise<StoredRecord[]> {
-  const sources: StoredRecord[] = [];
-  for (const name of names) {
-    const stored = await getRecord(repository, name, signal);
-    if (!stored) throw snapshotGone(name.id);
-    sources.push(stored);
-  }
-  return sources;
+async function readSource(repository: Repository, name: RecordName, signal?: AbortSignal): Promise<StoredRecord> {
+  const stored = await getRecord(repository, name, signal);
+  if (!stored) throw snapshotGone(name.id);
+  return stored;
 }

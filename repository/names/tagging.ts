@@ -1,6 +1,6 @@
 import { errorCode, notFound, present, type Reference, type RefName } from '../../core/index.js';
 import { decodeDocument, encodeDocument, REF, type RecordName } from '../../formats/index.js';
-import { changeCell, writeCell } from '../cells.js';
+import { type CellChange, changeCell, writeCell } from '../cells.js';
 import type { Marker } from '../handshake/marker.js';
 import { withHandshake } from '../handshake/writer.js';
 import { refKey } from '../keys.js';
@@ -10,7 +10,7 @@ import { decodeRef, listRefs, nameNotFound, type Ref, readRef } from './refs.js'
 
 const RETAG_AFTER_MS = 24 * 3_600_000;
 
-/** Points names at a record, once the marker has won. A name that was pinned stays pinned. */
+/** Points names at a record, once the marker has won. */
 export async function publishNames(
   repository: Repository,
   marker: Marker,
@@ -19,12 +19,13 @@ export async function publishNames(
 ): Promise<void> {
   if (names.length === 0) return;
   const taggedMs = Math.floor(await repository.backend.nowMs());
-  for (const name of names) {
-    await marker.publish(refKey(name), (current) => {
-      const pinned = current !== null && decodeDocument(REF, current).pinned;
-      return encodeDocument(REF, { record, taggedMs, pinned });
-    });
-  }
+  for (const name of names) await marker.publish(refKey(name), pointingAt(record, taggedMs));
+}
+
+/** A name that was pinned stays pinned. */
+export function pointingAt(record: Buffer, taggedMs: number): CellChange {
+  return (current) =>
+    encodeDocument(REF, { record, taggedMs, pinned: current !== null && decodeDocument(REF, current).pinned });
 }
 
 export function tagSnapshot(
@@ -34,8 +35,9 @@ export function tagSnapshot(
   signal?: AbortSignal,
 ): Promise<void> {
   return withHandshake(repository, [snapshot], signal, async ({ marker, sources }) => {
+    const { bytes } = present((await sources)[0]);
     await marker.win([snapshot], names.map(refKey));
-    await publishNames(repository, marker, names, present(sources[0]).bytes);
+    await publishNames(repository, marker, names, bytes);
   });
 }
 
@@ -45,12 +47,17 @@ export async function noteUse(repository: Repository, ref: Ref, signal?: AbortSi
     await tagSnapshot(repository, ref.record, [ref], signal);
 }
 
-export function setPinned(repository: Repository, name: RefName, pinned: boolean, signal?: AbortSignal): Promise<void> {
+export async function setPinned(
+  repository: Repository,
+  name: RefName,
+  pinned: boolean,
+  signal?: AbortSignal,
+): Promise<void> {
   const change = (current: Buffer | null): Buffer => {
     if (!current) throw nameNotFound(repository, name);
     return encodeDocument(REF, { ...decodeDocument(REF, current), pinned });
   };
-  return changeCell(repository, refKey(name), change, signal);
+  await changeCell(repository, refKey(name), change, signal);
 }
 
 /** Removes a name if `shouldRemove` holds for what it is at that moment. Gives whether it did. */

@@ -64,9 +64,13 @@ export class PackReader {
   /** The hash of each page that the store holds now, at its page number. Absent and damaged pages have zeros. */
   freshHashes(pack: PackRef, signal?: AbortSignal): Promise<Buffer> {
     return retryingDamage(this.backend, packKey(pack.id), async () => {
-      const table = await this.#fetchTable(pack, signal);
+      const tableBytes = packTableBytes(pack.frameCount);
+      const head = await this.#fetch(pack, 0, tableBytes + pack.frameCount * FRAME_PAGES * DIGEST_BYTES, signal);
+      // A copy, since a slice would keep the whole reply alive.
+      const table = decodePackTable(Buffer.from(head.subarray(0, tableBytes)), pack);
+      this.#tables.set(pack.id, table);
       const { offset, length } = table.hashList;
-      const hashes = decodeHashList(table, await this.#fetch(pack, offset, length, signal));
+      const hashes = decodeHashList(table, head.subarray(offset, offset + length));
       for (const [index, { isDamaged }] of table.frames.entries()) {
         if (isDamaged) hashes.fill(0, index * FRAME_PAGES * DIGEST_BYTES, (index + 1) * FRAME_PAGES * DIGEST_BYTES);
       }

@@ -1,12 +1,14 @@
 // The collector's dealings with writers' markers.
-import { collect, forEachConcurrent } from '../../core/index.js';
+import { collect, forEachConcurrent, isDiskFull } from '../../core/index.js';
 import { encodeDocument, OUTCOME } from '../../formats/index.js';
+import type { ListedObject } from '../backends/backend.js';
 import { changeCell } from '../cells.js';
-import { heartbeatKey, markerKey, outcomeKey, PREFIXES } from '../keys.js';
+import { heartbeatKey, markerKey, outcomeKey, PERMIT_PREFIX, PREFIXES } from '../keys.js';
 import type { Repository } from '../repository.js';
 import { exists, getDocument } from '../verified-read.js';
 
 const CONCURRENT_COMMITS = 8;
+const CONCURRENT_FENCES = 16;
 /** The longest pause between two looks at one commit, as a multiple of the shortest. */
 const MAX_POLL_FACTOR = 10;
 
@@ -50,6 +52,7 @@ export async function clearDeadCommits(repository: Repository, signal?: AbortSig
     new Set([...markers.keys(), ...beats.keys(), ...outcomes.keys()]),
     CONCURRENT_COMMITS,
     async (id) => {
+      if (outcomeKey(id).startsWith(PERMIT_PREFIX)) return;
       // The abort that a collector gave a marker is no sign of life.
       const lastSignMs = Math.max(markers.get(id) ?? outcomes.get(id) ?? 0, beats.get(id) ?? 0);
       if (nowMs - lastSignMs > timing.markerExpiryMs) await clearCommit(repository, id, signal);
@@ -59,14 +62,41 @@ export async function clearDeadCommits(repository: Repository, signal?: AbortSig
   return oldestLivingMs;
 }
 
+/**
+ * A permit has no heartbeat, and may be cleared at any time. That costs its node a slower start, so a young one stays.
+ * Gives false if the disk is too full, and then they stay roots.
+ */
+export async function clearPermits(
+  repository: Repository,
+  isOld: (permit: ListedObject) => boolean,
+  signal?: AbortSignal,
+): Promise<boolean> {
+  const permits = await collect(repository.backend.list(PERMIT_PREFIX, { signal }));
+  try {
+    await forEachConcurrent(permits.filter(isOld), CONCURRENT_COMMITS, ({ key }) =>
+      clearOutcome(repository, key.slice(PREFIXES.outcomes.length), signal),
+    );
+    return true;
+  } catch (error) {
+    if (!isDiskFull(error)) throw error;
+    return false;
+  }
+}
+
 /** The writer may only be stalled, so each step closes a door before the next opens one. */
 async function clearCommit(repository: Repository, id: string, signal?: AbortSignal): Promise<void> {
   const { backend } = repository;
   await abort(repository, id, signal);
   await backend.delete([markerKey(id)], { signal });
+  await clearOutcome(repository, id, signal);
+}
+
+async function clearOutcome(repository: Repository, id: string, signal?: AbortSignal): Promise<void> {
+  const { backend } = repository;
   const outcome = await getDocument(backend, outcomeKey(id), OUTCOME, signal);
   // The fence: a new nonce makes the write that the writer may have prepared fail.
-  for (const key of outcome?.kind === 'commit' ? outcome.cells : [])
-    await changeCell(repository, key, (value) => value, signal);
+  await forEachConcurrent(outcome?.kind === 'commit' ? outcome.cells : [], CONCURRENT_FENCES, (key) =>
+    changeCell(repository, key, (value) => value, signal),
+  );
   await backend.delete([outcomeKey(id), heartbeatKey(id)], { signal });
 }

@@ -36,12 +36,16 @@ export interface PrunePlan {
   marks: Marks;
 }
 
+export function olderThan(graceMs: number, nowMs: number): (object: ListedObject) => boolean {
+  return ({ modifiedMs }) => graceMs === 0 || modifiedMs <= nowMs - graceMs;
+}
+
 /** Works out what prune would do, and changes nothing. */
 export async function planPrune(repository: Repository, options: PlanOptions = {}): Promise<PrunePlan> {
   const { backend } = repository;
   const { graceMs = DEFAULT_GRACE_MS, signal, onProgress } = options;
   const nowMs = await backend.nowMs({ signal });
-  const isOld = ({ modifiedMs }: ListedObject): boolean => graceMs === 0 || modifiedMs <= nowMs - graceMs;
+  const isOld = olderThan(graceMs, nowMs);
   const droppedRefs = await chooseDroppedRefs(repository, options, { nowMs, graceMs }, signal);
   const droppedByName = new Map(droppedRefs.map((ref) => [formatReference(ref), ref]));
 
@@ -55,6 +59,7 @@ export async function planPrune(repository: Repository, options: PlanOptions = {
   const marks = new Marks(repository, signal);
   await markRoots(repository, marks, {
     signal,
+    isCleared: isOld,
     isDropped: (ref) => isSameRef(droppedByName.get(formatReference(ref)), ref),
   });
   const rootedCount = marks.recordKeys.size;

@@ -4,9 +4,9 @@ import { removeName } from '../names/tagging.js';
 import type { Repository } from '../repository.js';
 import { restoreReserve, withRoom } from '../reserve.js';
 import { countDeletions, emptyTally, type Tally } from './carry-out.js';
-import { clearDeadCommits } from './commits.js';
+import { clearDeadCommits, clearPermits } from './commits.js';
 import { clearExpired, findAbandonedUploads } from './leftovers.js';
-import { DEFAULT_GRACE_MS, type PlanOptions, type PrunePlan, planPrune } from './plan.js';
+import { DEFAULT_GRACE_MS, olderThan, type PlanOptions, type PrunePlan, planPrune } from './plan.js';
 import { type DroppedRef, isCachedStep, isSameRef } from './retention.js';
 import { clearRound, finishRound, publishRound, wasOvertaken } from './rounds.js';
 
@@ -39,7 +39,13 @@ export async function prune(repository: Repository, options: PruneOptions = {}):
   if (!(await repository.exists(signal))) return report;
   if (dryRun) return describePlan(repository, report, options);
 
-  await withRoom(repository, () => collectGarbage(repository, report, options), signal);
+  const isOld = olderThan(graceMs, await repository.backend.nowMs({ signal }));
+  const collectAll = (): Promise<void> =>
+    withRoom(repository, () => collectGarbage(repository, report, options), signal);
+  // Fences take room, which on a full disk only a first collection can make.
+  if (!(await clearPermits(repository, isOld, signal)))
+    await collectAll().then(() => clearPermits(repository, isOld, signal));
+  await collectAll();
   const oldestCommitMs = await clearDeadCommits(repository, signal);
   for (const staged of await findAbandonedUploads(repository, oldestCommitMs, graceMs, signal)) {
     await repository.backend.abortStaged(staged, { signal });

@@ -1,7 +1,9 @@
 import { collect, forEachConcurrent } from '../../core/index.js';
 import { OUTCOME, type RecordName } from '../../formats/index.js';
+import type { ListedObject } from '../backends/backend.js';
 import {
   committedKey,
+  PERMIT_PREFIX,
   PREFIXES,
   parseLeaseKey,
   parseRefKey,
@@ -21,6 +23,8 @@ export const CONCURRENT_READS = 32;
 export interface RootOptions {
   /** Refs to pass over, because a policy is about to drop them. */
   isDropped?(ref: Ref): boolean;
+  /** Permits to pass over, because they are cleared before a plan is carried out. */
+  isCleared?(permit: ListedObject): boolean;
   signal?: AbortSignal;
 }
 
@@ -31,13 +35,15 @@ export interface RootOptions {
 export async function markRoots(
   repository: Repository,
   marks: Marks,
-  { isDropped, signal }: RootOptions = {},
+  { isDropped, isCleared, signal }: RootOptions = {},
 ): Promise<void> {
   const { backend, timing } = repository;
-  const forEachUnder = (prefix: string, work: (key: string) => Promise<void>): Promise<void> =>
-    forEachConcurrent(backend.list(prefix, { signal }), CONCURRENT_READS, ({ key }) => work(key));
+  const forEachUnder = (prefix: string, work: (object: ListedObject) => Promise<void>): Promise<void> =>
+    forEachConcurrent(backend.list(prefix, { signal }), CONCURRENT_READS, work);
 
-  await forEachUnder(PREFIXES.outcomes, async (key) => {
+  await forEachUnder(PREFIXES.outcomes, async (object) => {
+    const { key } = object;
+    if (key.startsWith(PERMIT_PREFIX) && isCleared?.(object)) return;
     const outcome = await getDocument(backend, key, OUTCOME, signal);
     for (const name of outcome?.kind === 'commit' ? outcome.records : [])
       await markIfStored(repository, marks, name, signal);
@@ -50,13 +56,13 @@ export async function markRoots(
     if (name && modifiedMs >= oldestLeaseMs) await markIfStored(repository, marks, name, signal);
   });
 
-  await forEachUnder(PREFIXES.refs, async (key) => {
+  await forEachUnder(PREFIXES.refs, async ({ key }) => {
     const name = parseRefKey(key);
     const ref = name && (await readRef(repository, name, signal));
     if (ref && !isDropped?.(ref)) await marks.add(ref.record);
   });
 
-  await forEachUnder(PREFIXES.sandboxes, async (key) => {
+  await forEachUnder(PREFIXES.sandboxes, async ({ key }) => {
     const id = parseSandboxKey(key);
     const sandbox = id === undefined ? undefined : await readSandboxRecord(repository, id, signal);
     for (const pin of sandbox?.pins ?? []) {

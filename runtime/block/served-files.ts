@@ -24,6 +24,8 @@ export class ServedFile {
   failure: { atMs: number; error: ErrorData } | undefined;
   readonly #waiting = new Set<Promise<unknown>>();
   #usedMs = 0;
+  #waitedMs = 0;
+  #waitingSinceMs = 0;
 
   constructor(
     /** Counts from 1 and is never used twice, so nothing that a transport caches can be an earlier file's. */
@@ -39,6 +41,11 @@ export class ServedFile {
   /** For how long nothing has asked for it or waited for it. */
   get idleMs(): number {
     return this.#waiting.size > 0 ? 0 : performance.now() - this.#usedMs;
+  }
+
+  /** For how long in all at least one of its requests has waited. */
+  get waitedMs(): number {
+    return this.#waitedMs + (this.#waiting.size > 0 ? performance.now() - this.#waitingSinceMs : 0);
   }
 
   read(offset: number, length: number, request: WorkOptions): Buffer | Promise<Buffer> {
@@ -91,9 +98,13 @@ export class ServedFile {
       throw error;
     };
     const outcome = abortable(retry(attempt, { firstPauseMs: 0, onFailure, signal }), signal);
+    if (this.#waiting.size === 0) this.#waitingSinceMs = performance.now();
     this.#waiting.add(outcome);
     return outcome.finally(() => {
       this.#waiting.delete(outcome);
+      const waitedMs = this.#waiting.size === 0 ? performance.now() - this.#waitingSinceMs : 0;
+      this.#waitedMs += waitedMs;
+      this.files.waitedMs += waitedMs;
       if (isStalled) this.files.countStall(-1);
     });
   }
@@ -117,6 +128,8 @@ function orRejection<T>(attempt: () => T): T | Promise<never> {
 export class ServedFiles {
   /** Bytes that were asked for, which leaves out all that the kernel's page cache answered. */
   servedBytes = 0;
+  /** The sum of all files' waits. */
+  waitedMs = 0;
   /** Writes that wait for space. */
   stalledWrites = 0;
   readonly #byName = new Map<string, ServedFile>();

@@ -46,7 +46,7 @@ export interface LayeredFile {
   layers: LayerFile[];
 }
 
-export interface BlockStats extends Pick<ServedFiles, 'servedBytes' | 'stalledWrites'> {
+export interface BlockStats extends Pick<ServedFiles, 'servedBytes' | 'stalledWrites' | 'waitedMs'> {
   cache: CounterValues | undefined;
 }
 
@@ -139,6 +139,10 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     return Math.min(...names.map((name) => this.#files.named(name)?.idleMs ?? Infinity));
   }
 
+  waitedMs(names: readonly string[]): number {
+    return names.reduce((sum, name) => sum + (this.#files.named(name)?.waitedMs ?? 0), 0);
+  }
+
   wasWritten(name: string): boolean {
     return present(this.#files.named(name)).wasWritten;
   }
@@ -202,8 +206,8 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
 
   async stats(): Promise<BlockStats> {
     const cache = await this.#cache?.catch(() => undefined);
-    const { servedBytes, stalledWrites } = this.#files;
-    return { servedBytes, stalledWrites, cache: cache?.counters.values };
+    const { servedBytes, stalledWrites, waitedMs } = this.#files;
+    return { servedBytes, stalledWrites, waitedMs, cache: cache?.counters.values };
   }
 
   async stop(): Promise<void> {

@@ -1,4 +1,4 @@
-import { inheritHotSet, type NodeStorage, storeHotSet, type Touch } from '../../cache/index.js';
+import { localCopiesOf, type NodeStorage, prepareHotSet, storeHotSet, type Touch } from '../../cache/index.js';
 import { Cleanup, MiB, PAGE_BYTES, type WorkOptions } from '../../core/index.js';
 import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
 import { type CommitRequest, type Committed, commitSnapshot, type PartSources } from '../../repository/index.js';
@@ -11,16 +11,27 @@ const MAX_HOT_DIFF_BYTES = 16 * MiB;
 
 export type CommitOptions = Pick<
   CommitRequest,
-  'names' | 'labels' | 'steps' | 'recipe' | 'image' | 'origin' | 'parentId' | 'sharesNothing' | 'beforePublish'
-> & { inheritsHotSet?: boolean };
+  | 'names'
+  | 'labels'
+  | 'steps'
+  | 'recipe'
+  | 'image'
+  | 'origin'
+  | 'parentId'
+  | 'sharesNothing'
+  | 'isAwaited'
+  | 'beforePublish'
+> & { inheritsHotSet?: boolean; onStored?(record: SnapshotRecord): void };
 
-/** Writes captures and hot sets to the repository. It runs in the owner, so that the mount never waits on that work. */
+export type Parents = Record<'parent' | 'memoryParent', SnapshotRecord | undefined>;
+
+/** Writes captures and hot sets to the repository. It never runs in the mount's process, which must not wait on that work. */
 export class CaptureStore {
   constructor(readonly storage: NodeStorage) {}
 
   async commit(
     manifest: CaptureManifest,
-    { parent, memoryParent }: Record<'parent' | 'memoryParent', SnapshotRecord | undefined>,
+    { parent, memoryParent }: Parents,
     options: CommitOptions,
     work: WorkOptions,
   ): Promise<Committed> {
@@ -28,23 +39,21 @@ export class CaptureStore {
     const parts: PartSources = {};
     for (const [name, part] of Object.entries(manifest.parts)) parts[name] = await openCapturedPart(part, cleanup);
 
-    const beforePublish = async (record: SnapshotRecord): Promise<void> => {
-      const memoryBase = memoryParent ?? parent;
-      if (memoryBase && manifest.parts.memory?.inherits && options.inheritsHotSet !== false) {
-        const touches = dirtiedPages(manifest);
-        await inheritHotSet(await this.storage.cache(), memoryBase, record, {
-          touches,
-          signal: work.signal,
-        });
-      }
-      await options.beforePublish?.(record);
+    const memoryBase =
+      manifest.parts.memory?.inherits && options.inheritsHotSet !== false ? (memoryParent ?? parent) : undefined;
+    const hotSetOptions = { touches: dirtiedPages(manifest), signal: work.signal };
+    const inheritHotSet = memoryBase && prepareHotSet(await this.storage.cache(), memoryBase, hotSetOptions);
+    const onStored = async (record: SnapshotRecord): Promise<void> => {
+      options.onStored?.(record);
+      await inheritHotSet?.(record);
     };
+    const local = options.isAwaited ? localCopiesOf(await this.storage.cache()) : undefined;
     const { id, createdMs, details } = manifest;
     const partParents = memoryParent && Object.fromEntries(MEMORY_PARTS.map((part) => [part, memoryParent]));
     // A blank is nobody's ancestor.
     const { parentId = memoryParent?.parts.disk && memoryParent.id } = options;
     const bases = { parent, partParents, parentId };
-    const request = { ...detailsOf(details), ...options, ...bases, id, createdMs, parts, beforePublish };
+    const request = { ...detailsOf(details), ...options, ...bases, id, createdMs, parts, local, onStored };
     return await commitSnapshot(this.storage.repository, request, work);
   }
 

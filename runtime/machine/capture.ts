@@ -4,7 +4,8 @@ import { checkSpared, Lease } from '../../repository/index.js';
 import { PageSet } from '../block/page-set.js';
 import { totalBytes } from '../system/write-ranges.js';
 import { type CaptureManifest, removeCaptureFolder } from './capture-folder.js';
-import type { CaptureStore, CommitOptions } from './capture-store.js';
+import type { CaptureStore, CommitOptions, Parents } from './capture-store.js';
+import type { Committer } from './committer.js';
 import { type FileLocation, ServedSnapshot } from './served-snapshot.js';
 
 /** A guest that dirtied more than this was streaming data, and its next start will not touch it all. */
@@ -49,21 +50,40 @@ export class Capture extends ServedSnapshot {
 
   /** Stores it, and from then on reads its files from the repository, under a lease. */
   async commit(options: CommitOptions = {}, work: WorkOptions = {}): Promise<SnapshotRecord> {
-    const record = await this.upload(options, work);
+    const beforePublish = async (record: SnapshotRecord): Promise<void> => {
+      const lease = new Lease(this.store.storage.repository, record, 'capture');
+      const protection = Promise.all([this.keepLease(lease), lease.isHeld]);
+      await Promise.all([abortable(protection, work.signal), options.beforePublish?.(record)]);
+    };
+    const record = await this.#storeOnce(
+      (parent) => parent.commit({}, work),
+      async (parents) => {
+        const committed = await this.store.commit(this.manifest, parents, { ...options, beforePublish }, work);
+        this.addedBytes = committed.addedBytes;
+        return committed.record;
+      },
+    );
     await this.readFromCommit();
     return record;
   }
 
-  /** Stores it, after the captures that it lies over, and leases it. Only a call that follows a failure tries again. */
-  upload(options: CommitOptions = {}, work: WorkOptions = {}): Promise<SnapshotRecord> {
-    this.#committing ??= this.#upload(options, work).catch((error: unknown) => {
-      this.#committing = undefined;
-      throw error;
-    });
-    return this.#committing;
+  /** Stores it for a sandbox, and keeps it from prune until it is settled. `onStored` comes a little before that. */
+  upload(
+    committer: Committer,
+    signal: AbortSignal,
+    onStored: (record: SnapshotRecord) => void = () => {},
+  ): Promise<SnapshotRecord> {
+    return this.#storeOnce(
+      (parent) => parent.upload(committer, signal),
+      async (parents) => {
+        const held = await committer.commit(this.manifest, parents, { onStored, signal });
+        await this.keepLease({ ...held, isHeld: Promise.resolve(true) });
+        return held.record;
+      },
+    );
   }
 
-  /** A lease lapses in a long outage. If prune has then taken the commit, this is a capture again, and gives true. */
+  /** Its protection lapses in a long outage. If prune has then taken the commit, this is a capture again, and gives true. */
   async forgetIfPruned(signal: AbortSignal): Promise<boolean> {
     try {
       await checkSpared(this.store.storage.repository, present(this.record), signal);
@@ -113,20 +133,26 @@ export class Capture extends ServedSnapshot {
     return totalBytes(all) <= MAX_HOT_BYTES ? all : inherited;
   }
 
-  async #upload(options: CommitOptions, work: WorkOptions): Promise<SnapshotRecord> {
-    await using _held = this.hold();
+  /** The captures that it lies over go first. Only a call that follows a failure tries again. */
+  #storeOnce(
+    storeParent: (parent: Capture) => Promise<SnapshotRecord>,
+    store: (parents: Parents) => Promise<SnapshotRecord>,
+  ): Promise<SnapshotRecord> {
     const committed = async (base: ServedSnapshot | undefined): Promise<SnapshotRecord | undefined> =>
-      base instanceof Capture ? base.upload({}, work) : base?.record;
-    const parents = { parent: await committed(this.#parent), memoryParent: await committed(this.#memoryParent) };
-    const beforePublish = async (record: SnapshotRecord): Promise<void> => {
-      const lease = new Lease(this.store.storage.repository, record, 'capture');
-      const protection = Promise.all([this.keepLease(lease), lease.isHeld]);
-      await Promise.all([abortable(protection, work.signal), options.beforePublish?.(record)]);
+      base instanceof Capture ? storeParent(base) : base?.record;
+    const attempt = async (): Promise<SnapshotRecord> => {
+      await using _held = this.hold();
+      this.record = await store({
+        parent: await committed(this.#parent),
+        memoryParent: await committed(this.#memoryParent),
+      });
+      return this.record;
     };
-    const { record, addedBytes } = await this.store.commit(this.manifest, parents, { ...options, beforePublish }, work);
-    this.record = record;
-    this.addedBytes = addedBytes;
-    return record;
+    this.#committing ??= attempt().catch((error: unknown) => {
+      this.#committing = undefined;
+      throw error;
+    });
+    return this.#committing;
   }
 
   async #releaseParents(): Promise<void> {

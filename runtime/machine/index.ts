@@ -1,5 +1,6 @@
 export type { BootOptions, DiskSource } from './boot.js';
 export type { Capture } from './capture.js';
+export { serveCommits } from './commit-service.js';
 export { checkPlatform, restoreNeeds } from './facts.js';
 export { lockFolder } from './folder-lock.js';
 export { Host } from './host.js';

@@ -53,6 +53,11 @@ export class Launch extends Cleanup {
     const changes = this.use(await MachineChanges.open({ mount, snapshots, folder, capturesDir }, origin));
 
     const failure = (): Promise<SnapyardError | undefined> => this.#failureOf(changes, origin);
+    const restoredFrom = origin.memory;
+    const files = [changes.diskFile, ...(restoredFrom ? [restoredFrom.fileOf('memory')] : [])];
+    // The call fails only when the mount has gone, and then so does the start.
+    const waitedMs = (): Promise<number> => mount.call('waitedMs', files).catch(() => 0);
+    const waitedBefore = waitedMs();
     const preparedMs = performance.now();
     const vm = await plan.startVm(changes.diskPath).catch(async (error: unknown) => {
       throw (await failure()) ?? error;
@@ -62,8 +67,6 @@ export class Launch extends Cleanup {
     const ended = this.#watch(vm, failure);
     const died = new AbortController();
     void ended.then((cause) => died.abort(cause));
-    const restoredFrom = origin.memory;
-    const files = [changes.diskFile, ...(restoredFrom ? [restoredFrom.fileOf('memory')] : [])];
     const wait = {
       action: 'greet the host',
       silenceMs: restoredFrom ? RESTORE_SILENCE_MS : BOOT_SILENCE_MS,
@@ -84,6 +87,7 @@ export class Launch extends Cleanup {
       throw (!wait.signal.aborted && (await failure())) || error;
     });
     void ended.then(() => agent.close());
+    const faults = Math.max(0, (await waitedMs()) - (await waitedBefore));
 
     const machine: Machine = new Machine({
       vm,
@@ -102,6 +106,7 @@ export class Launch extends Cleanup {
         prepare: preparedMs - this.#startedMs,
         vmm: runningMs - preparedMs,
         agent: performance.now() - runningMs,
+        faults,
       },
       cleanup: this.#handOver(() => host.machines.delete(machine)),
     });

@@ -58,7 +58,7 @@ export class Machine implements AsyncDisposable {
   readonly env: Readonly<Record<string, string>>;
   /** Resolves when the VMM has gone: with the cause, unless it was disposed of. */
   readonly ended: Promise<SnapyardError | undefined>;
-  /** How long the start took over `prepare`, `vmm` and `agent`. */
+  /** How long the start took over `prepare`, `vmm` and `agent`, and how long reads waited within those: `faults`. */
   readonly startMs: Readonly<Record<string, number>>;
   /** How long the last capture took over `vmm` and `serve`, and for how long the guest was `stopped`. */
   captureMs: Readonly<Record<string, number>> = {};

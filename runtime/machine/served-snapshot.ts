@@ -8,6 +8,9 @@ import type { BlockClient } from '../block/client.js';
 /** A pause, a removal and a stop all let go of leases, and must not wait for a store that is away. */
 const RELEASE_WAIT_MS = 2000;
 
+/** A lease, or the marker of a commit. */
+type Protection = AsyncDisposable & Pick<Lease, 'isHeld'>;
+
 export interface SnapshotFacts {
   id: string;
   details: SnapshotDetails;
@@ -30,7 +33,7 @@ export class ServedSnapshot implements AsyncDisposable {
   readonly details: SnapshotDetails;
   readonly partSizes: Readonly<Record<string, number>>;
   #holders = 1;
-  #lease: Lease | undefined;
+  #lease: Protection | undefined;
   #hotMemory: Promise<ByteRange[]> | undefined;
   #warming: Promise<void> | undefined;
   readonly #removal = new AbortController();
@@ -103,7 +106,7 @@ export class ServedSnapshot implements AsyncDisposable {
   }
 
   /** Keeps the lease until nobody holds the snapshot, in place of any earlier one. */
-  async keepLease(lease: Lease | undefined): Promise<void> {
+  async keepLease(lease: Protection | undefined): Promise<void> {
     const former = this.#lease;
     this.#lease = lease;
     if (former && lease) await lease.isHeld;

@@ -1,5 +1,5 @@
 import { present } from '../../core/index.js';
-import { type RecordName, recordName } from '../../formats/index.js';
+import { type RecordName, recordName, type SnapshotRecord } from '../../formats/index.js';
 import { loadRecord } from '../../repository/index.js';
 import type { Host } from '../machine/host.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
@@ -8,6 +8,8 @@ import type { ServedSnapshot } from '../machine/served-snapshot.js';
 export class Checkpoint {
   #committed: RecordName;
   #served: ServedSnapshot | undefined;
+  /** Of `#committed`, once it has been seen. It saves a resume a request. */
+  #record: SnapshotRecord | undefined;
 
   constructor(
     private readonly host: Host,
@@ -37,7 +39,7 @@ export class Checkpoint {
     const { snapshots, repository } = this.host;
     this.#served ??=
       snapshots.takeCommitted(this.#committed) ??
-      (await snapshots.serve(await loadRecord(repository, this.#committed, signal)));
+      (await snapshots.serve(this.#record ?? (await loadRecord(repository, this.#committed, signal))));
     return present(this.#served);
   }
 
@@ -45,6 +47,7 @@ export class Checkpoint {
   async moveTo(snapshot: ServedSnapshot | undefined): Promise<void> {
     const former = this.#served;
     this.#committed = this.committed;
+    this.#record = former?.committedBase ?? this.#record;
     this.#served = snapshot;
     await former?.[Symbol.asyncDispose]();
   }

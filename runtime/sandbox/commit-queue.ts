@@ -1,8 +1,10 @@
+import { Turns } from '../../core/index.js';
+
 /** Each commit keeps every core busy and holds packs in memory. */
 const CONCURRENT_COMMITS = 2;
 
-/** `hurried` resolves when somebody waits for the commit. `fail` tells them of a failure, while the work goes on. */
-type Work = (job: { hurried: Promise<void>; fail(error: unknown): void }) => Promise<void>;
+/** `hurried` resolves when somebody waits for the commit. `succeed` and `fail` tell them, while the work goes on. */
+type Work = (job: { hurried: Promise<void>; succeed(): void; fail(error: unknown): void }) => Promise<void>;
 
 interface Job {
   outcome: Promise<void>;
@@ -13,8 +15,7 @@ interface Job {
 /** The commits that are under way, by the id of their capture. */
 export class CommitQueue {
   readonly #jobs = new Map<string, Job>();
-  readonly #waitingForTurn: Array<() => void> = [];
-  #active = 0;
+  readonly turns = new Turns(CONCURRENT_COMMITS);
 
   get pending(): number {
     return this.#jobs.size;
@@ -27,10 +28,10 @@ export class CommitQueue {
       hurry = resolve;
     });
     let finished = Promise.resolve();
-    const outcome = new Promise<void>((resolve, fail) => {
-      finished = work({ hurried, fail })
+    const outcome = new Promise<void>((succeed, fail) => {
+      finished = work({ hurried, succeed, fail })
         .finally(() => this.#jobs.delete(captureId))
-        .then(resolve, fail);
+        .then(succeed, fail);
     });
     outcome.catch(() => {});
     this.#jobs.set(captureId, { outcome, finished, hurry });
@@ -47,9 +48,14 @@ export class CommitQueue {
   async outcomes(): Promise<unknown[]> {
     const failures = new Map<string, unknown>();
     for (;;) {
-      const ids = [...this.#jobs.keys()].filter((id) => !failures.has(id));
-      if (ids.length === 0) return [...failures].flatMap(([id, error]) => (this.#jobs.has(id) ? [error] : []));
-      await Promise.all(ids.map((id) => this.outcomeOf(id).catch((error: unknown) => failures.set(id, error))));
+      const jobs = [...this.#jobs].filter(([id]) => !failures.has(id));
+      if (jobs.length === 0) return [...failures].flatMap(([id, error]) => (this.#jobs.has(id) ? [error] : []));
+      const end = ([id, { finished }]: [string, Job]): Promise<unknown> =>
+        this.outcomeOf(id).then(
+          () => finished,
+          (error: unknown) => failures.set(id, error),
+        );
+      await Promise.all(jobs.map(end));
     }
   }
 
@@ -57,18 +63,6 @@ export class CommitQueue {
     while (this.#jobs.size > 0) {
       for (const job of this.#jobs.values()) job.hurry();
       await Promise.all([...this.#jobs.values()].map(({ finished }) => finished));
-    }
-  }
-
-  async inTurn<T>(work: () => Promise<T>): Promise<T> {
-    if (this.#active === CONCURRENT_COMMITS) await new Promise<void>((resolve) => this.#waitingForTurn.push(resolve));
-    else this.#active++;
-    try {
-      return await work();
-    } finally {
-      const next = this.#waitingForTurn.shift();
-      if (next) next();
-      else this.#active--;
     }
   }
 }

@@ -1,6 +1,6 @@
 // Starts a sandbox's VM beside the write of its record.
 import { setTimeout as delay } from 'node:timers/promises';
-import { Cleanup, isKind } from '../../core/index.js';
+import { Cleanup, isKind, type Turns } from '../../core/index.js';
 import { checkCompatible } from '../drivers/identity.js';
 import { planBoot, startDisk } from '../machine/boot.js';
 import { restoreNeeds } from '../machine/facts.js';
@@ -36,16 +36,20 @@ export async function canRestore(
 
 export async function launch(
   sandbox: Sandbox,
-  { snapshot, restores }: { snapshot: ServedSnapshot; restores: boolean },
+  { snapshot, restores, turns }: { snapshot: ServedSnapshot; restores: boolean; turns?: Turns | undefined },
   heldBack: HeldBack,
   signal: AbortSignal,
 ): Promise<Machine> {
   const { host } = sandbox.node;
   const { network, env, cpus, memoryBytes } = sandbox.data;
   const options = { network, env, hostname: sandbox.id };
+  const inTurn =
+    (start: Start): Start =>
+    (signal, mayRun) =>
+      turns ? turns.take(() => start(signal, mayRun)) : start(signal, mayRun);
   if (restores) {
     const restore: Start = (signal, mayRun) => host.restore(snapshot, { ...options, mayRun }, { signal });
-    return besideWrite(sandbox, heldBack, signal, restore);
+    return besideWrite(sandbox, heldBack, signal, inTurn(restore));
   }
 
   const boot = { ...options, cpus, memoryBytes, disk: { snapshot } };
@@ -55,7 +59,7 @@ export async function launch(
     await using blank = record && (await host.snapshots.serve(record));
     sandbox.blank = record;
     const start: Start = (signal, mayRun) => startDisk(host, { ...boot, mayRun }, blank, { signal });
-    return await besideWrite(sandbox, heldBack === 'nothing' ? 'cpus' : heldBack, signal, start).catch(
+    return await besideWrite(sandbox, heldBack === 'nothing' ? 'cpus' : heldBack, signal, inTurn(start)).catch(
       (error: unknown) => {
         sandbox.blank = undefined;
         throw error;

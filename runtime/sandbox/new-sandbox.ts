@@ -4,7 +4,7 @@ import { badInput, formatSize, KiB, notFound, shortened } from '../../core/index
 import { recordName, type SnapshotRecord } from '../../formats/index.js';
 import { chooseSize } from '../machine/size.js';
 import { parseEgressRules } from '../network/egress-policy.js';
-import { DATA_VERSION, type SandboxData } from './stored.js';
+import { DATA_VERSION, type SandboxData, timesFromNow } from './stored.js';
 import { type CreateOptions, DEFAULT_TTL_MS, MAX_TTL_MS, type SandboxPolicy } from './types.js';
 
 const ID_LENGTH = 20;
@@ -50,9 +50,9 @@ export function policyOf(options: Partial<SandboxPolicy>): SandboxPolicy {
 function freshFields(
   ttlMs: number,
 ): Pick<SandboxData, 'revision' | 'state' | 'tokens' | 'ttlMs' | `${'created' | 'started' | 'end'}Ms`> {
-  const nowMs = Date.now();
+  const times = timesFromNow(ttlMs);
   const tokens = { access: randomBytes(32).toString('hex'), traffic: randomBytes(32).toString('hex') };
-  return { revision: 0, state: 'running', tokens, ttlMs, createdMs: nowMs, startedMs: nowMs, endMs: nowMs + ttlMs };
+  return { revision: 0, state: 'running', tokens, createdMs: times.startedMs, ...times };
 }
 
 export function dataFromTemplate(options: CreateOptions, policy: SandboxPolicy, record: SnapshotRecord): SandboxData {

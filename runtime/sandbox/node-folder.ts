@@ -16,6 +16,7 @@ import { decodeDocument, encodeDocument } from '../../formats/index.js';
 import { currentBootId, syncPath } from '../machine/durability.js';
 import { lockFolder } from '../machine/folder-lock.js';
 import { writeWhole } from '../system/write-whole.js';
+import { OwnedList } from './owned-list.js';
 import { decodeData, encodeData, NOTE, type Note } from './stored.js';
 
 const UNFINISHED = '.new';
@@ -28,6 +29,7 @@ export class NodeFolder implements AsyncDisposable {
   private constructor(
     readonly path: string,
     readonly nodeId: string,
+    readonly owned: OwnedList,
     private readonly unlock: () => void,
   ) {
     this.capturesDir = join(path, 'captures');
@@ -44,7 +46,8 @@ export class NodeFolder implements AsyncDisposable {
       throw conflict('node-in-use', `Another daemon is using ${path}.`, hint);
     }
     try {
-      return new NodeFolder(path, await keptNodeId(join(path, 'id'), settings.nodeId), unlock);
+      const { id, isNew } = await keptNodeId(join(path, 'id'), settings.nodeId);
+      return new NodeFolder(path, id, await OwnedList.open(join(path, 'owned'), isNew), unlock);
     } catch (error) {
       unlock();
       throw error;
@@ -96,11 +99,12 @@ export class NodeFolder implements AsyncDisposable {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    this.unlock();
+    await this.owned[Symbol.asyncDispose]().finally(this.unlock);
   }
 }
 
-async function keptNodeId(path: string, chosen: string | undefined): Promise<string> {
+/** An id that was chosen may have been used with another folder. */
+async function keptNodeId(path: string, chosen: string | undefined): Promise<{ id: string; isNew: boolean }> {
   const kept = (await ignoring(['ENOENT'], readFile(path, 'utf8')))?.trim();
   if (kept && chosen && kept !== chosen) {
     const hint = 'Leave out --node-id, or drain the node and remove that file.';
@@ -108,5 +112,5 @@ async function keptNodeId(path: string, chosen: string | undefined): Promise<str
   }
   const id = kept || chosen || `node-${randomBytes(6).toString('hex')}`;
   if (!kept) await writeWhole(path, `${id}\n`);
-  return id;
+  return { id, isNew: !kept && !chosen };
 }

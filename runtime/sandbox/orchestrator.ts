@@ -1,7 +1,7 @@
 import type { NodeStorage } from '../../cache/index.js';
 import { abortable, Cleanup, forEachConcurrent, type SnapyardError } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
-import type { Repository } from '../../repository/index.js';
+import { listSandboxIds, type Repository } from '../../repository/index.js';
 import type { BlockStats } from '../block/service.js';
 import type { VmmIdentity } from '../drivers/identity.js';
 import type { Machine } from '../machine/machine.js';
@@ -11,7 +11,7 @@ import { checkForkCount, fork } from './fork.js';
 import { checkTtl } from './new-sandbox.js';
 import { adopt, describeAnywhere, isVisible, take, withSandbox } from './ownership.js';
 import { pause } from './pause.js';
-import { readAllRecords } from './records.js';
+import { readRecords } from './records.js';
 import { remove } from './remove.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
 import { drain } from './shutdown.js';
@@ -30,6 +30,7 @@ import {
   type ResumeOptions,
   type SandboxInfo,
   type SnapshotOptions,
+  type TimingEvent,
 } from './types.js';
 
 export interface Outcome {
@@ -88,13 +89,36 @@ export class Orchestrator implements AsyncDisposable {
     return [...this.node.sandboxes.values()].filter(isVisible).map(({ info }) => info);
   }
 
-  /** Every sandbox in the repository. It reads each record. */
-  async listAll(signal?: AbortSignal): Promise<SandboxInfo[]> {
-    return [...(await readAllRecords(this.repository, signal))].flatMap(([id, found]) => {
-      const own = found?.record.owner === this.id ? this.node.sandboxes.get(id) : undefined;
-      if (own) return isVisible(own) ? [own.info] : [];
-      return found ? [describeSandbox(id, found.record.owner, found.data)] : [];
-    });
+  /** As `list`, in the order of their starts. Only those that are taken cost much. */
+  *listByStart(order: 'asc' | 'desc'): Generator<SandboxInfo> {
+    const sorted = [...this.node.sandboxes.values()].filter(isVisible);
+    sorted.sort((a, b) => a.shown.startedMs - b.shown.startedMs || (a.id < b.id ? -1 : 1));
+    for (const { info } of order === 'asc' ? sorted : sorted.reverse()) yield info;
+  }
+
+  /** Those of these that are this node's, with no request. */
+  listAmong(ids: readonly string[]): SandboxInfo[] {
+    return ids
+      .flatMap((id) => this.node.sandboxes.get(id) ?? [])
+      .filter(isVisible)
+      .map(({ info }) => info);
+  }
+
+  /** The sandboxes that no node has. It reads every record. */
+  async listReleased(signal?: AbortSignal): Promise<SandboxInfo[]> {
+    const { repository } = this;
+    const records = await readRecords(
+      repository,
+      listSandboxIds(repository, signal),
+      ({ owner }) => owner === null,
+      signal,
+    );
+    return [...records].flatMap(([id, found]) => (found ? [describeSandbox(id, null, found.data)] : []));
+  }
+
+  /** Of its last start or capture on this node. */
+  timingOf(id: string): TimingEvent | undefined {
+    return this.node.sandboxes.get(id)?.lastTiming;
   }
 
   async pause(id: string, { memory, wait }: PauseOptions = {}, signal?: AbortSignal): Promise<Outcome> {
@@ -113,9 +137,13 @@ export class Orchestrator implements AsyncDisposable {
   /** It also takes over a committed pause of another node. */
   async resume(id: string, options: ResumeOptions = {}, signal?: AbortSignal): Promise<Outcome> {
     const ttlMs = options.ttlMs === undefined ? undefined : checkTtl(options.ttlMs);
-    return this.#queued(id, signal, async (sandbox) => {
-      return { changed: await resume(sandbox, { ...options, ttlMs }), sandbox: sandbox.info };
-    });
+    const sinceMs = performance.now();
+    const use = (sandbox: Sandbox): Promise<Outcome> =>
+      sandbox.enqueue(async () => ({
+        changed: await resume(sandbox, { ...options, ttlMs }, sinceMs),
+        sandbox: sandbox.info,
+      }));
+    return abortable(withSandbox(this.node, id, use, { writesIfPaused: true }), signal);
   }
 
   snapshot(id: string, options: SnapshotOptions, signal?: AbortSignal): Promise<SnapshotRecord> {
@@ -130,10 +158,11 @@ export class Orchestrator implements AsyncDisposable {
   }
 
   remove(id: string, signal?: AbortSignal): Promise<void> {
-    return this.#call(id, signal, async (sandbox) => {
+    const use = async (sandbox: Sandbox): Promise<void> => {
       await sandbox.preempt(() => remove(sandbox));
       await sandbox.idle();
-    });
+    };
+    return abortable(withSandbox(this.node, id, use, { writesIfPaused: true }), signal);
   }
 
   /** The TTL ends this long from now, which may be sooner than before. */
@@ -199,10 +228,16 @@ export class Orchestrator implements AsyncDisposable {
     return abortable(drain(this.node), signal);
   }
 
+  /** The part of `usage` whose cost does not grow with the sandboxes. */
+  fitness(): Pick<NodeUsage, 'isDraining' | 'isDiskFull'> {
+    const { isDraining, space } = this.node.capacity;
+    return { isDraining, isDiskFull: space.isFull };
+  }
+
   usage(): NodeUsage {
-    const { memoryBytes, maxMemoryBytes, maxSandboxes, isDraining, space } = this.node.capacity;
+    const { memoryBytes, maxMemoryBytes, maxSandboxes, space } = this.node.capacity;
     const counts = { running: 0, paused: 0, lost: 0 };
-    for (const { state } of this.list()) counts[state]++;
+    for (const sandbox of this.node.sandboxes.values()) if (isVisible(sandbox)) counts[sandbox.shown.state]++;
     const pendingCommits = this.node.commits.pending;
     return {
       ...counts,
@@ -210,8 +245,7 @@ export class Orchestrator implements AsyncDisposable {
       memoryBytes,
       maxMemoryBytes,
       maxSandboxes,
-      isDraining,
-      isDiskFull: space.isFull,
+      ...this.fitness(),
       spareBytes: space.spareBytes,
     };
   }

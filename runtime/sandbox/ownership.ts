@@ -44,15 +44,24 @@ export async function describeAnywhere(node: NodeContext, id: string, signal?: A
 }
 
 /** Calls `use` with this node's sandbox, or with one at rest elsewhere, which becomes this node's if `use` writes. */
-export async function withSandbox<T>(node: NodeContext, id: string, use: (sandbox: Sandbox) => Promise<T>): Promise<T> {
+export async function withSandbox<T>(
+  node: NodeContext,
+  id: string,
+  use: (sandbox: Sandbox) => Promise<T>,
+  { writesIfPaused = false } = {},
+): Promise<T> {
   for (let attempt = 1; ; attempt++) {
-    const sandbox = (await findCurrent(node, id)) ?? (await loadAtRest(node, id));
+    const local = findLocal(node, id);
+    // That write shows whether it is still this node's, so no read need come first.
+    const isTrusted = writesIfPaused && attempt === 1 && local?.state === 'paused' && local.writer.mayBeTaken;
+    const sandbox = (isTrusted ? local : await findCurrent(node, id)) ?? (await loadAtRest(node, id));
     sandbox.callers++;
     // Otherwise it was adopted, and a second try would hide from a pause or a snapshot that its work is lost.
     const wasAtRest = sandbox.writer.mayBeTaken && sandbox.info.checkpoint.state === 'committed';
     try {
       return await use(sandbox);
     } catch (error) {
+      if (isTrusted && (await findCurrent(node, id)) !== sandbox) continue;
       const mayBeFree = errorCode(error) === 'sandbox-elsewhere' && wasAtRest && sandbox.writer.mayBeTaken;
       if (!mayBeFree || attempt === MAX_TAKEOVER_ATTEMPTS) throw error;
     } finally {
@@ -70,16 +79,21 @@ function repeatClaim(sandbox: Sandbox): void {
 }
 
 async function loadAtRest(node: NodeContext, id: string): Promise<Sandbox> {
-  const { record, data } = await requireRecord(node.repository, id, node.signal);
+  const { cell, record, data } = await requireRecord(node.repository, id, node.signal);
   const local = findLocal(node, id);
   if (local) return local;
   // A drain of 0.1.0 could release a sandbox whose VM had just died.
   const runner = data.state === 'running' ? record.owner : null;
   if (runner !== null && runner !== node.folder.nodeId) throw sandboxElsewhere(id, runner);
   node.capacity.checkOpen();
-  if (data.state !== 'running') return new Sandbox(id, node, data, { found: record });
+  if (data.state !== 'running') return new Sandbox(cell, node, data, { found: record });
   // The write that made it this node's landed after its start had been given up, or its daemon had gone.
-  const sandbox = new Sandbox(id, node, { ...data, ...afterLoss(data, 'Its start was cut short.') }, { found: record });
+  const sandbox = new Sandbox(
+    cell,
+    node,
+    { ...data, ...afterLoss(data, 'Its start was cut short.') },
+    { found: record },
+  );
   repeatClaim(sandbox);
   return sandbox;
 }
@@ -87,10 +101,10 @@ async function loadAtRest(node: NodeContext, id: string): Promise<Sandbox> {
 export async function adopt(node: NodeContext, id: string, from?: string | null): Promise<SandboxInfo> {
   node.capacity.checkOpen();
   if (!(await findCurrent(node, id))) {
-    const { record, data } = await requireRecord(node.repository, id, node.signal);
+    const { cell, record, data } = await requireRecord(node.repository, id, node.signal);
     if (from !== undefined && record.owner !== from) throw sandboxElsewhere(id, record.owner);
     const loss = data.state === 'running' ? afterLoss(data, `Its node ${record.owner} was given up for dead.`) : {};
-    if (!findLocal(node, id)) new Sandbox(id, node, { ...data, ...loss }, { found: record });
+    if (!findLocal(node, id)) new Sandbox(cell, node, { ...data, ...loss }, { found: record });
   }
   return take(node, id);
 }

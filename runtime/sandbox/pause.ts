@@ -3,7 +3,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { errorCode, errorMessage, isKind, log } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import type { Capture } from '../machine/capture.js';
-import { syncCaptureFolder } from '../machine/capture-folder.js';
+import { removeCaptureFolder, syncCaptureFolder } from '../machine/capture-folder.js';
 import type { CaptureOptions, WaitOptions } from '../machine/machine.js';
 import { type FaultListener, keepTrying } from './outages.js';
 import type { NodeContext, Sandbox } from './sandbox.js';
@@ -52,7 +52,7 @@ export async function capture(sandbox: Sandbox, options: CaptureOptions): Promis
     const take = (): Promise<Capture> => machine.explainingDeath(() => machine.capture(options));
     const taken = await sandbox.node.capacity.space.withSpaceFor(take, options.isLast ?? false);
     await sandbox.checkpoint.moveTo(taken);
-    sandbox.node.onTiming(sandbox.timing('capture', sinceMs, machine.captureMs));
+    sandbox.reportTiming('capture', sinceMs, machine.captureMs);
     sandbox.enter(options.isLast ? 'paused' : 'running');
     return taken;
   } catch (error) {
@@ -64,23 +64,34 @@ export async function capture(sandbox: Sandbox, options: CaptureOptions): Promis
 interface CommitPlan {
   /** Holds the commit back until this has resolved, or somebody waits for it. */
   after?: Promise<unknown>;
-  /** Runs after the commit, while its lease still keeps it from prune. */
+  /** Runs as soon as its record is stored. */
+  prepare?(record: SnapshotRecord): void;
+  /** Runs after the commit, while its marker still keeps it from prune. */
   publish?(record: SnapshotRecord): Promise<void>;
 }
 
 /** Stores the capture through any outage, has the records of its sandboxes pin it, and only then deletes its folder. */
-export function commitInBackground(node: NodeContext, taken: Capture, { after, publish }: CommitPlan = {}): void {
-  const { commits, signal } = node;
-  commits.add(taken.id, async ({ hurried, fail }) => {
+export function commitInBackground(
+  node: NodeContext,
+  taken: Capture,
+  { after, prepare, publish }: CommitPlan = {},
+): void {
+  const { commits, committer, signal } = node;
+  commits.add(taken.id, async ({ hurried, succeed, fail }) => {
     taken.hold();
     const onFault = (error: unknown): void => {
       // Its caller is told that it failed, so no name may move when a later try succeeds.
       publish = undefined;
       fail(error);
     };
+    const onStored = (record: SnapshotRecord): void => {
+      for (const sandbox of node.sandboxes.values())
+        if (sandbox.checkpoint.captureId === taken.id) sandbox.writer.prepareToPin(record);
+      prepare?.(record);
+    };
     // When this job is the last holder, its sandboxes have all been removed.
     const store = async (): Promise<SnapshotRecord | undefined> =>
-      taken.holders === 1 && !publish ? taken.record : taken.upload({}, { signal });
+      taken.holders === 1 && !publish ? taken.record : taken.upload(committer, signal, onStored);
     const syncTimer = setTimeout(() => void syncToDisk(node, taken), SYNC_AFTER_MS);
     try {
       await Promise.race([after, hurried]);
@@ -88,15 +99,17 @@ export function commitInBackground(node: NodeContext, taken: Capture, { after, p
       let record: SnapshotRecord | undefined;
       let storedMs: number;
       do {
-        record = await keepTrying(`The commit of ${taken.id}`, signal, () => commits.inTurn(store), onFault);
+        record = await keepTrying(`The commit of ${taken.id}`, signal, () => commits.turns.take(store), onFault);
         if (!record) return;
         storedMs = performance.now();
       } while (!(await pinCommit(node, taken, onFault)));
       await taken.readFromCommit();
       await publish?.(record).catch(onFault);
-      await taken.settle();
+      await removeCaptureFolder(taken.folder);
       const phaseMs = { store: storedMs - startedMs, publish: performance.now() - storedMs };
       node.onTiming({ operation: 'commit', totalMs: performance.now() - startedMs, phaseMs });
+      succeed();
+      await taken.settle();
     } finally {
       clearTimeout(syncTimer);
       // A node that stops keeps its hold, and so the folder, for its next start.

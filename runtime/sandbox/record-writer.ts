@@ -1,7 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import { abortable, errorCode, errorMessage, log, logFailure } from '../../core/index.js';
 import { type RecordName, recordName, type SandboxRecord } from '../../formats/index.js';
-import { changeSandboxRecord, type Repository, readSandboxRecord, refuseIfVanished } from '../../repository/index.js';
+import {
+  type Permits,
+  type Repository,
+  readSandboxRecord,
+  refuseIfVanished,
+  type SandboxCell,
+} from '../../repository/index.js';
 import { currentBootId } from '../machine/durability.js';
 import type { NodeFolder } from './node-folder.js';
 import { type FaultListener, keepTrying } from './outages.js';
@@ -19,6 +25,7 @@ export interface LocalState {
 
 export interface RecordContext {
   repository: Repository;
+  permits: Permits;
   folder: NodeFolder;
   signal: AbortSignal;
 }
@@ -35,6 +42,9 @@ export class RecordWriter {
   /** Whether the record may say that the sandbox is at rest, which lets any node take it. */
   mayBeTaken: boolean;
   hasWritten = false;
+  /** When a write last ended, by `performance.now`. */
+  writtenMs = 0;
+  private readonly id: string;
   #pins: Set<string>;
   #writing: Promise<unknown> = Promise.resolve();
   #nextWrite: Promise<void> | undefined;
@@ -47,13 +57,14 @@ export class RecordWriter {
 
   /** `found` is the record that the local state came from. Another node's is claimed by the first write. */
   constructor(
-    private readonly id: string,
+    private readonly cell: SandboxCell,
     private readonly context: RecordContext,
     private readonly found: SandboxRecord | undefined,
     private readonly localState: () => LocalState,
     /** Called once, when the record has gone or is no longer this node's. */
     private readonly onClosed: (reason: unknown) => void,
   ) {
+    this.id = cell.id;
     this.isOwned = found?.owner === context.folder.nodeId;
     // Even a record that says `running` may be about to change, by a write that the last daemon had sent.
     this.mayBeTaken = found !== undefined;
@@ -98,6 +109,14 @@ export class RecordWriter {
   keepNoteSynced(checkpointId: string): Promise<void> {
     this.#syncedCheckpointId = checkpointId;
     return this.context.folder.syncNote(this.id);
+  }
+
+  /** Lets the write that will pin this snapshot be one request. */
+  prepareToPin(snapshot: RecordName): void {
+    const { permits, signal } = this.context;
+    this.#writing
+      .then(() => this.cell.prepare(permits, [snapshot], signal))
+      .catch(logFailure('A pin was not prepared', 'debug'));
   }
 
   /** One attempt, which starts after this call. */
@@ -153,12 +172,13 @@ export class RecordWriter {
     if (this.isClosed) return;
     this.#closed.abort(reason);
     this.context.folder.removeNote(this.id);
+    this.context.folder.owned.delete(this.id);
     this.onClosed(reason);
   }
 
   async #write(): Promise<void> {
     this.#closed.signal.throwIfAborted();
-    const { repository, folder, signal } = this.context;
+    const { permits, folder, signal } = this.context;
     const changes = this.#changes;
     const { data, captureId, ending, ...localState } = this.localState();
     const pins = [...new Map(localState.pins.map((pin) => [keyOf(pin), recordName(pin)])).values()];
@@ -170,6 +190,7 @@ export class RecordWriter {
 
     this.mayBeTaken ||= state !== 'running';
     this.hasWritten = true;
+    folder.owned.add(this.id);
     let lacksPin = false;
     const change = (current: SandboxRecord | undefined): SandboxRecord | null | 'unchanged' => {
       // This node may have lost the sandbox while the write stalled, and taken it again since.
@@ -182,13 +203,14 @@ export class RecordWriter {
       return lacksPin ? 'unchanged' : next;
     };
     try {
-      await abortable(changeSandboxRecord(repository, this.id, newPins, change, signal), signal);
+      await abortable(this.cell.change(newPins, change, permits, signal), signal);
     } catch (error) {
       if (['sandbox-elsewhere', 'sandbox-not-found'].includes(errorCode(error) ?? '')) await this.#giveUp(error);
       throw error;
     }
 
     if (lacksPin) return this.#write();
+    this.writtenMs = performance.now();
     this.isOwned = true;
     this.mayBeTaken = state !== 'running';
     this.#pins = new Set(pins.map(keyOf));

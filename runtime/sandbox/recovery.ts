@@ -1,19 +1,33 @@
 // Finds a node's sandboxes again, whether it stopped in good order or was killed.
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Cleanup, errorMessage, isKind, log, notFound, unavailable } from '../../core/index.js';
+import {
+  Cleanup,
+  errorMessage,
+  ignoreKinds,
+  isKind,
+  log,
+  logFailure,
+  notFound,
+  unavailable,
+} from '../../core/index.js';
 import type { RecordName, SandboxRecord, SnapshotRecord } from '../../formats/index.js';
-import { findRecord, loadRecord, type Repository } from '../../repository/index.js';
+import { findRecord, listSandboxIds, loadRecord, type Repository } from '../../repository/index.js';
 import type { Capture } from '../machine/capture.js';
 import { readCaptureFolder } from '../machine/capture-folder.js';
 import { currentBootId } from '../machine/durability.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
 import { removeFolder } from '../machine/workspace.js';
 import type { NodeFolder } from './node-folder.js';
+import { keepTrying } from './outages.js';
+import { withSandbox } from './ownership.js';
 import { commitInBackground } from './pause.js';
-import { type FoundSandbox, readAllRecords } from './records.js';
+import { type FoundSandbox, readRecords } from './records.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
 import { afterLoss, type Note } from './stored.js';
+
+/** A node whose own list has a gap reads every record. Beyond this many, it does so after its start. */
+const MAX_RECORDS_AT_START = 900;
 
 /** What a recovery has put back on the mount. */
 interface Served {
@@ -41,10 +55,12 @@ export async function ensureRepository(
 export async function recover(node: NodeContext, signal: AbortSignal | undefined): Promise<void> {
   const { folder, repository } = node;
   const notes = await folder.readNotes();
-  const records = await readAllRecords(repository, signal);
+  const everyId = folder.owned.isComplete ? [] : await listIfFew(repository, signal);
+  const ids = new Set([...notes.keys(), ...folder.owned.ids, ...(everyId ?? [])]);
+  const records = await readRecords(repository, ids, ({ owner }) => owner === folder.nodeId, signal);
   const isUnreadable = (id: string): boolean => records.has(id) && !records.get(id);
   const own = [...records].flatMap(([id, found]) => {
-    if (found?.record.owner !== folder.nodeId) return [];
+    if (!found) return [];
     const note = notes.get(id);
     return [{ id, found, note: note && note.data.revision >= found.data.revision ? note : undefined }];
   });
@@ -56,7 +72,11 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
   await served.holds[Symbol.asyncDispose]();
 
   // Nothing is changed or deleted until all has been read, so a start that fails can be made again.
-  for (const id of notes.keys()) if (!node.sandboxes.has(id) && !isUnreadable(id)) folder.removeNote(id);
+  for (const id of [...notes.keys(), ...folder.owned.ids].filter((id) => !records.has(id))) {
+    folder.removeNote(id);
+    folder.owned.delete(id);
+  }
+  for (const id of records.keys()) folder.owned.add(id);
   const pending = [...served.captures.values()].filter(({ holders }) => holders > 0);
   if (![...notes.keys()].some(isUnreadable)) {
     const unwanted = (await readdir(folder.capturesDir)).filter((id) => !pending.some((capture) => capture.id === id));
@@ -68,6 +88,28 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
     void sandbox.publish();
   }
   for (const capture of pending) commitInBackground(node, capture);
+  if (everyId) await folder.owned.markComplete();
+  else findOtherOwned(node).catch(logFailure("The search for this node's sandboxes has ended", 'debug'));
+}
+
+async function listIfFew(repository: Repository, signal: AbortSignal | undefined): Promise<string[] | undefined> {
+  const ids: string[] = [];
+  for await (const id of listSandboxIds(repository, signal)) if (ids.push(id) > MAX_RECORDS_AT_START) return undefined;
+  return ids;
+}
+
+/** A sandbox with no note needs no recovery, and is found when it is asked for. Until then it is only not listed. */
+async function findOtherOwned(node: NodeContext): Promise<void> {
+  const { repository, folder, signal } = node;
+  const search = async (): Promise<void> => {
+    const isOwn = ({ owner }: SandboxRecord): boolean => owner === folder.nodeId;
+    for (const id of (await readRecords(repository, listSandboxIds(repository, signal), isOwn, signal)).keys()) {
+      const load = async ({ writer }: Sandbox): Promise<void> => void (writer.isOwned && folder.owned.add(id));
+      await withSandbox(node, id, load).catch(ignoreKinds('not-found', 'conflict', 'damaged'));
+    }
+  };
+  await keepTrying("The search for this node's sandboxes", signal, search, () => {});
+  await folder.owned.markComplete();
 }
 
 function checkpointIdOf(note: Note | undefined): string | undefined {
@@ -120,7 +162,7 @@ async function recoverSandbox(
     const reason = 'Its host went down before this pause was committed. If it ran after the pause, that is undone.';
     data = { ...data, loss: { atMs: Date.now(), reason } };
   }
-  const sandbox = new Sandbox(id, node, data, { found: found.record, checkpoint });
+  const sandbox = new Sandbox(found.cell, node, data, { found: found.record, checkpoint });
   if (note?.isRemoved) sandbox.ending = 'remove';
 }
 

@@ -1,5 +1,8 @@
+import type { LRUCache } from 'lru-cache';
 import { abortable, type Cleanup, errorMessage, log, logFailure, type SnapyardError } from '../../core/index.js';
-import type { RecordName, SandboxRecord } from '../../formats/index.js';
+import type { RecordName, SandboxRecord, SnapshotRecord } from '../../formats/index.js';
+import type { SandboxCell } from '../../repository/index.js';
+import type { Committer } from '../machine/committer.js';
 import type { Host } from '../machine/host.js';
 import type { Machine } from '../machine/machine.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
@@ -10,7 +13,7 @@ import { MetricHistory } from './metrics.js';
 import type { FaultListener } from './outages.js';
 import { type LocalState, type RecordContext, RecordWriter } from './record-writer.js';
 import { checkTransition, nodeDraining, type State, sandboxLost, sandboxNotFound, sandboxPaused } from './states.js';
-import { afterLoss, describeSandbox, type SandboxData } from './stored.js';
+import { afterLoss, describeSandbox, type SandboxData, timesFromNow } from './stored.js';
 import type { SandboxInfo, TimingEvent } from './types.js';
 
 /** What the sandboxes of one node share. `signal` aborts when the node stops. */
@@ -18,6 +21,9 @@ export interface NodeContext extends RecordContext {
   host: Host;
   capacity: Capacity;
   commits: CommitQueue;
+  committer: Committer;
+  /** What each name or id meant when it was last started here. */
+  templates: LRUCache<string, SnapshotRecord>;
   sandboxes: Map<string, Sandbox>;
   failed: Promise<SnapyardError>;
   onTiming(event: TimingEvent): void;
@@ -26,6 +32,7 @@ export interface NodeContext extends RecordContext {
 
 /** One sandbox's state, and the queue in which its operations run one at a time. */
 export class Sandbox {
+  readonly id: string;
   readonly writer: RecordWriter;
   readonly checkpoint: Checkpoint;
   readonly metrics = new MetricHistory();
@@ -36,6 +43,8 @@ export class Sandbox {
   blank: RecordName | undefined;
   /** Calls that are under way. */
   callers = 0;
+  /** Of its last start or capture. */
+  lastTiming: TimingEvent | undefined;
   #state: State;
   #data: SandboxData;
   #running: { machine: Machine; resources: Cleanup } | undefined;
@@ -46,22 +55,23 @@ export class Sandbox {
 
   /** Without `found`, its record in the repository, it is new. */
   constructor(
-    readonly id: string,
+    cell: SandboxCell,
     readonly node: NodeContext,
     data: SandboxData,
     { found, checkpoint }: { found?: SandboxRecord; checkpoint?: ServedSnapshot },
   ) {
+    this.id = cell.id;
     this.#state = found ? data.state : 'starting';
     this.#data = data;
     this.checkpoint = new Checkpoint(node.host, data.committed, checkpoint);
     this.writer = new RecordWriter(
-      id,
+      cell,
       node,
       found,
       () => this.#localState(),
       (reason) => this.#leave(reason),
     );
-    node.sandboxes.set(id, this);
+    node.sandboxes.set(this.id, this);
   }
 
   get state(): State {
@@ -70,6 +80,11 @@ export class Sandbox {
 
   get data(): SandboxData {
     return { ...this.#data, committed: this.checkpoint.committed };
+  }
+
+  /** As in `info`, at less cost. */
+  get shown(): Readonly<Pick<SandboxInfo, 'state' | 'startedMs'>> {
+    return this.#data;
   }
 
   get info(): SandboxInfo {
@@ -168,17 +183,19 @@ export class Sandbox {
     if (this.#state === 'lost') throw sandboxLost(this.id, this.#data.loss?.reason, this.info.checkpoint.id);
   }
 
-  timing(operation: TimingEvent['operation'], sinceMs: number, phaseMs: TimingEvent['phaseMs']): TimingEvent {
-    return { operation, sandboxId: this.id, totalMs: performance.now() - sinceMs, phaseMs: { ...phaseMs } };
+  reportTiming(operation: TimingEvent['operation'], sinceMs: number, phaseMs: TimingEvent['phaseMs']): void {
+    this.lastTiming = { operation, sandboxId: this.id, totalMs: performance.now() - sinceMs, phaseMs: { ...phaseMs } };
+    this.node.onTiming(this.lastTiming);
   }
 
   /** The last step of a start. `resources` holds the machine and its room on the node, until `detach`. */
-  run(machine: Machine, resources: Cleanup, ttlMs: number): void {
-    const startedMs = Date.now();
+  run(machine: Machine, resources: Cleanup): void {
     this.#running = { machine, resources };
     this.blank = undefined;
     this.enter('running');
-    this.change({ startedMs, ttlMs, endMs: startedMs + ttlMs });
+    // The record has the times of the start's beginning, and that difference is not worth a write.
+    this.#data = { ...this.#data, ...timesFromNow(this.#data.ttlMs) };
+    this.armTtl();
     void this.publish();
     void machine.ended.then((cause) => cause && this.enqueue(() => this.#lose(machine, cause)).catch(this.#logFailure));
   }

@@ -1,7 +1,7 @@
 // A named snapshot. Its disk is used without its memory too, so the guest first writes out what it holds.
 import { Cleanup, errorMessage, linkedAbort, log, present } from '../../core/index.js';
 import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
-import { commitSnapshot, type PartSources, tagSnapshot } from '../../repository/index.js';
+import { commitSnapshot, type PartSources, PlannedTag, tagSnapshot } from '../../repository/index.js';
 import type { Capture } from '../machine/capture.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
 import { keepTrying } from './outages.js';
@@ -41,14 +41,15 @@ function markUnsynced(
 }
 
 async function nameCapture(sandbox: Sandbox, taken: Capture, { name }: SnapshotOptions): Promise<SnapshotRecord> {
-  const { repository, commits, signal } = sandbox.node;
+  const { repository, permits, commits, signal } = sandbox.node;
+  const tag = new PlannedTag(repository, permits, name, signal);
   const publish = async (record: SnapshotRecord): Promise<void> => {
     // A later capture may have become the checkpoint, and then this commit did not touch the record.
-    await throughOutages(sandbox, () => sandbox.writer.verify(signal));
+    if (!sandbox.writer.pins(record)) await throughOutages(sandbox, () => sandbox.writer.verify(signal));
     sandbox.writer.throwIfRefused();
-    await throughOutages(sandbox, () => tagSnapshot(repository, record, [name], signal));
+    await throughOutages(sandbox, () => tag.pointAt(record));
   };
-  commitInBackground(sandbox.node, taken, { publish });
+  commitInBackground(sandbox.node, taken, { prepare: (record) => tag.prepare(record), publish });
   await commits.outcomeOf(taken.id);
   return present(taken.record);
 }

@@ -1,10 +1,13 @@
 import { setMaxListeners } from 'node:events';
+import { LRUCache } from 'lru-cache';
 import type { NodeStorage } from '../../cache/index.js';
 import type { Cleanup } from '../../core/index.js';
-import { NodeClaim } from '../../repository/index.js';
+import { NodeClaim, sandboxPermits } from '../../repository/index.js';
+import { Committer } from '../machine/committer.js';
 import { Host } from '../machine/host.js';
 import { Capacity } from './capacity.js';
 import { CommitQueue } from './commit-queue.js';
+import { newSandboxId } from './new-sandbox.js';
 import { NodeFolder } from './node-folder.js';
 import { watchOwnership } from './ownership.js';
 import { ensureRepository, recover } from './recovery.js';
@@ -16,6 +19,7 @@ import type { TimingEvent } from './types.js';
 
 const DEFAULT_WARM_POOL = 2;
 const IDLE_SNAPSHOTS = 32;
+const REMEMBERED_TEMPLATES = 1024;
 const DEFAULT_STOP_WAIT_MS = 30_000;
 
 export interface OrchestratorOptions {
@@ -23,6 +27,8 @@ export interface OrchestratorOptions {
   logFormat?: 'text' | 'json';
   /** How long a stop waits for commits, which the next start finishes, and tries failed pauses again. */
   stopWaitMs?: number;
+  /** Keeps the work of commits off this process's thread. */
+  commitsInChild?: boolean;
 }
 
 /** Puts a node together and recovers its sandboxes. `cleanup` gains the steps of a graceful stop. */
@@ -48,11 +54,18 @@ export async function startUp(
   setMaxListeners(0, stopping.signal);
   // The records that name this node are now another daemon's, so nothing more may be written.
   void claim.lost.then((error) => stopping.abort(error));
+  const permits = cleanup.use(sandboxPermits(repository, newSandboxId, stopping.signal));
+  // Where the store checks no condition, only one process may write.
+  const committer = new Committer(storage, !!options.commitsInChild && !settings.singleWriter);
+  cleanup.defer(() => committer[Symbol.dispose]());
   cleanup.defer(() => stopping.abort());
   const node: NodeContext = {
     repository,
+    permits,
     folder,
     host,
+    committer,
+    templates: new LRUCache({ max: REMEMBERED_TEMPLATES }),
     sandboxes: new Map(),
     onTiming,
     signal: stopping.signal,

@@ -97,3 +97,8 @@ export function afterLoss({ onLoss }: SandboxData, reason: string): Pick<Sandbox
   const atMs = Date.now();
   return { state: onLoss === 'roll-back' ? 'paused' : 'lost', loss: { atMs, reason }, endMs: atMs };
 }
+
+export function timesFromNow(ttlMs: number): Pick<SandboxData, 'startedMs' | 'ttlMs' | 'endMs'> {
+  const startedMs = Date.now();
+  return { startedMs, ttlMs, endMs: startedMs + ttlMs };
+}

@@ -3,7 +3,7 @@ import type { SnapshotRecord } from '../../formats/index.js';
 import type { MachineSize } from '../drivers/driver.js';
 import type { EgressRules } from '../network/guest-network.js';
 
-export const MAX_FORK_COUNT = 16;
+export const MAX_FORK_COUNT = 100;
 /** On a named snapshot whose disk may lack the last writes, because its guest did not sync it. */
 export const UNSYNCED_LABEL = 'snapyard.unsynced';
 export const DEFAULT_TTL_MS = 300_000;
@@ -107,7 +107,8 @@ export interface TimingEvent {
   sandboxId?: string;
   totalMs: number;
   /**
-   * A start has `prepare`, `vmm` and `agent`. A capture has `stopped`, `vmm` and `serve`; `stopped` overlaps `vmm`.
+   * A start has `prepare`, `vmm` and `agent`, and beside those `store` and `faults`.
+   * A capture has `stopped`, `vmm` and `serve`; `stopped` overlaps `vmm`.
    * A commit has `store` and `publish`.
    */
   phaseMs: Record<string, number>;

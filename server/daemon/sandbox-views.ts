@@ -1,8 +1,9 @@
 // Between the API's words for a sandbox and the orchestrator's.
 import type { z } from 'zod';
-import type { ListedSandbox, Metric, NewSandbox, SandboxDetail } from '../../client/index.js';
+import type { ListedSandbox, Metric, NewSandbox, SandboxDetail, SandboxQuery } from '../../client/index.js';
 import { badInput, formatReference, isoTime, MiB, parseReference } from '../../core/index.js';
-import type { CreateOptions, MetricSample, SandboxInfo } from '../../runtime/index.js';
+import type { CreateOptions, MetricSample, Orchestrator, SandboxInfo } from '../../runtime/index.js';
+import { type Page, pageOfOrdered } from '../routes/paging.js';
 import { ENVD_VERSION } from '../traffic/envd/envd.js';
 import type { SandboxAccess } from '../traffic/sandbox-source.js';
 
@@ -74,6 +75,18 @@ export function listedSandboxOf(info: SandboxInfo): ListedSandbox {
     checkpoint,
     loss: loss && { at: isoTime(loss.atMs), reason: loss.reason },
   };
+}
+
+export function pageOfOwn(
+  sandboxes: Orchestrator,
+  query: z.output<typeof SandboxQuery>,
+  except: readonly string[] = [],
+): Page<ListedSandbox> {
+  const left = new Set(except);
+  function* listed(): Generator<ListedSandbox> {
+    for (const info of sandboxes.listByStart(query.order)) if (!left.has(info.id)) yield listedSandboxOf(info);
+  }
+  return pageOfOrdered(listed(), query);
 }
 
 export function sandboxDetailOf(info: SandboxInfo, domain: string, showsTokens: boolean): SandboxDetail {

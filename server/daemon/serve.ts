@@ -87,7 +87,9 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
   const node = cleanup.use(await openNode(settings, await openRepository(settings, { writesInChild: true })));
   // What may be slow to end is waited for only after the sandboxes have been paused.
   const afterPausing = cleanup.use(new Cleanup());
-  const sandboxes = cleanup.use(await Orchestrator.open(node, { onTiming, logFormat: 'json', stopWaitMs }, signal));
+  const sandboxes = cleanup.use(
+    await Orchestrator.open(node, { onTiming, logFormat: 'json', stopWaitMs, commitsInChild: true }, signal),
+  );
   // Only now is this known to be the home's one daemon.
   await ensureLocalKey(settings);
   const peers = await servePeers(node, address.host);
@@ -101,7 +103,7 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
   cleanup.defer(schedulePrune(jobs, settings.pruneInterval, prunePolicy));
 
   const api = newApi(() => {
-    const { isDraining, isDiskFull } = sandboxes.usage();
+    const { isDraining, isDiskFull } = sandboxes.fitness();
     if (isDraining) return notReady('draining');
     return isDiskFull ? stateDirFull(settings.stateDir) : undefined;
   });

@@ -8,6 +8,7 @@ import { e2bName, nameOfTemplate, parseWritableName } from '../routes/names.js';
 import { pageOfRefs } from '../routes/paging.js';
 import { SANDBOX_ROUTES as ROUTES } from '../routes/sandbox-routes.js';
 import type { Daemon } from './daemon.js';
+import { timeCall } from './server-timing.js';
 
 /** Holds the id of the sandbox that a snapshot was taken of. */
 const SANDBOX_LABEL = 'snapyard.sandbox';
@@ -24,7 +25,9 @@ export function addSnapshotRoutes(api: Api, { node, sandboxes }: Daemon): void {
       request.name || `snapshot-${randomBytes(8).toString('hex')}`,
     );
     const labels = { ...request.labels, [SANDBOX_LABEL]: sandboxID };
+    const setTiming = timeCall(c, sandboxes);
     const record = await sandboxes.snapshot(sandboxID, { name, memory, labels }, c.req.raw.signal);
+    setTiming(sandboxID);
     return c.json({ ...snapshotOf(name, record.id), diskSynced: record.labels?.[UNSYNCED_LABEL] === undefined }, 201);
   });
 

@@ -10,10 +10,10 @@ export interface Page<Item> {
 }
 
 /** `sorted` holds more than `limit` items when there is another page. */
-function pageOf<Item>(sorted: Item[], limit: number, placeOf: (item: Item) => string): Page<Item> {
+function pageOf<Item>(sorted: Item[], limit: number, placeOfItem: (item: Item) => string): Page<Item> {
   const last = sorted.length > limit ? sorted[limit - 1] : undefined;
   const headers: Record<string, string> = last
-    ? { [NEXT_TOKEN_HEADER]: Buffer.from(placeOf(last)).toString('base64url') }
+    ? { [NEXT_TOKEN_HEADER]: Buffer.from(placeOfItem(last)).toString('base64url') }
     : {};
   return { items: sorted.slice(0, limit), headers };
 }
@@ -56,23 +56,35 @@ function matchesTemplate(wanted: string): (sandbox: ListedSandbox) => boolean {
   }
 }
 
+const placeOf = ({ startedAt, sandboxID }: ListedSandbox): string => `${startedAt} ${sandboxID}`;
+const compare = (a: string, b: string, order: 'asc' | 'desc'): number =>
+  a === b ? 0 : a < b === (order === 'asc') ? -1 : 1;
+
 /** The token names a place in the order, so it holds on any node and while sandboxes come and go. */
 export function pageOfSandboxes(all: ListedSandbox[], query: z.output<typeof SandboxQuery>): Page<ListedSandbox> {
+  return pageOfOrdered(
+    all.toSorted((a, b) => compare(placeOf(a), placeOf(b), query.order)),
+    query,
+  );
+}
+
+/** For sandboxes that come in the query's order. It takes no more of them than it needs. */
+export function pageOfOrdered(
+  ordered: Iterable<ListedSandbox>,
+  query: z.output<typeof SandboxQuery>,
+): Page<ListedSandbox> {
   const { state, metadata, template, startedAfter, order, limit, nextToken } = query;
   const states = (state || 'running,paused').split(',');
   const pairs = [...new URLSearchParams(metadata)].map((pair) => pair.map(decodeOnceMore));
   const isOfTemplate = template ? matchesTemplate(template) : () => true;
-  const placeOf = ({ startedAt, sandboxID }: ListedSandbox): string => `${startedAt} ${sandboxID}`;
-  const compare = (a: string, b: string): number => (a === b ? 0 : a < b === (order === 'asc') ? -1 : 1);
   const after = nextToken ? placeOfToken(nextToken, /^\S+Z \w+$/) : undefined;
-  const matching = all.filter(
-    (sandbox) =>
-      states.includes(sandbox.state) &&
-      pairs.every(([key = '', value]) => sandbox.metadata[key] === value) &&
-      isOfTemplate(sandbox) &&
-      (startedAfter === undefined || Date.parse(sandbox.startedAt) >= Date.parse(startedAfter)) &&
-      (after === undefined || compare(placeOf(sandbox), after) > 0),
-  );
-  matching.sort((a, b) => compare(placeOf(a), placeOf(b)));
+  const matches = (sandbox: ListedSandbox): boolean =>
+    states.includes(sandbox.state) &&
+    pairs.every(([key = '', value]) => sandbox.metadata[key] === value) &&
+    isOfTemplate(sandbox) &&
+    (startedAfter === undefined || Date.parse(sandbox.startedAt) >= Date.parse(startedAfter)) &&
+    (after === undefined || compare(placeOf(sandbox), after, order) > 0);
+  const matching: ListedSandbox[] = [];
+  for (const sandbox of ordered) if (matches(sandbox) && matching.push(sandbox) > limit) break;
   return pageOf(matching, limit, placeOf);
 }

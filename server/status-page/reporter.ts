@@ -45,10 +45,7 @@ export class StatusReporter implements AsyncDisposable {
     const { signal } = this.#stopping;
     this.#tree = new Measurement(() => readTemplateTree(node.repository, signal), LISTING_REST_MS);
     this.#usage = new Measurement(() => measureInJobProcess(settings, signal), USAGE_REST_MS);
-    this.#released = new Measurement(
-      async () => (await node.listAll(signal)).filter((sandbox) => sandbox.node === null),
-      LISTING_REST_MS,
-    );
+    this.#released = new Measurement(() => node.listReleased(signal), LISTING_REST_MS);
   }
 
   async report({ hasRepository }: ReportScope): Promise<StatusReport> {

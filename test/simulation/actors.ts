@@ -1,6 +1,15 @@
 import { isKind, type RefName } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
-import { commitSnapshot, Lease, prune, removeName, resolveSnapshot, tagSnapshot } from '../../repository/index.js';
+import {
+  type Backend,
+  commitSnapshot,
+  Lease,
+  prune,
+  Repository,
+  removeName,
+  resolveSnapshot,
+  tagSnapshot,
+} from '../../repository/index.js';
 import { HARD_CASES } from './cases.js';
 import { type Disk, diskSource, PAGE_KINDS, readDisk } from './pages.js';
 import { type SimulatedProcess, TIMING } from './process.js';
@@ -70,7 +79,33 @@ export const read: Act = async (process, disks) => {
   }
 };
 
-export const collect: Act = async ({ repository, environment: { dice } }) => {
+/** 0.1.0 knows no permits, so it takes each for the outcome of a commit, and clears it as that. */
+function asOldCollector({ repository }: SimulatedProcess) {
+  const [real, seen] = ['outcomes/permit-', 'outcomes/unknown-'];
+  const toReal = (key: string) => key.replace(seen, real);
+  const { backend } = repository;
+  const view = {
+    ...Object.fromEntries(
+      ['put', 'getCell', 'replaceCell', 'stage', 'completeStaged', 'abortStaged', 'listStaged', 'nowMs'].map((call) => [
+        call,
+        backend[call].bind(backend),
+      ]),
+    ),
+    location: backend.location,
+    get: (key, options) => backend.get(toReal(key), options),
+    create: (key, bytes) => backend.create(toReal(key), bytes),
+    delete: (keys) => backend.delete(keys.map(toReal)),
+    async *list(prefix) {
+      if (prefix.endsWith(real)) return;
+      for await (const object of backend.list(prefix)) yield { ...object, key: object.key.replace(real, seen) };
+    },
+  } as Backend;
+  return new Repository(view, repository.world, repository.timing);
+}
+
+export const collect: Act = async (process) => {
+  const { dice } = process.environment;
   const policy = { keepLast: dice.chance(0.4) ? 1 : undefined, buildCacheMs: dice.chance(0.5) ? 0 : undefined };
+  const repository = dice.chance(0.3) ? asOldCollector(process) : process.repository;
   await prune(repository, { graceMs: dice.chance(0.85) ? 0 : 7500, ...policy });
 };

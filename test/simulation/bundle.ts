@@ -29,7 +29,8 @@ const SWAPPED_FUNCTIONS = [
   'connectAgent',
   'systemCall',
   'warmWorkers',
-  'inheritHotSet',
+  'prepareHotSet',
+  'localCopiesOf',
   'recordHotSet',
   'agentBinary',
   'kernelDigest',
@@ -40,13 +41,14 @@ const SWAPPED_FUNCTIONS = [
   'decodeDocument',
 ];
 
-/** A run's commits have a few pages each, and room for thousands would cost more than all their work. */
-const SWAPPED_CONSTANTS = { PACK_FRAMES: 16, BATCH_FRAMES: 4 };
+/** A run's commits have a few pages each, and room for thousands would cost more than all their work. So would
+ * a collector's fence around hundreds of cells. */
+const SWAPPED_CONSTANTS = { PACK_FRAMES: 16, BATCH_FRAMES: 4, SPARE_CELLS: 1, SPARE_CELLS_BESIDE_PRUNE: 0 };
 
 const isProduct = (path = '') => path.startsWith(ROOT) && !/^(test|node_modules)\//.test(path.slice(ROOT.length));
 
 function swapEdges(): Plugin {
-  const unswapped = new Set(SWAPPED_FUNCTIONS);
+  const unswapped = new Set([...SWAPPED_FUNCTIONS, ...Object.keys(SWAPPED_CONSTANTS)]);
   const declaration = new RegExp(`^export ((?:async )?function) (${SWAPPED_FUNCTIONS.join('|')})\\b`, 'gm');
   return {
     name: 'swap-edges',
@@ -65,9 +67,9 @@ function swapEdges(): Plugin {
     },
     transform(code, id) {
       if (!isProduct(id)) return undefined;
-      if (id.endsWith('/pack-writer.ts')) {
+      if (/\/(pack-writer|permits)\.ts$/.test(id)) {
         return code.replace(/^const (\w+) = \d+;/gm, (line, name) =>
-          name in SWAPPED_CONSTANTS ? `const ${name} = ${SWAPPED_CONSTANTS[name]};` : line,
+          unswapped.delete(name) ? `const ${name} = ${SWAPPED_CONSTANTS[name]};` : line,
         );
       }
       return code.replace(declaration, (_, keyword, name) => {

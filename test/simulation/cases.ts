@@ -20,6 +20,8 @@ export const HARD_CASES = {
   recoveredCapture: 'a daemon commits a capture that the last one left',
   prunedCommit: 'prune takes a commit before a record pins it, and it is made again',
   fromBlank: 'a disk starts behind a blank',
+  fencedPermit: 'a create finds that a collector has cleared its permit',
+  movedName: 'a create finds that its name has moved',
   lateRecord: 'a record that names a node lands after its daemon has gone',
 };
 
@@ -49,6 +51,9 @@ export function caseOf(
   }
   if (isCollector && verb === 'delete' && isPack) {
     if (decodeDocument(CELL, store.objects.get('round.cell')!.bytes).value === null) return HARD_CASES.lateDeletion;
+  }
+  if (role.startsWith('node') && verb === 'replaceCell' && key.startsWith('sandboxes/') && !result) {
+    if (history.filter((step) => step.endsWith(key)).length === 1) return HARD_CASES.fencedPermit;
   }
   if (verb === 'completeStaged' && !result && history.at(-2) !== history.at(-1)) return HARD_CASES.lateReplacement;
   const isFencing = history.slice(-6).some((step) => step.startsWith('get commits/outcomes/'));

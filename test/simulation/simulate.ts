@@ -3,6 +3,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { configureLog, errorMessage, isKind, realWorld, toSnapyardError } from '../../core/index.js';
 import { listRefs, prune, removeName } from '../../repository/index.js';
+import { PERMIT_PREFIX } from '../../repository/keys.js';
 import { type Act, collect, type Disks, makeHistory, read, tag, write } from './actors.js';
 import { derived, findBrokenPromise } from './audit.js';
 import { caseOf, HARD_CASES } from './cases.js';
@@ -49,7 +50,8 @@ const NODE_STEPS_TO_HOLD = [
   'node-b replaceCell sandboxes',
   'node-a getCell sandboxes',
   'node-. put .*record',
-  'node-. put leases/',
+  'node-. put commits/outcomes/permit',
+  'node-. getCell (round|refs)',
   'node-a create commits/outcomes',
   'node-. replaceCell refs',
   'nothing',
@@ -162,7 +164,12 @@ async function windDown({ repository, world, environment }: SimulatedProcess, di
   }
   await world.sleep(TIMING.leaseExpiryMs + 1);
 
-  const isFull = dice.chance(0.3) && store.objects.has('reserve') && store.keys('packs/').length > 0;
+  // The fence around a permit takes room of its own.
+  const isFull =
+    dice.chance(0.3) &&
+    store.keys(PERMIT_PREFIX).length === 0 &&
+    store.objects.has('reserve') &&
+    store.keys('packs/').length > 0;
   if (isFull) store.capacityBytes = store.usedBytes;
   await prune(repository, { graceMs: 0 });
   if (isFull && store.keys('packs/').length === 0) reach(HARD_CASES.fullDisk);

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { loadSimulation } from './bundle.js';
 import { HARD_CASES } from './cases.js';
 import { SANDBOX_OMISSIONS } from './node/omissions.js';
+import { PERMIT_RACES } from './node/permit-races.js';
 import { RACES, type Script } from './node/races.js';
 import { HANDSHAKE_OMISSIONS, type Omission } from './omissions.js';
 
@@ -29,7 +30,7 @@ test(`keeps every promise for ${SEEDS} seeds, and reaches every hard case`, { ti
   expect([...unreached]).toEqual([]);
 });
 
-test.each(Object.entries(RACES))('keeps every promise when %s', async (_, script) => {
+test.each(Object.entries({ ...RACES, ...PERMIT_RACES }))('keeps every promise when %s', async (_, script) => {
   for (let seed = 0; seed < 6; seed++)
     expect((await simulate(seed, undefined, script)).failure, `seed ${seed}`).toBeUndefined();
 });

@@ -1,5 +1,13 @@
 import { badInput, MiB, realWorld, type Settings, type World } from '../../../core/index.js';
-import type { Backend, CallOptions, CellValue, ListedObject, ReadOptions, StagedWrite } from '../backend.js';
+import type {
+  Backend,
+  CallOptions,
+  CellValue,
+  ListedObject,
+  ReadOptions,
+  ReplaceOptions,
+  StagedWrite,
+} from '../backend.js';
 import { parseBucketAddress, type S3Settings } from './address.js';
 import { Bucket, isMissingKey, PRIVATE_FOLDER } from './bucket.js';
 import { ConditionalWrites, versionOf } from './conditional-writes.js';
@@ -52,21 +60,20 @@ export class OssBackend implements Backend {
   }
 
   create(key: string, bytes: Buffer, { signal }: CallOptions = {}): Promise<boolean> {
-    return this.#conditional.write(key, bytes, undefined, signal);
+    return this.#conditional.write(key, bytes, undefined, { signal });
   }
 
-  async getCell(key: string, { signal }: CallOptions = {}): Promise<CellValue | undefined> {
-    const bytes = await this.get(key, { signal });
-    return bytes && { bytes, version: versionOf(bytes) };
+  getCell(key: string, { signal }: CallOptions = {}): Promise<CellValue | undefined> {
+    return this.#conditional.read(key, signal);
   }
 
   async replaceCell(
     key: string,
     bytes: Buffer,
     version: string | undefined,
-    { signal }: CallOptions = {},
+    options: ReplaceOptions = {},
   ): Promise<string | undefined> {
-    return (await this.#conditional.write(key, bytes, version, signal)) ? versionOf(bytes) : undefined;
+    return (await this.#conditional.write(key, bytes, version, options)) ? versionOf(bytes) : undefined;
   }
 
   stage(key: string, bytes: Buffer, { signal }: CallOptions = {}): Promise<StagedWrite> {

@@ -16,7 +16,29 @@ export async function writeNewFile(path: string, bytes: Buffer, isDurable = true
   }
 }
 
-export async function syncDirectory(path: string): Promise<void> {
+interface Sync {
+  settled: Promise<void>;
+  /** Serves all who have asked since this one began. */
+  next?: Promise<void>;
+}
+
+const syncsByPath = new Map<string, Sync>();
+
+/** Writers to one directory share their syncs. */
+export function syncDirectory(path: string): Promise<void> {
+  const start = (): Promise<void> => {
+    const done = syncAlone(path);
+    const sync: Sync = { settled: Promise.allSettled([done]).then(() => void (sync.next || syncsByPath.delete(path))) };
+    syncsByPath.set(path, sync);
+    return done;
+  };
+  const running = syncsByPath.get(path);
+  if (!running) return start();
+  running.next ??= running.settled.then(start);
+  return running.next;
+}
+
+async function syncAlone(path: string): Promise<void> {
   const directory = await ignoring(['ENOENT'], open(path, 'r'));
   try {
     // Some shared file systems have no fsync for directories, and make each change durable by themselves.

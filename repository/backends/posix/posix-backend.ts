@@ -46,6 +46,8 @@ export class PosixBackend implements Backend {
   readonly location: string;
   protected readonly folder: Folder;
   readonly #staging: string;
+  /** Folders at the top whose own names are durable. Nothing removes those. */
+  readonly #syncedTops = new Set<string>();
 
   constructor(path: string) {
     this.location = resolve(path);
@@ -283,11 +285,20 @@ export class PosixBackend implements Backend {
         }
         if (errorCode(error) !== 'ENOENT' || attempt === MOVE_ATTEMPTS) throw error;
         // The folder is new, or a delete has just removed it for being empty.
+        this.#syncedTops.delete(topOf(key));
         await ignoring(['ENOENT'], mkdir(dirname(path), { recursive: true }));
       }
     }
-    if (isDurable) await syncParents(this.location, path);
+    if (!isDurable) return;
+    const top = topOf(key);
+    await syncParents(join(this.location, this.#syncedTops.has(top) ? top : ''), path);
+    this.#syncedTops.add(top);
   }
+}
+
+/** Empty for a key that lies in no folder. */
+function topOf(key: string): string {
+  return key.slice(0, Math.max(0, key.indexOf('/')));
 }
 
 /** Stays the same when a file is renamed or linked. An inode's number alone may be used again. */

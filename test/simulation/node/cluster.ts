@@ -32,6 +32,8 @@ export class Cluster {
   readonly states = new GuestStates();
   readonly promises = new Promises(this);
   readonly templates = [TEMPLATE.name];
+  /** The ids that the template's name has held, in order. */
+  readonly generations: string[] = [];
   /** Those that were acknowledged, by name. */
   readonly snapshots = new Map<string, SnapshotRecord>();
   /** Faults that are aimed at a moment which chance alone seldom hits. */
@@ -58,12 +60,14 @@ export class Cluster {
       initrd: diskSource([]),
     };
     const machine = { ...IDENTITY, agentProtocol: AGENT_PROTOCOL_VERSION };
-    const { record } = await commitSnapshot(repository, { parts, machine, resources: GUEST_SIZE, names: [TEMPLATE] });
-    this.disks.set(record.id, disk);
+    const beforePublish = async ({ id }) => void this.generations.push(id);
+    const request = { parts, machine, resources: GUEST_SIZE, names: [TEMPLATE], beforePublish };
+    this.disks.set((await commitSnapshot(repository, request)).record.id, disk);
   }
 
   /** A script takes the place of all that is left to chance. */
   async play(script?: Script) {
+    this.nodes[1].isOld = !script && this.dice.chance(0.3);
     await Promise.all(this.nodes.map((node) => node.start()));
     await (script ? script(this, this.nodes[0], this.nodes[1]) : this.#playByChance());
     await this.#settle();
@@ -129,7 +133,7 @@ export class Cluster {
       await scheduler.sleep(dice.below(dice.pick([100, 1000, 3000])));
       const known = [...this.promises.sandboxes].filter(([, { isCreated, record }]) => isCreated && record);
       let [node, act, id] = [dice.pick(nodes), create, ''];
-      if (known.length > 0 && dice.chance(0.95)) {
+      if (known.length > 0 && dice.chance(0.9)) {
         const [chosen, { record }] = dice.chance(0.6) ? known[0] : dice.pick(known);
         const owner = nodes.find((one) => one.id === record!.owner) ?? node;
         const other = nodes.find((one) => one !== owner)!;
@@ -170,11 +174,12 @@ export class Cluster {
       .catch((error) => this.checkError('prune', error));
   }
 
-  /** Leaves the sandboxes as all that holds their template. */
+  /** Leaves the sandboxes as all that holds their template, by removing its name or moving it. */
   async #dropTemplate() {
     await this.scheduler.sleep(this.dice.below(6000));
     const process = new SimulatedProcess('operator', this.environment, CALM);
-    if (this.dice.chance(0.6)) await process.run(() => removeName(process.repository, TEMPLATE));
+    if (this.dice.chance(0.45)) await process.run(() => removeName(process.repository, TEMPLATE));
+    else if (this.dice.chance(0.5)) await process.run(() => this.buildTemplate(process));
   }
 
   async #afflict(node: SimulatedNode) {
@@ -227,6 +232,7 @@ export class Cluster {
       return undefined;
     });
     promises.checkAtRest();
+    for (const node of nodes) promises.checkListed(node);
     for (const [name, { id }] of this.snapshots) {
       const [target] = targetsOf(environment.store, refKey({ name, tag: 'latest' }));
       if (target?.id !== id) environment.fail(`The snapshot ${name} has lost its name.`);

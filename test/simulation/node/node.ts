@@ -1,6 +1,7 @@
 import { errorCode, errorMessage, GiB, isKind } from '../../../core/index.js';
 import { syncPath } from '../../../runtime/machine/durability.js';
 import { Orchestrator } from '../../../runtime/sandbox/index.js';
+import type { NodeContext } from '../../../runtime/sandbox/sandbox.js';
 import { pageOf } from '../pages.js';
 import { drawSkewMs, SimulatedProcess } from '../process.js';
 import { running } from '../scheduler.js';
@@ -15,6 +16,9 @@ export class SimulatedNode {
   readonly skewMs: number;
   /** QEMU reports the one, and Firecracker the other. */
   readonly dirtySince: 'start' | 'last-capture';
+  /** It resolves a name before it starts anything, and pins through the whole handshake, as 0.1.0 does. */
+  isOld = false;
+  readonly startedTemplates = new Set<number>();
   daemon: SimulatedProcess | undefined;
   mount: MountProcess | undefined;
   /** Set while the daemon takes calls. */
@@ -76,6 +80,7 @@ export class SimulatedNode {
     const settings = { stateDir: '/state', nodeId: this.id, warmPool: 0, maxMemory: GiB, logLevel: 'silent' };
     try {
       this.orchestrator = await daemon.run(() => Orchestrator.open(storageOf(daemon, settings)));
+      if (this.orchestrator && this.isOld) takeOldOrder(this.orchestrator);
     } catch (error) {
       // A renewal of the last daemon's claim that lands late looks like a rival's.
       if (!isKind(error, 'unavailable') && errorCode(error) !== 'node-id-taken')
@@ -123,4 +128,10 @@ export class SimulatedNode {
     this.#guests.push(network.guest);
     return network.guest;
   }
+}
+
+function takeOldOrder(orchestrator: Orchestrator) {
+  const { permits, templates } = (orchestrator as unknown as { node: NodeContext }).node;
+  Object.assign(permits, { prepare: async () => {}, use: async () => undefined });
+  templates.get = () => undefined;
 }

@@ -1,10 +1,11 @@
 // Each entry takes one step out of the sandbox protocol, and names the promise that must then be broken.
 import { CELL, decodeDocument, encodeDocument, SANDBOX } from '../../../formats/index.js';
-import type { Backend } from '../../../repository/index.js';
-import { parseSandboxKey } from '../../../repository/keys.js';
+import type { Backend, CellValue } from '../../../repository/index.js';
+import { PERMIT_PREFIX, parseSandboxKey, ROUND_KEY } from '../../../repository/keys.js';
 import type { Omission } from '../omissions.js';
 import type { SimulatedProcess } from '../process.js';
 import type { LocalDisk } from './local-disk.js';
+import { PERMIT_RACES } from './permit-races.js';
 import { decodeSandbox, type StoredSandbox } from './promises.js';
 import { losePowerAfterPause, type Script } from './races.js';
 
@@ -33,6 +34,14 @@ function skipping(calls: Array<keyof LocalDisk>, paths: RegExp, result?: unknown
     },
   };
 }
+
+function readingRound(change: (cell: CellValue | undefined) => CellValue | undefined) {
+  return inDaemons((daemon) => ({
+    getCell: (key) => daemon.getCell(key).then((cell) => (key === ROUND_KEY ? change(cell) : cell)),
+  }));
+}
+
+const LOST_PIN = /sandboxes\/\S+ has lost|checkpoint of \S+ has lost/;
 
 export const SANDBOX_OMISSIONS: Record<string, [Omission, broken: RegExp, script?: Script]> = {
   'node: write a record only if it is as it was read': [
@@ -82,6 +91,76 @@ export const SANDBOX_OMISSIONS: Record<string, [Omission, broken: RegExp, script
       get: async (key, options) => (key.startsWith('commits/markers/') ? Buffer.alloc(1) : daemon.get(key, options)),
     })),
     /has lost (a|its|data)/,
+  ],
+  'permit: put its outcome': [
+    inDaemons((daemon) => ({
+      put: async (key, bytes) => (key.startsWith(PERMIT_PREFIX) ? undefined : daemon.put(key, bytes)),
+    })),
+    LOST_PIN,
+    PERMIT_RACES['prune clears a permit while a write under it stalls'],
+  ],
+  'permit: check that its records exist': [
+    inDaemons((daemon) => ({
+      get: async (key, options) =>
+        (await daemon.get(key, options)) ?? (key.endsWith('.record') && options?.range ? Buffer.alloc(1) : undefined),
+    })),
+    LOST_PIN,
+    PERMIT_RACES['prune takes a template before its permit lands'],
+  ],
+  'permit: leave out what the round condemns': [
+    readingRound(
+      (cell) => cell && { ...cell, bytes: encodeDocument(CELL, { ...decodeDocument(CELL, cell.bytes), value: null }) },
+    ),
+    LOST_PIN,
+    PERMIT_RACES['prune has condemned a template when its permit lands'],
+  ],
+  'permit: read the round again once it is put': [
+    readingRound((cell) => cell && { ...cell, version: undefined! }),
+    LOST_PIN,
+    PERMIT_RACES['prune has condemned a template when its permit lands'],
+  ],
+  'permit: carry records over only while the round stands': [
+    readingRound((cell) => cell && { ...cell, version: undefined! }),
+    LOST_PIN,
+    PERMIT_RACES['a permit is renewed after prune has taken one of its templates'],
+  ],
+  'permit: stay while a write is in doubt': [
+    writingRecords((daemon, ...args) =>
+      daemon.replaceCell(...args).catch(async (error) => {
+        await daemon.delete(daemon.environment.store.keys(PERMIT_PREFIX));
+        throw error;
+      }),
+    ),
+    LOST_PIN,
+    PERMIT_RACES['a write under a permit fails, and lands after prune has been by'],
+  ],
+  'collector: fence the cells of a permit': [
+    {
+      backend: (process) => ({
+        replaceCell: async (key, ...rest) =>
+          process.role === 'collector' && parseSandboxKey(key) ? 'skipped' : process.replaceCell(key, ...rest),
+      }),
+    },
+    LOST_PIN,
+    PERMIT_RACES['prune clears a permit while a write under it stalls'],
+  ],
+  'node: check the name beside a start': [
+    inDaemons((daemon) => {
+      const seen = new Map();
+      return {
+        getCell: (key) =>
+          key.startsWith('refs/template')
+            ? seen.set(key, seen.get(key) ?? daemon.getCell(key)).get(key)
+            : daemon.getCell(key),
+      };
+    }),
+    /older snapshot/,
+    PERMIT_RACES['a name moves between two creates'],
+  ],
+  'node: list a sandbox on its own disk before it writes its record': [
+    skipping(['writeFileSync'], /\/owned\//),
+    /does not list/,
+    PERMIT_RACES['a daemon is killed when it has nothing to note'],
   ],
   'node: note a pause on its own disk': [skipping(['writeFileSync', 'renameSync'], /\/notes\//), /without a pause/],
   'node: sync a capture whose commit is slow': [

@@ -4,6 +4,7 @@ import { CELL, decodeDocument, type RecordName, SANDBOX } from '../../../formats
 import type { SandboxInfo } from '../../../runtime/sandbox/index.js';
 import { HARD_CASES } from '../cases.js';
 import type { SimulatedProcess } from '../process.js';
+import { running } from '../scheduler.js';
 import type { Cluster } from './cluster.js';
 import type { Guest } from './guest.js';
 import type { SimulatedNode } from './node.js';
@@ -30,6 +31,8 @@ export class Facts {
   /** Whether a user has been told of it. */
   isCreated = false;
   mayBeRemoved = false;
+  /** Its record was last written by a daemon that had gone, so that the next may not know of it. */
+  isLate = false;
   /** The nodes that were asked to adopt it, and those that it was adopted from. */
   readonly adopters = new Set<string>();
   readonly givenUp = new Set<string>();
@@ -57,6 +60,7 @@ export class Promises {
     const facts = this.of(id);
     const { record: last } = facts;
     facts.record = next;
+    facts.isLate = writer.hasEnded;
     const committed = next && this.cluster.states.storedIn(store, next.data.committed);
     note(next ? `${id} is ${next.data.state} on ${next.owner}, committed at ${committed?.stamp}` : `${id} is removed`);
 
@@ -137,6 +141,17 @@ export class Promises {
       if (!follows(committed, pause.state)) fail(`${id} has ended up without a pause that was acknowledged.`);
       if (pause.isUndisturbed && record?.data.state !== 'paused')
         fail(`${id} was paused, and is now ${record?.data.state}.`);
+    }
+  }
+
+  checkListed({ id: nodeId, orchestrator, daemon }: SimulatedNode) {
+    const { process } = running;
+    running.process = daemon;
+    const listed = orchestrator?.list().map(({ id }) => id);
+    running.process = process;
+    for (const [id, { record, isCreated, isLate, mayBeRemoved }] of this.sandboxes) {
+      if (record?.owner === nodeId && isCreated && !isLate && !mayBeRemoved && listed?.includes(id) === false)
+        this.cluster.environment.fail(`${nodeId} does not list ${id}.`);
     }
   }
 

@@ -44,8 +44,7 @@ export const RACES: Record<string, Script> = {
     const id = await create(cluster, a);
     await cluster.call(a, pause, id);
     await cluster.scheduler.sleep(2000);
-    // The first read only checks the owner.
-    a.daemon!.holds.push({ step: /^getCell sandboxes/, ms: 0 }, { step: /^getCell sandboxes/, ms: 3000 });
+    a.daemon!.holds.push({ step: /^replaceCell sandboxes/, ms: 3000 });
     const stalled = cluster.call(a, ({ orchestrator }) => orchestrator.setNetwork(id, {}), id);
     await cluster.scheduler.sleep(100);
     await cluster.call(b, async ({ orchestrator }) => void (await orchestrator.take(id)), id);
@@ -59,7 +58,7 @@ export const RACES: Record<string, Script> = {
     await cluster.call(a, fork, id);
     const child = a.guests.at(-1)!.sandboxId;
     await cluster.scheduler.sleep(100);
-    a.daemon!.holds.push({ step: new RegExp(`^getCell sandboxes/${child}`), ms: 5000 });
+    a.daemon!.holds.push({ step: new RegExp(`^replaceCell sandboxes/${child}`), ms: 5000 });
     await cluster.scheduler.sleep(1500);
     await cluster.call(a, pause, id);
     await a.kill();
@@ -107,7 +106,7 @@ export const RACES: Record<string, Script> = {
     await cluster.call(a, work, id);
     await cluster.call(a, fork, id);
     await cluster.scheduler.sleep(200);
-    a.daemon!.holds.push({ step: new RegExp(`^getCell sandboxes/${a.guests.at(-1)!.sandboxId}`), ms: 60_000 });
+    a.daemon!.holds.push({ step: new RegExp(`^replaceCell sandboxes/${a.guests.at(-1)!.sandboxId}`), ms: 60_000 });
     await cluster.scheduler.sleep(3000);
     await a.kill();
   },
@@ -124,7 +123,7 @@ export const RACES: Record<string, Script> = {
   async 'a collector dies after it has condemned a commit that is not pinned yet'(cluster, a) {
     const id = await create(cluster, a);
     await cluster.call(a, pause, id);
-    while (!a.daemon!.history.some((step) => step.startsWith('put leases/'))) await cluster.scheduler.sleep(1);
+    while (!a.daemon!.history.some((step) => step.endsWith('.committed'))) await cluster.scheduler.sleep(1);
     const { scheduler, environment } = cluster;
     a.daemon!.frozenUntilMs = scheduler.nowMs + 3 * TIMING.leaseExpiryMs + 3 * TIMING.markerExpiryMs;
     await scheduler.sleep(2 * TIMING.leaseExpiryMs);
@@ -135,7 +134,7 @@ export const RACES: Record<string, Script> = {
 
   async 'prune takes a template while a sandbox starts from it'(cluster, a) {
     const { scheduler, environment } = cluster;
-    a.daemon!.holds.push({ step: /^put commits\/markers/, ms: 5000 });
+    a.daemon!.holds.push({ step: /^put commits\//, ms: 5000 });
     const creating = cluster.call(a, createByChance);
     while (!a.daemon!.history.some((step) => step.startsWith('getCell refs/'))) await scheduler.sleep(1);
     await scheduler.sleep(1);

@@ -36,7 +36,8 @@ export function systemCall() {
 export function warmWorkers() {}
 
 /** A hot set only fills the cache, and there is none. */
-export async function inheritHotSet() {}
+export function prepareHotSet() {}
+export function localCopiesOf() {}
 export async function recordHotSet() {}
 
 export const agentBinary = async () => 'agent';

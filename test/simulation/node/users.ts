@@ -1,5 +1,9 @@
 // What users ask of a node. Each call runs in its daemon, and reports what it was told.
+
+import { refKey } from '../../../repository/keys.js';
 import type { Orchestrator } from '../../../runtime/sandbox/index.js';
+import { targetsOf } from '../audit.js';
+import { HARD_CASES } from '../cases.js';
 import type { Cluster } from './cluster.js';
 import type { Guest } from './guest.js';
 import type { SimulatedNode } from './node.js';
@@ -14,16 +18,23 @@ export interface Call {
 
 const guestOf = ({ node, id }: Call) => node.guests.find(({ sandboxId }) => sandboxId === id);
 
-export async function create({ cluster, orchestrator }: Call) {
-  const { dice, promises, templates } = cluster;
-  const { id } = await orchestrator.create({
-    template: dice.pick(templates),
+export async function create({ cluster, orchestrator, node }: Call) {
+  const { dice, promises, templates, generations, environment } = cluster;
+  const template = dice.pick(templates);
+  const held = targetsOf(environment.store, refKey({ name: template, tag: 'latest' }))[0]?.id;
+  const { id, templateId } = await orchestrator.create({
+    template,
     memory: dice.chance(0.85),
     ttlMs: dice.chance(0.15) ? dice.below(8000) : undefined,
     onTimeout: dice.pick(['pause', 'pause-disk']),
     onLoss: dice.chance(0.75) ? 'roll-back' : 'report',
   });
   promises.of(id).isCreated = true;
+  const generation = generations.indexOf(templateId);
+  if (generation >= 0 && generation < (held ? generations.indexOf(held) : Infinity))
+    environment.fail(`${id} has an older snapshot than its name held.`);
+  if (generation > 0 && node.startedTemplates.has(generation - 1)) environment.reach(HARD_CASES.movedName);
+  node.startedTemplates.add(generation);
 }
 
 export async function work({ cluster, orchestrator, id }: Call) {
