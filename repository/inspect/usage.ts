@@ -82,7 +82,7 @@ async function measure(repository: Repository, options: UsageOptions): Promise<U
   onProgress?.({ phase: 'Comparing names', done: 0 });
   const { rows, records, segments, logicalBytes } = await findOwnership(repository, options);
   const held = new Marks(repository, signal);
-  await markRoots(repository, held, { signal, isDropped: () => true });
+  await markRoots(repository, held, { signal, isDropped: () => true, isCleared: () => true });
   const sharedBytes = await (await findPageOwners(repository, segments, signal)).settle(repository, held, signal);
 
   const ownerOf = (key: string): Owner | undefined => {

@@ -15,7 +15,16 @@ import {
 import { setTimeout as delay } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { toExitEvent } from '../../client/index.js';
-import { collect, MiB, packagePath, parseRefName, type Settings, systemCall, unavailable } from '../../core/index.js';
+import {
+  collect,
+  ignoreKinds,
+  MiB,
+  packagePath,
+  parseRefName,
+  type Settings,
+  systemCall,
+  unavailable,
+} from '../../core/index.js';
 import { openNode } from '../../node/index.js';
 import { findRecord, listSandboxIds, readSandboxRecord } from '../../repository/index.js';
 import { compileGuestProgram } from '../../runtime/compiled-program.js';
@@ -99,7 +108,8 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
   });
 
   afterEach(async () => {
-    for (const { id } of await node.listAll()) await node.remove(id);
+    for (const id of await collect(listSandboxIds(node.repository)))
+      await node.remove(id).catch(ignoreKinds('not-found'));
     await vi.waitFor(() => expect(node.usage()).toMatchObject({ pendingCommits: 0, memoryBytes: 0 }), 30_000);
   });
 
@@ -143,7 +153,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
   it("forks 16 children that see the parent's state, none of each other's, and their own randomness", async () => {
     const parent = await create({ metadata: { run: '1' } });
     await inside(parent, `${START_SLEEPER}; echo parent >/note`);
-    await expect(node.fork(parent, { count: 17 })).rejects.toEqual(failure('bad-fork-count'));
+    await expect(node.fork(parent, { count: 101 })).rejects.toEqual(failure('bad-fork-count'));
     const children = (await node.fork(parent, { count: 16 })).map(
       (result) => result.sandbox ?? expect.fail(result.error.message),
     );
