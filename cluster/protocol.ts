@@ -10,6 +10,7 @@ export const CALL_PREFIX = '/cluster/v1/';
 /** The most sandboxes that one call can name, and so that a cluster can have. */
 export const MAX_IDS = 1_000_000;
 const MAX_CACHED_SNAPSHOTS = 4096;
+const MAX_LAYERS = 16;
 const MAX_COUNTERS = 256;
 const MAX_NODES_LEFT_OUT = 256;
 
@@ -28,11 +29,14 @@ export const NODE_STATUS = ListedNode.extend({
 });
 const NODE_FACTS = NODE_STATUS.omit({ state: true, silentMs: true });
 
+/** `cached` has snapshots, and the prefixes of layers under them. */
 const HOLDINGS = z.object({ sandboxes: IDS, cached: listOf(NAME, MAX_CACHED_SNAPSHOTS) });
 
 /** What a start asks of a node. Without `identity` it is a boot, which any VMM can do. */
 const NEEDS = z.object({
   snapshotId: NAME,
+  /** The prefixes of layers that it shares with its siblings. */
+  layers: z.optional(listOf(NAME, MAX_LAYERS)),
   memoryBytes: z.number(),
   identity: ListedNode.shape.identity.optional(),
 });

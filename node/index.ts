@@ -13,6 +13,7 @@ export * from './names.js';
 export * from './on-demand.js';
 export * from './open-node.js';
 export { servePeers } from './peers.js';
-export * from './read.js';
+export * from './pull.js';
+export { openPart, readPart } from './read.js';
 export type { RunStats } from './run.js';
 export * from './upkeep.js';

@@ -1,4 +1,4 @@
-import { readableHotSet } from '../cache/index.js';
+import { describeWorkingSets, readableHotSet, type WorkingSetDescription } from '../cache/index.js';
 import type { WorkOptions } from '../core/index.js';
 import {
   describeSnapshot,
@@ -10,7 +10,10 @@ import { findSnapshot } from './find.js';
 import type { Node } from './open-node.js';
 
 /** `pages` is null when the hot set cannot be read. */
-export type Inspection = SnapshotDescription & { hotSet: { pages: number | null } | null };
+export type Inspection = SnapshotDescription & {
+  hotSet: { pages: number | null } | null;
+  workingSets: WorkingSetDescription[];
+};
 
 export async function inspect(
   node: Node,
@@ -18,10 +21,13 @@ export async function inspect(
   options: WorkOptions & { maxAncestors?: number },
 ): Promise<Inspection> {
   const record = await findSnapshot(node, ref, options.signal);
-  const description = await describeSnapshot(node.repository, record, options);
+  const [description, workingSets] = await Promise.all([
+    describeSnapshot(node.repository, record, options),
+    describeWorkingSets(node.repository, record, options.signal),
+  ]);
   const { hotSet, labels = {} } = description;
   const pages = (hotSet && (await readableHotSet(node.repository, record, options.signal))?.pages) ?? null;
-  return { ...description, labels, hotSet: hotSet && { ...hotSet, pages } };
+  return { ...description, labels, hotSet: hotSet && { ...hotSet, pages }, workingSets };
 }
 
 export async function diff(node: Node, refA: string, refB: string, work: WorkOptions): Promise<SnapshotDifference> {

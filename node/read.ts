@@ -1,29 +1,13 @@
-import { type Pulled, pullSnapshot, streamPart, streamRange } from '../cache/index.js';
-import {
-  type ByteRange,
-  formatReference,
-  isRegistryAddress,
-  notFound,
-  parseReference,
-  type WorkOptions,
-} from '../core/index.js';
+import { streamPart, streamRange } from '../cache/index.js';
+import { type ByteRange, formatReference, isRegistryAddress, notFound, parseReference } from '../core/index.js';
 import { partOf } from '../repository/index.js';
 import { findSnapshot } from './find.js';
 import type { Node } from './open-node.js';
 
 /** What the cache lists a snapshot as. */
-function nameOf(ref: string): string | undefined {
+export function nameOf(ref: string): string | undefined {
   const reference = parseReference(ref);
   return 'id' in reference ? undefined : formatReference(reference);
-}
-
-export async function pull(
-  node: Node,
-  ref: string,
-  options: WorkOptions & { isHotOnly?: boolean },
-): Promise<Pulled & { id: string }> {
-  const [cache, record] = [await node.cache(), await findSnapshot(node, ref, options.signal)];
-  return { id: record.id, ...(await pullSnapshot(cache, record, { ...options, name: nameOf(ref) })) };
 }
 
 export async function openPart(

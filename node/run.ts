@@ -1,5 +1,5 @@
 import type { StartDiskOrigin } from '../builder/index.js';
-import type { CounterValues } from '../cache/index.js';
+import { type CounterValues, Learner, type Observation } from '../cache/index.js';
 import { badInput, Cleanup, isKind, parseReference, unavailable, type WorkOptions } from '../core/index.js';
 import {
   CommandNotStarted,
@@ -29,6 +29,8 @@ export interface RunStats {
   /** Where the start's time went. */
   phaseMs: Record<string, number>;
   servedBytes: number;
+  /** For how long the guest's reads waited in all. */
+  waitedMs: number;
   cache: CounterValues | undefined;
 }
 
@@ -41,7 +43,8 @@ export async function run<Result extends { status: number }>(
 ): Promise<Result> {
   chooseSize(request);
   await using held = new Cleanup();
-  await using host = await Host.open(node);
+  const observations: Observation[] = [];
+  await using host = await Host.open(node, { onObserved: (observation) => observations.push(observation) });
   const findingMs = performance.now();
   const origin = await findStart(node, source, request, held);
   const store = performance.now() - findingMs;
@@ -62,6 +65,9 @@ export async function run<Result extends { status: number }>(
   const failure = result.status === 0 ? undefined : await machine.failure();
   if (failure) throw failure;
   request.onStats?.({ start, phaseMs: { store, ...machine.startMs }, ...(await host.mount.call('stats')) });
+  await machine[Symbol.asyncDispose]();
+  const learner = new Learner(() => node.cache());
+  for (const observation of observations) await learner.learn(observation, request.signal);
   return result;
 }
 

@@ -21,7 +21,7 @@ export * from './inspect/diff.js';
 export * from './inspect/find-refs.js';
 export * from './inspect/fork-tree.js';
 export * from './inspect/usage.js';
-export { hotSetKey, PREFIXES } from './keys.js';
+export { hotSetKey, PREFIXES, packKey } from './keys.js';
 export { readMember, writeMember } from './members.js';
 export { BLANKS, BUILD_CACHE_PREFIX, writableName } from './names/pattern.js';
 export { PlannedTag } from './names/planned-tag.js';
@@ -29,6 +29,7 @@ export { hasBeenUsed, listRefNames, listRefs, type Ref, readRef, resolveSnapshot
 export { noteUse, removeName, removeReferences, setPinned, tagSnapshot } from './names/tagging.js';
 export { NodeClaim } from './node-claim.js';
 export * from './pages/maps.js';
+export { storedPageAt } from './pages/moved-pages.js';
 export * from './pages/pack-reader.js';
 export { runPageJob, warmWorkers } from './pages/workers.js';
 export * from './prune/prune.js';

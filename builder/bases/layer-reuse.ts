@@ -85,7 +85,9 @@ class LayerStack {
     const { repository, work } = this.context;
     const parent = this.#top;
     const steps = parent && [...(parent.steps ?? []), parent.id];
-    return (await commitSnapshot(repository, { parts, parent, steps, names: [name], origin: 'build' }, work)).record;
+    const layers = parent && [...(parent.layers ?? []), { id: parent.id, dataBytes: partOf(parent, 'disk').size }];
+    const request = { parts, parent, steps, layers, names: [name], origin: 'build' };
+    return (await commitSnapshot(repository, request, work)).record;
   }
 
   /** Adds to the tree the layers that other builds have unpacked. */

@@ -2,7 +2,7 @@
 import { posix } from 'node:path';
 import { inheritHotSet, type NodeStorage } from '../../cache/index.js';
 import { badInput, mapConcurrent, present, type Reference, type RefName, shortened } from '../../core/index.js';
-import { type DriveMount, detailsOf, drivePart, type SnapshotRecord } from '../../formats/index.js';
+import { type DriveMount, detailsOf, drivePart, type SnapshotRecord, templateIdOf } from '../../formats/index.js';
 import { commitSnapshot, type PartSources, partOf, type Repository, resolveSnapshot } from '../../repository/index.js';
 import { MAX_EXTRA_DRIVES } from '../../runtime/index.js';
 
@@ -73,6 +73,7 @@ export async function commitWithDrives(
     inheritHotSet(await storage.cache(), base, record, { signal });
   const request = {
     ...detailsOf(base),
+    templateId: templateIdOf(base),
     drives: mounts,
     parent: base,
     partParents,

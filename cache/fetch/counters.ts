@@ -10,6 +10,10 @@ export interface CounterValues {
   peerBytes: number;
   /** Requests to the store, repeats not counted. */
   requests: number;
+  /** Stored frames that were fetched before anyone asked, the part of them that was then read, and that from working sets. */
+  prefetchedBytes: number;
+  usedPrefetchBytes: number;
+  workingSetBytes: number;
 }
 
 export class Counters {
@@ -21,6 +25,9 @@ export class Counters {
     storeBytes: 0,
     peerBytes: 0,
     requests: 0,
+    prefetchedBytes: 0,
+    usedPrefetchBytes: 0,
+    workingSetBytes: 0,
   };
 
   constructor(private readonly total?: Counters) {}

@@ -13,7 +13,7 @@ import {
 import { type FetchedFrame, fetchSegment, type Repository } from '../../repository/index.js';
 import type { ItemName } from '../disk/items.js';
 import type { Counters } from './counters.js';
-import { FrameRequests, type Requester } from './frame-requests.js';
+import { FrameRequests, type Requester, type Wanted } from './frame-requests.js';
 import type { LocalData } from './local-data.js';
 import type { MapSource } from './needs.js';
 import type { FrameWant, PeerSource } from './peer-source.js';
@@ -42,7 +42,7 @@ export class Fetcher {
     /** Aborts when the cache is closed. Requests are shared, so no one reader may stop them. */
     readonly signal: AbortSignal,
   ) {
-    this.requests = new FrameRequests(repository.packs, local, peers, signal);
+    this.requests = new FrameRequests(repository, local, peers, signal);
   }
 
   segment(ref: SegmentRef, reading: Reading): Promise<Segment> {
@@ -50,7 +50,9 @@ export class Fetcher {
     const find = (): Segment | undefined => this.local.segment(digest, reading.counters);
     return this.#findOrFetch({ kind: 'segment', digest }, reading, find, () =>
       sharedWork(this.#segments, digest, async () => {
-        const { bytes, ...segment } = await fetchSegment(this.repository, ref, this.signal);
+        const { bytes, ...segment } = await this.requests.link.timeRequest(() =>
+          fetchSegment(this.repository, ref, this.signal),
+        );
         countRequest(reading, bytes);
         this.local.addSegment(digest, segment, bytes);
         return segment;
@@ -62,7 +64,7 @@ export class Fetcher {
     const find = (): PackTable | undefined => this.local.table(pack, reading.counters);
     return this.#findOrFetch({ kind: 'table', digest: pack.digest }, reading, find, () =>
       sharedWork(this.#tables, pack.digest, async () => {
-        const table = await this.repository.packs.freshTable(pack, this.signal);
+        const table = await this.requests.link.timeRequest(() => this.repository.packs.freshTable(pack, this.signal));
         countRequest(reading, table.bytes);
         this.local.addTable(pack, table);
         return table;
@@ -70,7 +72,7 @@ export class Fetcher {
     );
   }
 
-  frame(pack: PackRef, want: FrameWant, reading: Reading, onFetch?: () => void): Promise<Frame> {
+  frame(pack: PackRef, want: Wanted, reading: Reading, onFetch?: () => void): Promise<Frame> {
     const { digest, mask } = want;
     const find = (): Frame | undefined => this.local.frame(digest, mask, reading.counters);
     return this.#findOrFetch({ kind: 'frame', digest, mask }, reading, find, async () => {

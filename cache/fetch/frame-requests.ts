@@ -1,9 +1,12 @@
 import { crc32 } from 'node:zlib';
-import { present } from '../../core/index.js';
+import { errorCode, isKind, present } from '../../core/index.js';
 import { claimedMask, hasSlots, malformed, type PackRef } from '../../formats/index.js';
-import { type FetchedFrame, groupIntoRequests, type PackReader } from '../../repository/index.js';
+import { type FetchedFrame, groupIntoRequests, type Repository } from '../../repository/index.js';
 import type { Counters } from './counters.js';
+import { streamFrames } from './frame-stream.js';
+import { LinkCost } from './link-cost.js';
 import type { LocalData } from './local-data.js';
+import { neighboursOf } from './neighbours.js';
 import type { FrameWant, PeerSource } from './peer-source.js';
 
 /** `miss`: a reader waits. `ahead`: one soon will. `fill`: it is only for the disk. */
@@ -22,7 +25,12 @@ export interface Requester {
   signal: AbortSignal;
 }
 
-interface Pending extends FrameWant {
+export interface Wanted extends FrameWant {
+  /** The pages that its reader maps of each frame of the pack. With it, a miss brings its neighbours along. */
+  inUse?(): Uint16Array | undefined;
+}
+
+interface Pending extends Wanted {
   pack: PackRef;
   urgency: Urgency;
   /** The first is charged for it. */
@@ -35,41 +43,24 @@ interface Pending extends FrameWant {
 
 /** Fetches frames into the cache: each once however many want it, neighbours together, and misses first. */
 export class FrameRequests {
+  readonly link = new LinkCost();
   readonly #pending = new Map<string, Pending>();
   readonly #queued: Record<Urgency, Set<Pending>> = { miss: new Set(), ahead: new Set(), fill: new Set() };
   readonly #running = { misses: 0, prefetches: 0 };
   #isDispatchDue = false;
 
   constructor(
-    private readonly packs: PackReader,
+    private readonly repository: Repository,
     private readonly local: LocalData,
     private readonly peers: PeerSource | undefined,
     private readonly signal: AbortSignal,
   ) {}
 
   /** The stored frame, which is not verified yet. Undefined when a prefetch was given up. */
-  request(pack: PackRef, want: FrameWant, urgency: Urgency, requester: Requester): Promise<Buffer | undefined> {
+  request(pack: PackRef, want: Wanted, urgency: Urgency, requester: Requester): Promise<Buffer | undefined> {
     let pending = this.#pending.get(want.digest);
     if (!pending) {
-      let settlers: Pick<Pending, 'resolve' | 'reject'> | undefined;
-      const arrival = new Promise<Buffer | undefined>((resolve, reject) => {
-        settlers = { resolve, reject };
-      });
-      // Nobody waits for a frame that is only read ahead. Its reader will ask again, and meet the error.
-      arrival.catch(() => {});
-      const { index, digest, mask } = want;
-      pending = {
-        index,
-        digest,
-        mask,
-        ...present(settlers),
-        pack,
-        urgency,
-        requesters: new Set(),
-        arrival,
-        isSent: false,
-      };
-      this.#pending.set(want.digest, pending);
+      pending = this.#addPending(pack, want, urgency);
       this.#queued[urgency].add(pending);
     } else if (pending.urgency !== 'miss' && urgency !== 'fill') {
       if (this.#queued[pending.urgency].delete(pending)) this.#queued[urgency].add(pending);
@@ -86,6 +77,43 @@ export class FrameRequests {
 
   isPending(digest: string): boolean {
     return this.#pending.has(digest);
+  }
+
+  #addPending(pack: PackRef, { index, digest, mask, inUse }: Wanted, urgency: Urgency): Pending {
+    let settlers: Pick<Pending, 'resolve' | 'reject'> | undefined;
+    const arrival = new Promise<Buffer | undefined>((resolve, reject) => {
+      settlers = { resolve, reject };
+    });
+    // Nobody waits for a frame that is only read ahead. Its reader will ask again, and meet the error.
+    arrival.catch(() => {});
+    const requesters = new Set<Requester>();
+    const pending = {
+      index,
+      digest,
+      mask,
+      inUse,
+      ...present(settlers),
+      pack,
+      urgency,
+      requesters,
+      arrival,
+      isSent: false,
+    };
+    this.#pending.set(digest, pending);
+    return pending;
+  }
+
+  /** What is worth fetching in the same request as these misses, and comes after them. */
+  #neighboursOf(misses: readonly Pending[]): Pending[] {
+    const { pack, index: last, inUse, requesters } = present(misses.at(-1));
+    const { windowBytes } = this.link;
+    const [masks, table] = windowBytes > 0 ? [inUse?.(), this.local.table(pack)] : [];
+    if (!masks || !table) return [];
+    const isAtHand = (digest: string): boolean =>
+      this.#pending.has(digest) || this.local.has({ kind: 'frame', digest });
+    return neighboursOf(table, masks, { first: present(misses[0]).index, last, windowBytes }, isAtHand).map((want) =>
+      Object.assign(this.#addPending(pack, want, 'ahead'), { requesters, isSent: true }),
+    );
   }
 
   #dispatch(): void {
@@ -119,12 +147,15 @@ export class FrameRequests {
 
   async #send(urgency: Urgency): Promise<void> {
     const taken = this.#take(urgency);
-    const open = new Map(taken.map((pending) => [pending.index, pending]));
+    const neighbours = urgency === 'miss' ? this.#neighboursOf(taken) : [];
+    const open = new Map(
+      [...taken, ...neighbours].sort((a, b) => a.index - b.index).map((pending) => [pending.index, pending]),
+    );
     const lane = urgency === 'miss' ? 'misses' : 'prefetches';
     this.#running[lane]++;
     try {
       const isWanted = ({ requesters }: Pending): boolean => [...requesters].some(({ signal }) => !signal.aborted);
-      if (urgency === 'miss' || taken.some(isWanted)) await this.#fetch(open, urgency);
+      if (urgency === 'miss' || taken.some(isWanted)) await this.#fetch(open, urgency, neighbours.length > 0);
       for (const pending of open.values()) pending.resolve(undefined);
     } catch (error) {
       for (const pending of open.values()) pending.reject(error);
@@ -136,40 +167,54 @@ export class FrameRequests {
   }
 
   /** Removes from `open` each frame that arrives, so that one damaged frame does not fail its neighbours. */
-  async #fetch(open: Map<number, Pending>, urgency: Urgency): Promise<void> {
+  async #fetch(open: Map<number, Pending>, urgency: Urgency, hasNeighbours: boolean): Promise<void> {
+    const { peers, local, link, signal } = this;
+    const { packs, backend } = this.repository;
     const { pack, requesters } = present(open.values().next().value);
     const { counters } = present(requesters.values().next().value);
-    if (this.peers) {
-      const frames = await this.peers.frames(pack, [...open.values()], {
-        isUrgent: urgency !== 'fill',
-        signal: this.signal,
-      });
+    if (peers) {
+      const askedMs = performance.now();
+      const frames = await peers.frames(pack, [...open.values()], { isUrgent: urgency !== 'fill', signal });
+      if (frames.length > 0) link.noteLatency(performance.now() - askedMs);
       counters.add('peerBytes', totalBytes(frames));
-      this.#deliver(open, frames);
+      this.#deliver(open, frames, counters);
       if (open.size === 0) return;
     }
-    const known = this.local.table(pack);
-    if (known) this.packs.remember(pack, known);
+    const isSound = ({ index, stored, checksum }: FetchedFrame): boolean =>
+      open.has(index) && crc32(stored) === checksum && hasSlots(claimedMask(stored), open.get(index)?.mask ?? 0);
+    const table = local.table(pack);
+    if (table && hasNeighbours) {
+      counters.add('requests');
+      const onBytes = (count: number): void => counters.add('storeBytes', count);
+      try {
+        for await (const frames of streamFrames({ backend, link, signal }, { pack, table }, [...open.keys()], onBytes))
+          this.#deliver(open, frames.filter(isSound), counters);
+      } catch (error) {
+        // The pack may have been compacted, which the request below finds out.
+        if (!isKind(error, 'damaged') && errorCode(error) !== 'object-changed') throw error;
+      }
+      if (![...open.values()].some((pending) => pending.urgency === 'miss')) return;
+    }
+    if (table) packs.remember(pack, table);
     counters.add('requests');
     const use = (frames: FetchedFrame[]): void => {
       counters.add('storeBytes', totalBytes(frames));
-      const isSound = ({ index, stored, checksum }: FetchedFrame): boolean =>
-        open.has(index) && crc32(stored) === checksum && hasSlots(claimedMask(stored), open.get(index)?.mask ?? 0);
-      this.#deliver(open, frames.filter(isSound));
+      this.#deliver(open, frames.filter(isSound), counters);
       if (open.size > 0) throw malformed('frame', 'fails its checksum');
     };
-    await this.packs.readFrames(pack, [...open.keys()], use, this.signal);
+    await link.timeRequest(() => packs.readFrames(pack, [...open.keys()], use, signal));
     // After a compaction, the table has just been fetched again.
-    this.local.addTable(pack, await this.packs.table(pack));
+    local.addTable(pack, await packs.table(pack));
   }
 
-  #deliver(open: Map<number, Pending>, frames: readonly FetchedFrame[]): void {
+  #deliver(open: Map<number, Pending>, frames: readonly FetchedFrame[], counters: Counters): void {
     const items = frames.map(({ digest, stored, checksum }) => {
       return { kind: 'frame', digest, bytes: stored, mask: claimedMask(stored), checksum } as const;
     });
     const isExpected = frames.some(({ index }) => open.get(index)?.urgency !== 'fill');
     this.local.add(items, 'plain', isExpected);
     for (const { index, digest, stored } of frames) {
+      if (open.get(index)?.urgency === 'ahead') this.local.notePrefetched(digest, stored.length, counters);
       open.get(index)?.resolve(stored);
       open.delete(index);
       this.#pending.delete(digest);

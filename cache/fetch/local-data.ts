@@ -22,6 +22,7 @@ import type { Counters } from './counters.js';
 const DECODED_BYTES = 48 * MiB;
 const ARRIVED_BYTES = 32 * MiB;
 const SEGMENT_RUNS = 500_000;
+const UNREAD_FRAMES = 32_768;
 const TABLE_FRAMES = 200_000;
 
 /** What this node has without a request: decoded in memory, just arrived, or on disk. All it gives is verified. */
@@ -43,6 +44,9 @@ export class LocalData {
     maxSize: ARRIVED_BYTES,
     sizeCalculation: ({ length }) => length + 256,
   });
+
+  /** The stored size of each frame that was fetched ahead, until it is first read. */
+  readonly #unread = new LRUCache<string, number>({ max: UNREAD_FRAMES });
 
   constructor(
     readonly disk: DiskCache,
@@ -71,6 +75,8 @@ export class LocalData {
     const known = this.#frames.get(digest);
     if (known && hasSlots(known.presentMask, mask)) return known;
     const name = { kind: 'frame', digest, mask } as const;
+    counters?.add('usedPrefetchBytes', this.#unread.get(digest) ?? 0);
+    this.#unread.delete(digest);
     const whole = this.#load(name, (bytes) => decodeFrame(bytes, digest), counters);
     let frame = known;
     if (whole) frame = mergeFrames(frame, whole);
@@ -106,6 +112,11 @@ export class LocalData {
     );
     // A copy, since a slice would keep its whole reply alive.
     if (isExpected) for (const item of items) this.#arrived.set(keyOf(item), Buffer.from(item.bytes));
+  }
+
+  notePrefetched(digest: string, bytes: number, counters: Counters): void {
+    counters.add('prefetchedBytes', bytes);
+    this.#unread.set(digest, bytes + (this.#unread.get(digest) ?? 0));
   }
 
   addSegment(digest: string, segment: Segment, bytes: Buffer): void {

@@ -31,9 +31,12 @@ export async function describeHotSet(
 ): Promise<HotSetDescription | undefined> {
   const fetched = await fetchHead(repository, name, signal);
   if (!fetched) return undefined;
-  const { touches, bases, entries, bytes } = fetched;
-  const storedBytes = entries.reduce((sum, { length }) => sum + length, bytes.length);
-  return { touches, pages: countTouchedPages(touches), storedBytes, bases };
+  const { touches, bases } = fetched;
+  return { touches, pages: countTouchedPages(touches), storedBytes: storedBytesOf(fetched), bases };
+}
+
+export function storedBytesOf({ entries, bytes }: HotSetHead & { bytes: Buffer }): number {
+  return entries.reduce((sum, { length }) => sum + length, bytes.length);
 }
 
 /** From the store, without the entries' bytes. */

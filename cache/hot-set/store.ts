@@ -127,7 +127,7 @@ async function candidateOf({ repository }: Fetcher, name: RecordName, signal: Ab
   return { name, entries: (await fetchSoundHead(repository, name, signal))?.entries ?? [] };
 }
 
-async function putHotSet(
+export async function putHotSet(
   fetcher: Fetcher,
   name: RecordName,
   plan: HotSetPlan,

@@ -8,14 +8,15 @@ import {
   type HotEntry,
   type HotSetHead,
   hotSetHeadBytes,
+  isWorkingSet,
   malformed,
   type RecordName,
 } from '../../formats/index.js';
 import { hotSetKey } from '../../repository/index.js';
 import type { Item, ItemName } from '../disk/items.js';
+import { ByteQueue } from '../fetch/byte-queue.js';
 import type { Counters } from '../fetch/counters.js';
 import type { Fetcher } from '../fetch/fetcher.js';
-import { ByteQueue } from './byte-queue.js';
 import { keepHead, keptHead } from './heads.js';
 
 const STORE_ATTEMPTS = 4;
@@ -24,6 +25,10 @@ const PATIENCE_MS = 100;
 /** It waits on for an entry that is this close, for as long as the stream moves. */
 const NEAR_BYTES = 2 * MiB;
 const STALLED_MS = 1000;
+const LEAST_PATIENCE_MS = 20;
+/** Of the cache. The rest of a working set that is larger is left in the store. */
+const MAX_WORKING_SET_SHARE = 1 / 4;
+const MAX_WORKING_SET_BYTES = 256 * MiB;
 
 /** A start trusts the head that this node has kept, and a pull looks for a newer one. */
 export type StreamPurpose = 'start' | 'pull';
@@ -35,7 +40,7 @@ interface Expected {
   arrival?: Gate;
 }
 
-/** Brings into the cache what it lacks of one hot-set object. It makes no request when it lacks nothing. */
+/** Brings into the cache what it lacks of one hot set or working set. It makes no request when it lacks nothing. */
 export class HotSetStream {
   /** Undefined when there is no hot set, or it cannot be read. */
   head: HotSetHead | undefined;
@@ -69,20 +74,25 @@ export class HotSetStream {
 
   /** Resolves once the entry that holds any of `name` has arrived, or when a request would be quicker. */
   async awaitEntry({ kind, digest, mask = 0 }: ItemName): Promise<void> {
-    await this.opened.wait(this.#startedMs + STALLED_MS - performance.now());
+    // A working set is only a guess, so it gets no more time than a request is known to take.
+    const latencyMs = isWorkingSet(this.name) ? this.fetcher.requests.link.latencyMs : undefined;
+    const patienceMs = Math.max(LEAST_PATIENCE_MS, latencyMs ?? PATIENCE_MS);
+    await this.opened.wait(
+      this.#startedMs + (isWorkingSet(this.name) ? 3 * patienceMs : STALLED_MS) - performance.now(),
+    );
     const expected = this.#expected.get(kind + digest);
     if (!expected || (kind === 'frame' && (expected.entry.mask & mask) === 0)) return;
     expected.arrival ??= new Gate();
     const isMoving = (): boolean => performance.now() - this.#movedAtMs < STALLED_MS;
-    while (isMoving() && !(await expected.arrival.wait(PATIENCE_MS))) {
+    while (isMoving() && !(await expected.arrival.wait(patienceMs))) {
       if (expected.end - this.#position > NEAR_BYTES) return;
     }
   }
 
   async #run(purpose: StreamPurpose): Promise<void> {
-    const { local, peers, repository, signal } = this.fetcher;
+    const { local, peers, repository, requests, signal } = this.fetcher;
     this.head = purpose === 'start' ? keptHead(local.disk, this.name) : undefined;
-    if (this.head?.entries.every((entry) => local.disk.has(entry, 'reuse'))) return;
+    if (this.head && this.#wanted(this.head).every((entry) => local.disk.has(entry, 'reuse'))) return;
 
     const fromPeer = await peers?.hotSet(this.name, { isUrgent: purpose === 'start', signal });
     try {
@@ -93,7 +103,7 @@ export class HotSetStream {
     }
     const fromStore = async (): Promise<void> => {
       this.counters.add('requests');
-      const chunks = await repository.backend.stream(hotSetKey(this.name), { signal });
+      const chunks = await requests.link.timeRequest(() => repository.backend.stream(hotSetKey(this.name), { signal }));
       if (chunks) await this.#read(chunks, 'storeBytes');
     };
     const onFailure = (error: unknown, failures: number): undefined => {
@@ -107,14 +117,16 @@ export class HotSetStream {
     const { local } = this.fetcher;
     await using queue = new ByteQueue(chunks, (count) => {
       this.counters.add(source, count);
+      if (isWorkingSet(this.name)) this.counters.add('workingSetBytes', count);
       this.#movedAtMs = performance.now();
     });
     const { entries } = await this.#readHead(queue);
     const endOfLast = [...this.#expected.values()].at(-1)?.end ?? 0;
     let batch: Item[] = [];
     const flush = (): void => {
-      local.add(batch, 'hot', true);
-      for (const { kind, digest } of batch) {
+      local.add(batch, isWorkingSet(this.name) ? 'plain' : 'hot', true);
+      for (const { kind, digest, bytes } of batch) {
+        if (kind === 'frame') local.notePrefetched(digest, bytes.length, this.counters);
         this.#expected.get(kind + digest)?.arrival?.open();
         this.#expected.delete(kind + digest);
       }
@@ -149,7 +161,7 @@ export class HotSetStream {
 
     const expected = new Map<string, Expected>();
     let end = 0;
-    for (const entry of head.entries) {
+    for (const entry of this.#wanted(head)) {
       end += entry.length;
       if (!disk.has(entry, 'reuse')) expected.set(entry.kind + entry.digest, { entry, end });
     }
@@ -157,6 +169,15 @@ export class HotSetStream {
     this.#expect(expected);
     this.opened.open();
     return head;
+  }
+
+  #wanted({ entries }: HotSetHead): HotEntry[] {
+    if (!isWorkingSet(this.name)) return entries;
+    let roomBytes = Math.min(MAX_WORKING_SET_BYTES, this.fetcher.local.disk.boundBytes * MAX_WORKING_SET_SHARE);
+    return entries.filter(({ length }) => {
+      roomBytes -= length;
+      return roomBytes >= 0;
+    });
   }
 
   #expect(expected: Map<string, Expected>): void {

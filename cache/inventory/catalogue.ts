@@ -12,6 +12,7 @@ import {
   ifReadable,
   RECORD,
   type SnapshotRecord,
+  sharedLayersOf,
 } from '../../formats/index.js';
 import { DiskCache } from '../disk/disk-cache.js';
 import { ITEM_KINDS } from '../disk/items.js';
@@ -49,6 +50,8 @@ export interface CachedSnapshot {
   complete: boolean;
   /** So can all that its hot set lists. False without a hot set. */
   hot: boolean;
+  /** The prefixes of layers that it shares with its siblings, the lowest first. */
+  layers: string[];
 }
 
 /** The snapshots that were read on this node, the latest first. */
@@ -65,7 +68,8 @@ export async function listCachedSnapshots(settings: Settings): Promise<CachedSna
   return await mapConcurrent([...snapshots.values()], 1, async ({ record, names }) => {
     const touches = keptHead(disk, record, 'pass')?.touches;
     const hot = touches !== undefined && (await measureCoverage(local, record, [touches])).complete;
-    return { id: record.id, names, ...(await measureCoverage(local, record, wholeSnapshot(record))), hot };
+    const layers = sharedLayersOf(record).map(({ id }) => id);
+    return { id: record.id, names, ...(await measureCoverage(local, record, wholeSnapshot(record))), hot, layers };
   });
 }
 

@@ -17,7 +17,8 @@ import {
   type SegmentRef,
 } from '../../formats/index.js';
 import type { Fetcher, Reading } from '../fetch/fetcher.js';
-import type { FrameWant } from '../fetch/peer-source.js';
+import type { Wanted } from '../fetch/frame-requests.js';
+import { framesInUse } from '../fetch/neighbours.js';
 import { type Stretch, segmentsByIndex, stretchesIn } from '../fetch/stretches.js';
 import type { PartReader } from './part-reader.js';
 import type { ReadAhead, SequentialRun } from './read-ahead.js';
@@ -77,6 +78,12 @@ export class SnapshotPart implements PartReader {
     return target;
   }
 
+  /** A file system's metadata is spread over its disk, so a mount would fetch these one after the other. */
+  async loadMapIfSmall(): Promise<void> {
+    if (this.#segments.size > CONCURRENT_SEGMENTS) return;
+    await Promise.all([...this.#segments.values()].map((ref) => this.fetcher.segment(ref, this.reading)));
+  }
+
   /** What is not a hole, in order. */
   async dataRanges(): Promise<ByteRange[]> {
     const refs = [...this.#segments.values()];
@@ -129,13 +136,15 @@ export class SnapshotPart implements PartReader {
   async #forEachPiece(
     offset: number,
     length: number,
-    visit: (ref: SegmentRef, piece: FramePiece, want: FrameWant) => Promise<void>,
+    visit: (ref: SegmentRef, piece: FramePiece, want: Wanted) => Promise<void>,
   ): Promise<void> {
     const visitStretch = async ({ ref, first, end }: Stretch): Promise<void> => {
-      const { runs } = await this.fetcher.segment(ref, this.reading);
-      const visits = Array.from(framePieces(runs, first, end), async (piece) => {
-        const { frames } = await this.fetcher.table(piece.pack, this.reading);
-        await visit(ref, piece, { index: piece.frame, digest: present(frames[piece.frame]).digest, mask: piece.mask });
+      const segment = await this.fetcher.segment(ref, this.reading);
+      const visits = Array.from(framePieces(segment.runs, first, end), async (piece) => {
+        const { pack, frame: index, mask } = piece;
+        const { frames } = await this.fetcher.table(pack, this.reading);
+        const inUse = this.readAhead && (() => framesInUse(segment, pack));
+        await visit(ref, piece, { index, digest: present(frames[index]).digest, mask, inUse });
       });
       await Promise.all(visits);
     };

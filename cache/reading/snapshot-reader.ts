@@ -1,9 +1,11 @@
-import { type ByteRange, linkedAbort, PAGE_BYTES } from '../../core/index.js';
-import type { SnapshotRecord, Touch } from '../../formats/index.js';
+import { type ByteRange, linkedAbort, logFailure, PAGE_BYTES } from '../../core/index.js';
+import { type SnapshotRecord, type Touch, workingSetsOf } from '../../formats/index.js';
 import { Lease, partOf } from '../../repository/index.js';
+import type { ItemName } from '../disk/items.js';
 import { Counters } from '../fetch/counters.js';
 import type { Reading } from '../fetch/fetcher.js';
 import { HotSetPrefetch } from '../hot-set/prefetch.js';
+import type { HotSetStream } from '../hot-set/stream.js';
 import { TouchList } from '../hot-set/touch-list.js';
 import type { NodeCache } from './node-cache.js';
 import { ReadAhead } from './read-ahead.js';
@@ -26,6 +28,9 @@ export class SnapshotReader implements AsyncDisposable {
   readonly #reading: Reading;
   readonly #parts = new Map<string, SnapshotPart>();
   #prefetch: HotSetPrefetch | undefined;
+  #workingSets: Promise<unknown> | undefined;
+  /** Those that are arriving. */
+  #streams: HotSetStream[] = [];
   #recording: TouchList | undefined;
 
   constructor(
@@ -36,7 +41,7 @@ export class SnapshotReader implements AsyncDisposable {
     this.counters = new Counters(cache.counters);
     this.#stop = linkedAbort(cache.fetcher.signal);
     const { signal } = this.#stop;
-    this.#reading = { counters: this.counters, signal, awaitHotSet: (name) => this.#prefetch?.awaitItem(name) };
+    this.#reading = { counters: this.counters, signal, awaitHotSet: (name) => this.#awaitItem(name) };
     this.lease = options.lease === undefined ? undefined : new Lease(cache.fetcher.repository, record, options.lease);
   }
 
@@ -65,6 +70,13 @@ export class SnapshotReader implements AsyncDisposable {
     });
   }
 
+  /** Streams the working sets into the cache, once, after any hot set that is under way. It never rejects. */
+  async prefetchWorkingSets(): Promise<void> {
+    if (!this.#recording)
+      this.#workingSets ??= this.#streamWorkingSets().catch(logFailure('Prefetching failed', 'debug'));
+    await this.#workingSets;
+  }
+
   /** From now on, notes each page that is read. */
   startRecording(): void {
     this.#recording = new TouchList();
@@ -77,6 +89,26 @@ export class SnapshotReader implements AsyncDisposable {
   async [Symbol.asyncDispose](): Promise<void> {
     this.#stop[Symbol.dispose]();
     await this.lease?.[Symbol.asyncDispose]();
+  }
+
+  async #streamWorkingSets(): Promise<void> {
+    const { cache, record, counters } = this;
+    if (this.#prefetch) await this.#prefetch.done;
+    this.#stop.signal.throwIfAborted();
+    this.#streams = workingSetsOf(record).map((name) => cache.streamHotSet(name, counters));
+    const mapping = record.parts.disk && !this.#prefetch ? this.part('disk').loadMapIfSmall() : undefined;
+    await Promise.allSettled([mapping, ...this.#streams.map(({ done }) => done)]);
+    this.#streams = [];
+  }
+
+  #awaitItem(name: ItemName): Promise<void> | undefined {
+    const { local } = this.cache.fetcher;
+    const inWorkingSets = async (): Promise<void> => {
+      for (const stream of this.#streams) if (!local.has(name)) await stream.awaitEntry(name);
+    };
+    return (
+      this.#prefetch?.awaitItem(name)?.then(inWorkingSets) ?? (this.#streams.length > 0 ? inWorkingSets() : undefined)
+    );
   }
 
   #startPrefetch(): HotSetPrefetch {

@@ -7,7 +7,7 @@ import {
   unavailable,
   type WorkOptions,
 } from '../../core/index.js';
-import type { SnapshotRecord, Touch } from '../../formats/index.js';
+import { type SnapshotRecord, type Touch, workingSetsOf } from '../../formats/index.js';
 import { coverageOf, findNeeds, wholeSnapshot } from '../fetch/needs.js';
 import { fetchSoundHead, keepHead } from '../hot-set/heads.js';
 import { HotSetPrefetch } from '../hot-set/prefetch.js';
@@ -17,7 +17,7 @@ import type { NodeCache } from '../reading/node-cache.js';
 const USABLE_SHARE = 0.85;
 
 export interface PullOptions extends WorkOptions {
-  /** Only what the hot set lists. */
+  /** Only the hot set and the working sets. */
   isHotOnly?: boolean;
   name?: string;
 }
@@ -30,6 +30,7 @@ export interface Pulled {
   /** False when it does not all fit. */
   complete: boolean;
   hasHotSet: boolean;
+  hasWorkingSet?: boolean;
 }
 
 /** Fills the cache with a snapshot, fetching only what it lacks. */
@@ -84,6 +85,14 @@ export async function pullSnapshot(
     return head !== undefined;
   }
 
+  async function pullWorkingSets(): Promise<boolean> {
+    const streams = workingSetsOf(record).map((name) => cache.streamHotSet(name, counters, 'pull'));
+    await Promise.all(streams.map(({ done }) => done));
+    for (const { kind, digest, mask } of streams.flatMap(({ head }) => head?.entries ?? []))
+      if (kind === 'frame') masks.set(digest, mask | (masks.get(digest) ?? 0));
+    return streams.some(({ head }) => head);
+  }
+
   /** The packs bring all that a hot set holds, so its head is enough to make the next start a warm one. */
   async function pullAll(): Promise<boolean> {
     const [head] = await Promise.all([
@@ -96,7 +105,8 @@ export async function pullSnapshot(
     return true;
   }
 
-  const hasHotSet = await abortable(isHotOnly ? pullHotSet() : pullAll(), signal);
+  const pulling = Promise.all([isHotOnly ? pullHotSet() : pullAll(), isHotOnly && pullWorkingSets()]);
+  const [hasHotSet, hasWorkingSet] = await abortable(pulling, signal);
   const { cachedBytes, complete } = coverageOf(disk, masks);
   if (!complete && disk.failure) {
     const message = `The cache ${disk.folder} cannot be written: ${errorMessage(disk.failure)}.`;
@@ -109,5 +119,6 @@ export async function pullSnapshot(
     cachedBytes,
     complete: complete && roomBytes >= 0,
     hasHotSet,
+    ...(isHotOnly && { hasWorkingSet }),
   };
 }

@@ -43,6 +43,10 @@ function formatDescription(snapshot: Inspection): string {
         ? `${hotSet.pages ?? 'unreadable'} pages, ${formatSize(hotSet.storedBytes)} stored, recorded ${hotSet.recordedAt}`
         : 'none',
     ],
+    'Working sets': snapshot.workingSets.map(({ kind, pages, storedBytes, learntAt, usedShare, waitedMs }) => {
+      const used = usedShare === null ? '' : ` read ${Math.round(usedShare * 100)}% of it and`;
+      return `${kind}: ${pages} pages, ${formatSize(storedBytes)} stored, learnt ${learntAt} from a guest that${used} waited ${waitedMs} ms`;
+    }),
     Leases:
       leases.length === 0
         ? ['none']

@@ -6,19 +6,22 @@ import { setNodeAction } from '../node-action.js';
 
 export function define(command: Command): void {
   command
-    .description("fill this node's cache with a snapshot")
-    .argument('<REF>', 'a name, name:tag or snapshot id')
-    .option('--hot', 'only the hot set: what a start needs');
-  addExamples(command, 'snapyard pull app:v2 --hot');
+    .description("fill this node's cache with snapshots")
+    .argument('<REF...>', 'a name, name:tag or snapshot id')
+    .option('--hot', 'only the hot set and the working sets: what a start and its commands need');
+  addExamples(command, 'snapyard pull app:v2', 'snapyard pull --hot task-1 task-2 task-3');
 
-  setNodeAction(command, async (node, invocation, ref: string, { hot }: { hot?: boolean }) => {
-    const pulled = await pull(node, ref, { ...invocation, isHotOnly: hot });
-    if (hot && !pulled.hasHotSet) log.warn(`${ref} has no hot set. Record one with snapyard mount --record.`);
-    if (!pulled.complete) {
+  setNodeAction(command, async (node, invocation, refs: string[], { hot }: { hot?: boolean }) => {
+    const pulled = await pull(node, refs, { ...invocation, isHotOnly: hot });
+    const lines = pulled.map(({ id, hasHotSet, hasWorkingSet, fetchedBytes, cachedBytes }, at) => {
+      if (hot && !hasHotSet && !hasWorkingSet)
+        log.warn(`${refs[at]} has no hot set. Run it once, or record one with snapyard mount --record.`);
+      return `${refs[at]} is ${id} (${formatSize(fetchedBytes)} fetched, ${formatSize(cachedBytes)} cached)`;
+    });
+    if (pulled.some(({ complete }) => !complete)) {
       const size = formatSize(node.settings.cacheSize);
       log.warn(`Only part of it fits in a cache of ${size}. The rest is fetched when it is read.`);
     }
-    const sizes = `${formatSize(pulled.fetchedBytes)} fetched, ${formatSize(pulled.cachedBytes)} cached`;
-    invocation.print(pulled, `${ref} is ${pulled.id} (${sizes})`);
+    invocation.print(refs.length === 1 ? pulled[0] : { snapshots: pulled }, lines.join('\n'));
   });
 }

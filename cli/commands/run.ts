@@ -60,7 +60,7 @@ export function define(command: Command): void {
 }
 
 function printStats(
-  { start, phaseMs, servedBytes, cache }: RunStats,
+  { start, phaseMs, servedBytes, waitedMs, cache }: RunStats,
   { readyMs, outputMs }: Times,
   isJson: boolean,
 ): void {
@@ -73,7 +73,7 @@ function printStats(
     `start: ${Object.entries(phaseMs)
       .map(([phase, tookMs]) => `${phase} ${ms(tookMs)}`)
       .join(', ')}`,
-    `read: ${formatSize(servedBytes)}${fetched}`,
+    `read: ${formatSize(servedBytes)}${fetched}, with ${ms(waitedMs)} of waiting`,
   ].join('\n');
   const figures = {
     start,
@@ -83,6 +83,7 @@ function printStats(
     phaseMs,
     readBytes: servedBytes,
     fetchedBytes,
+    waitedMs,
     requests: cache?.requests,
   };
   process.stderr.write(`${isJson ? JSON.stringify(figures) : text}\n`);

@@ -1,6 +1,6 @@
 // What a node answers to schedulers, gateways and other nodes.
 import { errorCode, errorMessage, ignoreKinds, isKind, log, mapConcurrent } from '../../core/index.js';
-import type { SnapshotRecord } from '../../formats/index.js';
+import { type SnapshotRecord, sharedLayersOf } from '../../formats/index.js';
 import { findSnapshot, type Node } from '../../node/index.js';
 import { listSandboxIds, readMember } from '../../repository/index.js';
 import { chooseSize, type Orchestrator, restoreNeeds, type SandboxInfo } from '../../runtime/index.js';
@@ -53,7 +53,8 @@ function identityOf(record: SnapshotRecord): Needs['identity'] {
 async function needsOf(node: Node, reference: string, signal: AbortSignal): Promise<Needs> {
   const record = await findSnapshot(node, reference, signal);
   const identity = identityOf(record);
-  return { snapshotId: record.id, memoryBytes: chooseSize({}, record.resources).memoryBytes, identity };
+  const layers = sharedLayersOf(record).map(({ id }) => id);
+  return { snapshotId: record.id, layers, memoryBytes: chooseSize({}, record.resources).memoryBytes, identity };
 }
 
 export function addAnswers(calls: CallServer, daemon: Daemon, heartbeats: Heartbeats, clusterId: string): void {

@@ -50,7 +50,7 @@ export class NodeReport {
     this.#nextSurveyMs = Infinity;
     try {
       const snapshots = await listCachedSnapshots(this.settings);
-      this.#cached = snapshots.filter(({ hot, complete }) => hot || complete).map(({ id }) => id);
+      this.#cached = snapshots.flatMap(({ id, hot, complete, layers }) => (hot || complete ? [id, ...layers] : layers));
     } catch (error) {
       log.warn(`The cache could not be surveyed: ${errorMessage(error)}`);
     }

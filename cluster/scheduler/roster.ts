@@ -1,6 +1,9 @@
+import { LRUCache } from 'lru-cache';
 import { conflict } from '../../core/index.js';
 import { type Candidate, place } from '../placement.js';
 import type { Holdings, Needs, NodeFacts, NodeStatus } from '../protocol.js';
+
+const MAX_SENT_LAYERS = 32;
 
 const FORGET_AFTER_MS = 3_600_000;
 
@@ -8,6 +11,7 @@ interface Entry extends Candidate {
   facts: NodeFacts;
   heardMs: number;
   cached: Set<string>;
+  sentLayers: LRUCache<string, true>;
   sandboxes: string[] | undefined;
 }
 
@@ -39,7 +43,17 @@ export class Roster {
     }
     const cached = holdings ? new Set(holdings.cached) : (earlier?.cached ?? new Set<string>());
     const sandboxes = holdings?.sandboxes ?? earlier?.sandboxes;
-    this.#entries.set(id, { id, identity, usage: { ...usage }, facts, heardMs: this.nowMs(), cached, sandboxes });
+    const sentLayers = earlier?.sentLayers ?? new LRUCache<string, true>({ max: MAX_SENT_LAYERS });
+    this.#entries.set(id, {
+      id,
+      identity,
+      usage: { ...usage },
+      facts,
+      heardMs: this.nowMs(),
+      cached,
+      sentLayers,
+      sandboxes,
+    });
     return sandboxes !== undefined;
   }
 
@@ -69,6 +83,7 @@ export class Roster {
       chosen.usage.running++;
       chosen.usage.memoryBytes += needs.memoryBytes;
       chosen.cached.add(needs.snapshotId);
+      for (const layer of needs.layers ?? []) chosen.sentLayers.set(layer, true);
     }
     return ids;
   }

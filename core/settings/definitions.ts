@@ -61,6 +61,11 @@ export const SETTING_DEFINITIONS = {
     description: 'fast or small; by default, small for import and copy only',
   },
   singleWriter: { parse: onOrOff, description: 'write to a store without conditional writes, as its only writer' },
+  learn: {
+    parse: onOrOff,
+    placeholder: 'on|off',
+    description: 'store what guests read as working sets; on by default',
+  },
 
   registryMirrors: {
     parse: mirrorList,

@@ -51,6 +51,17 @@ export interface PackRead {
   frames: Array<{ index: number; mask: number }>;
 }
 
+/** What only a working set has. */
+export interface Learnt {
+  /** For each touch, a byte: for how many writes in a row the sandbox that caused the write had not read it. */
+  ages: Buffer;
+  writes: number;
+  writtenMs: number;
+  /** Of the sandbox that caused the last write: how long it waited for data, and which share it read of the set before. */
+  waitedMs: number;
+  usedShare?: number | undefined;
+}
+
 export interface HotSetPlan {
   /** Other snapshots' hot sets, which hold what this one leaves out. */
   bases: RecordName[];
@@ -59,6 +70,7 @@ export interface HotSetPlan {
   /** How many of the last touches were added by a commit, and not recorded from a start. */
   addedTouchCount: number;
   packReads: PackRead[];
+  learnt?: Learnt | undefined;
 }
 
 /** All that comes before the entries' bytes, which follow in the order of `entries`. */
@@ -66,7 +78,7 @@ export interface HotSetHead extends HotSetPlan {
   entries: HotEntry[];
 }
 
-interface StoredIndex extends Pick<HotSetPlan, 'addedTouchCount' | 'packReads'> {
+interface StoredIndex extends Pick<HotSetPlan, 'addedTouchCount' | 'packReads' | 'learnt'> {
   parts: string[];
   touches: Buffer;
   entries: Buffer;
@@ -80,12 +92,21 @@ function indexFormat(): DocumentFormat<StoredIndex> {
     addedTouchCount: countField,
     packReads: listOf(z.object({ pack: packRefField, frames })),
     entries: bytesField,
+    learnt: z.optional(
+      z.object({
+        ages: bytesField,
+        writes: countField,
+        writtenMs: countField,
+        waitedMs: countField,
+        usedShare: z.optional(z.number()),
+      }),
+    ),
   });
   return { noun: HOT_SET.noun, magic: 'SYHI', version: 1, schema };
 }
 
 export function encodeHotSet(plan: HotSetPlan, items: ReadonlyArray<HotItem & { bytes: Buffer }>): Buffer {
-  const { bases, addedTouchCount, packReads } = plan;
+  const { bases, addedTouchCount, packReads, learnt } = plan;
   if (bases.length > MAX_HOT_SET_BASES) throw new Error('A hot set has too many bases.');
   const parts = [...new Set(plan.touches.map(({ part }) => part))];
   const touches = Buffer.alloc(plan.touches.length * TOUCH_BYTES);
@@ -103,7 +124,7 @@ export function encodeHotSet(plan: HotSetPlan, items: ReadonlyArray<HotItem & { 
     entries.writeUInt32LE(crc32(bytes), at + 8);
     entries.write(digest, at + 12, 'hex');
   }
-  const index = encodeDocument(indexFormat(), { parts, touches, addedTouchCount, packReads, entries });
+  const index = encodeDocument(indexFormat(), { parts, touches, addedTouchCount, packReads, entries, learnt });
 
   const prefix = Buffer.alloc(PREFIX_CHECKSUM_AT);
   encodeHeader(HOT_SET).copy(prefix);
@@ -130,7 +151,7 @@ export function hotSetHeadBytes(bytes: Buffer): number {
 
 export function decodeHotSetHead(bytes: Buffer): HotSetHead {
   const index = decodeDocument(indexFormat(), bytes.subarray(HOT_SET_PREFIX_BYTES, hotSetHeadBytes(bytes)));
-  const { addedTouchCount, packReads } = index;
+  const { addedTouchCount, packReads, learnt } = index;
   const touches = decodeRows(index.touches, TOUCH_BYTES, (rows, at): Touch | undefined => {
     const part = index.parts[rows.readUInt16LE(at)];
     return part === undefined ? undefined : { part, page: rows.readUInt32LE(at + 2), count: rows.readUInt32LE(at + 6) };
@@ -147,7 +168,7 @@ export function decodeHotSetHead(bytes: Buffer): HotSetHead {
     countTouchedPages(touches) <= MAX_HOT_SET_PAGES &&
     packReads.every(({ pack, frames }) => frames.every(({ index }) => index < pack.frameCount));
   if (!isInBounds) throw malformed(HOT_SET.noun, 'has an index that is out of bounds');
-  return { bases: decodeHotSetBases(bytes), touches, addedTouchCount, packReads, entries };
+  return { bases: decodeHotSetBases(bytes), touches, addedTouchCount, packReads, entries, ...(learnt && { learnt }) };
 }
 
 export function countTouchedPages(touches: readonly Touch[]): number {

@@ -11,4 +11,5 @@ export * from './record.js';
 export * from './roots.js';
 export * from './round.js';
 export * from './segment.js';
+export * from './working-sets.js';
 export type { Compression } from './zstd.js';

@@ -53,6 +53,12 @@ export interface DriveMount {
 
 export const drivePart = (position: number): string => `drive-${position + 1}`;
 
+/** A cached prefix of an image's layers: its snapshot, and how far into the disk its file data reaches. */
+export interface LayerPrefix {
+  id: string;
+  dataBytes: number;
+}
+
 /** What a record says of its snapshot besides the parts. */
 export interface SnapshotDetails {
   /** What made it: `build`, `import`, `sandbox` or `blank`. */
@@ -66,6 +72,10 @@ export interface SnapshotDetails {
   image?: ImageSettings;
   machine?: MachineFacts;
   drives?: DriveMount[];
+  /** What its disk was built on, the lowest first. */
+  layers?: LayerPrefix[];
+  /** The template whose working set it uses, when it is no template itself. */
+  templateId?: string;
 }
 
 export interface SnapshotRecord extends RecordName, SnapshotDetails {
@@ -100,6 +110,8 @@ export const SNAPSHOT_DETAILS_FIELDS = {
   ),
   machine: z.optional(mapOf(z.union([z.string(), z.number(), z.boolean()]))),
   drives: z.optional(listOf(z.object({ path: z.string(), readOnly: z.boolean() }))),
+  layers: z.optional(listOf(z.object({ id: idField, dataBytes: countField }))),
+  templateId: z.optional(idField),
 };
 
 export const RECORD: DocumentFormat<SnapshotRecord> = {
@@ -126,6 +138,6 @@ export function recordName({ id, nonce }: RecordName): RecordName {
 }
 
 export function detailsOf(details: SnapshotDetails): SnapshotDetails {
-  const { origin, labels, steps, recipe, resources, image, machine, drives } = details;
-  return { origin, labels, steps, recipe, resources, image, machine, drives };
+  const { origin, labels, steps, recipe, resources, image, machine, drives, layers, templateId } = details;
+  return { origin, labels, steps, recipe, resources, image, machine, drives, layers, templateId };
 }

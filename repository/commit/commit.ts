@@ -49,6 +49,7 @@ export async function commitSnapshot(
       parent: request.parentId === undefined ? (parent?.id ?? null) : request.parentId,
       createdMs: request.createdMs ?? Math.floor(world.nowMs()),
       ...detailsOf(request),
+      layers: request.layers ?? parent?.layers,
       parts: stored.parts,
     };
     const bytes = encodeDocument(RECORD, record);

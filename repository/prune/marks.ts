@@ -37,6 +37,7 @@ export class Marks {
   constructor(
     private readonly repository: Repository,
     private readonly signal?: AbortSignal,
+    private readonly onRecord?: (record: SnapshotRecord) => void,
   ) {}
 
   has(name: RecordName): boolean {
@@ -54,6 +55,7 @@ export class Marks {
       }
     }
     this.recordKeys.add(recordKey(record));
+    this.onRecord?.(record);
   }
 
   async addSegment(ref: SegmentRef): Promise<void> {

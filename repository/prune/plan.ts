@@ -7,9 +7,17 @@ import {
   KiB,
   type WorkOptions,
 } from '../../core/index.js';
-import { type Compaction, type CondemnedList, countBits, FRAME_PAGES, type PackTable } from '../../formats/index.js';
+import {
+  type Compaction,
+  type CondemnedList,
+  countBits,
+  FRAME_PAGES,
+  isWorkingSet,
+  type PackTable,
+  workingSetsOf,
+} from '../../formats/index.js';
 import type { ListedObject } from '../backends/backend.js';
-import { PREFIXES, parseObjectId, parseSnapshotKey } from '../keys.js';
+import { hotSetKey, PREFIXES, parseObjectId, parseSnapshotKey } from '../keys.js';
 import type { Repository } from '../repository.js';
 import { findHotSetBases } from './hot-set-bases.js';
 import { countPages, type LivePack, Marks } from './marks.js';
@@ -56,7 +64,10 @@ export async function planPrune(repository: Repository, options: PlanOptions = {
   }
 
   onProgress?.({ phase: 'Marking', done: 0 });
-  const marks = new Marks(repository, signal);
+  const unusedSets = new Set(objects.map(({ key }) => key).filter(isWorkingSetKey));
+  const marks = new Marks(repository, signal, (record) => {
+    for (const name of workingSetsOf(record)) unusedSets.delete(hotSetKey(name));
+  });
   await markRoots(repository, marks, {
     signal,
     isCleared: isOld,
@@ -69,12 +80,17 @@ export async function planPrune(repository: Repository, options: PlanOptions = {
   });
 
   const old = objects.filter(isOld);
-  const dead = old.filter(({ key }) => isDead(key, marks));
+  const dead = old.filter(({ key }) => (isWorkingSetKey(key) ? unusedSets.has(key) : isDead(key, marks)));
   const bases = await findHotSetBases(repository, objects, dead, signal);
   const deletions = dead.filter(({ key }) => !bases.has(key)).map(({ key, size }) => ({ key, size }));
   const { compactions, compactionBytes } = await chooseCompactions(repository, old, marks, signal);
   const youngSnapshots = marks.recordKeys.size - rootedCount;
   return { droppedRefs, condemned: { deletions, compactions }, compactionBytes, youngSnapshots, marks };
+}
+
+function isWorkingSetKey(key: string): boolean {
+  const name = key.endsWith('.hot') ? parseSnapshotKey(key) : undefined;
+  return name !== undefined && isWorkingSet(name);
 }
 
 /** A file that snapyard did not put there is never dead. */

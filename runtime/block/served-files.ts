@@ -12,6 +12,7 @@ import {
   type WorkOptions,
 } from '../../core/index.js';
 import type { Content } from './content.js';
+import type { ReadLog } from './read-log.js';
 
 const RETRY_PAUSE_MS = 500;
 
@@ -20,6 +21,8 @@ export class ServedFile {
   readonly size: number;
   readonly isWritable: boolean;
   wasWritten = false;
+  /** Notes what is read below `end`. */
+  logged: { reads: ReadLog; end: number } | undefined;
   /** Why a request last failed. */
   failure: { atMs: number; error: ErrorData } | undefined;
   readonly #waiting = new Set<Promise<unknown>>();
@@ -50,6 +53,7 @@ export class ServedFile {
 
   read(offset: number, length: number, request: WorkOptions): Buffer | Promise<Buffer> {
     this.#usedMs = performance.now();
+    if (this.logged && offset < this.logged.end) this.logged.reads.add(offset, length);
     const attempt = (): Buffer | Promise<Buffer> => {
       this.files.servedBytes += length;
       return this.content.read(offset, length);

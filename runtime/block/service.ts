@@ -18,6 +18,7 @@ import { Disk } from './disk.js';
 import { type ForeignDisk, openForeignDisk } from './foreign-disk.js';
 import { type LayerFile, stackLayers, zeros } from './layer.js';
 import { LocalFile } from './local-file.js';
+import { ReadLog } from './read-log.js';
 import { ServedFiles } from './served-files.js';
 import { snapshotContents } from './snapshot-contents.js';
 import { spaceClaims } from './state-space.js';
@@ -120,6 +121,22 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
   async loadHotSet(prefix: string, part: string): Promise<ByteRange[]> {
     const reader = this.#readers.get(prefix);
     return reader && Object.hasOwn(reader.record.parts, part) ? reader.hotRanges(part) : [];
+  }
+
+  /** It does not wait for them. */
+  loadWorkingSets(prefix: string): void {
+    void this.#readers.get(prefix)?.prefetchWorkingSets();
+  }
+
+  /** From the first call on, notes what is read of the file's first `bytes`. */
+  logReads(name: string, bytes: number): void {
+    const file = this.#files.named(name);
+    if (file) file.logged ??= { reads: new ReadLog(), end: bytes };
+  }
+
+  /** Undefined if there were too many. */
+  readsOf(name: string): ByteRange[] | undefined {
+    return this.#files.named(name)?.logged?.reads.ranges;
   }
 
   /**

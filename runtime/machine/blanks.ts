@@ -1,9 +1,7 @@
 // A blank is the snapshot of a guest whose kernel and agent are up, and which has mounted nothing yet.
-import { basename } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import {
   abortable,
-  blake3Hex,
   errorCode,
   errorMessage,
   ignoreKinds,
@@ -18,7 +16,7 @@ import {
   toSnapyardError,
   type WorkOptions,
 } from '../../core/index.js';
-import type { PartMap, SnapshotRecord } from '../../formats/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
 import {
   BLANKS,
   checkSpared,
@@ -32,9 +30,9 @@ import {
   removeReferences,
   tagSnapshot,
 } from '../../repository/index.js';
-import { agentBinary } from '../agent/index.js';
 import type { MachineSize } from '../drivers/driver.js';
-import { hasKernel, kernelDigest } from '../kernel/boot-files.js';
+import { kernelDigest } from '../kernel/boot-files.js';
+import { ANY_KERNEL, blankName, nodeKernelKey, storedKernelKey } from './blank-names.js';
 import { bootKernel, type Snapshot } from './boot.js';
 import type { Host } from './host.js';
 import { recordHotSet } from './hot-set.js';
@@ -46,8 +44,6 @@ import { lockWork } from './work-lock.js';
 const MAX_ODD_BLANKS = 8;
 const REMEMBERED = { max: 32, ttl: 3_600_000 };
 const RETRY_AFTER_MS = 60_000;
-/** Stands for the kernel that any node has fetched, so that a node which has none needs none. */
-const ANY_KERNEL = 'distribution';
 
 export interface BlankRequest {
   size: MachineSize;
@@ -65,7 +61,6 @@ export class Blanks implements AsyncDisposable {
   readonly #obtaining = new Map<string, Promise<SnapshotRecord | undefined>>();
   readonly #discardedIds = new Set<string>();
   readonly #stop = linkedAbort();
-  #agentName: Promise<string> | undefined;
 
   constructor(private readonly host: Host) {}
 
@@ -194,23 +189,14 @@ export class Blanks implements AsyncDisposable {
 
   /** Undefined for a kernel that only a capture on this node has. */
   async #kernelOf({ kernelOf }: BlankRequest, work: WorkOptions): Promise<string | undefined> {
-    const { settings } = this.host;
-    if (!kernelOf) return hasKernel(settings) ? kernelDigest(settings, work) : ANY_KERNEL;
+    if (!kernelOf) return nodeKernelKey(this.host.settings, work);
     const stored = kernelOf instanceof ServedSnapshot ? kernelOf.storedKernel : kernelOf.parts.kernel;
     return stored && storedKernelKey(stored);
   }
 
-  async #nameOf({ cpus, memoryBytes }: MachineSize, kernel: string): Promise<RefName> {
-    const { identity } = await this.host.driver();
-    // The agent's file is named by its source.
-    this.#agentName ??= agentBinary().then((path) => basename(path));
-    const inputs = [identity, await this.#agentName, kernel, cpus, memoryBytes];
-    return { name: BLANKS, tag: blake3Hex(Buffer.from(JSON.stringify(inputs))) };
+  async #nameOf(size: MachineSize, kernel: string): Promise<RefName> {
+    return blankName((await this.host.driver()).identity, size, kernel);
   }
-}
-
-function storedKernelKey({ segments }: PartMap): string {
-  return `stored ${segments.map(({ digest }) => digest)}`;
 }
 
 function isRound({ cpus, memoryBytes }: MachineSize): boolean {

@@ -41,7 +41,7 @@ export function planBoot(host: Host, options: BootOptions): BlankRequest {
   const parts = (snapshot instanceof ServedSnapshot ? snapshot.partSizes : snapshot?.parts) ?? {};
   const keepsKernel = 'kernel' in parts && 'initrd' in parts && !options.isDiskOnly && !host.settings.kernel;
   const size = chooseSize(options, details?.resources);
-  const trial = { ...options, hostname: 'blank', network: { internet: false }, mayRun: undefined };
+  const trial = { ...options, hostname: 'blank', network: { internet: false }, mayRun: undefined, isTrial: true };
   return {
     size,
     kernelOf: keepsKernel ? snapshot : undefined,
@@ -103,7 +103,11 @@ export async function findBootFiles(
 }
 
 async function serveDisks(host: Host, { disk, isDiskOnly }: BootOptions, launch: Launch): Promise<Origin> {
-  if ('snapshot' in disk) return originOf(launch.use(await host.serve(disk.snapshot)), !isDiskOnly);
+  if ('snapshot' in disk) {
+    const snapshot = launch.use(await host.serve(disk.snapshot));
+    snapshot.loadWorkingSets();
+    return originOf(snapshot, !isDiskOnly);
+  }
   const base = { part: 'disk', file: basename(host.workspace.newPath('base')) };
   launch.defer(() => host.mount.remove([base.file]));
   if ('foreign' in disk)

@@ -1,4 +1,4 @@
-import type { NodeStorage } from '../../cache/index.js';
+import { Learner, type NodeStorage, type Observation } from '../../cache/index.js';
 import { answerCalls, configureLog, Gate, present, type Settings } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import type { OpenStorage } from '../block/service.js';
@@ -11,8 +11,12 @@ interface Commit {
   end(): Promise<unknown>;
 }
 
-/** Commits sandboxes' captures. Each keeps its marker, and so is safe from prune, until it is ended. */
+/**
+ * Commits sandboxes' captures. Each keeps its marker, and so is safe from prune, until it is ended.
+ * It also stores what sandboxes teach, which is work of the same kind.
+ */
 export class CommitService {
+  readonly #learner = new Learner(async () => (await present(this.#storage)).cache());
   readonly #commits = new Map<number, Commit>();
   #storage: Promise<NodeStorage> | undefined;
 
@@ -52,6 +56,10 @@ export class CommitService {
   /** It is another record if the commit had to be made again. */
   outcome(id: number): Promise<SnapshotRecord> {
     return present(this.#commits.get(id)).won;
+  }
+
+  learn(observation: Observation): Promise<void> {
+    return this.#learner.learn(observation);
   }
 
   async end(id: number): Promise<void> {

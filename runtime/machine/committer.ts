@@ -1,11 +1,15 @@
 import { fork } from 'node:child_process';
 import { Socket } from 'node:net';
-import type { NodeStorage } from '../../cache/index.js';
+import { setTimeout as delay } from 'node:timers/promises';
+import type { NodeStorage, Observation } from '../../cache/index.js';
 import { abortable, Caller, entryPoint, logFailure, toSnapyardError, unavailable } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import type { CaptureManifest } from './capture-folder.js';
 import type { Parents } from './capture-store.js';
 import { CommitService } from './commit-service.js';
+
+/** A stop does not wait long for what only saves time. */
+const LEARNING_WAIT_MS = 3000;
 
 type Connection = Pick<Caller<CommitService>, 'call'> & { close(): void };
 
@@ -15,9 +19,10 @@ export interface HeldCommit extends AsyncDisposable {
 }
 
 /** The owner's side of a `CommitService`, which runs in a child process or in this one. */
-export class Committer implements Disposable {
+export class Committer implements AsyncDisposable {
   #connection: Connection | undefined;
   #lastId = 0;
+  #learning: Promise<void> = Promise.resolve();
 
   constructor(
     private readonly storage: NodeStorage,
@@ -44,7 +49,15 @@ export class Committer implements Disposable {
     }
   }
 
-  [Symbol.dispose](): void {
+  learn(observation: Observation): void {
+    const learning = this.#connect()
+      .call('learn', observation)
+      .catch(logFailure('A working set was not learnt', 'debug'));
+    this.#learning = Promise.all([this.#learning, learning]).then(() => {});
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await Promise.race([this.#learning, delay(LEARNING_WAIT_MS, undefined, { ref: false })]);
     this.#connection?.close();
   }
 

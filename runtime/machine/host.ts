@@ -1,4 +1,4 @@
-import type { NodeStorage } from '../../cache/index.js';
+import type { NodeStorage, Observation } from '../../cache/index.js';
 import {
   Cleanup,
   errorFromData,
@@ -41,6 +41,8 @@ export interface HostOptions {
   /** What a write does that finds the state directory full. A build may have filled it itself, so it must not wait. */
   whenFull?: 'wait' | 'end-machines';
   logFormat?: 'text' | 'json';
+  /** Is told what each guest has read, unless the settings turn learning off. */
+  onObserved?(observation: Observation): void;
 }
 
 /** What one process's machines share: a mount, the snapshots on it, and the drivers. */
@@ -52,6 +54,7 @@ export class Host implements AsyncDisposable {
   readonly store: CaptureStore;
   readonly pool: WarmPool;
   readonly blanks: Blanks;
+  readonly onObserved: HostOptions['onObserved'];
   /** Set if the mount has been lost or is of no more use, which ends every machine. */
   mountFailure: SnapyardError | undefined;
   readonly mountLost: Promise<SnapyardError>;
@@ -68,6 +71,7 @@ export class Host implements AsyncDisposable {
   ) {
     this.settings = storage.settings;
     this.repository = storage.repository;
+    this.onObserved = this.settings.learn === false ? undefined : options.onObserved;
     this.store = new CaptureStore(storage);
     this.snapshots = cleanup.use(new MountedSnapshots(mount, this.store, options.idleSnapshots ?? 0));
     this.pool = cleanup.use(new WarmPool(options.warmPool ?? 0));

@@ -1,3 +1,4 @@
+export { findBlank } from './blank-names.js';
 export type { BootOptions, DiskSource } from './boot.js';
 export type { Capture } from './capture.js';
 export { serveCommits } from './commit-service.js';

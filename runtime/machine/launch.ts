@@ -8,6 +8,7 @@ import { awaitGuest } from './guest-wait.js';
 import type { Host } from './host.js';
 import { Machine } from './machine.js';
 import { MachineChanges } from './machine-changes.js';
+import { observeReads } from './observe.js';
 import { drivesToMount, type Origin } from './origin.js';
 import type { VmmSlot } from './vmm-slot.js';
 import { removeFolder } from './workspace.js';
@@ -23,6 +24,8 @@ export interface StartOptions {
   hostname?: string;
   /** Added to the image's environment. */
   env?: Readonly<Record<string, string>>;
+  /** It runs nothing of a user's, so nothing is learnt from it. */
+  isTrial?: boolean;
   /** The VM is made ready meanwhile, but its CPUs wait for this. */
   mayRun?: Promise<void> | undefined;
 }
@@ -51,6 +54,8 @@ export class Launch extends Cleanup {
     this.defer(() => removeFolder(folder));
     const { mount, snapshots, capturesDir } = host;
     const changes = this.use(await MachineChanges.open({ mount, snapshots, folder, capturesDir }, origin));
+    const report = plan.isTrial ? undefined : host.onObserved;
+    if (report) this.defer(observeReads(mount, origin, changes.diskFile, report));
 
     const failure = (): Promise<SnapyardError | undefined> => this.#failureOf(changes, origin);
     const restoredFrom = origin.memory;

@@ -26,7 +26,10 @@ export async function restoreMachine(
   const served = serving.catch(() => undefined);
   launch.defer(async () => (await served)?.[Symbol.asyncDispose]());
   // The hot set arrives while the VMM is spawned and the guest starts.
-  void served.then((snapshot) => snapshot?.warm());
+  void served.then((snapshot) => {
+    void snapshot?.warm();
+    snapshot?.loadWorkingSets();
+  });
   // Read from the mount through an outage, the state would hold a thread of the pool for each restore.
   const fetching = served
     .then((snapshot) => snapshot && host.mount.call('fetch', snapshot.fileOf('state')))

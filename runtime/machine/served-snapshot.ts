@@ -35,6 +35,7 @@ export class ServedSnapshot implements AsyncDisposable {
   #holders = 1;
   #lease: Protection | undefined;
   #hotMemory: Promise<ByteRange[]> | undefined;
+  #hasWorkingSets = false;
   #warming: Promise<void> | undefined;
   readonly #removal = new AbortController();
 
@@ -93,6 +94,14 @@ export class ServedSnapshot implements AsyncDisposable {
       .then((ranges) => this.location.mount.preload(this.fileOf('memory'), ranges, signal))
       .catch((error: unknown) => log.debug('Hot pages were not loaded.', { reason: errorMessage(error) }));
     return this.#warming;
+  }
+
+  /** They follow the hot set, if `warm` was called first. */
+  loadWorkingSets(): void {
+    const { mount, prefix } = this.location;
+    if (this.record && !this.#hasWorkingSets)
+      mount.call('loadWorkingSets', prefix).catch(mount.logUnlessEnded('Working sets were not loaded'));
+    this.#hasWorkingSets ||= !!this.record;
   }
 
   /** Resolves once the reads of its memory that are waiting now have been answered. */

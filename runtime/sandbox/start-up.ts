@@ -43,8 +43,10 @@ export async function startUp(
   await Host.checkSupported(settings);
   const folder = cleanup.use(await NodeFolder.open(settings, repository.backend.location));
   const warmPool = settings.warmPool ?? DEFAULT_WARM_POOL;
+  // Where the store checks no condition, only one process may write.
+  const committer = cleanup.use(new Committer(storage, !!options.commitsInChild && !settings.singleWriter));
   const hostOptions = { capturesDir: folder.capturesDir, idleSnapshots: IDLE_SNAPSHOTS, warmPool, logFormat };
-  const host = cleanup.use(await Host.open(storage, hostOptions));
+  const host = cleanup.use(await Host.open(storage, { ...hostOptions, onObserved: (seen) => committer.learn(seen) }));
   await Promise.all([host.driver(), host.mount.attach()]);
   const reserve = cleanup.use(new Reserve(host.workspace.reservePath, settings, () => host.mount.hasStalledWrites));
   await ensureRepository(repository, folder, signal);
@@ -55,9 +57,6 @@ export async function startUp(
   // The records that name this node are now another daemon's, so nothing more may be written.
   void claim.lost.then((error) => stopping.abort(error));
   const permits = cleanup.use(sandboxPermits(repository, newSandboxId, stopping.signal));
-  // Where the store checks no condition, only one process may write.
-  const committer = new Committer(storage, !!options.commitsInChild && !settings.singleWriter);
-  cleanup.defer(() => committer[Symbol.dispose]());
   cleanup.defer(() => stopping.abort());
   const node: NodeContext = {
     repository,

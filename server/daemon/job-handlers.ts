@@ -1,6 +1,6 @@
-import { errorFromData, isoTime, parseDuration, parseSize } from '../../core/index.js';
+import { badInput, errorFromData, isoTime, parseDuration, parseSize } from '../../core/index.js';
 import { parsePlatform } from '../../formats/index.js';
-import { checkList, findSnapshot, listOfImages, MAX_LIST_JOBS } from '../../node/index.js';
+import { checkList, findSnapshots, listOfImages, MAX_LIST_JOBS } from '../../node/index.js';
 import { parseImageName } from '../../registry/index.js';
 import type { Api } from '../http/api.js';
 import { failureOf } from '../http/failures.js';
@@ -45,9 +45,12 @@ export function addJobRoutes(api: Api, { node, jobs }: Daemon): void {
   });
 
   api.openapi(ROUTES.pull, async (c) => {
-    const { ref, hot } = c.req.valid('json');
-    await findSnapshot(node, ref, c.req.raw.signal);
-    return c.json(viewOf(jobs.start({ kind: 'pull', ref, isHotOnly: hot })), 202);
+    const { ref, refs, hot } = c.req.valid('json');
+    const asked = refs ?? ref;
+    if (asked === undefined || (refs && ref !== undefined))
+      throw badInput('bad-usage', 'A pull takes either `ref` or `refs`.', 'Give one of the two.');
+    await findSnapshots(node, [asked].flat(), c.req.raw.signal);
+    return c.json(viewOf(jobs.start({ kind: 'pull', refs: asked, isHotOnly: hot })), 202);
   });
 
   api.openapi(ROUTES.prune, (c) => {

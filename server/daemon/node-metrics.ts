@@ -102,6 +102,15 @@ export class NodeMetrics {
     this.#sampled(Counter, 'store_read_requests_total', 'Requests that reads sent to the store.', '', () =>
       counted('requests'),
     );
+    for (const [name, help, counter] of [
+      ['prefetched_bytes_total', 'Stored bytes that were fetched before a read asked for them.', 'prefetchedBytes'],
+      ['prefetch_used_bytes_total', 'The part of those that was then read.', 'usedPrefetchBytes'],
+      ['working_set_bytes_total', 'The part of those that came as working sets.', 'workingSetBytes'],
+    ] as const) {
+      this.#sampled(Counter, name, help, '', () => counted(counter));
+    }
+    const waitedSeconds = async (): Promise<number> => (await sandboxes.readStats()).waitedMs / 1000;
+    this.#sampled(Counter, 'guest_wait_seconds_total', "Time for which guests' reads have waited.", '', waitedSeconds);
   }
 
   watchPeers(peers: PeerService): void {

@@ -1,5 +1,5 @@
 import { StepError } from '../../builder/index.js';
-import { collect, errorToData, formatSize, MiB, type Progress } from '../../core/index.js';
+import { collect, errorToData, formatSize, MiB, type Progress, present } from '../../core/index.js';
 import {
   addNames,
   type BuildLog,
@@ -54,8 +54,10 @@ export async function perform(node: Node, work: Work, signal: AbortSignal, repor
     }
     case 'build-list':
       return { images: await collect(buildList(node, work.list, { ...work.request, isRegistryOnly: true }, options)) };
-    case 'pull':
-      return pull(node, work.ref, { ...work, ...options });
+    case 'pull': {
+      const snapshots = await pull(node, [work.refs].flat(), { ...work, ...options });
+      return Array.isArray(work.refs) ? { snapshots } : present(snapshots[0]);
+    }
     case 'prune':
       return pruneRepository(node, { ...work.policy, ...options });
     case 'check':

@@ -1,8 +1,7 @@
 // What the daemon and a job's process say to each other.
 import type { BuildRequest } from '../../builder/index.js';
-import type { Pulled } from '../../cache/index.js';
 import type { ErrorData, Progress, RefName, Settings } from '../../core/index.js';
-import type { ImageList, ListRequest, ListResult } from '../../node/index.js';
+import type { ImageList, ListRequest, ListResult, PulledSnapshot } from '../../node/index.js';
 import type { CheckReport, PruneOptions, PruneReport, Usage } from '../../repository/index.js';
 
 /** How long a job may take to clean up when it is told to stop, or when the daemon has died. */
@@ -13,13 +12,19 @@ export type PrunePolicy = Omit<PruneOptions, 'signal' | 'onProgress'>;
 export type Work =
   | { kind: 'build'; request: BuildRequest; moreNames: RefName[] }
   | { kind: 'build-list'; list: ImageList; request: ListRequest }
-  | { kind: 'pull'; ref: string; isHotOnly: boolean | undefined }
+  | { kind: 'pull'; refs: string | string[]; isHotOnly: boolean | undefined }
   | { kind: 'prune'; policy: PrunePolicy }
   | { kind: 'check'; readShare: number | undefined }
   | { kind: 'usage'; pattern: string | undefined; isByName: boolean | undefined };
 
 export type WorkResult =
-  { id: string } | { images: ListResult[] } | (Pulled & { id: string }) | PruneReport | CheckReport | Usage;
+  | { id: string }
+  | { images: ListResult[] }
+  | PulledSnapshot
+  | { snapshots: PulledSnapshot[] }
+  | PruneReport
+  | CheckReport
+  | Usage;
 
 export interface Assignment {
   settings: Settings;

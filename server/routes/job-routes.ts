@@ -2,6 +2,7 @@ import { createRoute } from '@hono/zod-openapi';
 import { z } from 'zod';
 import { Failure, time } from '../../client/index.js';
 import { atMost } from '../../core/index.js';
+import { MAX_PULLED_REFS } from '../../node/index.js';
 import { FAILURES, json, needs } from '../http/declare.js';
 
 const tags = ['jobs'];
@@ -37,6 +38,16 @@ const ONE_JOB = {
   request: { params },
   responses: { 200: json(JobView), ...FAILURES },
 };
+
+const PullRequest = z.strictObject({
+  ref: z.string().optional(),
+  refs: z
+    .array(z.string())
+    .check(atMost(MAX_PULLED_REFS))
+    .optional()
+    .describe('In place of `ref`. The result then has `snapshots`.'),
+  hot: z.boolean().optional().describe('Only the hot sets and the working sets.'),
+});
 
 const PruneRequest = z.strictObject({
   dryRun: z.boolean().optional(),
@@ -86,8 +97,8 @@ export const JOB_ROUTES = {
     ...START,
     ...needs('user'),
     path: '/repository/pull',
-    summary: "Fill this node's cache with a snapshot",
-    request: { body: json(z.strictObject({ ref: z.string(), hot: z.boolean().optional() })) },
+    summary: "Fill this node's cache with snapshots",
+    request: { body: json(PullRequest) },
   }),
   prune: createRoute({
     ...START,

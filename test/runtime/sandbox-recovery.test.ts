@@ -5,8 +5,9 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
-import { errorCode, MiB, packagePath, type Settings } from '../../core/index.js';
+import { collect, errorCode, MiB, packagePath, type Settings } from '../../core/index.js';
 import { openNode } from '../../node/index.js';
+import { listSandboxIds } from '../../repository/index.js';
 import { Orchestrator } from '../../runtime/index.js';
 import { NodeFolder } from '../../runtime/sandbox/node-folder.js';
 import { commandLine } from '../support/cli.js';
@@ -18,6 +19,8 @@ import { enterOwnHost } from './own-host.js';
 import { buildTestTemplate, childrenOf, isAlive, mountsUnder, sh, testHomes } from './test-template.js';
 
 const BLOB = randomBytes(4 * MiB);
+
+const storedIds = (node: Orchestrator) => collect(listSandboxIds(node.repository));
 
 async function startDoomedNode(settings: Settings) {
   const child = fork(packagePath('test/runtime/doomed-node.ts'), [JSON.stringify(settings)], {
@@ -103,10 +106,10 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('a node o
     expect([localFiles('captures'), localFiles('notes'), mountsUnder(homes.folder)]).toEqual([[], [], []]);
 
     await using other = await Orchestrator.open(await openNode(homes.newSettings({ warmPool: 0 })));
-    expect(await other.listAll()).toHaveLength(3);
+    expect(await storedIds(other)).toHaveLength(3);
     await other.resume(ids.paused);
     expect(await sh(other.reach(ids.paused), 'cat /note; pidof sleep >/dev/null')).toBe('one\ntwo');
-    for (const { id } of await other.listAll()) await other.remove(id);
+    for (const id of await storedIds(other)) await other.remove(id);
   });
 
   it('gives up a pause, a drain and a removal that wait for the store or a hung VMM, and loses nothing', async () => {
@@ -152,7 +155,7 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS) && hasMinio())('a node o
     expect(await sh(other.reach(reading), 'cat /sum')).toContain(createHash('md5').update(BLOB).digest('hex'));
     expect(await sh(other.reach(hung), 'cat /note')).toBe('kept\nlater');
     // A write that was under way may have removed the one at rest.
-    for (const { id } of await other.listAll()) await other.remove(id);
+    for (const id of await storedIds(other)) await other.remove(id);
   });
 
   it('delays a commit through an outage and a stop, and offers the pause to others only then', async () => {

@@ -59,6 +59,7 @@ export async function mountSnapshot(
   await Promise.all([
     attached,
     ...files.map((part) => loadHotPages(part).catch(mount.logUnlessEnded('The hot set was not loaded'))),
+    mount.call('loadWorkingSets', ''),
   ]);
 
   const owned = cleanup.move();

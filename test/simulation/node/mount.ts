@@ -22,7 +22,7 @@ function openSnapshot(daemon: SimulatedProcess, { id, parts }: SnapshotRecord) {
         return pageOf(pages[offset / PAGE_BYTES] ?? 0);
       }),
   });
-  return { part, hotRanges: async () => [], async [Symbol.asyncDispose]() {} };
+  return { part, hotRanges: async () => [], prefetchWorkingSets() {}, async [Symbol.asyncDispose]() {} };
 }
 
 export function storageOf(daemon: SimulatedProcess, settings: object) {

@@ -77,7 +77,14 @@ export class SimulatedNode {
     const daemon = new SimulatedProcess(this.id, environment, weather, this);
     this.daemon = daemon;
     void daemon.ended.then(() => this.#clear());
-    const settings = { stateDir: '/state', nodeId: this.id, warmPool: 0, maxMemory: GiB, logLevel: 'silent' };
+    const settings = {
+      stateDir: '/state',
+      nodeId: this.id,
+      warmPool: 0,
+      learn: false,
+      maxMemory: GiB,
+      logLevel: 'silent',
+    };
     try {
       this.orchestrator = await daemon.run(() => Orchestrator.open(storageOf(daemon, settings)));
       if (this.orchestrator && this.isOld) takeOldOrder(this.orchestrator);

@@ -41,6 +41,11 @@ export class ByteQueue implements AsyncDisposable {
     return bytes;
   }
 
+  /** For when all has been taken. A stream that is read to its end leaves its connection for the next request. */
+  async finish(): Promise<void> {
+    await this.#source.next();
+  }
+
   async [Symbol.asyncDispose](): Promise<void> {
     await this.#source.return?.();
   }
