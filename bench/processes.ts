@@ -61,3 +61,12 @@ export function residentMiB(pid: number, field: 'VmRSS' | 'VmHWM' = 'VmRSS'): nu
 export function descriptorsOf(pid: number): string[] {
   return readdirSync(`/proc/${pid}/fd`).flatMap((fd) => unlessGone(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? []);
 }
+
+/** Its share of the memory that it maps. */
+export function proportionalMiB(pid: number): number {
+  return Number(/^Pss:\s+(\d+)/m.exec(readProc(pid, 'smaps_rollup'))?.[1]) / 1024;
+}
+
+export function proportionalTreeMiB(root: number): number {
+  return descendantsOf(root).reduce((sum, { pid }) => sum + proportionalMiB(pid), proportionalMiB(root));
+}

@@ -1,6 +1,6 @@
 import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
-import { Cleanup, loadSettings, MiB } from '../core/index.js';
+import { Cleanup, loadSettings, MiB, present } from '../core/index.js';
 import { openRepository, type Repository } from '../repository/index.js';
 import { FaultProxy, type ProxiedRequest } from '../test/support/fault-proxy.js';
 import { type S3Server, startMinio } from '../test/support/minio.js';
@@ -24,28 +24,30 @@ export class RemoteStore implements AsyncDisposable {
   private constructor(
     readonly server: S3Server,
     readonly proxy: FaultProxy,
-    private readonly scratchDir: string,
+    readonly scratchDir: string,
+    private readonly variables: Record<string, string>,
     private readonly cleanup: Cleanup,
   ) {
     this.location = server.newLocation();
   }
 
-  static async start(scratchDir: string): Promise<RemoteStore> {
+  static async start(scratchDir: string, variables: Record<string, string> = {}): Promise<RemoteStore> {
     await using cleanup = new Cleanup();
     const server = cleanup.use(await startMinio());
     const proxy = cleanup.use(await FaultProxy.start(server.endpoint));
     // This process reads the store too.
     Object.assign(process.env, server.environment());
-    return new RemoteStore(server, proxy, scratchDir, cleanup.move());
+    return new RemoteStore(server, proxy, scratchDir, variables, cleanup.move());
   }
 
   newCacheDir(): string {
     return mkdtempSync(join(this.scratchDir, 'cache-'));
   }
 
+  /** Learning is off, or each run would change the next. */
   environment(cacheDir: string, endpoint = this.proxy.endpoint): Record<string, string> {
     const places = { SNAPYARD_HOME: this.scratchDir, SNAPYARD_REPO: this.location, SNAPYARD_CACHE_DIR: cacheDir };
-    return { ...this.server.environment(endpoint), ...places };
+    return { ...this.server.environment(endpoint), ...places, SNAPYARD_LEARN: 'off', ...this.variables };
   }
 
   /** Past the proxy, for setting up. */
@@ -53,11 +55,20 @@ export class RemoteStore implements AsyncDisposable {
     return runSnapyard(this.scratchDir, args, this.environment(this.newCacheDir(), this.server.endpoint));
   }
 
-  /** Through the proxy, whose counts start afresh. */
-  async measure(args: string[], cacheDir = this.newCacheDir()): Promise<Counted> {
+  /** On a node of its own. */
+  learnFrom(args: string[]): Promise<Finished> {
+    return this.prepare([present(args[0]), '--learn', 'on', ...args.slice(1)]);
+  }
+
+  /** Through the proxy. */
+  measure(args: string[], cacheDir = this.newCacheDir()): Promise<Counted> {
+    return this.count(() => runSnapyard(this.scratchDir, args, this.environment(cacheDir)));
+  }
+
+  async count(work: () => Promise<Finished>): Promise<Counted> {
     const { proxy } = this;
     proxy.resetCounts();
-    const finished = await runSnapyard(this.scratchDir, args, this.environment(cacheDir));
+    const finished = await work();
     return { ...finished, requests: proxy.requests, inARow: proxy.requestsInARow, fetchedMiB: proxy.replyBytes / MiB };
   }
 

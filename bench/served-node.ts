@@ -17,14 +17,18 @@ export class ServedNode implements AsyncDisposable {
     private readonly templateName: string,
   ) {}
 
-  static async start({ home, environment, name }: Template): Promise<ServedNode> {
+  static async start({ home, environment, name }: Omit<Template, 'resources'>, program?: string): Promise<ServedNode> {
     // An empty variable leaves the default, which tests turn off.
-    const daemon = await startDaemon(home, { ...environment, SNAPYARD_WARM_POOL: '', SNAPYARD_MAX_MEMORY: '64G' });
+    const daemon = await startDaemon(
+      home,
+      { SNAPYARD_WARM_POOL: '', SNAPYARD_MAX_MEMORY: '64G', ...environment },
+      program,
+    );
     return new ServedNode(daemon, await SandboxClient.open(loadSettings({}, daemon.cli.env)), name);
   }
 
-  async create(): Promise<string> {
-    return (await this.client.create({ templateID: this.templateName, timeout: 3600 })).sandboxID;
+  async create(templateID = this.templateName): Promise<string> {
+    return (await this.client.create({ templateID, timeout: 3600 })).sandboxID;
   }
 
   /** The output of a program that must succeed. */

@@ -26,6 +26,7 @@ const TEST = {
   '/usr/share/python-wheels': 'python3-venv',
   chromium: 'chromium',
   shellcheck: 'shellcheck',
+  strace: 'strace',
   'systemd-analyze': 'systemd',
 };
 

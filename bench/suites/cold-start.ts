@@ -1,5 +1,5 @@
 // Starts and reads on a node that has nothing, from MinIO with 30 ms added to each request.
-import { closeSync, mkdtempSync, openSync, readSync, rmSync, writeFileSync } from 'node:fs';
+import { closeSync, openSync, readSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { describeHotSet, type Touch } from '../../cache/index.js';
 import { isAllZero, MiB, PAGE_BYTES, parseReference, present } from '../../core/index.js';
@@ -11,36 +11,17 @@ import {
   type Finished,
   inSequence,
   inTurns,
-  median,
   medianSeconds,
   runTimed,
   SNAPYARD,
 } from '../measure.js';
-import { startMount } from '../mounted.js';
 import { type Counted, DELAY_MS, GIGABIT_BYTES_PER_SECOND, RemoteStore } from '../remote-store.js';
+import { downloadPlainly, prepareQcow2Replay, replayMounted } from '../replays.js';
 
 const SCATTERED_PAGES = 2000;
 const RUNS = 3;
 const RUN = ['run', 'py', '--', 'true'];
 const REAL_COMMAND = ['run', 'py-numpy', '--', 'python3', '-c', 'import numpy'];
-
-/** Plain reads, one after the other, with the kernel's read-ahead on. */
-const READER = `
-import json, os, sys
-files = {}
-for touch in json.load(open(sys.argv[2])):
-    part, length = touch['part'], touch['count'] * 4096
-    if part not in files: files[part] = os.open(os.path.join(sys.argv[1], part), os.O_RDONLY)
-    assert len(os.pread(files[part], length, touch['page'] * 4096)) == length`;
-
-/** Node, like ours, so that both pay for its start. */
-const PLAIN_DOWNLOAD = `
-  const [folder, ...urls] = process.argv.slice(1);
-  const save = (url, at) => new Promise((resolve) => require('node:http').get(url, (reply) => {
-    if (reply.statusCode !== 200) process.exit(1);
-    reply.pipe(require('node:fs').createWriteStream(folder + '/' + at)).on('close', resolve);
-  }));
-  for (let lane = 0; lane < 8; lane++) (async () => { while (urls.length) await save(urls.pop(), urls.length); })();`;
 
 export async function run(context: BenchContext): Promise<void> {
   await using store = await RemoteStore.start(context.scratchDir);
@@ -57,21 +38,15 @@ export async function run(context: BenchContext): Promise<void> {
   await measureStart(store, context);
   await measureRealCommand(store, context);
   await measureScattered(store, context);
-  await measureQcow2(store, bucketUrl, context);
+  await measureQcow2(store, context);
 }
 
 async function measurePull(store: RemoteStore, bucketUrl: string, { report }: BenchContext): Promise<void> {
-  const intoNewFolder = async <T>(fetch: (folder: string) => Promise<T>): Promise<T> => {
-    const folder = store.newCacheDir();
-    return fetch(folder).finally(() => rmSync(folder, { recursive: true }));
-  };
-  const pull = (folder: string): Promise<Counted> => store.measure(['pull', 'numpy'], folder);
-  const paths = (await intoNewFolder(pull)).requests.map(({ path }) => path).filter((path) => path.includes('/packs/'));
+  const pull = (folder = store.newCacheDir()): Promise<Counted> =>
+    store.measure(['pull', 'numpy'], folder).finally(() => rmSync(folder, { recursive: true }));
+  const paths = (await pull()).requests.map(({ path }) => path).filter((path) => path.includes('/packs/'));
   const urls = [...new Set(paths)].map((path) => new URL(path, bucketUrl).href);
-  const [pulls, downloads] = await inTurns(RUNS, [
-    (): Promise<Finished> => intoNewFolder(pull),
-    () => intoNewFolder((folder) => runTimed(process.execPath, ['-e', PLAIN_DOWNLOAD, folder, ...urls])),
-  ]);
+  const [pulls, downloads] = await inTurns(RUNS, [(): Promise<Finished> => pull(), () => downloadPlainly(store, urls)]);
   const peer = { name: 'plain parallel download', value: medianSeconds(downloads) };
   const ours = medianSeconds(pulls);
   report({ measure: 'pull of numpy, no added delay', unit: 's', ours, peer, target: { atMost: 1.5 } });
@@ -133,7 +108,7 @@ async function measureStart(store: RemoteStore, { report }: BenchContext): Promi
   await compareWithPull(store, 'That start', RUN, report);
 }
 
-/** The hot set holds what `true` reads, and nothing of this. */
+/** The hot set holds what `true` reads, and nothing has been learnt of this. */
 async function measureRealCommand(store: RemoteStore, { report }: BenchContext): Promise<void> {
   const { cold, warm } = await store.coldAndWarm(RUNS, REAL_COMMAND);
   const peer = { name: 'warm cache', value: medianSeconds(warm) };
@@ -167,55 +142,21 @@ async function compareWithPull(
 /** Once each, since the time without a hot set is a minute of waiting for the proxy. */
 async function measureScattered(store: RemoteStore, context: BenchContext): Promise<void> {
   const touches = scatteredPages(context, SCATTERED_PAGES);
-  const peer = { name: 'no hot set', value: await timeColdReads(store, context, ['numpy', '--record'], touches) };
-  const ours = await timeColdReads(store, context, ['numpy'], touches);
+  const peer = { name: 'no hot set', value: (await replayMounted(store, ['numpy', '--record'], touches)).seconds };
+  const { seconds: ours } = await replayMounted(store, ['numpy'], touches);
   const measure = `\`mount\`, and cold reads of ${SCATTERED_PAGES} scattered pages`;
   context.report({ measure, unit: 's', ours, peer, target: { atMost: 0.1 } });
 }
 
 /** The reads of the template's start, one after the other, from its parts as compressed qcow2 files. */
-async function measureQcow2(store: RemoteStore, bucketUrl: string, context: BenchContext): Promise<void> {
-  const { client, bucket } = store.server;
+async function measureQcow2(store: RemoteStore, context: BenchContext): Promise<void> {
   await using repository = await store.openRepository();
   const hotSet = await describeHotSet(repository, await resolveSnapshot(repository, parseReference('py')));
   const touches = present(hotSet).touches.filter(({ part }) => part === 'disk' || part === 'memory');
-  const readers: Array<() => Promise<Finished>> = [];
-  for (const part of new Set(touches.map((touch) => touch.part))) {
-    const raw = join(context.scratchDir, part);
-    const [image, script] = [`${raw}.qcow2`, `${raw}.reads`];
-    await store.prepare(['export', 'py', `--${part}-file`, raw]);
-    const format = ['-c', '-o', 'compression_type=zstd', '-f', 'raw', '-O', 'qcow2'];
-    await runTimed('qemu-img', ['convert', ...format, raw, image]);
-    await client.fPutObject(bucket, `${part}.qcow2`, image);
-    const reads = touches.filter((touch) => touch.part === part);
-    const lines = reads.map(({ page, count }) => `read -q ${page * PAGE_BYTES} ${count * PAGE_BYTES}\n`);
-    writeFileSync(script, lines.join(''));
-    const server = ['-r', '-U', '-', '--filter=cache', 'curl', `${bucketUrl}/${part}.qcow2`, 'cache-on-read=true'];
-    const reader = 'qemu-io -r -f qcow2 "$uri" < "$READS"';
-    readers.push(() => runTimed('nbdkit', [...server, '--run', reader], { READS: script }));
-  }
-  const [ours, theirs] = await inTurns(RUNS, [
-    () => timeColdReads(store, context, ['py'], touches),
-    async () => (await inSequence(readers)).seconds,
-  ]);
-  const peer = { name: 'qcow2 through nbdkit', value: median(theirs) };
-  context.report({ measure: "`mount`, and cold reads of a start's pages", unit: 's', ours: median(ours), peer });
-}
-
-/** Seconds from the start of `snapyard mount`, on a node that has nothing, to the end of the last read. */
-async function timeColdReads(
-  store: RemoteStore,
-  { scratchDir }: BenchContext,
-  args: string[],
-  touches: readonly Touch[],
-): Promise<number> {
-  const directory = mkdtempSync(join(scratchDir, 'mount-'));
-  const list = `${directory}.json`;
-  writeFileSync(list, JSON.stringify(touches));
-  const startedMs = performance.now();
-  await using _mounted = await startMount([...args, directory], store.environment(store.newCacheDir()));
-  await runTimed('python3', ['-c', READER, directory, list]);
-  return (performance.now() - startedMs) / 1000;
+  const qcow2 = await prepareQcow2Replay(store, 'py', touches);
+  const [ours, theirs] = await inTurns(RUNS, [() => replayMounted(store, ['py'], touches), qcow2]);
+  const peer = { name: 'qcow2 through nbdkit', value: medianSeconds(theirs) };
+  context.report({ measure: "`mount`, and cold reads of a start's pages", unit: 's', ours: medianSeconds(ours), peer });
 }
 
 /** Pages of numpy that hold data, the same ones each time. */

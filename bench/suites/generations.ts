@@ -34,5 +34,6 @@ export async function run(context: BenchContext): Promise<void> {
     unit: '',
     ours: requestsOf(last),
     peer: { ...peer, value: requestsOf(first) },
+    target: { atMost: 2 },
   });
 }

@@ -1,9 +1,8 @@
 // The sandbox lifecycle through one daemon's API, each path beside a bare VMM or a simpler way to the same end.
-import { readFileSync } from 'node:fs';
 import { present } from '../../core/index.js';
 import { buildPythonTemplate, exportLocally, prespawnBare, runInGuest, type Template } from '../guests.js';
 import { type BenchContext, inTurns, median, millisecondsOf, type Row } from '../measure.js';
-import { descendantsOf, vmmsOf } from '../processes.js';
+import { proportionalMiB, proportionalTreeMiB, vmmsOf } from '../processes.js';
 import { ServedNode } from '../served-node.js';
 
 const [START_RUNS, SNAPSHOT_RUNS, FORK_RUNS] = [11, 5, 3];
@@ -146,16 +145,12 @@ async function measureFork(bench: Bench): Promise<void> {
   report({ measure: `Fork into ${CHILDREN}`, unit: 'ms', ours: median(forks), peer, target: { atMost: 1.1 } });
 }
 
-function proportionalMiB(pid: number): number {
-  return Number(/^Pss:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, 'utf8'))?.[1]) / 1024;
-}
-
 async function measureMemory(bench: Bench): Promise<void> {
   const { node, report } = bench;
   const { pid: daemon } = node.daemon;
   const totalMiB = (processes: Array<{ pid: number }>): number =>
     processes.reduce((sum, { pid }) => sum + proportionalMiB(pid), 0);
-  const wholeNodeMiB = (): number => totalMiB([{ pid: daemon }, ...descendantsOf(daemon)]);
+  const wholeNodeMiB = (): number => proportionalTreeMiB(daemon);
 
   const parent = await startParent(bench);
   // The others wait in the warm pool.

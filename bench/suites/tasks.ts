@@ -1,26 +1,16 @@
-// Many images that share most of their layers, each built from a registry and started once on a node that has nothing.
-import { readFileSync, writeFileSync } from 'node:fs';
+// Many images that share most of their layers, each built from a registry on a builder that has nothing.
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { present } from '../../core/index.js';
-import { type DockerRegistry, skopeo, startDockerRegistry } from '../../test/support/docker-registry.js';
-import { testKernel } from '../../test/support/kernel.js';
+import { type DockerRegistry, startDockerRegistry } from '../../test/support/docker-registry.js';
 import { type RegistryFront, startFront } from '../../test/support/registry-front.js';
 import { bytesBesidesFileData, storedBytes } from '../disks.js';
 import { type BenchContext, clearAway, type Finished, inTurns, medianSeconds, runSnapyard } from '../measure.js';
 import { pullAndFormat, pullWithPodman } from '../peers.js';
-import { DELAY_MS, GIGABIT_BYTES_PER_SECOND, RemoteStore } from '../remote-store.js';
+import { familiesOf, readTasks, type Task } from '../task-set.js';
 
 const RUNS = 3;
 const MB = 1e6;
-
-interface Task {
-  tag: string;
-  /** Its tag up to the first hyphen, which is also the Python module that it holds. */
-  family: string;
-  layers: Array<{ digest: string; size: number }>;
-  /** Of its last layer, its manifest and its config. */
-  ownBytes: number;
-}
 
 interface Bench extends BenchContext {
   registry: DockerRegistry;
@@ -29,24 +19,7 @@ interface Bench extends BenchContext {
   tasks: Task[];
 }
 
-async function fillRegistry(registry: DockerRegistry, tasksDir: string): Promise<Task[]> {
-  const tasks: Task[] = [];
-  for (const tag of readFileSync(join(tasksDir, 'tasks.txt'), 'utf8').match(/\S+/g) ?? []) {
-    const source = `oci:${join(tasksDir, 'tasks.oci')}:${tag}`;
-    await registry.fill(source, `tasks:${tag}`);
-    const manifest = await skopeo('inspect', '--raw', source);
-    const { layers, config } = JSON.parse(manifest);
-    const ownBytes = layers.at(-1).size + Buffer.byteLength(manifest) + config.size;
-    tasks.push({ tag, family: present(tag.split('-')[0]), layers, ownBytes });
-  }
-  return tasks;
-}
-
 const imageOf = ({ host }: { host: string }, { tag }: Task): string => `docker://${host}/tasks:${tag}`;
-
-function familiesOf(tasks: readonly Task[]): Task[][] {
-  return [...new Set(tasks.map(({ family }) => family))].map((name) => tasks.filter(({ family }) => family === name));
-}
 
 /** On a builder that has never run. */
 async function buildDisk({ scratchDir }: Bench, image: string, { tag }: Task, repo: string): Promise<Finished> {
@@ -118,37 +91,17 @@ async function measureAll(bench: Bench): Promise<void> {
   report({ measure: `Stored for all ${tasks.length}`, unit: 'MB', ours: (await storedBytes(repo)) / MB, peer });
 }
 
-async function measureFirstCommands({ scratchDir, registry, tasks, report }: Bench): Promise<void> {
-  await using store = await RemoteStore.start(scratchDir);
-  store.proxy.delayMs = DELAY_MS;
-  store.proxy.bytesPerSecond = GIGABIT_BYTES_PER_SECOND;
-  for (const family of familiesOf(tasks)) {
-    const task = present(family.at(-1));
-    await store.prepare(['build', imageOf(registry, task), '--name', task.tag, '--kernel', await testKernel()]);
-    const program = `import ${task.family}`;
-    const { cold, warm } = await store.coldAndWarm(RUNS, ['run', task.tag, '--', 'python3', '-c', program]);
-    const peer = { name: 'warm cache', value: medianSeconds(warm) };
-    report({ measure: `Cold \`run\` of \`python3 -c '${program}'\``, unit: 's', ours: medianSeconds(cold), peer });
-    report({
-      measure: 'Requests in all for that',
-      unit: '',
-      ours: Math.max(...cold.map((run) => run.requests.length)),
-    });
-    const ours = Math.max(...cold.map(({ fetchedMiB }) => fetchedMiB));
-    report({ measure: 'Fetched for that', unit: 'MiB', ours, peer: await store.storedSize(task.tag) });
-  }
-}
-
 export async function run(context: BenchContext): Promise<void> {
-  if (context.tasksDir === undefined) return console.error('This suite is left out, because --tasks was not given.');
+  const tasks = await readTasks(context);
+  if (tasks.length === 0) return;
   await using registry = await startDockerRegistry();
   await using front = await startFront(registry.host);
-  const bench = { ...context, registry, front, tasks: await fillRegistry(registry, context.tasksDir) };
+  for (const { source, tag } of tasks) await registry.fill(source, `tasks:${tag}`);
+  const bench = { ...context, registry, front, tasks };
   await measureFirstBuild(bench);
   for (const [first, ...others] of familiesOf(bench.tasks)) {
     const later = others.at(-1);
     if (first && later) await measureLaterBuild(bench, first, later);
   }
   await measureAll(bench);
-  await measureFirstCommands(bench);
 }

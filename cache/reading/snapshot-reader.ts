@@ -96,7 +96,8 @@ export class SnapshotReader implements AsyncDisposable {
     if (this.#prefetch) await this.#prefetch.done;
     this.#stop.signal.throwIfAborted();
     this.#streams = workingSetsOf(record).map((name) => cache.streamHotSet(name, counters));
-    const mapping = record.parts.disk && !this.#prefetch ? this.part('disk').loadMapIfSmall() : undefined;
+    const willMount = record.parts.disk && !record.parts.memory && !this.#prefetch;
+    const mapping = willMount ? this.part('disk').loadMapIfSmall() : undefined;
     await Promise.allSettled([mapping, ...this.#streams.map(({ done }) => done)]);
     this.#streams = [];
   }

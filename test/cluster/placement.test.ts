@@ -21,6 +21,12 @@ describe('placement', () => {
     expect([best(20), best(30)]).toEqual(['warm', 'cold']);
   });
 
+  it("prefers a node with more of an image's layers, and one with the image over those", () => {
+    const holding = (id: string, ...cached: string[]) => ({ ...candidate(id, 0), cached: new Set(cached) });
+    const nodes = [holding('none'), holding('base', 'os'), holding('sibling', 'os', 'deps'), holding('same', 'wanted')];
+    expect(place(nodes, { ...NEEDS, layers: ['os', 'deps'] }, () => 0)).toEqual(['same', 'sibling', 'base', 'none']);
+  });
+
   it('lets any VMM boot a snapshot, and only a like one restore it', () => {
     const nodes = [candidate('other', 0, { cpu: 'another' })];
     expect(place(nodes, NEEDS, () => 0)).toEqual([]);
@@ -60,6 +66,16 @@ describe("a scheduler's roster", () => {
         .sort()
         .join(''),
     ).toBe('aaaabbbbcccc');
+  });
+
+  it('sends a sibling after the first, though that node has not told of its layers yet', () => {
+    const roster = new Roster(30_000, () => 0);
+    const hearAll = () => ['a', 'b', 'c'].map((id) => roster.hear(idleNode(id, 100 * GiB), NOTHING));
+    const chosen = Array.from({ length: 10 }, (_, at) => {
+      hearAll();
+      return roster.place({ ...NEEDS, snapshotId: `task-${at}`, layers: ['deps'] })[0];
+    });
+    expect(new Set(chosen).size).toBe(1);
   });
 
   it('gives a silent node no work, and stops vouching for the sandboxes of a dead one', () => {

@@ -1,9 +1,10 @@
-import { readdirSync, symlinkSync } from 'node:fs';
+import { readdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { loadSettings, newNonce, newSnapshotId } from '../../core/index.js';
 import { dataFromTemplate, policyOf } from '../../runtime/sandbox/new-sandbox.js';
 import { NodeFolder } from '../../runtime/sandbox/node-folder.js';
+import { OwnedList } from '../../runtime/sandbox/owned-list.js';
 import { scratchDir } from '../support/scratch.js';
 
 test.runIf(process.platform === 'linux')('leaves nothing of a note that found no space', async () => {
@@ -17,3 +18,20 @@ test.runIf(process.platform === 'linux')('leaves nothing of a note that found no
   folder.writeNote('kept', note);
   expect(readdirSync(notes)).toEqual(['kept']);
 });
+
+test.runIf(process.platform === 'linux')(
+  'trusts its list of sandboxes after a kill or a stop, and not after a loss of power',
+  async () => {
+    const folder = join(scratchDir(), 'owned');
+    expect((await OwnedList.open(folder, false)).isComplete).toBe(false);
+    const killed = await OwnedList.open(folder, true);
+    for (const id of ['kept', 'gone']) killed.add(id);
+    killed.delete('gone');
+    const stopped = await OwnedList.open(folder, false);
+    expect(stopped).toMatchObject({ isComplete: true, ids: new Set(['kept']) });
+    await stopped[Symbol.asyncDispose]();
+    expect((await OwnedList.open(folder, false)).isComplete).toBe(true);
+    writeFileSync(`${folder}.complete`, 'an earlier boot');
+    expect(await OwnedList.open(folder, false)).toMatchObject({ isComplete: false, ids: new Set(['kept']) });
+  },
+);

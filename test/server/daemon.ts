@@ -4,9 +4,9 @@ import { createInterface } from 'node:readline';
 import { commandLine, PROGRAM } from '../support/cli.js';
 
 /** `snapyard serve` on a free loopback port, once it is ready. Disposing of it is a graceful stop. */
-export async function startDaemon(home: string, environment: Record<string, string> = {}) {
+export async function startDaemon(home: string, environment: Record<string, string> = {}, program = PROGRAM) {
   const cli = commandLine(home, { SNAPYARD_LISTEN: '127.0.0.1:0', SNAPYARD_WARM_POOL: '0', ...environment });
-  const child = spawn(process.execPath, [PROGRAM, 'serve'], { env: cli.env, timeout: 900_000, killSignal: 'SIGKILL' });
+  const child = spawn(process.execPath, [program, 'serve'], { env: cli.env, timeout: 900_000, killSignal: 'SIGKILL' });
   const closed = once(child, 'close');
   let log = '';
   child.stderr.on('data', (chunk) => {

@@ -1,3 +1,4 @@
+import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -20,7 +21,7 @@ import { readDocument, requestsFor } from './openapi.js';
 const PATIENCE = { timeout: 60_000, interval: 250 };
 const FUZZ_RUNS = Number(process.env.FUZZ_RUNS ?? 25);
 
-describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox'))(
+describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'strace'))(
   'sandboxes through the daemon',
   { timeout: 280_000 },
   () => {
@@ -99,6 +100,41 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox'))(
         ['sandbox fork', fieldsOf(JSON.parse(forked.stdout)).filter((field) => !field.includes('.metadata.'))],
         ['sandbox snapshot', fieldsOf(snapshot)],
       ]);
+    });
+
+    it("says where each call's time went, and syncs at most three times for a create", async () => {
+      const phasesOf = ({ headers }) => headers.get('server-timing').match(/\w+(?=;dur=[\d.]+)/g);
+      const trace = join(home, 'syncs');
+      const flags = ['-f', '-y', '-e', 'trace=fsync,fdatasync,syncfs', '-o', trace, '-p', String(daemon.pid)];
+      const tracer = spawn('strace', flags, { timeout: 120_000 });
+      await once(tracer.stderr, 'data');
+      const created = await daemon.call('POST', '/v2/sandboxes', { templateID: 'base' });
+      tracer.kill();
+      await once(tracer, 'close');
+      const syncs = readFileSync(trace, 'utf8').match(/sync\w*\(.*/g) ?? [];
+      expect(syncs.length, syncs.join('\n')).toBeOneOf([1, 2, 3]);
+
+      const path = `/sandboxes/${created.body.sandboxID}`;
+      const ofStart = expect.arrayContaining(['store', 'vmm', 'faults', 'agent', 'total']);
+      expect(phasesOf(created)).toEqual(ofStart);
+      expect(phasesOf(await daemon.call('POST', `${path}/pause`, { wait: true }))).toContain('store');
+      expect(phasesOf(await daemon.call('POST', `${path}/resume`, {}))).toEqual(ofStart);
+      expect(phasesOf(await daemon.call('DELETE', path))).toContain('store');
+    });
+
+    it('learns what a sandbox read once it has ended, and warms the node for many refs', async () => {
+      const { sandboxID } = await create();
+      await sh(sandboxID, 'cat /bin/* >/dev/null');
+      await remove(sandboxID);
+      const sets = async () => (await daemon.call('GET', '/repository/refs/base')).body.workingSets;
+      await expect.poll(sets, PATIENCE).toContainEqual(expect.objectContaining({ kind: 'template' }));
+      const { body: job } = await daemon.call('POST', '/repository/pull', { refs: ['base', 'base:latest'], hot: true });
+      const pulled = { hasWorkingSet: true };
+      await expect
+        .poll(async () => (await daemon.call('GET', `/jobs/${job.id}`)).body.result, PATIENCE)
+        .toMatchObject({ snapshots: [pulled, pulled] });
+      expect((await daemon.call('POST', '/repository/pull', { ref: 'base', refs: ['base'] })).status).toBe(400);
+      expect((await daemon.call('GET', '/metrics')).body).toMatch(/^snapyard_guest_wait_seconds_total [\d.]+$/m);
     });
 
     it('opens a sandbox to its own token only, and shows a read-only key none', async () => {
