@@ -33,16 +33,22 @@ function librariesOf(...programs: string[]): string[] {
   }
 }
 
-/** Fills `root` with BusyBox and Python. Gives false where they are missing, as on macOS. */
-export function makeLinuxTree(root: string): boolean {
+/** Gives false where BusyBox is missing, as on macOS. */
+export function makeBusyboxTree(root: string): boolean {
   const busybox = findProgram('busybox');
-  if (process.platform !== 'linux' || !busybox || !existsSync(PYTHON)) return false;
+  if (process.platform !== 'linux' || !busybox) return false;
 
   copyInto(root, busybox, '/bin/busybox');
   for (const applet of output(busybox, '--list').split('\n')) {
     if (applet !== 'busybox') symlinkSync('busybox', join(root, 'bin', applet));
   }
+  for (const path of librariesOf(busybox)) copyInto(root, path);
+  return true;
+}
 
+/** Fills `root` with BusyBox and Python. Gives false where they are missing. */
+export function makeLinuxTree(root: string): boolean {
+  if (!existsSync(PYTHON) || !makeBusyboxTree(root)) return false;
   const library = output(PYTHON, '-c', 'import os; print(os.path.dirname(os.__file__))');
   const isForRunning = (path: string): boolean => !/\/(test|config-[^/]*|site-packages)$/.test(path);
   cpSync(library, join(root, library), {
@@ -53,7 +59,7 @@ export function makeLinuxTree(root: string): boolean {
   });
   copyInto(root, PYTHON);
   const extensions = readdirSync(join(library, 'lib-dynload')).map((name) => join(library, 'lib-dynload', name));
-  for (const path of [...librariesOf(busybox), ...librariesOf(PYTHON, ...extensions)]) copyInto(root, path);
+  for (const path of librariesOf(PYTHON, ...extensions)) copyInto(root, path);
 
   for (const folder of ['etc', 'root', 'tmp']) mkdirSync(join(root, folder), { recursive: true });
   chmodSync(join(root, 'tmp'), 0o1777);

@@ -1,4 +1,4 @@
-// npm run demo [-- IMAGE]: builds a template, restores it lazily, runs a command in it, and forks it.
+// npm run demo [-- IMAGE]: builds a template, restores it lazily, runs a command in it, starts another image, and forks.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { formatSize, loadSettings, packagePath, toSnapyardError } from '../../core/index.js';
 import { forkSandbox } from './fork.js';
-import { makeFileTree, makeLinuxTree } from './image.js';
+import { makeBusyboxTree, makeFileTree, makeLinuxTree } from './image.js';
 import { heading, say, seconds } from './narration.js';
 import { prepareVms } from './readiness.js';
 
@@ -24,6 +24,8 @@ const environment: NodeJS.ProcessEnv = {
   SNAPYARD_REPO: join(folder, 'repository'),
   SNAPYARD_CACHE_DIR: join(folder, 'cache'),
 };
+
+const PYTHON_PROGRAM = 'import asyncio, json, unittest; print(json.dumps({"answer": 6*7}))';
 
 class CommandFailed extends Error {}
 
@@ -69,15 +71,28 @@ async function build(source: string, boots: boolean): Promise<number> {
   return storedBytes;
 }
 
-async function run(title: string, command: string[], storedBytes: number): Promise<void> {
-  heading(title);
-  showCommand(['run', 'demo', '--', ...command]);
-  const [output, errors] = await snapyard(['run', 'demo', '--stats', '--json', '--', ...command], 'pipe');
-  const { readyMs, outputMs, readBytes, fetchedBytes } = JSON.parse(errors.slice(errors.lastIndexOf('{"start"')));
+async function run(name: string, command: string[], storedBytes: number): Promise<void> {
+  showCommand(['run', name, '--', ...command]);
+  const [output, errors] = await snapyard(['run', name, '--stats', '--json', '--', ...command], 'pipe');
+  const { readyMs, outputMs, readBytes, fetchedBytes, requests } = JSON.parse(
+    errors.slice(errors.lastIndexOf('{"start"')),
+  );
   say(output.trimEnd());
   say(`time:    restored after ${seconds(readyMs)}, output after ${seconds(outputMs)}`);
   say(`read:    ${formatSize(readBytes)} of memory and disk`);
-  say(`fetched: ${formatSize(fetchedBytes)}, ${Math.round((100 * fetchedBytes) / storedBytes)}% of what is stored`);
+  say(
+    `fetched: ${formatSize(fetchedBytes)}, ${Math.round((100 * fetchedBytes) / storedBytes)}% of what is stored, in ${requests} requests`,
+  );
+}
+
+async function startSecondImage(storedBytes: number): Promise<void> {
+  heading('Start a second image without booting it');
+  const tree = join(folder, 'second');
+  if (!makeBusyboxTree(tree)) return say('BusyBox is missing, so there is nothing to make it of.');
+  const args = ['build', tree, '--name', 'second', '--no-boot'];
+  showCommand(args);
+  await snapyard(args);
+  await run('second', ['sh', '-c', 'echo "This kernel was up before it had a disk: $(uname -r)"'], storedBytes);
 }
 
 async function readLazily(): Promise<void> {
@@ -104,10 +119,17 @@ async function main(): Promise<void> {
     return say(`\nNo VM can run here, so that was only the repository's half. ${obstacle}`);
   }
 
-  const command = image === undefined ? ['python3', '-c', 'print(6*7)'] : ['sh', '-c', 'echo $((6*7))'];
-  rmSync(join(folder, 'cache'), { recursive: true, force: true });
-  await run('Restore it with an empty cache, and run a command', command, storedBytes);
-  await run('Once more, with a warm cache', command, storedBytes);
+  const command = image === undefined ? ['python3', '-c', PYTHON_PROGRAM] : ['sh', '-c', 'ls -lR /usr | wc -l'];
+  const runCold = (title: string): Promise<void> => {
+    heading(title);
+    rmSync(join(folder, 'cache'), { recursive: true, force: true });
+    return run('demo', command, storedBytes);
+  };
+  await runCold('Restore it with an empty cache, and run a command that has never run');
+  await runCold('Empty the cache again. The repository has learnt what that command reads');
+  heading('Once more, with a warm cache');
+  await run('demo', command, storedBytes);
+  await startSecondImage(storedBytes);
   await forkSandbox(loadSettings({}, environment), 'demo', signal);
   say('\nDone. The demo keeps only the guest kernel. To go on, see `node dist/snapyard.js --help`.');
 }
