@@ -1,5 +1,5 @@
-import { type Pulled, pullSnapshot } from '../cache/index.js';
-import { badInput, mapConcurrent, sharedWork, type WorkOptions } from '../core/index.js';
+import { type Pulled, pullSnapshot, USABLE_SHARE } from '../cache/index.js';
+import { badInput, logFailure, mapConcurrent, type WorkOptions } from '../core/index.js';
 import type { SnapshotRecord } from '../formats/index.js';
 import { findSnapshot } from './find.js';
 import type { Node } from './open-node.js';
@@ -34,19 +34,25 @@ export async function pull(
   const { signal, onProgress, isHotOnly } = options;
   const [cache, found] = await Promise.all([node.cache(), findSnapshots(node, refs, signal)]);
 
-  const blanks = new Map<string, Promise<unknown>>();
+  const blankIds = new Set<string>();
   const pullBlank = async (record: SnapshotRecord): Promise<void> => {
     const blank = await (await import('../runtime/index.js')).findBlank(node, record, { signal });
-    if (blank) await sharedWork(blanks, blank.id, () => pullSnapshot(cache, blank, { isHotOnly, signal }));
+    if (!blank || blankIds.has(blank.id)) return;
+    blankIds.add(blank.id);
+    await pullSnapshot(cache, blank, { isHotOnly, signal });
   };
   let done = 0;
-  return mapConcurrent(found, CONCURRENT_PULLS, async ({ ref, record }) => {
+  const results = await mapConcurrent(found, CONCURRENT_PULLS, async ({ ref, record }) => {
     const own = { isHotOnly, signal, name: nameOf(ref), onProgress: refs.length === 1 ? onProgress : undefined };
     const [pulled] = await Promise.all([
       pullSnapshot(cache, record, own),
-      isHotOnly && !record.parts.memory && pullBlank(record),
+      isHotOnly && !record.parts.memory && pullBlank(record).catch(logFailure('A blank was not pulled', 'debug')),
     ]);
     if (refs.length > 1) onProgress?.({ phase: 'Pulling', done: ++done, total: refs.length, unit: 'snapshots' });
     return { id: record.id, ...pulled };
   });
+  // Each may fit, and yet the last evict the first.
+  const fetchedBytes = results.reduce((sum, result) => sum + result.fetchedBytes, 0);
+  const fits = refs.length === 1 || fetchedBytes <= node.settings.cacheSize * USABLE_SHARE;
+  return results.map((result) => ({ ...result, complete: result.complete && fits }));
 }

@@ -1,6 +1,14 @@
 import type { StartDiskOrigin } from '../builder/index.js';
 import { type CounterValues, Learner, type Observation } from '../cache/index.js';
-import { badInput, Cleanup, isKind, parseReference, unavailable, type WorkOptions } from '../core/index.js';
+import {
+  badInput,
+  Cleanup,
+  eitherSignal,
+  isKind,
+  parseReference,
+  unavailable,
+  type WorkOptions,
+} from '../core/index.js';
 import {
   CommandNotStarted,
   checkRestoredSize,
@@ -12,6 +20,9 @@ import {
 import { findOrigin, type Origin } from './find.js';
 import { obtainStartDisk } from './on-demand.js';
 import type { Node } from './open-node.js';
+
+/** The command has ended, and learning only saves time. */
+const MAX_LEARNING_MS = 10_000;
 
 export interface RunRequest extends WorkOptions, WantedSize {
   /** When empty, the image's own command. */
@@ -67,7 +78,8 @@ export async function run<Result extends { status: number }>(
   request.onStats?.({ start, phaseMs: { store, ...machine.startMs }, ...(await host.mount.call('stats')) });
   await machine[Symbol.asyncDispose]();
   const learner = new Learner(() => node.cache());
-  for (const observation of observations) await learner.learn(observation, request.signal);
+  const signal = eitherSignal(AbortSignal.timeout(MAX_LEARNING_MS), request.signal);
+  for (const observation of observations) await learner.learn(observation, signal);
   return result;
 }
 

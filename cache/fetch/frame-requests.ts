@@ -1,5 +1,5 @@
 import { crc32 } from 'node:zlib';
-import { errorCode, isKind, present } from '../../core/index.js';
+import { errorCode, isKind, present, sideBySide } from '../../core/index.js';
 import { claimedMask, hasSlots, malformed, type PackRef } from '../../formats/index.js';
 import { type FetchedFrame, groupIntoRequests, type Repository } from '../../repository/index.js';
 import type { Counters } from './counters.js';
@@ -173,11 +173,18 @@ export class FrameRequests {
     const { pack, requesters } = present(open.values().next().value);
     const { counters } = present(requesters.values().next().value);
     if (peers) {
-      const askedMs = performance.now();
-      const frames = await peers.frames(pack, [...open.values()], { isUrgent: urgency !== 'fill', signal });
-      if (frames.length > 0) link.noteLatency(performance.now() - askedMs);
-      counters.add('peerBytes', totalBytes(frames));
-      this.#deliver(open, frames, counters);
+      const ask = async (wanted: Pending[]): Promise<void> => {
+        const askedMs = performance.now();
+        const frames =
+          wanted.length > 0 ? await peers.frames(pack, wanted, { isUrgent: urgency !== 'fill', signal }) : [];
+        if (frames.length > 0) link.noteLatency(performance.now() - askedMs);
+        counters.add('peerBytes', totalBytes(frames));
+        this.#deliver(open, frames, counters);
+      };
+      // A peer answers a request as a whole, and a miss must not wait for its neighbours.
+      const all = [...open.values()];
+      const isAlong = (pending: Pending): boolean => hasNeighbours && pending.urgency !== 'miss';
+      await sideBySide(ask(all.filter((pending) => !isAlong(pending))), ask(all.filter(isAlong)));
       if (open.size === 0) return;
     }
     const isSound = ({ index, stored, checksum }: FetchedFrame): boolean =>

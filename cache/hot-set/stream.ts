@@ -26,8 +26,8 @@ const PATIENCE_MS = 100;
 const NEAR_BYTES = 2 * MiB;
 const STALLED_MS = 1000;
 const LEAST_PATIENCE_MS = 20;
-/** Of the cache. The rest of a working set that is larger is left in the store. */
-const MAX_WORKING_SET_SHARE = 1 / 4;
+/** Of the cache, since a start may use five. The rest of a working set that is larger is left in the store. */
+const MAX_WORKING_SET_SHARE = 1 / 8;
 const MAX_WORKING_SET_BYTES = 256 * MiB;
 
 /** A start trusts the head that this node has kept, and a pull looks for a newer one. */
@@ -74,16 +74,15 @@ export class HotSetStream {
 
   /** Resolves once the entry that holds any of `name` has arrived, or when a request would be quicker. */
   async awaitEntry({ kind, digest, mask = 0 }: ItemName): Promise<void> {
-    // A working set is only a guess, so it gets no more time than a request is known to take.
+    // A working set is only a guess, so its time is counted in what a request is known to take.
     const latencyMs = isWorkingSet(this.name) ? this.fetcher.requests.link.latencyMs : undefined;
     const patienceMs = Math.max(LEAST_PATIENCE_MS, latencyMs ?? PATIENCE_MS);
-    await this.opened.wait(
-      this.#startedMs + (isWorkingSet(this.name) ? 3 * patienceMs : STALLED_MS) - performance.now(),
-    );
+    const stalledMs = isWorkingSet(this.name) ? 3 * patienceMs : STALLED_MS;
+    await this.opened.wait(this.#startedMs + stalledMs - performance.now());
     const expected = this.#expected.get(kind + digest);
     if (!expected || (kind === 'frame' && (expected.entry.mask & mask) === 0)) return;
     expected.arrival ??= new Gate();
-    const isMoving = (): boolean => performance.now() - this.#movedAtMs < STALLED_MS;
+    const isMoving = (): boolean => performance.now() - this.#movedAtMs < stalledMs;
     while (isMoving() && !(await expected.arrival.wait(patienceMs))) {
       if (expected.end - this.#position > NEAR_BYTES) return;
     }
@@ -94,7 +93,9 @@ export class HotSetStream {
     this.head = purpose === 'start' ? keptHead(local.disk, this.name) : undefined;
     if (this.head && this.#wanted(this.head).every((entry) => local.disk.has(entry, 'reuse'))) return;
 
-    const fromPeer = await peers?.hotSet(this.name, { isUrgent: purpose === 'start', signal });
+    // A peer may hold an older working set.
+    const asked = purpose === 'pull' && isWorkingSet(this.name) ? undefined : peers;
+    const fromPeer = await asked?.hotSet(this.name, { isUrgent: purpose === 'start', signal });
     try {
       if (fromPeer) return await this.#read(fromPeer.chunks, 'peerBytes');
     } catch (error) {

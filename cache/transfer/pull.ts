@@ -14,7 +14,7 @@ import { HotSetPrefetch } from '../hot-set/prefetch.js';
 import type { NodeCache } from '../reading/node-cache.js';
 
 /** The index and the open extents take the rest. To fetch more would only evict what came first. */
-const USABLE_SHARE = 0.85;
+export const USABLE_SHARE = 0.85;
 
 export interface PullOptions extends WorkOptions {
   /** Only the hot set and the working sets. */
@@ -89,7 +89,7 @@ export async function pullSnapshot(
     const streams = workingSetsOf(record).map((name) => cache.streamHotSet(name, counters, 'pull'));
     await Promise.all(streams.map(({ done }) => done));
     for (const { kind, digest, mask } of streams.flatMap(({ head }) => head?.entries ?? []))
-      if (kind === 'frame') masks.set(digest, mask | (masks.get(digest) ?? 0));
+      if (kind === 'frame' && disk.has({ kind, digest, mask })) masks.set(digest, mask | (masks.get(digest) ?? 0));
     return streams.some(({ head }) => head);
   }
 

@@ -1,11 +1,13 @@
 import { LRUCache } from 'lru-cache';
-import { errorCode, errorMessage, ignoreKinds, linkedAbort, log, PAGE_BYTES } from '../../core/index.js';
+import { abortable, errorCode, errorMessage, ignoreKinds, linkedAbort, log, PAGE_BYTES } from '../../core/index.js';
 import {
+  type HotSetHead,
   MAX_HOT_SET_PAGES,
   type RecordName,
   type SnapshotRecord,
   sharedLayersOf,
   type Touch,
+  templateIdOf,
   workingSetName,
   workingSetsOf,
 } from '../../formats/index.js';
@@ -34,11 +36,13 @@ const MAX_SET_SHARE = 1 / 3;
 const SCAN_SHARE = 1 / 2;
 const MAX_WAITING = 16;
 
-/** What one guest has read of a template or a blank, in order. */
+/** What one guest has read of a snapshot, in order. */
 export interface Observation {
   record: SnapshotRecord;
   touches: Touch[];
   waitedMs: number;
+  /** The guest had read more before, as a fork's parent has. So nothing is forgotten on its account. */
+  isPartial?: boolean;
 }
 
 /** The pages that go into one set, and the snapshot whose map says what they hold. */
@@ -46,9 +50,11 @@ interface Lesson {
   name: RecordName;
   source: SnapshotRecord;
   read: PageKey[];
+  /** How many pages of the disk the set could be drawn from. */
+  diskPages: number;
 }
 
-/** Merges what guests have read into working sets. Only addresses come from a guest: the pages are the snapshot's. */
+/** Merges what guests have read into working sets. Only addresses come from a guest: the pages are a template's. */
 export class Learner {
   /** The snapshots that have just had nothing to teach, or whose sets may not be written yet. */
   readonly #resting = new LRUCache<string, true>({ max: 4096, ttl: WRITE_INTERVAL_MS });
@@ -63,7 +69,7 @@ export class Learner {
     if (this.#isReadOnly || this.#waiting === MAX_WAITING) return Promise.resolve();
     this.#waiting++;
     this.#queue = this.#queue
-      .then(() => this.#learn(observation, signal))
+      .then(() => abortable(this.#learn(observation, signal), signal))
       .catch((error: unknown) => {
         this.#isReadOnly ||= errorCode(error) === 'access-denied';
         log.debug('A working set was not learnt.', { id: observation.record.id, reason: errorMessage(error) });
@@ -72,7 +78,8 @@ export class Learner {
     return this.#queue;
   }
 
-  async #learn({ record, touches, waitedMs }: Observation, signal: AbortSignal | undefined): Promise<void> {
+  async #learn(observation: Observation, signal: AbortSignal | undefined): Promise<void> {
+    const { record, touches } = observation;
     if (this.#resting.has(record.id)) return;
     const { fetcher, counters } = await this.openCache();
     const { disk } = fetcher.local;
@@ -89,22 +96,26 @@ export class Learner {
     // Most sandboxes read what the sets hold already, and that is seen with no request.
     const heads = workingSetsOf(record).map((name) => keptHead(disk, name, 'pass'));
     const sets = heads.map((head) => agesOf(head));
-    const hasStale = sets.some((set, at) => mayRewrite(heads[at], Date.now()) && isStale(set, read));
-    if (!hasStale && !hasNews(read, (key) => sets.some((set) => set.has(key)))) return;
+    const isNew = hasNews(read, sets) && heads.some((head) => mayRewrite(head, 'news'));
+    if (!isNew && !heads.some((head) => isOutdated(head, read, observation))) return;
 
     await checkWritable(fetcher.repository, stop.signal);
-    const maxPages = Math.min(MAX_HOT_SET_PAGES, Math.max(SMALL_PAGES, Math.floor(diskPages * MAX_SET_SHARE)));
     let hasWritten = false;
-    for (const lesson of await divide(fetcher, record, map, read, reading)) {
-      const isOwn = lesson.source === record;
+    for (const lesson of await divide(fetcher, record, map, read, reading))
       hasWritten =
-        (await teach(fetcher, lesson, { maxPages, waitedMs, all: isOwn ? read : [] }, reading)) || hasWritten;
-    }
+        (await teach(fetcher, lesson, observation, lesson.source === record ? read : [], reading)) || hasWritten;
     if (!hasWritten) this.#resting.set(record.id, true);
   }
 }
 
-/** Gives each page to the lowest of the shared prefixes that has the very same one, and the rest to the template. */
+function isOutdated(head: HotSetHead | undefined, read: readonly PageKey[], { isPartial }: Observation): boolean {
+  return !isPartial && mayRewrite(head, 'staleness') && isStale(agesOf(head), read);
+}
+
+/**
+ * Gives each page to the lowest of the shared prefixes that has the very same one, and then to the template.
+ * What only a sandbox's snapshot has, a guest has written, and goes nowhere.
+ */
 async function divide(
   fetcher: Fetcher,
   record: SnapshotRecord,
@@ -112,49 +123,50 @@ async function divide(
   read: PageKey[],
   reading: Reading,
 ): Promise<Lesson[]> {
-  const layers = await Promise.all(
-    sharedLayersOf(record).map(async ({ id, dataBytes }) => {
-      // Prune may have taken it from the step cache.
-      const source = await findRecord(fetcher.repository, id, reading.signal).catch(ignoreKinds('damaged'));
-      const within = read.filter((key) => placeOf(key).part === 'disk' && placeOf(key).page * PAGE_BYTES < dataBytes);
-      return source ? [{ source, layerMap: await PageMap.load(fetcher, source, within, reading) }] : [];
-    }),
-  );
-  let rest = read;
-  const lessons = layers.flat().map(({ source, layerMap }) => {
-    const isShared = (key: PageKey): boolean => layerMap.addressOf(key) === map.addressOf(key);
-    const shared = rest.filter(isShared);
+  const templateId = templateIdOf(record);
+  const tiers = [...sharedLayersOf(record), ...(templateId ? [{ id: templateId, dataBytes: Infinity }] : [])];
+  const lessons: Lesson[] = [];
+  let [rest, lowerPages] = [read, 0];
+  for (const { id, dataBytes } of tiers) {
+    const [name, endPage] = [workingSetName(id), Math.min(dataBytes / PAGE_BYTES, map.diskPages)];
+    const source =
+      id === record.id
+        ? record
+        : await findRecord(fetcher.repository, id, reading.signal).catch(ignoreKinds('damaged'));
+    const tierMap = source && (await PageMap.load(fetcher, source, rest, reading));
+    // Prune may have taken the snapshot, and left its set as it is.
+    const kept = source ? undefined : agesOf(keptHead(fetcher.local.disk, name, 'pass'));
+    const isShared = (key: PageKey): boolean => kept?.has(key) ?? tierMap?.addressOf(key) === map.addressOf(key);
+    if (source) {
+      lessons.push({ name, source, read: rest.filter(isShared), diskPages: endPage - lowerPages });
+      lowerPages = endPage;
+    }
     rest = rest.filter((key) => !isShared(key));
-    return { name: workingSetName(source.id), source, read: shared };
-  });
-  return [...lessons, { name: workingSetName(record.templateId ?? record.id), source: record, read: rest }];
+  }
+  return lessons;
 }
 
 /** Gives whether it wrote the set. That holds the segments under `all`, since each image has a map of its own. */
 async function teach(
   fetcher: Fetcher,
-  { name, source, read }: Lesson,
-  { maxPages, waitedMs, all }: { maxPages: number; waitedMs: number; all: PageKey[] },
+  { name, source, read, diskPages }: Lesson,
+  observation: Observation,
+  all: PageKey[],
   reading: Reading,
 ): Promise<boolean> {
   const head = await fetchSoundHead(fetcher.repository, name, reading.signal);
   if (head) keepHead(fetcher.local.disk, name, head.bytes);
   const set = agesOf(head);
-  const isChanged = hasNews(read, (key) => set.has(key)) || isStale(set, read);
-  if (!isChanged || !mayRewrite(head, Date.now())) return false;
+  if (!(hasNews(read, [set]) && mayRewrite(head, 'news')) && !isOutdated(head, read, observation)) return false;
 
-  const { touches, ages } = touchesOf(merged(set, read, maxPages));
+  const maxPages = Math.min(MAX_HOT_SET_PAGES, Math.max(SMALL_PAGES, Math.floor(diskPages * MAX_SET_SHARE)));
+  const { touches, ages } = touchesOf(merged(set, read, maxPages, observation.isPartial ? 0 : 1));
   const maps = fetcher.mapSource(reading);
   const needs = await findNeeds(maps, source, touches);
   const { segments } = await findNeeds(maps, source, touchesOf(all.map((key) => [key, 0])).touches);
   const writes = (head?.learnt?.writes ?? 0) + 1;
-  const learnt = {
-    ages,
-    writes,
-    writtenMs: Date.now(),
-    waitedMs: Math.round(waitedMs),
-    usedShare: usedShareOf(set, read),
-  };
+  const waitedMs = Math.round(observation.waitedMs);
+  const learnt = { ages, writes, writtenMs: Date.now(), waitedMs, usedShare: usedShareOf(set, read) };
   const plan = { bases: [], packReads: [], addedTouchCount: 0, touches, learnt };
   await putHotSet(fetcher, name, plan, { ...needs, segments }, reading);
   return true;

@@ -42,13 +42,16 @@ export function touchesOf(pages: Iterable<[PageKey, age: number]>): { touches: T
   return { touches, ages: Buffer.from(ages) };
 }
 
-export function mayRewrite(head: HotSetHead | undefined, nowMs: number): boolean {
+/** Only news may use up the first writes. Otherwise a few idle sandboxes would erase what a real one has taught. */
+export function mayRewrite(head: HotSetHead | undefined, reason: 'news' | 'staleness'): boolean {
   const { writes = 0, writtenMs = 0 } = head?.learnt ?? {};
-  return writes < FIRST_WRITES || Math.abs(nowMs - writtenMs) > WRITE_INTERVAL_MS;
+  return (reason === 'news' && writes < FIRST_WRITES) || Math.abs(Date.now() - writtenMs) > WRITE_INTERVAL_MS;
 }
 
-export function hasNews(read: readonly PageKey[], isKnown: (key: PageKey) => boolean): boolean {
-  return read.filter((key) => !isKnown(key)).length >= Math.max(LEAST_NEW_PAGES, read.length * LEAST_NEW_SHARE);
+/** A page that the next write would forget counts as new. */
+export function hasNews(read: readonly PageKey[], sets: readonly PageAges[]): boolean {
+  const news = read.filter((key) => sets.every((set) => (set.get(key) ?? MAX_AGE) >= MAX_AGE - 1));
+  return news.length >= Math.max(LEAST_NEW_PAGES, read.length * LEAST_NEW_SHARE);
 }
 
 /** Undefined for a set that is empty. */
@@ -57,12 +60,14 @@ export function usedShareOf(set: PageAges, read: readonly PageKey[]): number | u
 }
 
 export function isStale(set: PageAges, read: readonly PageKey[]): boolean {
-  return set.size >= LEAST_NEW_PAGES && (usedShareOf(set, read) ?? 1) < 1 - MAX_UNREAD_SHARE;
+  return Math.min(set.size, read.length) >= LEAST_NEW_PAGES && (usedShareOf(set, read) ?? 1) < 1 - MAX_UNREAD_SHARE;
 }
 
 /** What was just read comes first, and the oldest are the first to be left out. */
-export function merged(set: PageAges, read: readonly PageKey[], maxPages: number): PageAges {
+export function merged(set: PageAges, read: readonly PageKey[], maxPages: number, ageing = 1): PageAges {
   const fresh: PageAges = new Map(read.map((key) => [key, 0]));
-  const older = [...set].filter(([key, age]) => !fresh.has(key) && age + 1 < MAX_AGE).sort(([, a], [, b]) => a - b);
-  return new Map([...fresh, ...older.map(([key, age]): [PageKey, number] => [key, age + 1])].slice(0, maxPages));
+  const older = [...set]
+    .filter(([key, age]) => !fresh.has(key) && age + ageing < MAX_AGE)
+    .sort(([, a], [, b]) => a - b);
+  return new Map([...fresh, ...older.map(([key, age]): [PageKey, number] => [key, age + ageing])].slice(0, maxPages));
 }

@@ -1,4 +1,4 @@
-import { errorMessage, log, logFailure, type Settings } from '../../core/index.js';
+import { errorMessage, log, logFailure, MiB, type Settings } from '../../core/index.js';
 import { listCachedSnapshots } from '../../node/index.js';
 import type { Orchestrator } from '../../runtime/index.js';
 import type { RecentStarts } from '../../server/index.js';
@@ -7,6 +7,8 @@ import type { Holdings, NodeFacts } from '../protocol.js';
 /** Surveying the cache walks its index. */
 const SURVEY_INTERVAL_MS = 60_000;
 const MAX_CACHED = 512;
+/** Less is what a look at a snapshot leaves, and no start. */
+const LEAST_STARTED_BYTES = MiB;
 
 /** What a node says of itself. Slow facts are gathered aside and told one heartbeat late, so that none holds it up. */
 export class NodeReport {
@@ -50,7 +52,10 @@ export class NodeReport {
     this.#nextSurveyMs = Infinity;
     try {
       const snapshots = await listCachedSnapshots(this.settings);
-      this.#cached = snapshots.flatMap(({ id, hot, complete, layers }) => (hot || complete ? [id, ...layers] : layers));
+      this.#cached = snapshots.flatMap(({ id, hot, complete, layers, cachedBytes }) => [
+        ...(hot || complete ? [id] : []),
+        ...(cachedBytes >= LEAST_STARTED_BYTES ? layers : []),
+      ]);
     } catch (error) {
       log.warn(`The cache could not be surveyed: ${errorMessage(error)}`);
     }

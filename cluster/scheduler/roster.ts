@@ -3,7 +3,8 @@ import { conflict } from '../../core/index.js';
 import { type Candidate, place } from '../placement.js';
 import type { Holdings, Needs, NodeFacts, NodeStatus } from '../protocol.js';
 
-const MAX_SENT_LAYERS = 32;
+/** By then the node has surveyed its cache. */
+const SENT_LAYERS = { max: 32, ttl: 120_000 };
 
 const FORGET_AFTER_MS = 3_600_000;
 
@@ -43,7 +44,7 @@ export class Roster {
     }
     const cached = holdings ? new Set(holdings.cached) : (earlier?.cached ?? new Set<string>());
     const sandboxes = holdings?.sandboxes ?? earlier?.sandboxes;
-    const sentLayers = earlier?.sentLayers ?? new LRUCache<string, true>({ max: MAX_SENT_LAYERS });
+    const sentLayers = earlier?.sentLayers ?? new LRUCache<string, true>(SENT_LAYERS);
     this.#entries.set(id, {
       id,
       identity,

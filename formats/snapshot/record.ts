@@ -76,6 +76,8 @@ export interface SnapshotDetails {
   layers?: LayerPrefix[];
   /** The template whose working set it uses, when it is no template itself. */
   templateId?: string;
+  /** It was built from a sandbox's snapshot. */
+  fromSandbox?: boolean;
 }
 
 export interface SnapshotRecord extends RecordName, SnapshotDetails {
@@ -112,6 +114,7 @@ export const SNAPSHOT_DETAILS_FIELDS = {
   drives: z.optional(listOf(z.object({ path: z.string(), readOnly: z.boolean() }))),
   layers: z.optional(listOf(z.object({ id: idField, dataBytes: countField }))),
   templateId: z.optional(idField),
+  fromSandbox: z.optional(z.boolean()),
 };
 
 export const RECORD: DocumentFormat<SnapshotRecord> = {
@@ -138,6 +141,6 @@ export function recordName({ id, nonce }: RecordName): RecordName {
 }
 
 export function detailsOf(details: SnapshotDetails): SnapshotDetails {
-  const { origin, labels, steps, recipe, resources, image, machine, drives, layers, templateId } = details;
-  return { origin, labels, steps, recipe, resources, image, machine, drives, layers, templateId };
+  const { origin, labels, steps, recipe, resources, image, machine, drives, layers, templateId, fromSandbox } = details;
+  return { origin, labels, steps, recipe, resources, image, machine, drives, layers, templateId, fromSandbox };
 }

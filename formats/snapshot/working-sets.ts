@@ -1,5 +1,5 @@
 // A working set has the format of a hot set, and lies where one would for a record with a nonce of zeros.
-import type { LayerPrefix, RecordName, SnapshotRecord } from './record.js';
+import type { LayerPrefix, RecordName, SnapshotDetails, SnapshotRecord } from './record.js';
 
 /** Each is one more request on a cold node. */
 const MAX_SHARED_SETS = 3;
@@ -20,9 +20,22 @@ export function sharedLayersOf({ layers = [] }: Pick<SnapshotRecord, 'layers'>):
   return layers.filter((_, at) => largest.includes(at));
 }
 
+export function hasGuestWrites({ origin, fromSandbox = false }: SnapshotDetails): boolean {
+  return origin === 'sandbox' || fromSandbox;
+}
+
 /** Undefined for a sandbox's snapshot that does not say which template it comes from. */
-export function templateIdOf({ id, origin, templateId }: SnapshotRecord): string | undefined {
-  return templateId ?? (origin === 'sandbox' ? undefined : id);
+export function templateIdOf(record: SnapshotRecord): string | undefined {
+  return record.templateId ?? (hasGuestWrites(record) ? undefined : record.id);
+}
+
+/** With what leads it to the working sets of the snapshot that it is made from. */
+export function withLineage(own: SnapshotDetails, parent: SnapshotRecord | undefined): SnapshotDetails {
+  if (!parent) return own;
+  const isSandbox = own.origin === 'sandbox';
+  const fromSandbox = own.fromSandbox || (hasGuestWrites(parent) && !isSandbox) || undefined;
+  const templateId = own.templateId ?? (isSandbox || fromSandbox ? templateIdOf(parent) : undefined);
+  return { ...own, layers: own.layers ?? parent.layers, templateId, fromSandbox };
 }
 
 /** All that a snapshot uses: those of its layers, and last its template's. */

@@ -1,5 +1,12 @@
 import { newNonce, newSnapshotId, type RefName, sideBySide, type WorkOptions } from '../../core/index.js';
-import { detailsOf, encodeDocument, RECORD, type SnapshotDetails, type SnapshotRecord } from '../../formats/index.js';
+import {
+  detailsOf,
+  encodeDocument,
+  RECORD,
+  type SnapshotDetails,
+  type SnapshotRecord,
+  withLineage,
+} from '../../formats/index.js';
 import { withHandshake } from '../handshake/writer.js';
 import { committedKey, recordKey, refKey } from '../keys.js';
 import { publishNames } from '../names/tagging.js';
@@ -10,6 +17,8 @@ export interface CommitRequest extends Content, SnapshotDetails {
   /** For a snapshot that has its identity already: a capture, or a copy. */
   id?: string;
   createdMs?: number;
+  /** Its parent is only a likeness, of which it inherits no detail. */
+  isCopy?: boolean;
   /** The parent to record, when it is not `parent`. */
   parentId?: string | null;
 
@@ -48,8 +57,7 @@ export async function commitSnapshot(
       nonce: newNonce(world),
       parent: request.parentId === undefined ? (parent?.id ?? null) : request.parentId,
       createdMs: request.createdMs ?? Math.floor(world.nowMs()),
-      ...detailsOf(request),
-      layers: request.layers ?? parent?.layers,
+      ...withLineage(detailsOf(request), request.isCopy ? undefined : parent),
       parts: stored.parts,
     };
     const bytes = encodeDocument(RECORD, record);

@@ -36,7 +36,7 @@ export interface LocalCopies extends LocalSegments {
 
 export interface Content {
   parts: PartSources;
-  /** What diffs and inherited parts build on, and what other parts are compared with. Of its details only `layers` is inherited. */
+  /** What diffs and inherited parts build on, and what other parts are compared with. */
   parent?: SnapshotRecord;
   /** Takes the place of `parent` for the parts that it names. */
   partParents?: Record<string, SnapshotRecord>;

@@ -107,6 +107,7 @@ export async function commitCopy(
       createdMs: record.createdMs,
       parentId: record.parent,
       parent: relative.inTarget,
+      isCopy: true,
       parts,
       compression: 'small',
       names,

@@ -134,9 +134,12 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     if (file) file.logged ??= { reads: new ReadLog(), end: bytes };
   }
 
-  /** Undefined if there were too many. */
+  /** Undefined if there were too many. The log then starts afresh, for the file's other readers. */
   readsOf(name: string): ByteRange[] | undefined {
-    return this.#files.named(name)?.logged?.reads.ranges;
+    const logged = this.#files.named(name)?.logged;
+    const ranges = logged?.reads.ranges;
+    if (logged && !ranges) logged.reads = new ReadLog();
+    return ranges;
   }
 
   /**

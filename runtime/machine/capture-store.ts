@@ -1,6 +1,6 @@
 import { localCopiesOf, type NodeStorage, prepareHotSet, storeHotSet, type Touch } from '../../cache/index.js';
 import { Cleanup, MiB, PAGE_BYTES, type WorkOptions } from '../../core/index.js';
-import { detailsOf, type SnapshotRecord, templateIdOf } from '../../formats/index.js';
+import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
 import { type CommitRequest, type Committed, commitSnapshot, type PartSources } from '../../repository/index.js';
 import { totalBytes } from '../system/write-ranges.js';
 import { type CaptureManifest, MEMORY_PARTS } from './capture-folder.js';
@@ -52,8 +52,7 @@ export class CaptureStore {
     const partParents = memoryParent && Object.fromEntries(MEMORY_PARTS.map((part) => [part, memoryParent]));
     // A blank is nobody's ancestor.
     const { parentId = memoryParent?.parts.disk && memoryParent.id } = options;
-    const templateId = parent && (options.origin ?? details.origin) === 'sandbox' ? templateIdOf(parent) : undefined;
-    const bases = { parent, partParents, parentId, templateId };
+    const bases = { parent, partParents, parentId };
     const request = { ...detailsOf(details), ...options, ...bases, id, createdMs, parts, local, onStored };
     return await commitSnapshot(this.storage.repository, request, work);
   }

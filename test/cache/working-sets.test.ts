@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
-import { describe, expect, it, vi } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { LinkCost } from '../../cache/fetch/link-cost.js';
 import { describeWorkingSets, Learner, type Touch } from '../../cache/index.js';
 import { agesOf, merged, touchesOf } from '../../cache/working-set/page-ages.js';
@@ -83,6 +83,19 @@ describe('a working set', () => {
     expect(frameReads(await start(repository, { record, disk }, COMMAND))).toBeLessThanOrEqual(4);
   });
 
+  it("learns from a sandbox's snapshot, and from what is built on that, only the template's pages", async () => {
+    const { repository, a, pathOf } = await setUp();
+    const [disk, secret] = [Buffer.from(a.disk), seededBytes('secret', PAGE_BYTES)];
+    secret.copy(disk, IN_OWN[0].page * PAGE_BYTES);
+    const child = await commitDisk(repository, 'child', disk, { parent: a.record, origin: 'sandbox' });
+    const resized = await commitDisk(repository, 'resized', disk, { parent: child, origin: 'build' });
+    await learn(repository, resized, COMMAND);
+    for (const record of [a.record, child, resized])
+      expect(await pagesIn(repository, record)).toEqual(['layers 200', 'template 59']);
+    expect(readFileSync(pathOf(a.record)).includes(secret.subarray(0, 64))).toBe(false);
+    expect([child, resized].map(pathOf).filter(existsSync)).toEqual([]);
+  });
+
   it('merges rollouts, forgets what three in a row did not read, and is not written when there is no news', async () => {
     const { repository, a, pathOf } = await setUp();
     const [first, second] = [0, 100].map((page) => [{ part: 'disk', page: LAYER_PAGES + page, count: 100 }]);
@@ -95,7 +108,15 @@ describe('a working set', () => {
     expect(await describeWorkingSets(repository, a.record)).toMatchObject([
       { pages: 200, usedShare: 0, waitedMs: 1234 },
     ]);
-    for (let rollout = 0; rollout < 2; rollout++) await learn(repository, a.record, second);
+    // Guests that bring no news change nothing at once.
+    for (const touches of [[], second, second]) await learn(repository, a.record, touches);
+    expect(await pagesIn(repository, a.record)).toEqual(['template 200']);
+    vi.useFakeTimers({ toFake: ['Date'] });
+    onTestFinished(() => void vi.useRealTimers());
+    for (let rollout = 0; rollout < 2; rollout++) {
+      vi.setSystemTime(Date.now() + 700_000);
+      await learn(repository, a.record, second);
+    }
     expect(await pagesIn(repository, a.record)).toEqual(['template 100']);
   });
 
