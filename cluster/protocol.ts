@@ -123,7 +123,7 @@ export const NODE_CALLS = {
     z.object({
       page: listOf(ListedSandbox),
       revisions: listOf(z.tuple([z.string(), z.number()])),
-      isDraining: z.optional(z.boolean()),
+      mayLack: z.optional(z.boolean()),
     }),
   ),
   /** Null unless the node has that build or job. A build that is ready has a `snapshotId`. */

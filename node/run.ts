@@ -11,6 +11,7 @@ import {
 } from '../core/index.js';
 import {
   CommandNotStarted,
+  checkEverFits,
   checkRestoredSize,
   chooseSize,
   Host,
@@ -52,7 +53,8 @@ export async function run<Result extends { status: number }>(
   request: RunRequest,
   execute: (machine: Machine, argv: readonly string[]) => Promise<Result>,
 ): Promise<Result> {
-  chooseSize(request);
+  const { memoryBytes } = chooseSize(request);
+  if (request.memoryBytes !== undefined) checkEverFits(node.settings, memoryBytes);
   await using held = new Cleanup();
   const observations: Observation[] = [];
   await using host = await Host.open(node, { onObserved: (observation) => observations.push(observation) });

@@ -1,5 +1,5 @@
 import { badInput, Cleanup, type Reference, type RefName, type WorkOptions } from '../core/index.js';
-import type { SnapshotRecord } from '../formats/index.js';
+import { drivePart, type SnapshotRecord } from '../formats/index.js';
 import { type CommitRequest, type Committed, commitSnapshot } from './commit/commit.js';
 import { openFileSource } from './commit/part-source.js';
 import type { PartSources } from './commit/store-parts.js';
@@ -41,7 +41,9 @@ export async function importFiles(
     parts[part] = source;
   }
   const parent = request.parent && (await resolveSnapshot(repository, request.parent, work.signal));
-  for (const part of ['kernel', 'initrd']) if (parent?.parts[part]) parts[part] = 'inherit';
+  // The parent's memory has its drives mounted.
+  const driveParts = parent?.drives?.map((_, at) => drivePart(at)) ?? [];
+  for (const part of ['kernel', 'initrd', ...driveParts]) if (parent?.parts[part]) parts[part] = 'inherit';
 
   const commit: CommitRequest = {
     parts,
@@ -52,6 +54,7 @@ export async function importFiles(
     labels: request.labels,
     image: parent?.image,
     resources: parent?.resources,
+    drives: parent?.drives,
     // Memory that descends from the parent's was saved by a machine like the parent's.
     machine: files.memory !== undefined && files.state !== undefined ? parent?.machine : undefined,
     beforePublish: async (record) => request.beforePublish?.(record, parent),

@@ -49,10 +49,7 @@ async function listAcross(fleet: Fleet, wanted: Query): Promise<Page<ListedSandb
   let parts = await askAll(fleet, living, pageFrom);
   const nodes = parts.map(({ node }) => node);
   const isWhole =
-    fleet.isSettled &&
-    nodes.length > 0 &&
-    nodes.length === living.length &&
-    !parts.some(({ isDraining }) => isDraining);
+    fleet.isSettled && nodes.length > 0 && nodes.length === living.length && !parts.some(({ mayLack }) => mayLack);
   const strays = isWhole ? [] : await pageOfStrays(fleet, nodes, query);
 
   for (let round = 1; ; round++) {

@@ -88,7 +88,12 @@ export const create: Handler = async (cluster, c) => {
   // Nodes remember these keys, so a repeat must reach the same one through any gateway.
   const key = c.req.header('idempotency-key');
   const nodes = key ? fleet.suitable(needs, key) : choices(fleet, needs);
-  const offered = await offer(cluster, nodes, c, { templateID, image });
+  const drives =
+    request.drives &&
+    (await Promise.all(
+      request.drives.map(async (drive) => ({ ...drive, templateID: await withoutBuildId(fleet, drive.templateID) })),
+    ));
+  const offered = await offer(cluster, nodes, c, { templateID, image, drives });
   if (!offered) throw whyNowhere(fleet, needs);
   const created = offered.answer.read(CREATED);
   if (created) locator.remember(created.sandboxID, offered.node);

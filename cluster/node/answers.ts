@@ -89,7 +89,7 @@ export function addAnswers(calls: CallServer, daemon: Daemon, heartbeats: Heartb
       ({ id, revision }): [string, number] => [id, revision],
     );
     const page = query.limit > 0 ? pageOfOwn(node, query, except).items : [];
-    return { page, revisions, isDraining: node.fitness().isDraining };
+    return { page, revisions, mayLack: node.mayListTooFew };
   });
 
   calls.on(CALLS.signer, (request) => {

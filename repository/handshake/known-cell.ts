@@ -38,9 +38,13 @@ export class KnownCell {
   ): Promise<void> {
     const { repository, key } = this;
     await repository.create(signal);
-    if (newPins.length > 0 && permits) await this.prepare(permits, newPins, signal);
-    if (await this.#changeAtOnce(change, newPins, permits, signal)) return;
-    this.#state = undefined;
+    const needsPermit = newPins.length > 0 && permits;
+    // After a fence a new permit is quicker than the whole handshake, and all who met that fence share it.
+    for (let attempts = needsPermit ? 2 : 1; attempts > 0; attempts--) {
+      if (needsPermit) await this.prepare(permits, newPins, signal);
+      if (await this.#changeAtOnce(change, newPins, permits, signal)) return;
+      this.#state = undefined;
+    }
     if (newPins.length === 0) return void this.#learn(await changeCell(repository, key, change, signal));
     await withHandshake(repository, newPins, signal, async ({ marker, sources }) => {
       await sources;

@@ -6,7 +6,7 @@ import { covers, Permit, type Reading, type Scope } from './permit.js';
 
 /** Enough for the largest fork. */
 const SPARE_CELLS = 100;
-/** Each cell that prune fences is a tombstone, so a node keeps few ready while prune keeps doing that. */
+/** Each cell that prune fences is a tombstone, so after a fence a node keeps only as many ready as it has since used. */
 const SPARE_CELLS_BESIDE_PRUNE = 4;
 const MAX_RECORDS = 256;
 /** A snapshot is kept from prune, and a fence is remembered, for so long. */
@@ -26,7 +26,7 @@ export interface ReadCell {
 /** Keeps one permit for a node: for the snapshots that it has used of late, and for the cells that it will write next. */
 export class Permits implements AsyncDisposable {
   #current: Permit | undefined;
-  #spareKeys: string[] = [];
+  #spares: Array<{ key: string; drawnMs: number }> = [];
   readonly #waitingCells = new Map<string, { reading: Reading; sinceMs: number }>();
   #neededRecords = new Map<string, RecordName>();
   /** What the renewal under way asks for. */
@@ -34,6 +34,7 @@ export class Permits implements AsyncDisposable {
   #renewing: Promise<unknown> = Promise.resolve();
   #nextRenewal: Promise<void> | undefined;
   #fencedMs = Number.NEGATIVE_INFINITY;
+  #takenSinceFence = 0;
 
   constructor(
     private readonly repository: Repository,
@@ -44,12 +45,15 @@ export class Permits implements AsyncDisposable {
   /** The key of a cell that has never been written. */
   takeKey(): string {
     const nowMs = this.repository.world.nowMs();
-    const least = nowMs - this.#fencedMs < RECENT_MS ? SPARE_CELLS_BESIDE_PRUNE : SPARE_CELLS;
-    if (this.#spareKeys.length <= least) {
-      while (this.#spareKeys.length <= 2 * least) this.#spareKeys.push(this.newKey());
+    // Prune deletes an old tombstone with no condition, so a key that may have one must never be written.
+    this.#spares = this.#spares.filter(({ drawnMs }) => nowMs - drawnMs < MAX_AGE_MS);
+    const demand = nowMs - this.#fencedMs < RECENT_MS ? this.#takenSinceFence++ : SPARE_CELLS;
+    const least = Math.min(SPARE_CELLS, Math.max(SPARE_CELLS_BESIDE_PRUNE, demand));
+    if (this.#spares.length <= least) {
+      while (this.#spares.length <= 2 * least) this.#spares.push({ key: this.newKey(), drawnMs: nowMs });
       if (this.#current) this.#renewSoon().catch(logFailure('A permit was not renewed', 'debug'));
     }
-    const key = present(this.#spareKeys.shift());
+    const { key } = present(this.#spares.shift());
     this.#waitingCells.set(key, { reading: NEVER_WRITTEN, sinceMs: nowMs });
     return key;
   }
@@ -83,7 +87,8 @@ export class Permits implements AsyncDisposable {
   /** For a new cell that has turned out to be written. The other spare ones will be too. */
   noteFence(): void {
     this.#fencedMs = this.repository.world.nowMs();
-    this.#spareKeys = [];
+    this.#takenSinceFence = 0;
+    this.#spares = [];
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
@@ -116,7 +121,7 @@ export class Permits implements AsyncDisposable {
     );
     const records = new Map(recent.slice(-MAX_RECORDS));
     for (const [key, name] of needed) records.set(key, { ...name, usedMs: nowMs });
-    const cells = new Map(this.#spareKeys.map((key) => [key, NEVER_WRITTEN]));
+    const cells = new Map(this.#spares.map(({ key }) => [key, NEVER_WRITTEN]));
     for (const [key, { reading, sinceMs }] of this.#waitingCells) {
       if (nowMs - sinceMs < CELL_WAIT_MS) cells.set(key, reading);
       else this.#waitingCells.delete(key);

@@ -2,9 +2,10 @@
 import { LRUCache } from 'lru-cache';
 import {
   abortable,
+  Cleanup,
+  eitherSignal,
   errorCode,
   errorMessage,
-  ignoreKinds,
   ignoring,
   isKind,
   linkedAbort,
@@ -23,6 +24,7 @@ import {
   checkWritable,
   hasBeenUsed,
   listRefs,
+  loadRecord,
   noteUse,
   type Ref,
   readRef,
@@ -35,7 +37,7 @@ import { kernelDigest } from '../kernel/boot-files.js';
 import { ANY_KERNEL, blankName, nodeKernelKey, storedKernelKey } from './blank-names.js';
 import { bootKernel, type Snapshot } from './boot.js';
 import type { Host } from './host.js';
-import { recordHotSet } from './hot-set.js';
+import { recordHotSet, tryMachine } from './hot-set.js';
 import type { Machine } from './machine.js';
 import { ServedSnapshot } from './served-snapshot.js';
 import { lockWork } from './work-lock.js';
@@ -44,12 +46,16 @@ import { lockWork } from './work-lock.js';
 const MAX_ODD_BLANKS = 8;
 const REMEMBERED = { max: 32, ttl: 3_600_000 };
 const RETRY_AFTER_MS = 60_000;
+const MAX_TRIAL_MS = 120_000;
 
 export interface BlankRequest {
   size: MachineSize;
   /** The snapshot whose kernel it runs. Otherwise that is the node's. */
   kernelOf: Snapshot | undefined;
+  /** False also leaves the names of blanks as they are. */
   mayMake: boolean;
+  /** What `kernelOf` and `tryOut` read, which must stay served if the caller leaves. */
+  source: ServedSnapshot | undefined;
   /** Starts a disk behind a new blank, to learn which of its pages that takes. */
   tryOut(blank: ServedSnapshot, work: WorkOptions): Promise<Machine>;
 }
@@ -61,6 +67,7 @@ export class Blanks implements AsyncDisposable {
   readonly #obtaining = new Map<string, Promise<SnapshotRecord | undefined>>();
   readonly #discardedIds = new Set<string>();
   readonly #stop = linkedAbort();
+  #mayWrite = false;
 
   constructor(private readonly host: Host) {}
 
@@ -70,6 +77,7 @@ export class Blanks implements AsyncDisposable {
     work: WorkOptions,
     start: (blank: SnapshotRecord | undefined) => Promise<T>,
   ): Promise<T> {
+    this.#mayWrite ||= request.mayMake;
     const blank = await this.#obtain(request, work);
     try {
       return await start(blank);
@@ -86,6 +94,7 @@ export class Blanks implements AsyncDisposable {
     this.#discardedIds.add(id);
     for (const [tag, known] of [...this.#known.entries()]) if (known && known.id === id) this.#known.delete(tag);
     log.warn(`The blank ${id} cannot be read, so it is made again.`);
+    if (!this.#mayWrite) return;
     const isIt = ({ record }: Ref): boolean => record.id === id;
     try {
       for await (const ref of this.#list())
@@ -108,6 +117,8 @@ export class Blanks implements AsyncDisposable {
     const known = this.#known.get(name.tag);
     if (known !== undefined) return known || undefined;
     const obtaining = sharedWork(this.#obtaining, name.tag, async () => {
+      await using held = new Cleanup();
+      if (request.source) held.use(request.source.hold());
       const blank = await this.#findOrMake(name, request, work).catch(goWithout);
       this.#known.set(name.tag, blank ?? false, blank ? {} : { ttl: RETRY_AFTER_MS });
       return blank;
@@ -120,8 +131,12 @@ export class Blanks implements AsyncDisposable {
     const found = await this.#find(name);
     if (found || !request.mayMake || !(await this.#hasRoomFor(request.size))) return found;
     await checkWritable(repository, work.signal);
-    await using _lock = await lockWork(`${repository.backend.location} ${name.tag}`, { ...settings, ...work });
-    return (await this.#find(name)) ?? (await this.#make(name, request, work));
+    // Odd sizes take turns, so that each counts the one before.
+    const subject = isRound(request.size) ? name.tag : 'odd';
+    await using _lock = await lockWork(`${repository.backend.location} ${subject}`, { ...settings, ...work });
+    const madeMeanwhile = await this.#find(name);
+    if (madeMeanwhile || !(await this.#hasRoomFor(request.size))) return madeMeanwhile;
+    return await this.#make(name, request, work);
   }
 
   async #find(name: RefName): Promise<SnapshotRecord | undefined> {
@@ -129,9 +144,15 @@ export class Blanks implements AsyncDisposable {
     const { signal } = this.#stop;
     const ref = await readRef(repository, name, signal).catch(async (error: unknown) => {
       if (!isKind(error, 'damaged')) throw error;
-      return void (await ignoring(['name-not-found'], removeReferences(repository, [name], signal)));
+      if (this.#mayWrite) await ignoring(['name-not-found'], removeReferences(repository, [name], signal));
+      return undefined;
     });
     if (!ref || this.#discardedIds.has(ref.record.id)) return undefined;
+    if (!this.#mayWrite) return ref.record;
+    // A start needs only the ref's copy of the record, and a commit needs the record itself.
+    void loadRecord(repository, ref.record, signal).catch(async (error: unknown) => {
+      if (isKind(error, 'damaged')) await this.discard(ref.record);
+    });
     await noteUse(repository, ref, signal).catch(logFailure('The use of a blank was not noted', 'debug'));
     return ref.record;
   }
@@ -146,13 +167,14 @@ export class Blanks implements AsyncDisposable {
 
     // The one before it may have been damaged, and equal pages would lead to the same pack.
     const sharesNothing = await hasBeenUsed(host.repository, name, work.signal);
-    const beforePublish = (record: SnapshotRecord): Promise<void> =>
-      recordHotSet(
-        host,
-        record,
-        (blank) => request.tryOut(blank, work).catch(ignoreKinds('bad-input', 'damaged')),
-        work,
+    // The disk is one caller's, and its faults must not cost the others their blank. What was read by then still counts.
+    const tryOut = (blank: ServedSnapshot): Promise<void> => {
+      const signal = eitherSignal(AbortSignal.timeout(MAX_TRIAL_MS), work.signal);
+      return tryMachine(request.tryOut(blank, { signal }), signal).catch(
+        logFailure("A blank's trial has failed", 'debug'),
       );
+    };
+    const beforePublish = (record: SnapshotRecord): Promise<void> => recordHotSet(host, record, tryOut, work);
     const record = await capture.commit({ origin: 'blank', names: [name], sharesNothing, beforePublish }, work);
 
     // Its sandboxes' snapshots know their kernel only by where it is stored.

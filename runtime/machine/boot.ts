@@ -46,6 +46,7 @@ export function planBoot(host: Host, options: BootOptions): BlankRequest {
     size,
     kernelOf: keepsKernel ? snapshot : undefined,
     mayMake: options.makesBlank !== false,
+    source: snapshot instanceof ServedSnapshot ? snapshot : undefined,
     tryOut: (blank, work) => startDisk(host, trial, blank, work),
   };
 }

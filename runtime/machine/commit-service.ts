@@ -58,6 +58,8 @@ export class CommitService {
     return present(this.#commits.get(id)).won;
   }
 
+  ping(): void {}
+
   learn(observation: Observation): Promise<void> {
     return this.#learner.learn(observation);
   }

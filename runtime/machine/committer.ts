@@ -11,6 +11,10 @@ import { CommitService } from './commit-service.js';
 /** A stop does not wait long for what only saves time. */
 const LEARNING_WAIT_MS = 3000;
 
+const PING_INTERVAL_MS = 10_000;
+/** A child that has missed so many is killed, and its commits are made again. */
+const MAX_MISSED_PINGS = 6;
+
 type Connection = Pick<Caller<CommitService>, 'call'> & { close(): void };
 
 /** Prune leaves the snapshot until this is disposed of, or until the store has been away for a while. */
@@ -83,7 +87,16 @@ export class Committer implements AsyncDisposable {
       serialization: 'advanced',
     });
     const caller = new Caller<CommitService>(child);
+    let missedPings = 0;
+    const watchdog = setInterval(() => {
+      if (++missedPings > MAX_MISSED_PINGS) child.kill('SIGKILL');
+      const onAnswer = (): void => {
+        missedPings = 0;
+      };
+      caller.call('ping').then(onAnswer, onAnswer);
+    }, PING_INTERVAL_MS).unref();
     const end = (cause?: unknown): void => {
+      clearInterval(watchdog);
       if (this.#connection === connection) this.#connection = undefined;
       const hint = 'It is started again. If it was killed, see whether memory ran out.';
       caller.end(

@@ -6,7 +6,7 @@ import type { Committed } from '../../repository/index.js';
 import type { Exit, Output } from '../agent/index.js';
 import type { BootOptions } from './boot.js';
 import { Host } from './host.js';
-import { recordHotSet, runTrivialCommands } from './hot-set.js';
+import { recordHotSet, runTrivialCommands, tryMachine } from './hot-set.js';
 import type { Machine } from './machine.js';
 import type { ServedSnapshot } from './served-snapshot.js';
 
@@ -48,8 +48,8 @@ export async function commitBootedTemplate(
   await machine[Symbol.asyncDispose]();
 
   // This copy of the service is thrown away, so it must not be heard from.
-  const restore = (snapshot: ServedSnapshot): Promise<Machine> =>
-    host.restore(snapshot, { network: { internet: false }, hostname: 'template' }, work);
+  const restore = (snapshot: ServedSnapshot): Promise<void> =>
+    tryMachine(host.restore(snapshot, { network: { internet: false }, hostname: 'template' }, work), work.signal);
   const beforePublish = (record: SnapshotRecord): Promise<void> => recordHotSet(host, record, restore, work);
   const { names, labels, steps, recipe, parentId } = request;
   const details = { origin: 'build', names, labels, steps, recipe, parentId };

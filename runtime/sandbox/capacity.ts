@@ -18,7 +18,7 @@ export class Capacity {
     readonly space: Reserve,
   ) {
     this.maxSandboxes = settings.maxSandboxes ?? DEFAULT_MAX_SANDBOXES;
-    this.maxMemoryBytes = settings.maxMemory ?? Math.min(totalmem(), process.constrainedMemory() || Infinity);
+    this.maxMemoryBytes = nodeMemoryBytes(settings);
   }
 
   checkOpen(): void {
@@ -32,14 +32,6 @@ export class Capacity {
       this.memoryBytes + memoryBytes <= this.maxMemoryBytes &&
       this.space.hasRoomFor(memoryBytes)
     );
-  }
-
-  /** For a size that the caller chose, since waiting for room would not help. */
-  checkEverFits(memoryBytes: number): void {
-    if (memoryBytes <= this.maxMemoryBytes) return;
-    const [asked, most] = [memoryBytes, this.maxMemoryBytes].map(formatSize);
-    const message = `The sandbox asks for ${asked} of memory, and this node has ${most} for all its sandboxes.`;
-    throw badInput('too-large-for-node', message, 'Ask for less, or raise --max-memory.');
   }
 
   checkRoom(memoryBytes: number): void {
@@ -68,4 +60,17 @@ export class Capacity {
       this.memoryBytes -= memoryBytes;
     };
   }
+}
+
+function nodeMemoryBytes({ maxMemory }: Settings): number {
+  return maxMemory ?? Math.min(totalmem(), process.constrainedMemory() || Infinity);
+}
+
+/** For a size that the caller chose, since waiting for room would not help. */
+export function checkEverFits(settings: Settings, memoryBytes: number): void {
+  const mostBytes = nodeMemoryBytes(settings);
+  if (memoryBytes <= mostBytes) return;
+  const [asked, most] = [memoryBytes, mostBytes].map(formatSize);
+  const message = `The sandbox asks for ${asked} of memory, and this node has ${most} for all its sandboxes.`;
+  throw badInput('too-large-for-node', message, 'Ask for less, or raise --max-memory.');
 }

@@ -1,3 +1,4 @@
+export { checkEverFits } from './capacity.js';
 export { Orchestrator, type Outcome } from './orchestrator.js';
 export type { OrchestratorOptions } from './start-up.js';
 export * from './types.js';

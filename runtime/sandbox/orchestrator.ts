@@ -18,6 +18,7 @@ import { drain } from './shutdown.js';
 import { snapshot } from './snapshot.js';
 import { checkCreate, create, type PlannedCreate, resume } from './start.js';
 import { type OrchestratorOptions, startUp } from './start-up.js';
+import { sandboxNotFound } from './states.js';
 import { describeSandbox } from './stored.js';
 import { setTtl } from './ttl.js';
 import {
@@ -87,6 +88,11 @@ export class Orchestrator implements AsyncDisposable {
   /** This node's. One that another node has just taken may linger, with a lower `revision` than that node shows. */
   list(): SandboxInfo[] {
     return [...this.node.sandboxes.values()].filter(isVisible).map(({ info }) => info);
+  }
+
+  /** True while it hands its sandboxes over, or has yet to find them all after its start. */
+  get mayListTooFew(): boolean {
+    return this.node.capacity.isDraining || !this.node.folder.owned.isComplete;
   }
 
   /** As `list`, in the order of their starts. Only those that are taken cost much. */
@@ -161,6 +167,7 @@ export class Orchestrator implements AsyncDisposable {
     const use = async (sandbox: Sandbox): Promise<void> => {
       await sandbox.preempt(() => remove(sandbox));
       await sandbox.idle();
+      if (sandbox.writer.wasGone) throw sandboxNotFound(id);
     };
     return abortable(withSandbox(this.node, id, use, { writesIfPaused: true }), signal);
   }

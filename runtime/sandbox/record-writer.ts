@@ -42,6 +42,8 @@ export class RecordWriter {
   /** Whether the record may say that the sandbox is at rest, which lets any node take it. */
   mayBeTaken: boolean;
   hasWritten = false;
+  /** Its removal found that another node had removed it. */
+  wasGone = false;
   /** When a write last ended, by `performance.now`. */
   writtenMs = 0;
   private readonly id: string;
@@ -50,6 +52,7 @@ export class RecordWriter {
   #nextWrite: Promise<void> | undefined;
   #catchingUp: Promise<void> | undefined;
   readonly #faultListeners = new Set<FaultListener>();
+  #hasSentRemoval = false;
   #changes = 0;
   #changesWritten = 0;
   #syncedCheckpointId: string | undefined;
@@ -191,10 +194,13 @@ export class RecordWriter {
     this.mayBeTaken ||= state !== 'running';
     this.hasWritten = true;
     folder.owned.add(this.id);
+    const isFirstRemoval = ending === 'remove' && !this.#hasSentRemoval;
+    this.#hasSentRemoval ||= isFirstRemoval;
     let lacksPin = false;
     const change = (current: SandboxRecord | undefined): SandboxRecord | null | 'unchanged' => {
       // This node may have lost the sandbox while the write stalled, and taken it again since.
       this.#closed.signal.throwIfAborted();
+      this.wasGone ||= isFirstRemoval && this.mayBeTaken && !current;
       if (ending === 'remove' ? !current : ending === 'release' && current?.owner !== folder.nodeId) return 'unchanged';
       if (!this.#mayReplace(current)) throw this.#refusal(current);
       // A write that seemed to fail may have landed and dropped a pin, which only the handshake can bring back.

@@ -103,13 +103,15 @@ async function findOtherOwned(node: NodeContext): Promise<void> {
   const { repository, folder, signal } = node;
   const search = async (): Promise<void> => {
     const isOwn = ({ owner }: SandboxRecord): boolean => owner === folder.nodeId;
-    for (const id of (await readRecords(repository, listSandboxIds(repository, signal), isOwn, signal)).keys()) {
+    for (const [id, found] of await readRecords(repository, listSandboxIds(repository, signal), isOwn, signal)) {
+      // A draining node loads none, and any other may take these.
+      if (!found || node.capacity.isDraining) continue;
       const load = async ({ writer }: Sandbox): Promise<void> => void (writer.isOwned && folder.owned.add(id));
       await withSandbox(node, id, load).catch(ignoreKinds('not-found', 'conflict', 'damaged'));
     }
   };
   await keepTrying("The search for this node's sandboxes", signal, search, () => {});
-  await folder.owned.markComplete();
+  if (!node.capacity.isDraining) await folder.owned.markComplete();
 }
 
 function checkpointIdOf(note: Note | undefined): string | undefined {

@@ -14,6 +14,7 @@ import type { SnapshotRecord } from '../../formats/index.js';
 import { resolveSnapshot, SandboxCell } from '../../repository/index.js';
 import type { Machine } from '../machine/machine.js';
 import { checkRestoredSize, chooseSize, type WantedSize } from '../machine/size.js';
+import { checkEverFits } from './capacity.js';
 import { canRestore, launch } from './launch.js';
 import { checkTtl, dataFromTemplate, policyOf } from './new-sandbox.js';
 import { discard } from './remove.js';
@@ -75,9 +76,9 @@ export function checkCreate(node: NodeContext, options: PlannedCreate, record?: 
   node.capacity.checkRoom(chooseSize(options, record?.resources).memoryBytes);
 }
 
-function checkSize({ capacity }: NodeContext, options: PlannedCreate, record?: SnapshotRecord): void {
+function checkSize({ host }: NodeContext, options: PlannedCreate, record?: SnapshotRecord): void {
   if (record?.parts.memory && options.memory !== false) checkRestoredSize(record, options);
-  if (options.memoryBytes !== undefined) capacity.checkEverFits(chooseSize(options).memoryBytes);
+  if (options.memoryBytes !== undefined) checkEverFits(host.settings, chooseSize(options).memoryBytes);
 }
 
 export interface NewStart {
@@ -105,6 +106,8 @@ export async function startNew(
     resources.defer(node.capacity.reserve(data.memoryBytes));
     const snapshot = await sandbox.checkpoint.serve(signal);
     const restores = await canRestore(sandbox, snapshot, memory);
+    // The record cannot name a capture, so without a note a crash would take a fork's child back to the commit before.
+    if (sandbox.checkpoint.captureId !== undefined) sandbox.change();
     const machine = resources.use(await launch(sandbox, { snapshot, restores, turns }, 'reply', signal));
     if (confirmed) await abortable(confirmed, signal);
     signal.throwIfAborted();

@@ -8,9 +8,10 @@ import type { ApiEnv } from '../http/api.js';
  */
 export function timeCall(c: Context<ApiEnv>, sandboxes: Orchestrator): (...ids: string[]) => void {
   const sinceMs = performance.now();
+  const earlier = sandboxes.timingOf(c.req.param('sandboxID') ?? '');
   return (...ids) => {
     const total = performance.now() - sinceMs;
-    const events = ids.flatMap((id) => sandboxes.timingOf(id) ?? []);
+    const events = ids.flatMap((id) => sandboxes.timingOf(id) ?? []).filter((event) => event !== earlier);
     const phases = new Map<string, number>();
     for (const [phase, ms] of events.flatMap(({ phaseMs }) => Object.entries(phaseMs)))
       phases.set(phase, Math.max(ms, phases.get(phase) ?? 0));

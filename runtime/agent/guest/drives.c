@@ -109,6 +109,11 @@ static int close_one(const char *path) {
 
 static int reopen_one(const char *path) { return remount(path, 0); }
 
-int sync_drives(void) { return for_writable_drives(sync_one); }
+int sync_drives(void) {
+  // An extra drive may have been moved or covered, and only this finds it then. It reports no error.
+  if (drives[1].path) sync();
+  return for_writable_drives(sync_one);
+}
+
 int close_drives(void) { return for_writable_drives(close_one); }
 int reopen_drives(void) { return for_writable_drives(reopen_one); }

@@ -232,7 +232,8 @@ export class Cluster {
       return undefined;
     });
     promises.checkAtRest();
-    for (const node of nodes) promises.checkListed(node);
+    // The reply to a write may still be on its way.
+    await this.#until(() => nodes.map((node) => promises.findUnlisted(node)).find(Boolean));
     for (const [name, { id }] of this.snapshots) {
       const [target] = targetsOf(environment.store, refKey({ name, tag: 'latest' }));
       if (target?.id !== id) environment.fail(`The snapshot ${name} has lost its name.`);

@@ -102,7 +102,7 @@ export const SANDBOX_OMISSIONS: Record<string, [Omission, broken: RegExp, script
   'permit: check that its records exist': [
     inDaemons((daemon) => ({
       get: async (key, options) =>
-        (await daemon.get(key, options)) ?? (key.endsWith('.record') && options?.range ? Buffer.alloc(1) : undefined),
+        (await daemon.get(key, options)) ?? (key.endsWith('.record') ? Buffer.alloc(1) : undefined),
     })),
     LOST_PIN,
     PERMIT_RACES['prune takes a template before its permit lands'],
@@ -161,6 +161,11 @@ export const SANDBOX_OMISSIONS: Record<string, [Omission, broken: RegExp, script
     skipping(['writeFileSync'], /\/owned\//),
     /does not list/,
     PERMIT_RACES['a daemon is killed when it has nothing to note'],
+  ],
+  "node: note a fork's child on its own disk": [
+    skipping(['writeFileSync', 'renameSync'], /\/notes\//),
+    /without a pause/,
+    PERMIT_RACES['a daemon is killed right after a fork'],
   ],
   'node: note a pause on its own disk': [skipping(['writeFileSync', 'renameSync'], /\/notes\//), /without a pause/],
   'node: sync a capture whose commit is slow': [

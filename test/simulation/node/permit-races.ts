@@ -4,7 +4,7 @@ import { CALM, SimulatedProcess } from '../process.js';
 import type { Cluster } from './cluster.js';
 import type { SimulatedNode } from './node.js';
 import type { Script } from './races.js';
-import { type Call, create as createByChance, remove } from './users.js';
+import { type Call, create as createByChance, fork, remove } from './users.js';
 
 const TEMPLATE = { name: 'template', tag: 'latest' };
 
@@ -72,6 +72,14 @@ export const PERMIT_RACES = {
     const operator = new SimulatedProcess('operator', cluster.environment, CALM);
     await operator.run(() => cluster.buildTemplate(operator));
     await cluster.call(a, createByChance);
+  },
+
+  async 'a daemon is killed right after a fork'(cluster, a) {
+    await cluster.call(a, createByChance);
+    const [parent] = a.guests;
+    await cluster.call(a, () => parent.work());
+    await cluster.call(a, fork, parent.sandboxId);
+    await a.kill();
   },
 
   async 'a daemon is killed when it has nothing to note'(cluster, a) {

@@ -41,6 +41,8 @@ export class Facts {
   /** The last pause that a user was told of. It lapses when the node that alone has it is adopted from, or
    * loses power too soon. A resume disturbs it, and so do those two events. */
   pause: { state: GuestState; daemon: SimulatedProcess; atMs: number; isUndisturbed: boolean } | undefined;
+  /** What its first guest started from. */
+  firstState: GuestState | undefined;
   resumesBegun = 0;
   resumesEnded = 0;
 }
@@ -93,6 +95,7 @@ export class Promises {
     const { sandboxId: id, node, state } = guest;
     const facts = this.of(id);
     note(`${node.id} runs ${id} from ${state.stamp}`);
+    facts.firstState ??= state;
     guest.isGivenUp = facts.givenUp.has(node.id);
     if (guest.isGivenUp) return;
     this.#checkWhoRuns(id);
@@ -144,15 +147,16 @@ export class Promises {
     }
   }
 
-  checkListed({ id: nodeId, orchestrator, daemon }: SimulatedNode) {
+  findUnlisted({ id: nodeId, orchestrator, daemon }: SimulatedNode) {
     const { process } = running;
     running.process = daemon;
     const listed = orchestrator?.list().map(({ id }) => id);
     running.process = process;
     for (const [id, { record, isCreated, isLate, mayBeRemoved }] of this.sandboxes) {
       if (record?.owner === nodeId && isCreated && !isLate && !mayBeRemoved && listed?.includes(id) === false)
-        this.cluster.environment.fail(`${nodeId} does not list ${id}.`);
+        return `${nodeId} does not list ${id}`;
     }
+    return undefined;
   }
 
   #guestsOf(id: string) {

@@ -96,10 +96,18 @@ export async function snapshot(call: Call) {
   cluster.templates.push(name.name);
 }
 
-export async function fork({ cluster, orchestrator, id }: Call) {
+/** A child's starting point counts as a pause that was acknowledged, and then resumed. */
+export async function fork({ cluster, orchestrator, node, id }: Call) {
   for (const result of await orchestrator.fork(id, { count: 1 + cluster.dice.below(2) })) {
-    if ('error' in result) cluster.checkError('fork', result.error);
-    else cluster.promises.of(result.sandbox.id).isCreated = true;
+    if ('error' in result) {
+      cluster.checkError('fork', result.error);
+      continue;
+    }
+    const facts = cluster.promises.of(result.sandbox.id);
+    facts.isCreated = true;
+    const { firstState: state } = facts;
+    if (state && facts.adopters.size === 0)
+      facts.pause ??= { state, daemon: node.daemon!, atMs: cluster.scheduler.nowMs, isUndisturbed: false };
   }
 }
 
