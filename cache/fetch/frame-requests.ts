@@ -103,14 +103,14 @@ export class FrameRequests {
     return pending;
   }
 
-  /** What is worth fetching in the same request as these misses, and comes after them. */
+  /** What is worth fetching in the same request as these misses. */
   #neighboursOf(misses: readonly Pending[]): Pending[] {
     const { pack, index: last, inUse, requesters } = present(misses.at(-1));
     const { windowBytes } = this.link;
     const [masks, table] = windowBytes > 0 ? [inUse?.(), this.local.table(pack)] : [];
     if (!masks || !table) return [];
-    const isAtHand = (digest: string): boolean =>
-      this.#pending.has(digest) || this.local.has({ kind: 'frame', digest });
+    const isAtHand = (digest: string, mask: number): boolean =>
+      this.#pending.has(digest) || this.local.has({ kind: 'frame', digest, mask });
     return neighboursOf(table, masks, { first: present(misses[0]).index, last, windowBytes }, isAtHand).map((want) =>
       Object.assign(this.#addPending(pack, want, 'ahead'), { requesters, isSent: true }),
     );

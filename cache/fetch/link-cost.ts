@@ -5,7 +5,7 @@ const SAMPLES = 16;
 const FIRST_BYTES_PER_MS = 125_000;
 const LEAST_TIMED_BYTES = 256 * KiB;
 /** Of what the link could have carried while it waited for a request's first byte. Much of that is never read. */
-const WINDOW_SHARE = Number(process.env.WS ?? 0.5);
+const WINDOW_SHARE = 0.4;
 const WINDOW_BYTES = { least: 512 * KiB, most: 4 * MiB };
 
 /** What a request costs where frames come from. A busy process makes replies seem slow, so the best of late count. */

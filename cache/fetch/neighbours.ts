@@ -3,8 +3,9 @@ import { framePieces, type PackRef, type PackTable, type Segment } from '../../f
 import type { FrameWant } from './peer-source.js';
 
 /** A window ends where this share of it in a row is of no use. */
-const MAX_GAP_SHARE = Number(process.env.GS ?? 1 / 8);
-const BEHIND = Number(process.env.BS ?? 0);
+const MAX_GAP_SHARE = 1 / 8;
+/** A folder's files are not read in their order, but a miss has to wait for what lies before it. */
+const BEHIND = 0.15;
 
 const usesBySegment = new WeakMap<Segment, Map<string, Uint16Array>>();
 
@@ -22,12 +23,12 @@ export function framesInUse(segment: Segment, pack: PackRef): Uint16Array | unde
   return uses.get(pack.id);
 }
 
-/** The frames in use that follow `last` within `windowBytes`, without those that `isAtHand`. */
+/** The frames in use around those from `first` to `last`, within `windowBytes`, without those that `isAtHand`. */
 export function neighboursOf(
   { frames }: PackTable,
   inUse: Uint16Array,
   { first, last, windowBytes }: { first: number; last: number; windowBytes: number },
-  isAtHand: (digest: string) => boolean,
+  isAtHand: (digest: string, mask: number) => boolean,
 ): FrameWant[] {
   const found = new Map<string, FrameWant>();
   let leftBytes = 0;
@@ -40,7 +41,7 @@ export function neighboursOf(
       const [frame, mask] = [frames[index], inUse[index]];
       if (!frame || frame.length > leftBytes) break;
       leftBytes -= frame.length;
-      const isWanted = mask && frame.length > 0 && !found.has(frame.digest) && !isAtHand(frame.digest);
+      const isWanted = mask && frame.length > 0 && !found.has(frame.digest) && !isAtHand(frame.digest, mask);
       if (isWanted) found.set(frame.digest, { index, digest: frame.digest, mask });
       gapBytes = isWanted ? 0 : gapBytes + frame.length;
     }

@@ -12,6 +12,7 @@ import {
   type FramePiece,
   framePages,
   framePieces,
+  type PackRef,
   type PartMap,
   SEGMENT_PAGES,
   type SegmentRef,
@@ -78,10 +79,13 @@ export class SnapshotPart implements PartReader {
     return target;
   }
 
-  /** A file system's metadata is spread over its disk, so a mount would fetch these one after the other. */
-  async loadMapIfSmall(): Promise<void> {
-    if (this.#segments.size > CONCURRENT_SEGMENTS) return;
-    await Promise.all([...this.#segments.values()].map((ref) => this.fetcher.segment(ref, this.reading)));
+  /** A file system's metadata is spread over its disk, so a mount would fetch these one after the other. Gives its packs. */
+  async loadMapIfSmall(): Promise<PackRef[]> {
+    if (this.#segments.size > CONCURRENT_SEGMENTS) return [];
+    const segments = await Promise.all(
+      [...this.#segments.values()].map((ref) => this.fetcher.segment(ref, this.reading)),
+    );
+    return [...new Map(segments.flatMap(({ packs }) => packs).map((pack) => [pack.id, pack])).values()];
   }
 
   /** What is not a hole, in order. */

@@ -11,6 +11,8 @@ import type { NodeCache } from './node-cache.js';
 import { ReadAhead } from './read-ahead.js';
 import { SnapshotPart } from './snapshot-part.js';
 
+const MAX_TABLES_AHEAD = 16;
+
 export interface ReaderOptions {
   /** What the lease is for. Without it no lease is taken, and the caller keeps the snapshot from being pruned. */
   lease?: string;
@@ -99,7 +101,11 @@ export class SnapshotReader implements AsyncDisposable {
     const willMount = record.parts.disk && !record.parts.memory && !this.#prefetch;
     const mapping = willMount ? this.part('disk').loadMapIfSmall() : undefined;
     await Promise.allSettled([mapping, ...this.#streams.map(({ done }) => done)]);
-    this.#streams = [];
+    const isUnknown = this.#streams.splice(0).every(({ head }) => !head);
+    // A working set would have brought the tables that matter.
+    const packs = isUnknown ? ((await mapping) ?? []) : [];
+    if (packs.length <= MAX_TABLES_AHEAD)
+      await Promise.all(packs.map((pack) => cache.fetcher.table(pack, this.#reading)));
   }
 
   #awaitItem(name: ItemName): Promise<void> | undefined {
