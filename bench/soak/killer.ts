@@ -1,5 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { type Descendant, kill, mountProcessesOf, vmmsOf } from '../processes.js';
+import { type Descendant, descendantsOf, kill, mountProcessesOf, vmmsOf } from '../processes.js';
 import type { Chance } from './chance.js';
 import type { Node } from './node.js';
 import type { Rig } from './rig.js';
@@ -9,7 +9,16 @@ const MAX_GAP_MS = 30_000;
 /** How long it waits for a process of the kind that is next. */
 const SEARCH_MS = 10_000;
 
-export const TARGETS = ['daemon', 'mount', 'VMM', 'steady VMM', 'build', "build's VMM or mount", 'prune'] as const;
+export const TARGETS = [
+  'daemon',
+  'mount',
+  'committer',
+  'VMM',
+  'steady VMM',
+  'build',
+  "build's VMM or mount",
+  'prune',
+] as const;
 
 /** Sends SIGKILL to one process after another, each a descendant of this one, until `signal` aborts. */
 export async function killAtRandom(rig: Rig, upkeep: Upkeep, chance: Chance, signal: AbortSignal): Promise<void> {
@@ -22,6 +31,11 @@ export async function killAtRandom(rig: Rig, upkeep: Upkeep, chance: Chance, sig
   const targets: Record<(typeof TARGETS)[number], Target> = {
     daemon: { find: () => victim.pid || undefined, note: () => victim.doom() },
     mount: { find: () => anyOf(mountProcessesOf(victim.pid)), note: () => victim.doom() },
+    // Its commits are made again, so it excuses no failure.
+    committer: {
+      find: () => anyOf(descendantsOf(victim.pid).filter(({ command }) => command.includes('commit.process'))),
+      note: () => {},
+    },
     VMM: vmmOn(victim),
     'steady VMM': vmmOn(steady),
     build: { find: () => upkeep.running.get('build'), note: () => noteOn('build') },
