@@ -7,6 +7,7 @@ import { text } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { WebSocket } from 'ws';
+import { descendantsOf } from '../../bench/processes.js';
 import { packagePath } from '../../core/index.js';
 import { expectKept, fieldsOf } from '../release/surface.js';
 import { enterOwnHost } from '../runtime/own-host.js';
@@ -104,14 +105,25 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'strace
 
     it("says where each call's time went, and syncs at most three times for a create", async () => {
       const phasesOf = ({ headers }) => headers.get('server-timing').match(/\w+(?=;dur=[\d.]+)/g);
+      // The commits of earlier tests sync too, and the first create after one renews the node's permit.
+      await expect.poll(async () => (await daemon.call('GET', '/metrics')).body, PATIENCE).toMatch(/pending_commits 0/);
+      await remove((await create()).sandboxID);
       const trace = join(home, 'syncs');
-      const flags = ['-f', '-y', '-e', 'trace=fsync,fdatasync,syncfs', '-o', trace, '-p', String(daemon.pid)];
+      const helpers = descendantsOf(daemon.pid).filter(({ command }) => command.includes('.process'));
+      const pids = [daemon.pid, ...helpers.map(({ pid }) => pid)];
+      const flags = ['-f', '-y', '-e', 'trace=fsync,fdatasync,syncfs', '-o', trace, '-p', pids.join()];
       const tracer = spawn('strace', flags, { timeout: 120_000 });
-      await once(tracer.stderr, 'data');
+      let said = '';
+      tracer.stderr.on('data', (chunk) => {
+        said += chunk;
+      });
+      await expect.poll(() => pids.every((pid) => said.includes(`${pid} attached`)), PATIENCE).toBe(true);
       const created = await daemon.call('POST', '/v2/sandboxes', { templateID: 'base' });
       tracer.kill();
       await once(tracer, 'close');
-      const syncs = readFileSync(trace, 'utf8').match(/sync\w*\(.*/g) ?? [];
+      // The node renews its claim every few seconds, and a file that it stages does not say what it is for.
+      const all = readFileSync(trace, 'utf8').match(/sync\w*\(.*/g) ?? [];
+      const syncs = all.filter((line) => !line.includes('/nodes/'));
       expect(syncs.length, syncs.join('\n')).toBeOneOf([1, 2, 3]);
 
       const path = `/sandboxes/${created.body.sandboxID}`;
