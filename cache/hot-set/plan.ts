@@ -9,6 +9,8 @@ const LEAST_BYTES_PER_REQUEST = 32 * KiB;
 /** A base or a pack read is given up when less of what it brings than this is needed. */
 const LEAST_USEFUL_SHARE = 0.5;
 const MAX_PACK_READS = 8;
+/** Otherwise each of a long line of small commits would cost a request. */
+const LEAST_FURTHER_READ_BYTES = 256 * KiB;
 const PACK_READ_FRAMES = 64;
 const PACK_READ_GAP_FRAMES = 2;
 
@@ -103,6 +105,7 @@ function denseGroups(frames: readonly NeededFrame[], { tables }: Needs): NeededF
   return groups
     .filter(({ usefulBytes, totalBytes }) => isWorthRequest(usefulBytes, totalBytes))
     .sort((a, b) => b.usefulBytes - a.usefulBytes)
+    .filter(({ usefulBytes }, at) => at === 0 || usefulBytes >= LEAST_FURTHER_READ_BYTES)
     .slice(0, MAX_PACK_READS)
     .map(({ members }) => members);
 }

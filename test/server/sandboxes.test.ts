@@ -11,7 +11,7 @@ import { descendantsOf } from '../../bench/processes.js';
 import { packagePath } from '../../core/index.js';
 import { expectKept, fieldsOf } from '../release/surface.js';
 import { enterOwnHost } from '../runtime/own-host.js';
-import { mountsUnder } from '../runtime/test-template.js';
+import { childrenOf, mountsUnder } from '../runtime/test-template.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { scratchDir } from '../support/scratch.js';
@@ -109,8 +109,8 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'strace
       await expect.poll(async () => (await daemon.call('GET', '/metrics')).body, PATIENCE).toMatch(/pending_commits 0/);
       await remove((await create()).sandboxID);
       const trace = join(home, 'syncs');
-      const helpers = descendantsOf(daemon.pid).filter(({ command }) => command.includes('.process'));
-      const pids = [daemon.pid, ...helpers.map(({ pid }) => pid)];
+      const helpers = descendantsOf(daemon.pid).filter(({ command }) => command.includes('folder-writer'));
+      const pids = [daemon.pid, ...childrenOf(daemon.pid).filter((pid) => helpers.some((each) => each.pid === pid))];
       const flags = ['-f', '-y', '-e', 'trace=fsync,fdatasync,syncfs', '-o', trace, '-p', pids.join()];
       const tracer = spawn('strace', flags, { timeout: 120_000 });
       let said = '';
@@ -121,7 +121,7 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'strace
       const created = await daemon.call('POST', '/v2/sandboxes', { templateID: 'base' });
       tracer.kill();
       await once(tracer, 'close');
-      // The node renews its claim every few seconds, and a file that it stages does not say what it is for.
+      // The node renews its claim every few seconds.
       const all = readFileSync(trace, 'utf8').match(/sync\w*\(.*/g) ?? [];
       const syncs = all.filter((line) => !line.includes('/nodes/'));
       expect(syncs.length, syncs.join('\n')).toBeOneOf([1, 2, 3]);
