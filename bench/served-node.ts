@@ -3,7 +3,7 @@ import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
 import { execInSandbox, SandboxClient } from '../client/index.js';
-import { collect, loadSettings, present } from '../core/index.js';
+import { collect, ignoreKinds, loadSettings, present } from '../core/index.js';
 import { startDaemon, type TestDaemon } from '../test/server/daemon.js';
 import type { Template } from './guests.js';
 
@@ -54,7 +54,9 @@ export class ServedNode implements AsyncDisposable {
   }
 
   async removeAll(): Promise<void> {
-    await Promise.all((await collect(this.client.list())).map(({ sandboxID }) => this.client.remove(sandboxID)));
+    // One that another node has taken and removed may still be listed.
+    const remove = (id: string): Promise<void> => this.client.remove(id).catch(ignoreKinds('not-found'));
+    await Promise.all((await collect(this.client.list())).map(({ sandboxID }) => remove(sandboxID)));
     await this.settle();
   }
 

@@ -9,6 +9,7 @@ import { hotSetKey, packKey } from '../../repository/keys.js';
 import { Host } from '../../runtime/index.js';
 import { withBaseTemplate } from '../server/base-template.js';
 import { commandLine } from '../support/cli.js';
+import { commitDisk } from '../support/histories.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { VM_PROGRAMS } from './guest-bench.js';
 import { enterOwnHost } from './own-host.js';
@@ -112,12 +113,24 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'bash'))('blanks', () =>
     expect(damaged).not.toContain(remade.id);
   });
 
+  it("is made for all who wait, though the first caller's disk cannot start", async () => {
+    await using node = await openHost();
+    const broken = await commitDisk(node.repository, 'broken', Buffer.alloc(MiB, 1));
+    const size = { memoryBytes: 128 * MiB };
+    const refused = expect(node.start(broken, size)).rejects.toMatchObject({ code: 'not-ext4' });
+    await using machine = await node.start(disk, size);
+    await refused;
+    expect(await sh(machine, 'echo up')).toBe('up');
+    expect(node.boots).toHaveBeenCalledOnce();
+    await commandLine(homes.newHome(), homes.variables).ok('rm', 'broken');
+  });
+
   it('is dropped by prune once no disk is left to start', async () => {
     await using node = await openHost();
     const cli = commandLine(homes.newHome(), homes.variables);
     await cli.ok('rm', 'base', 'child');
     await cli.ok('prune', '--grace', '0s');
-    expect(await node.blanks()).toHaveLength(1);
+    expect(await node.blanks()).toHaveLength(2);
     await cli.ok('rm', 'disk');
     await cli.ok('prune', '--grace', '0s');
     expect(await node.blanks()).toEqual([]);

@@ -269,6 +269,11 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     await expect(create({}, other)).rejects.toEqual(failure('node-draining'));
     await node.resume(id);
     expect(await inside(id, SLEEPER_LIVES)).toBe('alive');
+
+    await using third = await open(homes.newSettings({ warmPool: 0 }));
+    await node.pause(id, { wait: true });
+    await third.remove(id);
+    await expect(node.remove(id)).rejects.toEqual(failure('sandbox-not-found'));
   });
 
   it('lets no node commit for a sandbox that was taken from it', async () => {

@@ -124,9 +124,13 @@ describe.runIf(canRun)('a start from an image, or at a size of its own', () => {
     await daemon.cli.ok('rm', 'set:v1');
     await daemon.cli.ok('prune', '--grace', '0s');
     await daemon.cli.ok('sandbox', 'resume', sandbox.sandboxID);
-    await sh(sandbox.sandboxID, 'echo last >> /scratch/rows');
+    // The agent cannot reach a covered drive by its path.
+    await sh(sandbox.sandboxID, 'echo last >> /scratch/rows; mount -t tmpfs cover /scratch');
     await daemon.call('POST', `/sandboxes/${sandbox.sandboxID}/snapshots`, { name: 'saved', memory: false });
     await daemon.cli.ok('sandbox', 'rm', sandbox.sandboxID);
+    const exported = join(homes.folder, 'saved.disk');
+    await daemon.cli.ok('export', 'saved', '--disk-file', exported);
+    await daemon.cli.ok('import', '--name', 'saved', '--parent', 'saved', '--disk-file', exported);
     const { stdout } = await daemon.cli.ok('run', 'saved', '--', 'cat', '/scratch/rows', '/sets/a b/rows');
     expect(stdout).toBe('datamore\nlast\ndata');
     await daemon.cli.ok('rm', 'saved');
