@@ -62,7 +62,9 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
   const own = [...records].flatMap(([id, found]) => {
     if (!found) return [];
     const note = notes.get(id);
-    return [{ id, found, note: note && note.data.revision >= found.data.revision ? note : undefined }];
+    // A loss of power can bring back a note that was removed.
+    const isCurrent = note && note.data.takenAt === found.data.takenAt && note.data.revision >= found.data.revision;
+    return [{ id, found, note: isCurrent ? note : undefined }];
   });
   const pins = new Map(own.flatMap(({ found }) => found.record.pins).map((pin) => [pin.id, pin]));
   // Letting go of a capture deletes it, so after a failure these holds are kept.

@@ -17,6 +17,8 @@ export interface SandboxData extends Omit<SandboxInfo, 'id' | 'node' | 'checkpoi
   version: typeof DATA_VERSION;
   /** The last checkpoint that is committed. */
   committed: RecordName;
+  /** The revision that its owner took it at, if from another node. It tells a note of now from one of an earlier stay. */
+  takenAt?: number | undefined;
 }
 
 export interface Note {
@@ -40,6 +42,7 @@ const DATA = z.object({
   revision: countField,
   state: z.enum(['running', 'paused', 'lost']),
   committed: recordNameField,
+  takenAt: z.optional(countField),
   template: z.string(),
   templateId: idField,
   forkedFrom: z.optional(z.string()),
@@ -87,7 +90,7 @@ export function decodeData(id: string, { data }: Pick<SandboxRecord, 'data'>): S
 }
 
 export function describeSandbox(id: string, node: string | null, data: SandboxData, captureId?: string): SandboxInfo {
-  const { version: _version, committed, ...shown } = data;
+  const { version: _version, takenAt: _takenAt, committed, ...shown } = data;
   const checkpoint = { id: captureId ?? committed.id, state: captureId ? 'captured' : 'committed' } as const;
   return { id, node, ...shown, checkpoint };
 }

@@ -11,18 +11,21 @@ const [first, count] = process.argv.slice(2, 4).map(Number);
 const omission = HANDSHAKE_OMISSIONS[process.argv[4]] ?? SANDBOX_OMISSIONS[process.argv[4]]?.[0];
 // Stacks are slow to make. A seed that is run alone has them.
 if (count > 1) Error.stackTraceLimit = 0;
-const counts = new Map<string, number>();
+const seedsByCase = new Map<string, { count: number; firstSeed: number }>();
 let [seeds, failures] = [0, 0];
 const describe = () =>
   `${seeds} seeds from ${first}, ${failures} failed, ${(process.cpuUsage().user / 1000 / seeds).toFixed(1)} ms of CPU each`;
 while (seeds < count && failures < MAX_FAILURES) {
   const seed = first + seeds++;
   const { failure, reached, trace } = await simulate(seed, omission);
-  for (const event of reached) counts.set(event, (counts.get(event) ?? 0) + 1);
+  for (const event of reached) {
+    const { count = 0, firstSeed = seed } = seedsByCase.get(event) ?? {};
+    seedsByCase.set(event, { count: count + 1, firstSeed });
+  }
   if (count === 1) console.log(trace.join('\n'));
   if (failure) console.log(`Seed ${seed}: ${failure}`);
   if (failure) failures++;
   if (seeds % 1000 === 0) console.log(describe());
 }
-console.log(Object.fromEntries(counts), describe());
+console.log(Object.fromEntries(seedsByCase), describe());
 process.exitCode = failures === 0 ? 0 : 1;

@@ -40,6 +40,21 @@ export const RACES: Record<string, Script> = {
   'the power fails before a pause is synced': losePowerAfterPause(1000),
   'the power fails after a pause is synced': losePowerAfterPause(4000),
 
+  async 'a loss of power brings back the note of a claim that had failed'(cluster, a, b) {
+    const id = await create(cluster, a);
+    await cluster.call(a, pause, id);
+    await cluster.scheduler.sleep(2000);
+    // Each try raises the revision in its note.
+    b.daemon!.holds.push(...Array(40).fill({ step: /^replaceCell sandboxes/, ms: 60_000, fails: true }));
+    for (let tries = 0; tries < 8; tries++) await cluster.call(b, resume, id);
+    for (const call of [resume, work, pause]) await cluster.call(a, call, id);
+    await cluster.scheduler.sleep(2000);
+    b.daemon!.holds.length = 0;
+    await cluster.scheduler.sleep(3000);
+    await cluster.call(b, async ({ orchestrator }) => void (await orchestrator.take(id)), id);
+    await b.kill({ losesPower: true });
+  },
+
   async 'a write stalls while its node loses the sandbox and takes it again'(cluster, a, b) {
     const id = await create(cluster, a);
     await cluster.call(a, pause, id);
