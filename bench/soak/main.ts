@@ -59,7 +59,7 @@ async function soak(rig: Rig, { corpusDir, minutes, seed }: Plan, findings: verd
   const upkeep = new Upkeep(rig, corpusDir);
   const workload = new Workload(rig, upkeep);
   await workload.warmUp(chanceOf('start'));
-  const judgeIdleNodes = verdict.watchIdleNodes(rig);
+  const judgeIdleNodes = await verdict.watchIdleNodes(rig);
 
   console.error('Soaking');
   const ending = new AbortController();

@@ -2,6 +2,7 @@
 import { readdirSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
+import type { ListedSandbox } from '../../client/index.js';
 import { collect, errorCode, formatSize, present } from '../../core/index.js';
 import { PREFIXES } from '../../repository/index.js';
 import { ip } from '../../test/runtime/own-host.js';
@@ -18,6 +19,7 @@ const SAMPLE_INTERVAL_MS = 1000;
 const SETTLE_MS = 90_000;
 /** A killed process's lease lasts 5 minutes. */
 const EXPIRY_MS = 420_000;
+const LOOK_INTERVAL_MS = 5000;
 const MAX_LISTED = 5;
 /** What a repository with no names keeps. Its cells are tombstones, or prune would have kept their snapshots. */
 const KEPT_KEYS = /^(config$|reserve$|round\.cell(\/|$)|refs\/|nodes\/|sandboxes\/|\.oss\/probe)/;
@@ -41,7 +43,7 @@ export function noneOf(check: string, leaks: readonly string[]): Finding {
 
 /** Looks again until all is good, or the time is up. */
 async function eventually(waitMs: number, look: () => Promise<Finding[]> | Finding[]): Promise<Finding[]> {
-  for (const endMs = Date.now() + waitMs; ; await delay(5000)) {
+  for (const endMs = Date.now() + waitMs; ; await delay(LOOK_INTERVAL_MS)) {
     const findings = await look();
     if (findings.every(({ isGood }) => isGood) || Date.now() > endMs) return findings;
   }
@@ -77,10 +79,15 @@ function countDescriptors(pid: number): number {
 }
 
 /** Call it while the nodes are idle, and its result when they are idle again. */
-export function watchIdleNodes(rig: Rig): () => Promise<Finding[]> {
+export async function watchIdleNodes(rig: Rig): Promise<() => Promise<Finding[]>> {
+  const listAll = (): Promise<ListedSandbox[][]> =>
+    Promise.all(rig.nodes.map(async (node) => collect((await node.client()).list())));
+  // Both counts must find the warm pool refilled, and the connection that a list leaves open.
+  await delay(LOOK_INTERVAL_MS);
+  await listAll();
   const before = steadyProcesses(rig).map(([name, pid]) => ({ name, pid, count: countDescriptors(pid) }));
   const look = async (): Promise<Finding[]> => {
-    const listed = await Promise.all(rig.nodes.map(async (node) => collect((await node.client()).list())));
+    const listed = await listAll();
     // Each node keeps one VMM in its warm pool.
     const vmms = rig.nodes.flatMap(({ pid }) => vmmsOf(pid).slice(1));
     const uppers = rig.nodes.flatMap(({ home }) =>
