@@ -61,7 +61,11 @@ export class Node implements AsyncDisposable {
   async page(path: string): Promise<string> {
     const headers = { 'x-api-key': readFileSync(join(this.home, 'api-key'), 'utf8').trim() };
     const signal = AbortSignal.timeout(PAGE_WAIT_MS);
-    return fetch(`http://${this.environment.SNAPYARD_LISTEN}${path}`, { headers, signal }).then(
+    // A connection that is kept would count as the daemon's leak for ten minutes.
+    return fetch(`http://${this.environment.SNAPYARD_LISTEN}${path}`, {
+      headers: { ...headers, connection: 'close' },
+      signal,
+    }).then(
       async (reply) => `${reply.status} ${await reply.text()}`,
       () => '',
     );

@@ -1,6 +1,6 @@
 // Finds a sandbox on this node or in the repository, and takes over those that are free.
 import { setTimeout as delay } from 'node:timers/promises';
-import { abortable, errorCode, forEachConcurrent, logFailure } from '../../core/index.js';
+import { abortable, errorCode, forEachConcurrent, isKind, logFailure } from '../../core/index.js';
 import { isSandboxId } from './new-sandbox.js';
 import { requireRecord } from './records.js';
 import { type NodeContext, Sandbox } from './sandbox.js';
@@ -28,12 +28,14 @@ function findLocal({ sandboxes }: NodeContext, id: string): Sandbox | undefined 
 
 /** Another node may have taken a sandbox that was at rest here. */
 async function findCurrent(node: NodeContext, id: string): Promise<Sandbox | undefined> {
-  const writer = findLocal(node, id)?.writer;
-  if (writer?.mayBeTaken) {
-    const signal = AbortSignal.timeout(VERIFY_TIMEOUT_MS);
-    await abortable(writer.verify(signal), signal).catch(logUnverified);
-  }
+  const sandbox = findLocal(node, id);
+  if (sandbox?.writer.mayBeTaken) await verifyBriefly(sandbox);
   return findLocal(node, id);
+}
+
+function verifyBriefly({ writer }: Sandbox): Promise<void> {
+  const signal = AbortSignal.timeout(VERIFY_TIMEOUT_MS);
+  return abortable(writer.verify(signal), signal).catch(logUnverified);
 }
 
 export async function describeAnywhere(node: NodeContext, id: string, signal?: AbortSignal): Promise<SandboxInfo> {
@@ -62,6 +64,11 @@ export async function withSandbox<T>(
       return await use(sandbox);
     } catch (error) {
       if (isTrusted && (await findCurrent(node, id)) !== sandbox) continue;
+      // Prune is free to take what a sandbox was using once another node has adopted or removed it.
+      if (isKind(error, 'damaged')) {
+        await verifyBriefly(sandbox);
+        sandbox.writer.throwIfRefused();
+      }
       const mayBeFree = errorCode(error) === 'sandbox-elsewhere' && wasAtRest && sandbox.writer.mayBeTaken;
       if (!mayBeFree || attempt === MAX_TAKEOVER_ATTEMPTS) throw error;
     } finally {
