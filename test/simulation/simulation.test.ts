@@ -7,6 +7,8 @@ import { RACES, type Script } from './node/races.js';
 import { HANDSHAKE_OMISSIONS, type Omission } from './omissions.js';
 
 const SEEDS = 200;
+/** They reach cases that one seed in a thousand does, or fewer. many-seeds.ts names others, if a change has spoilt these. */
+const RARE_SEEDS = [27_159, 30_117, 30_684];
 const MAX_SEEDS_TO_SEARCH = 5000;
 
 const { simulate } = await loadSimulation();
@@ -22,7 +24,8 @@ async function findFailure(omission: Omission, wanted: RegExp, script?: Script) 
 
 test(`keeps every promise for ${SEEDS} seeds, and reaches every hard case`, { timeout: 600_000 }, async () => {
   const unreached = new Set(Object.values(HARD_CASES));
-  for (let seed = 0; seed < SEEDS || (unreached.size > 0 && seed < MAX_SEEDS_TO_SEARCH); seed++) {
+  for (let at = 0; at < SEEDS || (unreached.size > 0 && at < MAX_SEEDS_TO_SEARCH); at++) {
+    const seed = RARE_SEEDS[at] ?? at;
     const { failure, reached } = await simulate(seed);
     expect(failure, `seed ${seed}`).toBeUndefined();
     for (const event of reached) unreached.delete(event);
