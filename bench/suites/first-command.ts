@@ -93,16 +93,13 @@ async function measureFamily(bench: Bench, sibling: Task, task: Task): Promise<v
   const readPages = { name: 'the pages that were read', value: reads.allBytes / MiB };
   const before = await runFirstRelease(bench, task);
   const warmCache = store.newCacheDir();
-  await store.measure(runOf(task), warmCache);
+  const [[, ...warm]] = await inTurns(1 + RUNS, [() => store.measure(runOf(task), warmCache)]);
 
   const measureRun = async (
     title: string,
     targets: { requests: number; bytes: Pick<Row, 'peer' | 'target'> },
   ): Promise<number> => {
-    const [cold, warm] = await inTurns(RUNS, [
-      () => store.measure(runOf(task)),
-      () => store.measure(runOf(task), warmCache),
-    ]);
+    const [cold] = await inTurns(RUNS, [() => store.measure(runOf(task))]);
     const requests = median(cold.map((run) => run.requests.length));
     const measure = `${task.tag}, ${title}`;
     report({ measure, unit: 's', ours: medianSeconds(cold), peer: { name: 'warm cache', value: medianSeconds(warm) } });
