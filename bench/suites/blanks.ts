@@ -17,6 +17,7 @@ import {
   median,
   medianSeconds,
   millisecondsOf,
+  type Row,
   runSnapyard,
 } from '../measure.js';
 import { pullAndFormat } from '../peers.js';
@@ -63,15 +64,17 @@ async function measureMemory({ tasks, booted, report }: Bench): Promise<void> {
   report({ measure, unit: 'MiB', ours: await memoryOf(names), peer, target: { atMost: 1.3 } });
 }
 
-/** What a first start adds is all that a disk lacked. */
+/** What a first start adds is all that a disk lacked. With learning, it also leaves a working set. */
 async function measureStored({ tasks, booted: { home, environment }, report }: Bench): Promise<void> {
-  const start = (task: Task | undefined): Promise<Finished> =>
-    runSnapyard(home, ['run', present(task).tag, '--', 'true'], environment);
-  await start(tasks[0]);
-  const before = await storedBytes(present(environment.SNAPYARD_REPO));
-  await start(tasks[1]);
-  const ours = ((await storedBytes(present(environment.SNAPYARD_REPO))) - before) / 1e6;
-  report({ measure: 'Stored to start a further image, beyond its disk', unit: 'MB', ours, target: { atMost: 0.1 } });
+  const addedBy = async (task: Task | undefined, learning: 'on' | 'off'): Promise<Pick<Row, 'unit' | 'ours'>> => {
+    const before = await storedBytes(present(environment.SNAPYARD_REPO));
+    await runSnapyard(home, ['run', '--learn', learning, present(task).tag, '--', 'true'], environment);
+    return { unit: 'MB', ours: ((await storedBytes(present(environment.SNAPYARD_REPO))) - before) / 1e6 };
+  };
+  await addedBy(tasks[0], 'on');
+  const measure = 'Stored to start a further image, beyond its disk';
+  report({ measure, ...(await addedBy(tasks[1], 'off')), target: { atMost: 0.1 } });
+  report({ measure: 'Its working set, once `true` has run in it', ...(await addedBy(tasks[1], 'on')) });
 }
 
 async function measureRunStep({ scratchDir, booted, report }: Bench, base: string): Promise<void> {
@@ -83,7 +86,7 @@ async function measureRunStep({ scratchDir, booted, report }: Bench, base: strin
     // No build finds the step in its cache.
     writeFileSync(join(context, 'Dockerfile'), `FROM ${base}\nRUN true ${builds++}\n`);
     const home = join(scratchDir, name);
-    const args = ['build', context, '--dockerfile', join(context, 'Dockerfile'), '--name', 'built', '--no-boot'];
+    const args = ['build', context, '-f', join(context, 'Dockerfile'), '--name', 'built', '--no-boot'];
     return program(args, { ...booted.environment, SNAPYARD_HOME: home, SNAPYARD_REPO: join(home, 'repository') });
   };
   const contenders = [
