@@ -1,7 +1,8 @@
 // What a start waits for at the store, how many a node can make, and that other nodes' sandboxes cost it nothing.
-import { mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { forEachConcurrent } from '../../core/index.js';
+import { forEachConcurrent, present } from '../../core/index.js';
+import { CELL, decodeDocument, encodeDocument } from '../../formats/index.js';
 import { sandboxKey } from '../../repository/keys.js';
 import { newSandboxId } from '../../runtime/sandbox/new-sandbox.js';
 import { buildPythonTemplate, exportLocally, prespawnBare, runInGuest, type Template } from '../guests.js';
@@ -88,6 +89,19 @@ async function measureRate(context: BenchContext, template: Template): Promise<v
   });
 }
 
+/** As a folder's cells, but with no sync. */
+function copyRecord(repo: string, id: string, count: number): void {
+  const source = join(repo, sandboxKey(id));
+  const version = present(readdirSync(source).find((name) => name.startsWith('head.'))).slice('head.'.length);
+  const cell = decodeDocument(CELL, readFileSync(join(source, `value.${version}`)));
+  for (let copy = 0; copy < count; copy++) {
+    const key = sandboxKey(newSandboxId());
+    mkdirSync(join(repo, key));
+    writeFileSync(join(repo, key, `value.${version}`), encodeDocument(CELL, { ...cell, key }));
+    writeFileSync(join(repo, key, `head.${version}`), '');
+  }
+}
+
 async function measureAmongOthers(context: BenchContext): Promise<void> {
   const repositories = ['alone', 'crowded'].map((name) => join(context.scratchDir, name));
   const nodes: Template[] = [];
@@ -100,10 +114,8 @@ async function measureAmongOthers(context: BenchContext): Promise<void> {
       const id = await node.create();
       await node.client.pause(id, { wait: true });
       await node.daemon.stop();
-      if (!isOther) nodes.push(own);
-      const record = readFileSync(join(repo, sandboxKey(id)));
-      for (let copy = 1; isOther && copy < FOREIGN_SANDBOXES; copy++)
-        writeFileSync(join(repo, sandboxKey(newSandboxId())), record);
+      if (isOther) copyRecord(repo, id, FOREIGN_SANDBOXES - 1);
+      else nodes.push(own);
     }
   }
   await clearAway();
