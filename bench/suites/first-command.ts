@@ -9,12 +9,12 @@ import { PREFIXES } from '../../repository/index.js';
 import { Host } from '../../runtime/index.js';
 import { testKernel } from '../../test/support/kernel.js';
 import { obtainFirstRelease, type Release } from '../first-release.js';
-import { type BenchContext, type Finished, inTurns, median, medianSeconds, type Row } from '../measure.js';
+import { type BenchContext, type Finished, inTurns, medianSeconds, type Row } from '../measure.js';
 import { type Counted, DELAY_MS, GIGABIT_BYTES_PER_SECOND, RemoteStore } from '../remote-store.js';
 import { downloadPlainly, prepareQcow2Replay, replayMounted } from '../replays.js';
 import { familiesOf, readTasks, type Task } from '../task-set.js';
 
-const RUNS = 3;
+const REPLAYS = 3;
 /** These load their command line, which imports much more than the package does. */
 const HAVE_MAIN = ['django', 'sphinx'];
 
@@ -40,6 +40,9 @@ function commandOf({ family }: Task): string[] {
 }
 
 const runOf = (task: Task): string[] => ['run', task.tag, '--', ...commandOf(task)];
+
+/** Up to the command's end, after which its leases are deleted. */
+const requestsOf = ({ requests }: Counted): number => requests.filter(({ method }) => method !== 'DELETE').length;
 
 /** A page's share of its frame. */
 async function storedBytesOf(node: Node, { record, touches }: Omit<Observation, 'waitedMs'>): Promise<number> {
@@ -93,23 +96,23 @@ async function measureFamily(bench: Bench, sibling: Task, task: Task): Promise<v
   const readPages = { name: 'the pages that were read', value: reads.allBytes / MiB };
   const before = await runFirstRelease(bench, task);
   const warmCache = store.newCacheDir();
-  const [[, ...warm]] = await inTurns(1 + RUNS, [() => store.measure(runOf(task), warmCache)]);
+  await store.measure(runOf(task), warmCache);
+  const warm = await store.measure(runOf(task), warmCache);
 
   const measureRun = async (
     title: string,
     targets: { requests: number; bytes: Pick<Row, 'peer' | 'target'> },
   ): Promise<number> => {
-    const [cold] = await inTurns(RUNS, [() => store.measure(runOf(task))]);
-    const requests = median(cold.map((run) => run.requests.length));
-    const measure = `${task.tag}, ${title}`;
-    report({ measure, unit: 's', ours: medianSeconds(cold), peer: { name: 'warm cache', value: medianSeconds(warm) } });
-    report({ measure: 'Requests for that', unit: '', ours: requests, target: { atMost: targets.requests } });
+    const cold = await store.measure(runOf(task));
+    const requests = requestsOf(cold);
     report({
-      measure: 'Fetched for that',
-      unit: 'MiB',
-      ours: median(cold.map((run) => run.fetchedMiB)),
-      ...targets.bytes,
+      measure: `${task.tag}, ${title}`,
+      unit: 's',
+      ours: cold.seconds,
+      peer: { name: 'warm cache', value: warm.seconds },
     });
+    report({ measure: 'Requests for that', unit: '', ours: requests, target: { atMost: targets.requests } });
+    report({ measure: 'Fetched for that', unit: 'MiB', ours: cold.fetchedMiB, ...targets.bytes });
     return requests;
   };
   const compareReplay = async (
@@ -118,7 +121,7 @@ async function measureFamily(bench: Bench, sibling: Task, task: Task): Promise<v
     peer: () => Promise<Finished>,
     atMost: number,
   ): Promise<void> => {
-    const [ours, theirs] = await inTurns(RUNS, [() => replayMounted(store, [task.tag], reads.touches), peer]);
+    const [ours, theirs] = await inTurns(REPLAYS, [() => replayMounted(store, [task.tag], reads.touches), peer]);
     const measure = `Its reads with no guest, ${title}`;
     report({
       measure,
@@ -132,7 +135,7 @@ async function measureFamily(bench: Bench, sibling: Task, task: Task): Promise<v
   await forgetWorkingSets(bench);
   const whole = { peer: await store.storedSize(task.tag), target: { atMost: 0.6 } };
   const requests = await measureRun('never run anywhere', { requests: 100, bytes: whole });
-  const peer = { name: '0.1.0', value: before.requests.length };
+  const peer = { name: '0.1.0', value: requestsOf(before) };
   report({ measure: 'Those requests', unit: '', ours: requests, peer, target: { atMost: 0.25 } });
   const qcow2 = await prepareQcow2Replay(store, task.tag, reads.touches);
   await compareReplay('nothing learnt', 'qcow2 through nbdkit', qcow2, 0.25);
