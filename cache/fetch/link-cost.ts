@@ -1,17 +1,17 @@
 import { KiB, MiB } from '../../core/index.js';
 
 const SAMPLES = 16;
-/** A gigabit, until a reply has been large enough to tell. */
+/** A gigabit, until enough replies have been large enough to tell. */
 const FIRST_BYTES_PER_MS = 125_000;
 const LEAST_TIMED_BYTES = 256 * KiB;
 /** Of what the link could have carried while it waited for a request's first byte. Much of that is never read. */
-const WINDOW_SHARE = 0.5;
+const WINDOW_SHARE = 1 / 3;
 const WINDOW_BYTES = { least: 512 * KiB, most: 4 * MiB };
 
-/** What a request costs where frames come from. A busy process makes replies seem late, so the soonest of late counts. */
+/** What a request costs where frames come from. A busy process makes replies seem slow, so the best of late count. */
 export class LinkCost {
   readonly #latenciesMs: number[] = [];
-  readonly #transfers: Array<{ bytes: number; tookMs: number }> = [];
+  readonly #ratesPerMs = [FIRST_BYTES_PER_MS];
 
   /** Undefined until it is known. The first request also pays for a connection. */
   get latencyMs(): number | undefined {
@@ -20,11 +20,11 @@ export class LinkCost {
 
   /** How much is worth fetching along with a miss. It is nothing from a local folder or a near peer. */
   get windowBytes(): number {
-    // Taken together, because a short reply that was waiting in a buffer seems to come at any speed.
-    const total = (field: 'bytes' | 'tookMs'): number => this.#transfers.reduce((sum, each) => sum + each[field], 0);
-    const bytesPerMs = this.#transfers.length > 0 ? total('bytes') / total('tookMs') : FIRST_BYTES_PER_MS;
-    const bytes = (this.latencyMs ?? 0) * bytesPerMs * WINDOW_SHARE;
-    return bytes < WINDOW_BYTES.least ? 0 : Math.min(bytes, WINDOW_BYTES.most);
+    const windowAt = (bytesPerMs: number): number => (this.latencyMs ?? 0) * bytesPerMs * WINDOW_SHARE;
+    const bytes = windowAt(Math.max(...this.#ratesPerMs));
+    if (Math.max(bytes, windowAt(FIRST_BYTES_PER_MS)) < WINDOW_BYTES.least) return 0;
+    // With no window there would be no more samples, and a far link that was slow once would seem so for ever.
+    return Math.min(Math.max(bytes, WINDOW_BYTES.least), WINDOW_BYTES.most);
   }
 
   /** A large reply only makes a sample that does not count. */
@@ -40,10 +40,10 @@ export class LinkCost {
   }
 
   noteTransfer(bytes: number, tookMs: number): void {
-    if (bytes >= LEAST_TIMED_BYTES) keepLast(this.#transfers, { bytes, tookMs });
+    if (bytes >= LEAST_TIMED_BYTES) keepLast(this.#ratesPerMs, bytes / tookMs);
   }
 }
 
-function keepLast<Sample>(samples: Sample[], sample: Sample): void {
+function keepLast(samples: number[], sample: number): void {
   if (samples.push(sample) > SAMPLES) samples.shift();
 }

@@ -245,10 +245,10 @@ describe('reading ahead with nothing recorded', () => {
       const link = new LinkCost();
       // The first request pays for a connection too.
       for (const ms of [500, latencyMs]) link.noteLatency(ms);
-      link.noteTransfer(MiB, MiB / bytesPerMs);
+      for (let reply = 0; reply < 16; reply++) link.noteTransfer(MiB, MiB / bytesPerMs);
       return link.windowBytes;
     };
-    expect([windowOf(0.2, 1e6), windowOf(2, 125e3), windowOf(30, 1000)]).toEqual([0, 0, 0]);
+    expect([windowOf(0.2, 1e6), windowOf(2, 125e3), windowOf(30, 1000)]).toEqual([0, 0, 512 * KiB]);
     expect(windowOf(30, 125e3)).toBeGreaterThan(512 * KiB);
     expect(windowOf(60, 125e3)).toBe(2 * windowOf(30, 125e3));
     expect(windowOf(1000, 125e3)).toBe(4 * MiB);
