@@ -7,11 +7,13 @@ import { setNodeAction } from '../node-action.js';
 export function define(command: Command): void {
   command
     .description("fill this node's cache with snapshots")
-    .argument('<REF...>', 'a name, name:tag or snapshot id')
+    .argument('<REF>', 'a name, name:tag or snapshot id')
+    .argument('[MORE...]', 'further ones')
     .option('--hot', 'only the hot set and the working sets: what a start and its commands need');
   addExamples(command, 'snapyard pull app:v2', 'snapyard pull --hot task-1 task-2 task-3');
 
-  setNodeAction(command, async (node, invocation, refs: string[], { hot }: { hot?: boolean }) => {
+  setNodeAction(command, async (node, invocation, ref: string, more: string[], { hot }: { hot?: boolean }) => {
+    const refs = [ref, ...more];
     const pulled = await pull(node, refs, { ...invocation, isHotOnly: hot });
     const lines = pulled.map(({ id, hasHotSet, hasWorkingSet, fetchedBytes, cachedBytes }, at) => {
       if (hot && !hasHotSet && !hasWorkingSet)
