@@ -63,7 +63,8 @@ export async function recover(node: NodeContext, signal: AbortSignal | undefined
     if (!found) return [];
     const note = notes.get(id);
     // A loss of power can bring back a note that was removed.
-    const isCurrent = note && note.data.takenAt === found.data.takenAt && note.data.revision >= found.data.revision;
+    const isOfThisStay = [undefined, found.data.takenAt].includes(note?.data.takenAt);
+    const isCurrent = note && isOfThisStay && note.data.revision >= found.data.revision;
     return [{ id, found, note: isCurrent ? note : undefined }];
   });
   const pins = new Map(own.flatMap(({ found }) => found.record.pins).map((pin) => [pin.id, pin]));

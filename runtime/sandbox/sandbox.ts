@@ -62,7 +62,7 @@ export class Sandbox {
   ) {
     this.id = cell.id;
     this.#state = found ? data.state : 'starting';
-    this.#data = found && found.owner !== node.folder.nodeId ? { ...data, takenAt: data.revision } : data;
+    this.#data = found?.owner === node.folder.nodeId ? data : { ...data, takenAt: found ? data.revision + 1 : 0 };
     this.checkpoint = new Checkpoint(node.host, data.committed, checkpoint);
     this.writer = new RecordWriter(
       cell,

@@ -17,7 +17,7 @@ export interface SandboxData extends Omit<SandboxInfo, 'id' | 'node' | 'checkpoi
   version: typeof DATA_VERSION;
   /** The last checkpoint that is committed. */
   committed: RecordName;
-  /** The revision that its owner took it at, if from another node. It tells a note of now from one of an earlier stay. */
+  /** Its owner's first revision, which tells a note of now from one of an earlier stay. 0.1.0 does not write it. */
   takenAt?: number | undefined;
 }
 
