@@ -3,7 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { findNeeds } from '../../cache/fetch/needs.js';
 import { describeHotSet, type Observation, type Touch } from '../../cache/index.js';
 import { collect, loadSettings, MiB, present } from '../../core/index.js';
-import { FRAME_PAGES, workingSetName } from '../../formats/index.js';
+import { countBits, FRAME_PAGES, workingSetName } from '../../formats/index.js';
 import { findSnapshot, type Node, openNode } from '../../node/index.js';
 import { PREFIXES } from '../../repository/index.js';
 import { Host } from '../../runtime/index.js';
@@ -48,8 +48,7 @@ const requestsOf = ({ requests }: Counted): number => requests.filter(({ method 
 async function storedBytesOf(node: Node, { record, touches }: Omit<Observation, 'waitedMs'>): Promise<number> {
   const { fetcher, counters } = await node.cache();
   const { frames } = await findNeeds(fetcher.mapSource({ counters, signal: fetcher.signal }), record, touches);
-  const pagesOf = (mask: number): number => mask.toString(2).replaceAll('0', '').length;
-  return frames.reduce((sum, { length, mask }) => sum + (length * pagesOf(mask)) / FRAME_PAGES, 0);
+  return frames.reduce((sum, { length, mask }) => sum + (length * countBits(mask)) / FRAME_PAGES, 0);
 }
 
 async function observe({ node }: Bench, task: Task): Promise<Reads> {

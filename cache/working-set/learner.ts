@@ -133,7 +133,7 @@ async function divide(
       id === record.id
         ? record
         : await findRecord(fetcher.repository, id, reading.signal).catch(ignoreKinds('damaged'));
-    const tierMap = source && (await PageMap.load(fetcher, source, rest, reading));
+    const tierMap = source === record ? map : source && (await PageMap.load(fetcher, source, rest, reading));
     // Prune may have taken the snapshot, and left its set as it is.
     const kept = source ? undefined : agesOf(keptHead(fetcher.local.disk, name, 'pass'));
     const isShared = (key: PageKey): boolean => kept?.has(key) ?? tierMap?.addressOf(key) === map.addressOf(key);

@@ -5,7 +5,7 @@ import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { LinkCost } from '../../cache/fetch/link-cost.js';
 import { describeWorkingSets, Learner, type Touch } from '../../cache/index.js';
 import { agesOf, merged, touchesOf } from '../../cache/working-set/page-ages.js';
-import { KiB, MiB, PAGE_BYTES, parseRefName, unavailable } from '../../core/index.js';
+import { Gate, KiB, MiB, PAGE_BYTES, parseRefName, unavailable } from '../../core/index.js';
 import { type SnapshotRecord, workingSetName } from '../../formats/index.js';
 import { hotSetKey, prune, type Repository, removeName } from '../../repository/index.js';
 import { commandLine } from '../support/cli.js';
@@ -168,12 +168,12 @@ describe('a working set', () => {
     expect(small.cache.counters.values.workingSetBytes).toBeLessThan(2 * MiB);
 
     const node = openNode(repository);
-    const { promise: released, release } = gate();
-    node.backend.before = ({ key }) => (key.endsWith('.hot') ? released : undefined);
+    const released = new Gate();
+    node.backend.before = async ({ key }) => void (key.endsWith('.hot') && (await released.wait()));
     const reader = node.cache.openSnapshot(a.record);
     const prefetched = reader.prefetchWorkingSets();
     await replay(reader, COMMAND.slice(0, 5), a.disk);
-    release();
+    released.open();
     await prefetched;
   });
 
@@ -230,14 +230,6 @@ describe('a working set', () => {
     fc.assert(property, { seed: 1, numRuns: 200 });
   });
 });
-
-function gate() {
-  let release = () => {};
-  const promise = new Promise<void>((resolve) => {
-    release = resolve;
-  });
-  return { promise, release };
-}
 
 describe('reading ahead with nothing recorded', () => {
   it('is sized by what the link could carry while a request waits', () => {
