@@ -1,6 +1,8 @@
 // How many requests to the store each call of the API waits for, one after the other. A test and a benchmark share it.
 import { setTimeout as delay } from 'node:timers/promises';
-import type { FaultProxy } from '../test/support/fault-proxy.js';
+import { workingSetName } from '../formats/index.js';
+import type { FaultProxy, ProxiedRequest } from '../test/support/fault-proxy.js';
+import { median } from './measure.js';
 import type { ServedNode } from './served-node.js';
 
 /** So long that all which is sent side by side has gone out before the first reply. */
@@ -18,30 +20,41 @@ export const ROUND_TRIP_TARGETS = {
   'The first snapshot on a cold node, with nothing learnt': Infinity,
   'Create on a cold node': 4,
   'Resume on another, cold node': 5,
+  'That resume, without what its guest reads from packs': 5,
 };
 type Call = keyof typeof ROUND_TRIP_TARGETS;
+
+/** What a resumed guest reads past its hot set differs from run to run. So this one is a median, which no test can hold. */
+export const VARYING_CALL: Call = 'Resume on another, cold node';
+
+const longestChain = (requests: readonly ProxiedRequest[]): number =>
+  Math.max(0, ...requests.map(({ placeInRow }) => placeInRow));
 
 /** One that is over is counted again, since the proxy cannot tell a call's requests from those of the node's upkeep beside it. */
 export async function countRoundTrips(
   proxy: FaultProxy,
   startColdNode: () => Promise<ServedNode>,
+  leastRuns = 1,
 ): Promise<Map<Call, number>> {
   const counts = new Map<Call, number>();
+  const varying: number[] = [];
+  let answered: ProxiedRequest[] = [];
+  const note = (call: Call, trips: number): void => void counts.set(call, Math.min(trips, counts.get(call) ?? trips));
   async function count<T>(call: Call, node: ServedNode, work: () => Promise<T>): Promise<T> {
     await node.settle();
     for (let seen = -1; seen !== proxy.requests.length; await delay(DELAY_MS)) seen = proxy.requests.length;
     proxy.resetCounts();
     proxy.delayMs = DELAY_MS;
     const result = await work();
-    const answered = proxy.requests.filter(({ status }) => status !== undefined);
+    answered = proxy.requests.filter(({ status }) => status !== undefined);
     proxy.delayMs = 0;
-    const trips = Math.max(0, ...answered.map(({ placeInRow }) => placeInRow));
-    counts.set(call, Math.min(trips, counts.get(call) ?? trips));
+    if (call === VARYING_CALL) varying.push(longestChain(answered));
+    else note(call, longestChain(answered));
     return result;
   }
 
   const isOver = (): boolean => [...counts].some(([call, trips]) => trips > ROUND_TRIP_TARGETS[call]);
-  for (let run = 0; run === 0 || (run < MAX_RUNS && isOver()); run++) {
+  for (let run = 0; run < leastRuns || (run < MAX_RUNS && isOver()); run++) {
     await using node = await startColdNode();
     const { client } = node;
     const first = await count('Create on a cold node', node, () => node.create());
@@ -61,6 +74,12 @@ export async function countRoundTrips(
     await client.pause(id, { wait: true });
     await using other = await startColdNode();
     await count('Resume on another, cold node', other, () => other.client.resume(id, {}));
+    const isOfGuest = ({ path }: ProxiedRequest): boolean =>
+      path.includes('/packs/') || path.includes(workingSetName('').nonce);
+    note(
+      'That resume, without what its guest reads from packs',
+      longestChain(answered.filter((request) => !isOfGuest(request))),
+    );
   }
-  return counts;
+  return counts.set(VARYING_CALL, median(varying));
 }

@@ -141,8 +141,10 @@ async function measureOnS3(context: BenchContext): Promise<void> {
     ...store.server.environment(store.proxy.endpoint),
     SNAPYARD_REPO: store.location,
   });
-  const counts = await countRoundTrips(store.proxy, () =>
-    ServedNode.start(onNewNode(context, template, { SNAPYARD_LEARN: 'off' })),
+  const counts = await countRoundTrips(
+    store.proxy,
+    () => ServedNode.start(onNewNode(context, template, { SNAPYARD_LEARN: 'off' })),
+    5,
   );
   for (const [call, ours] of counts) {
     const atMost = ROUND_TRIP_TARGETS[call];

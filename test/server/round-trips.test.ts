@@ -1,5 +1,5 @@
 import { describe, expect, it, onTestFinished } from 'vitest';
-import { countRoundTrips, ROUND_TRIP_TARGETS } from '../../bench/round-trips.js';
+import { countRoundTrips, ROUND_TRIP_TARGETS, VARYING_CALL } from '../../bench/round-trips.js';
 import { ServedNode } from '../../bench/served-node.js';
 import { testHomes } from '../runtime/test-template.js';
 import { commandLine } from '../support/cli.js';
@@ -30,7 +30,7 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox') && hasM
     expect([...counts.keys()].sort()).toEqual(Object.keys(ROUND_TRIP_TARGETS).sort());
     for (const [call, trips] of counts) {
       expect.soft(trips, call).toBeGreaterThan(0);
-      expect.soft(trips, call).toBeLessThanOrEqual(ROUND_TRIP_TARGETS[call]);
+      if (call !== VARYING_CALL) expect.soft(trips, call).toBeLessThanOrEqual(ROUND_TRIP_TARGETS[call]);
     }
   });
 });
