@@ -36,3 +36,14 @@ export async function readTasks({ tasksDir }: BenchContext): Promise<Task[]> {
 export function familiesOf(tasks: readonly Task[]): Task[][] {
   return [...new Set(tasks.map(({ family }) => family))].map((name) => tasks.filter(({ family }) => family === name));
 }
+
+/** These load their command line, which imports much more than the package does. */
+const HAVE_MAIN = ['django', 'sphinx'];
+
+export function commandOf({ family }: Task): string[] {
+  return HAVE_MAIN.includes(family)
+    ? ['python3', '-m', family, '--version']
+    : ['python3', '-c', `import ${family}; print(${family}.__version__)`];
+}
+
+export const runOf = (task: Task): string[] => ['run', task.tag, '--', ...commandOf(task)];

@@ -25,6 +25,7 @@ export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
   unpin: () => import('./commands/pin.js'),
   check: () => import('./commands/check.js'),
   prune: () => import('./commands/prune.js'),
+  upgrade: () => import('./commands/upgrade.js'),
   serve: () => import('./commands/serve.js'),
   sandbox: () => import('./commands/sandbox.js'),
   key: () => import('./commands/key.js'),

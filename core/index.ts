@@ -15,6 +15,7 @@ export { hashPages } from './page-hashing.js';
 export * from './process-calls.js';
 export * from './programs.js';
 export * from './progress.js';
+export * from './recent-cache.js';
 export * from './references.js';
 export * from './retry.js';
 export * from './schemas.js';

@@ -1,5 +1,5 @@
 import { conflict, newNonce, randomFraction, shortened } from '../core/index.js';
-import { CELL, decodeDocument, encodeDocument, malformed } from '../formats/index.js';
+import { CELL, decodeDocument, encodeDocument, malformed, versionOf } from '../formats/index.js';
 import type { Repository } from './repository.js';
 import { retryingDamage } from './verified-read.js';
 
@@ -10,6 +10,8 @@ export interface CellState {
   /** Null when the cell is absent or a tombstone. */
   value: Buffer | null;
   version: string | undefined;
+  /** The version in its header, where that is more than 1. */
+  format?: number;
 }
 
 /** Gives a cell's next value, null for a tombstone, or `unchanged`. It may run again, even on its own result. */
@@ -21,7 +23,8 @@ export function readCell({ backend }: Repository, key: string, signal?: AbortSig
     if (!stored) return { value: null, version: undefined };
     const cell = decodeDocument(CELL, stored.bytes);
     if (cell.key !== key) throw malformed('cell', `belongs at ${shortened(cell.key)}`);
-    return { value: cell.value, version: stored.version };
+    const format = versionOf(stored.bytes);
+    return { value: cell.value, version: stored.version, ...(format > CELL.version && { format }) };
   });
 }
 
@@ -29,10 +32,10 @@ export function readCell({ backend }: Repository, key: string, signal?: AbortSig
 export function writeCell(
   { backend, world }: Repository,
   key: string,
-  { value, version }: CellState,
+  { value, version, format = CELL.version }: CellState,
   signal?: AbortSignal,
 ): Promise<string | undefined> {
-  const bytes = encodeDocument(CELL, { key, nonce: newNonce(world), value });
+  const bytes = encodeDocument({ ...CELL, version: format }, { key, nonce: newNonce(world), value });
   // A cell is deleted only a week after it became a tombstone.
   return backend.replaceCell(key, bytes, version, { signal, stillExists: true });
 }

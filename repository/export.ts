@@ -22,8 +22,9 @@ import {
   type SnapshotRecord,
 } from '../formats/index.js';
 import { Lease } from './handshake/lease.js';
+import { groupIntoRequests } from './pages/frame-groups.js';
 import { fetchSegment, partOf } from './pages/maps.js';
-import { groupIntoRequests, type PackReader } from './pages/pack-reader.js';
+import type { PackReader } from './pages/pack-reader.js';
 import { runPageJob, warmWorkers } from './pages/workers.js';
 import type { Repository } from './repository.js';
 
@@ -117,8 +118,9 @@ async function writePart(
         pack,
         indexes,
         (fetched) => {
-          const frames = fetched.map(({ index, digest, stored }) => ({
+          const frames = fetched.map(({ index, digest, stored, storedBases }) => ({
             stored,
+            storedBases,
             digest,
             writes: present(writes.get(index)),
           }));

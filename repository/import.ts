@@ -1,6 +1,7 @@
 import { badInput, Cleanup, type Reference, type RefName, type WorkOptions } from '../core/index.js';
 import { drivePart, type SnapshotRecord } from '../formats/index.js';
 import { type CommitRequest, type Committed, commitSnapshot } from './commit/commit.js';
+import { likenessInPlace } from './commit/likeness.js';
 import { openFileSource } from './commit/part-source.js';
 import type { PartSources } from './commit/store-parts.js';
 import { warnOfMistake } from './import-warnings.js';
@@ -48,6 +49,9 @@ export async function importFiles(
   const commit: CommitRequest = {
     parts,
     parent,
+    likenesses: Object.fromEntries(
+      Object.entries(parent?.parts ?? {}).map(([part, map]) => [part, likenessInPlace(map)]),
+    ),
     names: [writableName(request.name)],
     origin: 'import',
     compression: 'small',

@@ -4,6 +4,7 @@ export * from './backends/posix/posix-backend.js';
 export { type CheckOptions, type CheckReport, check } from './check/check.js';
 export * from './check/repair.js';
 export * from './commit/commit.js';
+export type { FindLikenesses, Likeness, PageStretch } from './commit/likeness.js';
 export * from './commit/part-source.js';
 export { type LocalCopies, MAX_PART_BYTES, type PartSources } from './commit/store-parts.js';
 export { type PageSink, StreamedPart } from './commit/streamed-part.js';
@@ -28,6 +29,8 @@ export { PlannedTag } from './names/planned-tag.js';
 export { hasBeenUsed, listRefNames, listRefs, type Ref, readRef, resolveSnapshot } from './names/refs.js';
 export { noteUse, removeName, removeReferences, setPinned, tagSnapshot } from './names/tagging.js';
 export { NodeClaim } from './node-claim.js';
+export { faultAsBase } from './pages/base-frames.js';
+export * from './pages/frame-groups.js';
 export * from './pages/maps.js';
 export { storedPageAt } from './pages/moved-pages.js';
 export * from './pages/pack-reader.js';
@@ -42,5 +45,7 @@ export {
   SandboxCell,
   sandboxPermits,
 } from './sandbox-records.js';
+export { findSketches, putSketch } from './sketches.js';
+export * from './upgrade.js';
 export * from './vanished-store.js';
 export { retryingDamage } from './verified-read.js';

@@ -13,6 +13,7 @@ export const PREFIXES = {
   refs: 'refs/',
   sandboxes: 'sandboxes/',
   index: 'index/',
+  sketches: 'sketches/',
   leases: 'leases/',
   markers: 'commits/markers/',
   heartbeats: 'commits/heartbeats/',
@@ -27,16 +28,19 @@ export const packKey = (id: string): string => `${PREFIXES.packs}${id.slice(0, 2
 export const segmentKey = (id: string): string => `${PREFIXES.maps}${id.slice(0, 2)}/${id}`;
 export const indexKey = (pageHash: string): string =>
   `${PREFIXES.index}${pageHash.slice(2, 4)}/${pageHash.slice(0, 32)}`;
+/** A sample is a low hash, so its end is what spreads evenly. */
+export const sketchEntryKey = (sample: string): string => `${PREFIXES.sketches}${sample.slice(-2)}/${sample}`;
 
 /** An id starts with its time, so its end is what spreads evenly. */
 export const snapshotPrefix = (id: string): string => `${PREFIXES.snapshots}${id.slice(-2)}/${id}/`;
 export const recordKey = ({ id, nonce }: RecordName): string => `${snapshotPrefix(id)}${nonce}.record`;
 export const committedKey = ({ id, nonce }: RecordName): string => `${snapshotPrefix(id)}${nonce}.committed`;
 export const hotSetKey = ({ id, nonce }: RecordName): string => `${snapshotPrefix(id)}${nonce}.hot`;
+export const sketchKey = ({ id, nonce }: RecordName): string => `${snapshotPrefix(id)}${nonce}.sketch`;
 
 export function parseSnapshotKey(key: string): (RecordName & { kind: string }) | undefined {
   const [, id, nonce, kind] =
-    /^snapshots\/..\/([0-9a-f-]{36})\/([0-9a-f]{32})\.(record|committed|hot)$/.exec(key) ?? [];
+    /^snapshots\/..\/([0-9a-f-]{36})\/([0-9a-f]{32})\.(record|committed|hot|sketch)$/.exec(key) ?? [];
   return id && nonce && kind ? { id, nonce, kind } : undefined;
 }
 

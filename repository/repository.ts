@@ -10,12 +10,12 @@ import {
   type Settings,
   type World,
 } from '../core/index.js';
-import { CONFIG, type Compression, encodeDocument, HOLDER } from '../formats/index.js';
+import { CONFIG, type Compression, decodeDocument, encodeDocument, HOLDER, versionOf } from '../formats/index.js';
 import type { Backend } from './backends/backend.js';
 import { type BackendOptions, openBackend } from './backends/open.js';
 import { CONFIG_KEY, PREFIXES, parseSnapshotKey, RESERVE_KEY } from './keys.js';
 import { PackReader } from './pages/pack-reader.js';
-import { getDocument } from './verified-read.js';
+import { getVerified } from './verified-read.js';
 
 /** These decide how soon a dead process stops holding data. Safety rests on none of the waits being kept. */
 export interface Timing {
@@ -41,7 +41,8 @@ export class Repository implements AsyncDisposable {
   readonly packs: PackReader;
   /** Sees each pack that a commit has stored. */
   onPackStored: ((bytes: Buffer) => void) | undefined;
-  #isKnownToExist = false;
+  /** The config's version when it was last read. Undefined until the repository is known to exist. */
+  format: number | undefined;
 
   constructor(
     readonly backend: Backend,
@@ -87,11 +88,22 @@ export class Repository implements AsyncDisposable {
     if (isOurs && this.isFolder) {
       await this.backend.put(RESERVE_KEY, this.world.randomBytes(LEAST_RESERVE_BYTES), { signal, expendable: true });
     }
-    this.#isKnownToExist = isOurs;
+    if (isOurs) this.format = CONFIG.version;
+    else await this.readConfig(signal);
   }
 
-  newConfig(): Buffer {
-    return encodeDocument(CONFIG, { id: newNonce(this.world) });
+  newConfig(format = CONFIG.version): Buffer {
+    return encodeDocument({ ...CONFIG, version: format }, { id: newNonce(this.world) });
+  }
+
+  async readConfig(signal?: AbortSignal): Promise<{ id: string; format: number } | undefined> {
+    const decode = (bytes: Buffer): { id: string; format: number } => ({
+      ...decodeDocument(CONFIG, bytes),
+      format: versionOf(bytes),
+    });
+    const config = await getVerified(this.backend, CONFIG_KEY, decode, { signal });
+    this.format = config?.format ?? this.format;
+    return config;
   }
 
   /** The content of a lease, a marker or a heartbeat. */
@@ -120,8 +132,7 @@ export class Repository implements AsyncDisposable {
   }
 
   async #hasConfig(signal?: AbortSignal): Promise<boolean> {
-    this.#isKnownToExist ||= (await getDocument(this.backend, CONFIG_KEY, CONFIG, signal)) !== undefined;
-    return this.#isKnownToExist;
+    return this.format !== undefined || (await this.readConfig(signal)) !== undefined;
   }
 }
 

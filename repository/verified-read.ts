@@ -13,10 +13,14 @@ export function retryingDamage<T>(backend: Backend, key: string, read: (attempt:
   const onFailure = (error: unknown, failures: number): undefined => {
     if (!isKind(error, 'damaged') || error.code !== 'damaged-object') throw error;
     if (failures < READ_ATTEMPTS) return;
-    const hint = key.startsWith(PREFIXES.refs) ? REF_HINT : CHECK_HINT;
-    throw damaged('damaged-data', `${key} in ${backend.location} is damaged: ${error.message}.`, hint, error);
+    throw damagedData(backend, key, error);
   };
   return retry(read, { firstPauseMs: 0, onFailure });
+}
+
+export function damagedData(backend: Backend, key: string, fault: SnapyardError): SnapyardError {
+  const hint = key.startsWith(PREFIXES.refs) ? REF_HINT : CHECK_HINT;
+  return damaged('damaged-data', `${key} in ${backend.location} is damaged: ${fault.message}.`, hint, fault);
 }
 
 /** Undefined when the object does not exist. */

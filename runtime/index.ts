@@ -2,7 +2,7 @@ export * from './agent/index.js';
 export { MAX_EXTRA_DRIVES } from './block/block-device.js';
 export type { ForeignDisk } from './block/foreign-disk.js';
 export { stateDirFull } from './block/state-space.js';
-export { examineMachine } from './doctor.js';
+export { type Diagnosis, examineMachine, type Finding } from './doctor.js';
 export type { MachineSize } from './drivers/driver.js';
 export { findMismatch, identityFields } from './drivers/identity.js';
 export { openDriver } from './drivers/open-driver.js';

@@ -12,11 +12,9 @@ import { obtainFirstRelease, type Release } from '../first-release.js';
 import { type BenchContext, type Finished, inTurns, medianSeconds, type Row } from '../measure.js';
 import { type Counted, DELAY_MS, GIGABIT_BYTES_PER_SECOND, RemoteStore } from '../remote-store.js';
 import { downloadPlainly, prepareQcow2Replay, replayMounted } from '../replays.js';
-import { familiesOf, readTasks, type Task } from '../task-set.js';
+import { commandOf, familiesOf, readTasks, runOf, type Task } from '../task-set.js';
 
 const REPLAYS = 3;
-/** These load their command line, which imports much more than the package does. */
-const HAVE_MAIN = ['django', 'sphinx'];
 
 interface Bench extends Pick<BenchContext, 'report'> {
   store: RemoteStore;
@@ -32,14 +30,6 @@ interface Reads {
   /** With the blank's memory. Both are as stored. */
   allBytes: number;
 }
-
-function commandOf({ family }: Task): string[] {
-  return HAVE_MAIN.includes(family)
-    ? ['python3', '-m', family, '--version']
-    : ['python3', '-c', `import ${family}; print(${family}.__version__)`];
-}
-
-const runOf = (task: Task): string[] => ['run', task.tag, '--', ...commandOf(task)];
 
 /** Up to the command's end, after which its leases are deleted. */
 const requestsOf = ({ requests }: Counted): number => requests.filter(({ method }) => method !== 'DELETE').length;

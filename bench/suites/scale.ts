@@ -57,10 +57,11 @@ export async function run(context: BenchContext): Promise<void> {
   await compare(context, folderOf(FEW), folderOf(MANY), '');
   const repositories = [FEW, MANY].map((count) => new Repository(new PosixBackend(folderOf(count))));
   for (const repository of repositories) {
-    await publishRound(repository, 'open', (await planPrune(repository, { graceMs: 0 })).condemned, undefined);
+    const { condemned } = await planPrune(repository, { graceMs: 0 });
+    await publishRound(repository, 'open', condemned, await readRound(repository));
   }
   await compare(context, folderOf(FEW), folderOf(MANY), ', during a prune');
-  for (const repository of repositories) await clearRound(repository, (await readRound(repository)).version);
+  for (const repository of repositories) await clearRound(repository, await readRound(repository));
 
   await compareCommands(context, homeOf(FEW), homeOf(MANY));
 

@@ -1,11 +1,26 @@
 // Each prefix of an image's layers is kept in the step cache, as a snapshot of two parts:
 // `disk` has the file data where the finished disk will have it, and `entries` has each layer's list of entries.
 import { errorMessage, forEachConcurrent, isKind, log, mapConcurrent, type RefName } from '../../core/index.js';
-import { decodeEntryLists, EntryListEncoder, malformed, NO_SINK, type SnapshotRecord } from '../../formats/index.js';
-import { commitSnapshot, fetchSegment, type PartSources, partOf, StreamedPart } from '../../repository/index.js';
+import {
+  decodeEntryLists,
+  distinctPacks,
+  EntryListEncoder,
+  malformed,
+  NO_SINK,
+  type SnapshotRecord,
+} from '../../formats/index.js';
+import {
+  type CommitRequest,
+  type Committed,
+  commitSnapshot,
+  fetchSegment,
+  partOf,
+  StreamedPart,
+} from '../../repository/index.js';
 import type { BuildContext } from '../context/build-context.js';
 import { type ImageSource, prefixIds } from '../sources/image-source.js';
 import { ImageDisk } from './image-disk.js';
+import { Siblings } from './siblings.js';
 
 const CONCURRENT_CHECKS = 16;
 
@@ -51,19 +66,25 @@ class LayerStack {
       this.#top = await cache.obtain({ kind: 'layer', inputs: ids[index], force, make });
     }
     await this.#catchUp();
-    return this.#commit(name, {
-      disk: this.#streamed(() => this.#disk.writer.finish({ sizeBytes: sizing.sizeBytes })),
-    });
+    const disk = this.#streamed(() => this.#disk.writer.finish({ sizeBytes: sizing.sizeBytes }));
+    return (await this.#commit(name, { parts: { disk } })).record;
   }
 
   async #commitLayer(index: number, name: RefName): Promise<SnapshotRecord> {
     await this.#catchUp();
     const { writer } = this.#disk;
     const list = new EntryListEncoder();
+    await using siblings = new Siblings(this.context);
     const disk = this.#streamed(async () => {
-      await this.#disk.unpackLayer(index, (entry) => list.add(entry));
+      writer.onAllocated = (firstBlock) => siblings.own.placeLast(firstBlock);
+      await this.#disk.unpackLayer(index, (entry) => {
+        list.add(entry);
+        siblings.own.add(entry);
+      });
+      writer.onAllocated = undefined;
       return writer.dataBytes;
     });
+    const entriesOffset = this.#appliedBytes;
     // A commit stores the disk first.
     const entries = new StreamedPart(async (sink) => {
       const bytes = list.finish(writer.layoutChecksum);
@@ -71,7 +92,12 @@ class LayerStack {
       this.#appliedBytes += bytes.length;
       return this.#appliedBytes;
     });
-    return this.#commit(name, { disk, entries });
+    const committed = await this.#commit(name, {
+      parts: { disk, entries },
+      likenesses: { disk: (positions) => siblings.findLikenesses(positions) },
+    });
+    await siblings.offerAsBase(committed, entriesOffset);
+    return committed.record;
   }
 
   #streamed(write: () => Promise<number>): StreamedPart {
@@ -81,13 +107,13 @@ class LayerStack {
     });
   }
 
-  async #commit(name: RefName, parts: PartSources): Promise<SnapshotRecord> {
+  #commit(name: RefName, content: Pick<CommitRequest, 'parts' | 'likenesses'>): Promise<Committed> {
     const { repository, work } = this.context;
     const parent = this.#top;
     const steps = parent && [...(parent.steps ?? []), parent.id];
     const layers = parent && [...(parent.layers ?? []), { id: parent.id, dataBytes: partOf(parent, 'disk').size }];
-    const request = { parts, parent, steps, layers, names: [name], origin: 'build' };
-    return (await commitSnapshot(repository, request, work)).record;
+    const request = { ...content, parent, steps, layers, names: [name], origin: 'build' };
+    return commitSnapshot(repository, request, work);
   }
 
   /** Adds to the tree the layers that other builds have unpacked. */
@@ -120,8 +146,7 @@ class LayerStack {
       CONCURRENT_CHECKS,
       async (ref) => (await fetchSegment(repository, ref, work.signal)).packs,
     );
-    const distinct = new Map(packs.flat().map((pack) => [pack.id, pack]));
-    await forEachConcurrent(distinct.values(), CONCURRENT_CHECKS, (pack) =>
+    await forEachConcurrent(distinctPacks(packs.flat()), CONCURRENT_CHECKS, (pack) =>
       repository.packs.freshTable(pack, work.signal),
     );
   }

@@ -8,7 +8,7 @@ import type { LaneName } from './lane.js';
 export const MAX_ITEM_BYTES = 32 * MiB;
 
 /** Each kind has keys of its own, so foreign data can never be taken for a frame. The numbers are stored. */
-export const ITEM_KINDS = { frame: 1, segment: 2, table: 3, 'hot-set': 4, snapshot: 5, foreign: 6 } as const;
+export const ITEM_KINDS = { frame: 1, segment: 2, table: 3, 'hot-set': 4, snapshot: 5, foreign: 6, delta: 7 } as const;
 export type ItemKind = keyof typeof ITEM_KINDS;
 
 export interface ItemName {

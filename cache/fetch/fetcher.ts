@@ -1,7 +1,7 @@
 import { ignoreKinds, present, sharedWork } from '../../core/index.js';
 import {
   claimedMask,
-  decodeFrame,
+  decodeWithBases,
   type Frame,
   hasSlots,
   malformed,
@@ -42,7 +42,9 @@ export class Fetcher {
     /** Aborts when the cache is closed. Requests are shared, so no one reader may stop them. */
     readonly signal: AbortSignal,
   ) {
-    this.requests = new FrameRequests(repository, local, peers, signal);
+    this.requests = new FrameRequests(repository, local, peers, signal, (pack, requester) =>
+      this.table(pack, requester),
+    );
   }
 
   segment(ref: SegmentRef, reading: Reading): Promise<Segment> {
@@ -90,10 +92,12 @@ export class Fetcher {
   /** The slow and certain way: from the store, verified before it is kept, and repeated while it is damaged. */
   fetchAlone(pack: PackRef, want: FrameWant, reading: Reading): Promise<{ frame: Frame; stored: Buffer }> {
     const use = ([fetched]: FetchedFrame[]): { frame: Frame; stored: Buffer } => {
-      const { digest, stored } = present(fetched);
+      const { digest, stored, storedBases } = present(fetched);
       countRequest(reading, stored);
-      const frame = decodeFrame(stored, digest);
+      for (const base of storedBases ?? []) reading.counters.add('storeBytes', base.stored.length);
+      const frame = decodeWithBases({ digest, stored, storedBases });
       if (!hasSlots(frame.presentMask, want.mask)) throw malformed('frame', 'lacks a page that is in use');
+      if (storedBases) return { frame, stored: this.requests.deltas.keepAlone(digest, frame, 'miss') };
       this.local.addFrame(digest, frame);
       this.local.add([{ kind: 'frame', digest, mask: claimedMask(stored), bytes: stored }], 'plain', false);
       return { frame, stored };

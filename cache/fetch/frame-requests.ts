@@ -1,13 +1,15 @@
 import { crc32 } from 'node:zlib';
 import { errorCode, isKind, present, sideBySide } from '../../core/index.js';
-import { claimedMask, hasSlots, malformed, type PackRef } from '../../formats/index.js';
+import { claimedMask, type FrameEntry, hasSlots, malformed, type PackRef } from '../../formats/index.js';
 import { type FetchedFrame, groupIntoRequests, type Repository } from '../../repository/index.js';
 import type { Counters } from './counters.js';
+import { Deltas, type FindTable } from './deltas.js';
 import { streamFrames } from './frame-stream.js';
 import { LinkCost } from './link-cost.js';
 import type { LocalData } from './local-data.js';
 import { neighboursOf } from './neighbours.js';
 import type { FrameWant, PeerSource } from './peer-source.js';
+import { storedItem, storedName } from './stored-items.js';
 
 /** `miss`: a reader waits. `ahead`: one soon will. `fill`: it is only for the disk. */
 export type Urgency = 'miss' | 'ahead' | 'fill';
@@ -36,14 +38,15 @@ interface Pending extends Wanted {
   /** The first is charged for it. */
   requesters: Set<Requester>;
   isSent: boolean;
-  arrival: Promise<Buffer | undefined>;
-  resolve(stored: Buffer | undefined): void;
+  arrival: Promise<FetchedFrame | undefined>;
+  resolve(frame: FetchedFrame | undefined): void;
   reject(error: unknown): void;
 }
 
 /** Fetches frames into the cache: each once however many want it, neighbours together, and misses first. */
 export class FrameRequests {
   readonly link = new LinkCost();
+  readonly deltas: Deltas;
   readonly #pending = new Map<string, Pending>();
   readonly #queued: Record<Urgency, Set<Pending>> = { miss: new Set(), ahead: new Set(), fill: new Set() };
   readonly #running = { misses: 0, prefetches: 0 };
@@ -54,10 +57,25 @@ export class FrameRequests {
     private readonly local: LocalData,
     private readonly peers: PeerSource | undefined,
     private readonly signal: AbortSignal,
-  ) {}
+    findTable: FindTable,
+  ) {
+    this.deltas = new Deltas(local, this, findTable);
+  }
 
-  /** The stored frame, which is not verified yet. Undefined when a prefetch was given up. */
-  request(pack: PackRef, want: Wanted, urgency: Urgency, requester: Requester): Promise<Buffer | undefined> {
+  /** A stored frame that is no delta, and may not be verified yet. Undefined when a prefetch was given up. */
+  async request(pack: PackRef, want: Wanted, urgency: Urgency, requester: Requester): Promise<Buffer | undefined> {
+    const frame =
+      this.deltas.held(pack, want.index, want.mask) ?? (await this.requestStored(pack, want, urgency, requester));
+    return frame?.bases ? this.deltas.expand(frame, urgency, requester) : frame?.stored;
+  }
+
+  /** It never waits for another frame, so that no two requests can wait for each other. */
+  requestStored(
+    pack: PackRef,
+    want: Wanted,
+    urgency: Urgency,
+    requester: Requester,
+  ): Promise<FetchedFrame | undefined> {
     let pending = this.#pending.get(want.digest);
     if (!pending) {
       pending = this.#addPending(pack, want, urgency);
@@ -81,7 +99,7 @@ export class FrameRequests {
 
   #addPending(pack: PackRef, { index, digest, mask, inUse }: Wanted, urgency: Urgency): Pending {
     let settlers: Pick<Pending, 'resolve' | 'reject'> | undefined;
-    const arrival = new Promise<Buffer | undefined>((resolve, reject) => {
+    const arrival = new Promise<FetchedFrame | undefined>((resolve, reject) => {
       settlers = { resolve, reject };
     });
     // Nobody waits for a frame that is only read ahead. Its reader will ask again, and meet the error.
@@ -109,9 +127,14 @@ export class FrameRequests {
     const { windowBytes } = this.link;
     const [masks, table] = windowBytes > 0 ? [inUse?.(), this.local.table(pack)] : [];
     if (!masks || !table) return [];
-    const isAtHand = (digest: string, mask: number): boolean =>
-      this.#pending.has(digest) || this.local.has({ kind: 'frame', digest, mask });
-    return neighboursOf(table, masks, { first: present(misses[0]).index, last, windowBytes }, isAtHand).map((want) =>
+    const isAtHand = (entry: FrameEntry, mask: number): boolean =>
+      this.#pending.has(entry.digest) ||
+      this.local.has({ kind: 'frame', digest: entry.digest, mask }) ||
+      (entry.bases !== undefined && this.local.has(storedName(entry, mask)));
+    const counted = new Set<string>();
+    const bytesOfBases = ({ bases }: FrameEntry): number => (bases ? this.deltas.missingBytes(bases, counted) : 0);
+    const window = { first: present(misses[0]).index, last, windowBytes };
+    return neighboursOf(table, masks, window, { isAtHand, bytesOfBases }).map((want) =>
       Object.assign(this.#addPending(pack, want, 'ahead'), { requesters, isSent: true }),
     );
   }
@@ -171,7 +194,8 @@ export class FrameRequests {
     const { peers, local, link, signal } = this;
     const { packs, backend } = this.repository;
     const { pack, requesters } = present(open.values().next().value);
-    const { counters } = present(requesters.values().next().value);
+    const requester = present(requesters.values().next().value);
+    const { counters } = requester;
     if (peers) {
       const ask = async (wanted: Pending[]): Promise<void> => {
         const askedMs = performance.now();
@@ -190,6 +214,8 @@ export class FrameRequests {
     const isSound = ({ index, stored, checksum }: FetchedFrame): boolean =>
       open.has(index) && crc32(stored) === checksum && hasSlots(claimedMask(stored), open.get(index)?.mask ?? 0);
     const table = local.table(pack);
+    for (const { index, urgency: own } of open.values())
+      this.deltas.fetchBases(table?.frames[index]?.bases ?? [], own, requester);
     if (table && hasNeighbours) {
       counters.add('requests');
       const onBytes = (count: number): void => counters.add('storeBytes', count);
@@ -209,20 +235,18 @@ export class FrameRequests {
       this.#deliver(open, frames.filter(isSound), counters);
       if (open.size > 0) throw malformed('frame', 'fails its checksum');
     };
-    await link.timeRequest(() => packs.readFrames(pack, [...open.keys()], use, signal));
+    await link.timeRequest(() => packs.readStored(pack, [...open.keys()], use, signal));
     // After a compaction, the table has just been fetched again.
     local.addTable(pack, await packs.table(pack));
   }
 
   #deliver(open: Map<number, Pending>, frames: readonly FetchedFrame[], counters: Counters): void {
-    const items = frames.map(({ digest, stored, checksum }) => {
-      return { kind: 'frame', digest, bytes: stored, mask: claimedMask(stored), checksum } as const;
-    });
     const isExpected = frames.some(({ index }) => open.get(index)?.urgency !== 'fill');
-    this.local.add(items, 'plain', isExpected);
-    for (const { index, digest, stored } of frames) {
+    this.local.add(frames.map(storedItem), 'plain', isExpected);
+    for (const frame of frames) {
+      const { index, digest, stored } = frame;
       if (open.get(index)?.urgency === 'ahead') this.local.notePrefetched(digest, stored.length, counters);
-      open.get(index)?.resolve(stored);
+      open.get(index)?.resolve(frame);
       open.delete(index);
       this.#pending.delete(digest);
     }

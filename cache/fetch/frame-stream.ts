@@ -20,11 +20,11 @@ export async function* streamFrames(
   await using queue = new ByteQueue(chunks, onBytes);
   const arrived: FetchedFrame[] = [];
   let position = first.offset;
-  for (const { index, digest, checksum, offset, length } of entries) {
+  for (const { index, digest, checksum, bases, offset, length } of entries) {
     const neededBytes = offset + length - position;
     if (queue.length < neededBytes && arrived.length > 0) yield arrived.splice(0);
     await queue.fill(neededBytes);
-    arrived.push({ index, digest, checksum, stored: queue.take(neededBytes).subarray(offset - position) });
+    arrived.push({ index, digest, checksum, bases, stored: queue.take(neededBytes).subarray(offset - position) });
     position += neededBytes;
   }
   link.noteTransfer(range.length, performance.now() - startedMs);

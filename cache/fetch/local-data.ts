@@ -1,5 +1,4 @@
-import { LRUCache } from 'lru-cache';
-import { MiB } from '../../core/index.js';
+import { MiB, RecentCache } from '../../core/index.js';
 import {
   claimedMask,
   decodeFrame,
@@ -27,26 +26,26 @@ const TABLE_FRAMES = 200_000;
 
 /** What this node has without a request: decoded in memory, just arrived, or on disk. All it gives is verified. */
 export class LocalData {
-  readonly #frames = new LRUCache<string, Frame>({
+  readonly #frames = new RecentCache<Frame>({
     maxSize: DECODED_BYTES,
     sizeCalculation: ({ pages }) => pages.length,
   });
-  readonly #segments = new LRUCache<string, Segment>({
+  readonly #segments = new RecentCache<Segment>({
     maxSize: SEGMENT_RUNS,
     sizeCalculation: ({ runs }) => runs.length + 1,
   });
-  readonly #tables = new LRUCache<string, PackTable>({
+  readonly #tables = new RecentCache<PackTable>({
     maxSize: TABLE_FRAMES,
     sizeCalculation: ({ frames }) => frames.length + 1,
   });
   /** Fetched ahead and not yet read. Reading them is no reuse, and works when the disk holds nothing. */
-  readonly #arrived = new LRUCache<string, Buffer>({
+  readonly #arrived = new RecentCache<Buffer>({
     maxSize: ARRIVED_BYTES,
     sizeCalculation: ({ length }) => length + 256,
   });
 
   /** The stored size of each frame that was fetched ahead, until it is first read. */
-  readonly #unread = new LRUCache<string, number>({ max: UNREAD_FRAMES });
+  readonly #unread = new RecentCache<number>({ max: UNREAD_FRAMES });
 
   constructor(
     readonly disk: DiskCache,

@@ -12,6 +12,7 @@ import {
   type Touch,
 } from '../../formats/index.js';
 import type { DiskCache } from '../disk/disk-cache.js';
+import { USUAL_FRAME_BYTES } from './deltas.js';
 import type { LocalData } from './local-data.js';
 import type { FrameWant } from './peer-source.js';
 import { type Stretch, segmentsByIndex, stretchesIn } from './stretches.js';
@@ -22,7 +23,7 @@ const SEGMENTS_AT_ONCE = 8;
 
 export interface NeededFrame extends FrameWant {
   pack: PackRef;
-  /** Of the whole frame, as stored. */
+  /** Of the whole frame, as stored. For a delta it is a guess at what the cache will hold for it. */
   length: number;
 }
 
@@ -65,10 +66,10 @@ export async function findNeeds(source: MapSource, record: SnapshotRecord, touch
   for (const { pack, frame: index, mask } of pieces) {
     const table = tables.get(pack.digest)?.table;
     if (!table) continue;
-    const { digest, length } = present(table.frames[index]);
+    const { digest, length, bases } = present(table.frames[index]);
     const known = frames.get(digest);
     if (known) known.mask |= mask;
-    else frames.set(digest, { pack, index, digest, mask, length });
+    else frames.set(digest, { pack, index, digest, mask, length: bases ? length + 2 * USUAL_FRAME_BYTES : length });
   }
   const isWhole = !loaded.includes(undefined) && tables.size === packs.length;
   return { segments: refs, tables: [...tables.values()], frames: [...frames.values()], isWhole };

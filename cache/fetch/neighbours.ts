@@ -1,5 +1,5 @@
 // Files of one folder lie side by side on a disk, and so in its packs. What is near a miss is likely to be read next.
-import { framePieces, type PackRef, type PackTable, type Segment } from '../../formats/index.js';
+import { type FrameEntry, framePieces, type PackRef, type PackTable, type Segment } from '../../formats/index.js';
 import type { FrameWant } from './peer-source.js';
 
 /** A window ends where this share of it in a row is of no use. */
@@ -23,12 +23,18 @@ export function framesInUse(segment: Segment, pack: PackRef): Uint16Array | unde
   return uses.get(pack.id);
 }
 
+export interface FetchCosts {
+  isAtHand(frame: FrameEntry, mask: number): boolean;
+  /** Is asked once for each frame that would be fetched. */
+  bytesOfBases(frame: FrameEntry): number;
+}
+
 /** The frames in use around those from `first` to `last`, within `windowBytes`, without those that `isAtHand`. */
 export function neighboursOf(
   { frames }: PackTable,
   inUse: Uint16Array,
   { first, last, windowBytes }: { first: number; last: number; windowBytes: number },
-  isAtHand: (digest: string, mask: number) => boolean,
+  { isAtHand, bytesOfBases }: FetchCosts,
 ): FrameWant[] {
   const found = new Map<string, FrameWant>();
   let leftBytes = 0;
@@ -41,7 +47,8 @@ export function neighboursOf(
       const [frame, mask] = [frames[index], inUse[index]];
       if (!frame || frame.length > leftBytes) break;
       leftBytes -= frame.length;
-      const isWanted = mask && frame.length > 0 && !found.has(frame.digest) && !isAtHand(frame.digest, mask);
+      const isWanted = mask && frame.length > 0 && !found.has(frame.digest) && !isAtHand(frame, mask);
+      if (isWanted) leftBytes -= bytesOfBases(frame);
       if (isWanted) found.set(frame.digest, { index, digest: frame.digest, mask });
       gapBytes = isWanted ? 0 : gapBytes + frame.length;
     }

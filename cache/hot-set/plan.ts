@@ -92,7 +92,8 @@ function denseGroups(frames: readonly NeededFrame[], { tables }: Needs): NeededF
   }
   const groups = tables.flatMap(({ pack, table }) => {
     const byIndex = byPack.get(pack.digest) ?? new Map<number, NeededFrame>();
-    const indexes = [...byIndex.keys()].sort((a, b) => a - b);
+    // A delta's bases would be one more request.
+    const indexes = [...byIndex.keys()].filter((index) => !table.frames[index]?.bases).sort((a, b) => a - b);
     return groupIntoRequests(indexes, PACK_READ_FRAMES, PACK_READ_GAP_FRAMES).map((request) => {
       const members = request.map((index) => present(byIndex.get(index)));
       const span = table.frames.slice(request[0], present(request.at(-1)) + 1);

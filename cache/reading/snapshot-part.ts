@@ -8,6 +8,7 @@ import {
   present,
 } from '../../core/index.js';
 import {
+  distinctPacks,
   type Frame,
   type FramePiece,
   framePages,
@@ -85,7 +86,7 @@ export class SnapshotPart implements PartReader {
     const segments = await Promise.all(
       [...this.#segments.values()].map((ref) => this.fetcher.segment(ref, this.reading)),
     );
-    return [...new Map(segments.flatMap(({ packs }) => packs).map((pack) => [pack.id, pack])).values()];
+    return distinctPacks(segments.flatMap(({ packs }) => packs));
   }
 
   /** What is not a hole, in order. */
@@ -111,7 +112,7 @@ export class SnapshotPart implements PartReader {
       if (fetcher.requests.isPending(want.digest) || fetcher.local.has(name)) return;
       const wait = reading.awaitHotSet?.(name);
       if (wait) await wait;
-      if (!wait || !fetcher.local.has(name)) void fetcher.requests.request(pack, want, 'ahead', reading);
+      if (!wait || !fetcher.local.has(name)) await fetcher.requests.request(pack, want, 'ahead', reading);
     });
     started.catch(logFailure('Reading ahead failed', 'debug'));
   }

@@ -2,8 +2,8 @@ import type { Settings } from '../../core/index.js';
 import { decodeUnnamedPackTable, packDigest } from '../../formats/index.js';
 import type { LocalCopies } from '../../repository/index.js';
 import { DiskCache } from '../disk/disk-cache.js';
-import type { Item } from '../disk/items.js';
 import type { CountedFetcher } from '../fetch/fetcher.js';
+import { storedItem } from '../fetch/stored-items.js';
 
 /** For a commit of what this node will read again. */
 export function localCopiesOf({ fetcher: { local } }: CountedFetcher): LocalCopies {
@@ -22,9 +22,12 @@ export function keepPack(settings: Settings, pack: Buffer): void {
 
 function putPack(disk: DiskCache, pack: Buffer): void {
   const table = decodeUnnamedPackTable(pack);
-  const frames = table.frames.map(({ digest, presentMask: mask, checksum, offset, length }): Item => {
-    return { kind: 'frame', digest, mask, checksum, bytes: pack.subarray(offset, offset + length) };
-  });
+  const frames = table.frames.map(({ offset, length, ...entry }, index) =>
+    storedItem({ ...entry, index, stored: pack.subarray(offset, offset + length) }),
+  );
   disk.put(frames, 'plain');
-  disk.put([{ kind: 'table', digest: packDigest(frames.map(({ digest }) => digest)), bytes: table.bytes }], 'hot');
+  disk.put(
+    [{ kind: 'table', digest: packDigest(table.frames.map(({ digest }) => digest)), bytes: table.bytes }],
+    'hot',
+  );
 }

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { examineMachine } from '../../runtime/index.js';
+import { diagnose } from '../../node/index.js';
 import { addExamples, setAction } from '../action.js';
 import { formatTable } from '../output.js';
 
@@ -8,7 +8,7 @@ export function define(command: Command): void {
   addExamples(command, 'snapyard doctor');
 
   setAction(command, async ({ settings, print }) => {
-    const diagnosis = await examineMachine(settings);
+    const diagnosis = await diagnose(settings);
     const rows = diagnosis.findings.flatMap(({ name, status, detail, hint }) => [
       [name, status, detail],
       ...(hint ? [['', '', hint]] : []),

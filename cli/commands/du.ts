@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { formatSize } from '../../core/index.js';
 import { measureRepository } from '../../node/index.js';
-import type { Usage } from '../../repository/index.js';
+import { adviseUpgrade, type Usage } from '../../repository/index.js';
 import { addExamples } from '../action.js';
 import { setNodeAction, warnIfMissing } from '../node-action.js';
 import { formatTable } from '../output.js';
@@ -33,5 +33,10 @@ function formatUsage(usage: Usage): string {
     ['Shared', formatSize(usage.sharedBytes)],
     ['Reclaimable', formatSize(usage.reclaimableBytes)],
   ]);
-  return rows.length === 0 ? totals : `${formatTable([['NAME', 'LOGICAL', 'REMOVING FREES'], ...rows])}\n\n${totals}`;
+  const advice = adviseUpgrade(usage.format);
+  return [
+    ...(rows.length > 0 ? [formatTable([['NAME', 'LOGICAL', 'REMOVING FREES'], ...rows])] : []),
+    totals,
+    ...(advice ? [`${advice.detail} ${advice.hint}`] : []),
+  ].join('\n\n');
 }

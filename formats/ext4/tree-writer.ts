@@ -26,6 +26,8 @@ export const NO_SINK: DiskSink = { write(): void {}, discard(): void {} };
 export abstract class TreeWriter {
   /** Follows every place that file data was given, so two writers that agree on it have the same layout. */
   layoutChecksum = 0;
+  /** Hears where a file's data will start, before any of it is written. */
+  onAllocated: ((firstBlock: number) => void) | undefined;
   #askedBytes = Number.POSITIVE_INFINITY;
   readonly #released: BlockRun[] = [];
 
@@ -71,6 +73,7 @@ export abstract class TreeWriter {
     const firstBlock = this.allocator.allocate(blockCount);
     this.checkDataEnd(firstBlock + blockCount);
     this.layoutChecksum = (Math.imul(this.layoutChecksum, 31) + firstBlock) >>> 0;
+    this.onAllocated?.(firstBlock);
     for (const extent of extents) extent.start += firstBlock;
     return extents;
   }

@@ -1,6 +1,6 @@
 import * as z from 'zod/mini';
 import { atMost, isSnapshotId } from '../../core/index.js';
-import { MAX_PACK_FRAMES } from './pack.js';
+import { MAX_PACK_FRAMES } from './pack-ref.js';
 
 // Ids and nonces become parts of keys, so their shape is checked when they are read.
 export const idField = z.string().check(z.refine(isSnapshotId));
@@ -13,6 +13,7 @@ export const packRefField = z.object({
   id: nonceField,
   digest: digestField,
   frameCount: countField.check(z.lte(MAX_PACK_FRAMES)),
+  hasDeltas: z.optional(z.boolean()),
 });
 
 /** A stored list may have any length. Parsing stops at its first bad entry. */

@@ -9,6 +9,7 @@ export const MAX_STORED_FRAME_BYTES = FRAME_HEADER_BYTES + FRAME_BYTES;
 
 const CODEC_RAW = 0;
 const CODEC_ZSTD = 1;
+const CODEC_DELTA = 2;
 
 /** Up to 16 pages. A page that is absent leaves its hash, so the frame's digest stays the same. */
 export interface Frame {
@@ -63,13 +64,22 @@ export function hashAt(hashes: Buffer, index: number): Buffer {
   return hashes.subarray(index * DIGEST_BYTES, (index + 1) * DIGEST_BYTES);
 }
 
-export function encodeFrame({ presentMask, hashes, pages }: Frame, compression: Compression = 'small'): Buffer {
+/** With a dictionary it is a delta frame, unless it cannot be compressed at all. */
+export function encodeFrame(
+  { presentMask, hashes, pages }: Frame,
+  compression: Compression = 'small',
+  dictionary?: Buffer,
+): Buffer {
   const pageCount = hashes.length / DIGEST_BYTES;
-  const compressed = zstdCompress(pages, compression);
-  const codec = compressed.length < pages.length ? CODEC_ZSTD : CODEC_RAW;
+  const compressed = zstdCompress(pages, compression, dictionary);
+  const codec = compressed.length >= pages.length ? CODEC_RAW : dictionary ? CODEC_DELTA : CODEC_ZSTD;
   const header = Buffer.from([codec, pageCount, presentMask & 0xff, presentMask >> 8]);
   const absentHashes = slotsOf(slotMask(0, pageCount) & ~presentMask).map((slot) => hashAt(hashes, slot));
-  return Buffer.concat([header, ...absentHashes, codec === CODEC_ZSTD ? compressed : pages]);
+  return Buffer.concat([header, ...absentHashes, codec === CODEC_RAW ? pages : compressed]);
+}
+
+export function isDelta(stored: Uint8Array): boolean {
+  return stored[0] === CODEC_DELTA;
 }
 
 /** Which pages a stored frame claims to hold. Nothing is verified. */
@@ -79,9 +89,9 @@ export function claimedMask(stored: Buffer): number {
 
 /**
  * Decodes a stored frame and checks every page against `digest`, which must come from the repository.
- * The pages are put in `space` if that is given.
+ * The pages are put in `space` if that is given. A delta frame needs its dictionary.
  */
-export function decodeFrame(stored: Buffer, digest: string, space?: Buffer): Frame {
+export function decodeFrame(stored: Buffer, digest: string, space?: Buffer, dictionary?: Buffer): Frame {
   const presentMask = claimedMask(stored);
   const pageCount = stored[1] ?? 0;
   if (presentMask === 0 || pageCount > FRAME_PAGES || presentMask >> pageCount !== 0) {
@@ -91,7 +101,8 @@ export function decodeFrame(stored: Buffer, digest: string, space?: Buffer): Fra
   const payloadAt = FRAME_HEADER_BYTES + (pageCount - countBits(presentMask)) * DIGEST_BYTES;
   const payload = stored.subarray(payloadAt);
   const pages = space?.subarray(0, pagesBytes) ?? Buffer.allocUnsafeSlow(pagesBytes);
-  if (!decodePayload(present(stored[0]), payload, pages)) throw malformed('frame', 'cannot be decompressed');
+  if (!decodePayload(present(stored[0]), payload, pages, dictionary))
+    throw malformed('frame', 'cannot be decompressed');
 
   const hashes = inSlotOrder(presentMask, hashPages(pages), stored.subarray(FRAME_HEADER_BYTES, payloadAt));
   if (frameDigest(hashes) !== digest) throw malformed('frame', 'does not match its digest');
@@ -99,9 +110,9 @@ export function decodeFrame(stored: Buffer, digest: string, space?: Buffer): Fra
 }
 
 /** As `decodeFrame`, and undefined when the frame is damaged or lacks a page of `mask`. */
-export function soundFrame(stored: Buffer, digest: string, mask: number, space?: Buffer): Frame | undefined {
+export function soundFrame(stored: Buffer, digest: string, mask: number): Frame | undefined {
   try {
-    const frame = decodeFrame(stored, digest, space);
+    const frame = decodeFrame(stored, digest);
     return hasSlots(frame.presentMask, mask) ? frame : undefined;
   } catch (error) {
     return ignoreKinds('damaged')(error);
@@ -117,7 +128,8 @@ function inSlotOrder(presentMask: number, ofPresent: Buffer, ofAbsent: Buffer): 
   return Buffer.concat(hashes);
 }
 
-function decodePayload(codec: number, payload: Buffer, pages: Buffer): boolean {
+function decodePayload(codec: number, payload: Buffer, pages: Buffer, dictionary?: Buffer): boolean {
+  if (dictionary) return codec === CODEC_DELTA && zstdDecompressInto(pages, payload, dictionary);
   if (codec === CODEC_ZSTD) return zstdDecompressInto(pages, payload);
   return codec === CODEC_RAW && payload.length === pages.length && payload.copy(pages) > 0;
 }

@@ -8,6 +8,8 @@ export interface ObjectFormat {
   noun: string;
   magic: string;
   version: number;
+  /** A higher version that is read too, and written only where its additions are used. */
+  newestVersion?: number;
 }
 
 export function encodeHeader({ magic, version }: ObjectFormat): Buffer {
@@ -35,14 +37,19 @@ export function checkHeader(format: ObjectFormat, bytes: Buffer): void {
   if (bytes.length < HEADER_BYTES || bytes.toString('latin1', 0, 4) !== format.magic) {
     throw malformed(format.noun, 'is another kind of object');
   }
-  checkVersion(format, bytes.readUInt16LE(4));
+  checkVersion(format, versionOf(bytes));
+}
+
+export function versionOf(object: Buffer): number {
+  return object.readUInt16LE(4);
 }
 
 export function checkVersion(format: Omit<ObjectFormat, 'magic'>, version: number): void {
-  if (version > format.version) {
+  const { newestVersion = format.version } = format;
+  if (version > newestVersion) {
     throw unavailable(
       'newer-format',
-      `The ${format.noun} has format version ${version}, and this release reads up to version ${format.version}.`,
+      `The ${format.noun} has format version ${version}, and this release reads up to version ${newestVersion}.`,
       'Upgrade snapyard on this machine.',
     );
   }

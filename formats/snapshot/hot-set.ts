@@ -5,7 +5,7 @@ import { blake3, DIGEST_BYTES, formatUuid, MiB } from '../../core/index.js';
 import { type DocumentFormat, decodeDocument, encodeDocument } from './document.js';
 import { bytesField, countField, listOf, maskField, packRefField } from './fields.js';
 import { checkHeader, encodeHeader, HEADER_BYTES, malformed, type ObjectFormat } from './header.js';
-import type { PackRef } from './pack.js';
+import type { PackRef } from './pack-ref.js';
 import type { RecordName } from './record.js';
 
 const HOT_SET: ObjectFormat = { noun: 'hot set', magic: 'SYHS', version: 1 };

@@ -1,7 +1,7 @@
 import { DIGEST_BYTES, isAllZero } from '../../core/index.js';
 import type { DocumentFormat } from './document.js';
 import { packRefField } from './fields.js';
-import type { PackRef } from './pack.js';
+import type { PackRef } from './pack-ref.js';
 
 export const INDEX_ENTRY: DocumentFormat<PackRef> = {
   noun: 'index entry',

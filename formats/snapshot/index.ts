@@ -1,5 +1,6 @@
 export * from './condemned-set.js';
 export * from './config.js';
+export * from './delta.js';
 export * from './document.js';
 export * from './fields.js';
 export * from './frame.js';
@@ -7,9 +8,11 @@ export * from './header.js';
 export * from './hot-set.js';
 export * from './index-entry.js';
 export * from './pack.js';
+export * from './pack-ref.js';
 export * from './record.js';
 export * from './roots.js';
 export * from './round.js';
 export * from './segment.js';
+export * from './sketch.js';
 export * from './working-sets.js';
 export type { Compression } from './zstd.js';

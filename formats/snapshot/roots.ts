@@ -15,6 +15,8 @@ export const CELL: DocumentFormat<Cell> = {
   noun: 'cell',
   magic: 'SYCL',
   version: 1,
+  // Only the round's cell has it, which stops every writer and collector of format 1.
+  newestVersion: 2,
   schema: z.object({ key: z.string(), nonce: nonceField, value: z.nullable(bytesField) }),
 };
 

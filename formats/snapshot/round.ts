@@ -2,7 +2,7 @@ import * as z from 'zod/mini';
 import type { CondemnedSetRef } from './condemned-set.js';
 import type { DocumentFormat } from './document.js';
 import { bytesField, countField, listOf, nonceField, packRefField } from './fields.js';
-import type { PackRef } from './pack.js';
+import type { PackRef } from './pack-ref.js';
 
 /** The collectors' shared state. No round is open when its cell is absent or a tombstone. */
 export interface Round {

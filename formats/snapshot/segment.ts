@@ -1,17 +1,22 @@
-import { blake3Hex, DIGEST_BYTES, present } from '../../core/index.js';
+import { blake3Hex, present } from '../../core/index.js';
 import { FRAME_PAGES, slotMask } from './frame.js';
 import { checkHeader, encodeHeader, HEADER_BYTES, malformed, type ObjectFormat } from './header.js';
-import { MAX_PACK_FRAMES, type PackRef } from './pack.js';
+import {
+  decodePackRef,
+  distinctPacks,
+  encodePackRef,
+  MAX_PACK_FRAMES,
+  PACK_REF_BYTES,
+  type PackRef,
+} from './pack-ref.js';
 import { zstdCompress, zstdDecompressInto } from './zstd.js';
 
-const SEGMENT: ObjectFormat = { noun: 'map segment', magic: 'SYMP', version: 1 };
+const SEGMENT: ObjectFormat = { noun: 'map segment', magic: 'SYMP', version: 1, newestVersion: 2 };
 
 /** Each segment maps 128 MiB of a part. */
 export const SEGMENT_PAGES = 32768;
 
 const PACKS_AT = HEADER_BYTES + 8;
-const PACK_ID_BYTES = 16;
-const PACK_REF_BYTES = PACK_ID_BYTES + DIGEST_BYTES + 4;
 const RUN_FIELDS = 4;
 
 /** `count` pages of a part that lie side by side in one pack. `page` counts from the segment's start. */
@@ -46,7 +51,7 @@ export interface SegmentDraft {
 }
 
 export function draftSegment(runs: readonly Run[]): SegmentDraft {
-  const packs = [...new Map(runs.map(({ pack }) => [pack.id, pack])).values()];
+  const packs = distinctPacks(runs.map(({ pack }) => pack));
   const packIndexes = new Map(packs.map(({ id }, index) => [id, index]));
   // One column for each field, which compresses better than one row for each run.
   const columns = Buffer.alloc(runs.length * RUN_FIELDS * 2);
@@ -60,16 +65,11 @@ export function draftSegment(runs: readonly Run[]): SegmentDraft {
 }
 
 export function encodeSegment({ packs, runCount, compressedRuns }: SegmentDraft): Buffer {
-  const head = Buffer.alloc(PACKS_AT + packs.length * PACK_REF_BYTES);
-  encodeHeader(SEGMENT).copy(head);
+  const head = Buffer.alloc(PACKS_AT);
+  encodeHeader({ ...SEGMENT, version: packs.some(({ hasDeltas }) => hasDeltas) ? 2 : 1 }).copy(head);
   head.writeUInt32LE(packs.length, HEADER_BYTES);
   head.writeUInt32LE(runCount, HEADER_BYTES + 4);
-  for (const [index, { id, digest, frameCount }] of packs.entries()) {
-    const at = PACKS_AT + index * PACK_REF_BYTES;
-    head.write(id + digest, at, 'hex');
-    head.writeUInt32LE(frameCount, at + PACK_ID_BYTES + DIGEST_BYTES);
-  }
-  return Buffer.concat([head, compressedRuns]);
+  return Buffer.concat([head, ...packs.map(encodePackRef), compressedRuns]);
 }
 
 /** Decodes a segment, and checks it against the digest in its record. */
@@ -82,14 +82,7 @@ export function decodeSegment(bytes: Buffer, digest: string): Segment {
   if (columnsAt > bytes.length) throw malformed(SEGMENT.noun, 'cannot be decompressed');
 
   const packs: PackRef[] = [];
-  for (let at = PACKS_AT; at < columnsAt; at += PACK_REF_BYTES) {
-    const digestAt = at + PACK_ID_BYTES;
-    packs.push({
-      id: bytes.toString('hex', at, digestAt),
-      digest: bytes.toString('hex', digestAt, digestAt + DIGEST_BYTES),
-      frameCount: bytes.readUInt32LE(digestAt + DIGEST_BYTES),
-    });
-  }
+  for (let at = PACKS_AT; at < columnsAt; at += PACK_REF_BYTES) packs.push(decodePackRef(bytes, at));
   const runs = draftRuns({ packs, runCount, compressedRuns: bytes.subarray(columnsAt) });
   const isInPack = ({ pack, packPage, count }: Run): boolean =>
     pack.frameCount <= MAX_PACK_FRAMES && packPage + count <= pack.frameCount * FRAME_PAGES;

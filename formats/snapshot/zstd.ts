@@ -24,18 +24,25 @@ function newCompressor(compression: Compression): CCtx {
 }
 
 /** The result is valid until the next call: copy it to keep it. */
-export function zstdCompress(bytes: Uint8Array, compression: Compression): Buffer {
+export function zstdCompress(bytes: Uint8Array, compression: Compression, dictionary?: Uint8Array): Buffer {
   compressors[compression] ??= newCompressor(compression);
+  const compressor = compressors[compression];
   const bound = binding().compressBound(bytes.length);
   if (scratch.length < bound) scratch = Buffer.allocUnsafeSlow(bound);
-  return scratch.subarray(0, compressors[compression].compress2(scratch, bytes));
+  const length = dictionary
+    ? compressor.compressUsingDict(scratch, bytes, dictionary, PARAMETERS[compression].compressionLevel)
+    : compressor.compress2(scratch, bytes);
+  return scratch.subarray(0, length);
 }
 
 /** False unless `compressed` fills `target` exactly. */
-export function zstdDecompressInto(target: Uint8Array, compressed: Uint8Array): boolean {
+export function zstdDecompressInto(target: Uint8Array, compressed: Uint8Array, dictionary?: Uint8Array): boolean {
   decompressor ??= new (binding().DCtx)();
   try {
-    return decompressor.decompress(target, compressed) === target.length;
+    const length = dictionary
+      ? decompressor.decompressUsingDict(target, compressed, dictionary)
+      : decompressor.decompress(target, compressed);
+    return length === target.length;
   } catch {
     return false;
   }

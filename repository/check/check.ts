@@ -38,7 +38,7 @@ export async function examine(repository: Repository, reading: Reading, options:
   await checkHandshake(repository, findings, signal);
   const inventory = await checkSnapshots(repository, findings, signal);
   const totals = await checkPacks(repository, inventory.marks, reading, findings, options);
-  if (reading !== 0) await checkDerived(repository, inventory.hotSetKeys, reading, findings, signal);
+  if (reading !== 0) await checkDerived(repository, inventory.hintKeys, reading, findings, signal);
   const impact = await findImpact(repository, inventory.subjects.values(), findings, signal);
   const { objects } = impact;
   const report = {

@@ -1,5 +1,5 @@
 import { forEachConcurrent, formatReference, ignoreKinds } from '../../core/index.js';
-import { framePieces, type SegmentRef } from '../../formats/index.js';
+import { type BaseRef, framePieces, type PackRef, type PackTable, type SegmentRef } from '../../formats/index.js';
 import { packKey, parseRefKey, parseSandboxKey, recordKey, segmentKey } from '../keys.js';
 import { fetchSegment } from '../pages/maps.js';
 import { segmentsOf } from '../prune/marks.js';
@@ -22,6 +22,8 @@ export interface DamagedObject {
 export interface Impact {
   objects: DamagedObject[];
   subjects: Subject[];
+  /** By id, the packs with deltas in use that have lost a base. */
+  baseless: Map<string, PackRef>;
 }
 
 /** Works out whom each finding affects, and drops those that were only a prune at work. */
@@ -32,12 +34,14 @@ export async function findImpact(
   signal?: AbortSignal,
 ): Promise<Impact> {
   const affected = new Map<string, Subject[]>([...findings.keys()].map((key) => [key, []]));
+  const baseless: Impact['baseless'] = new Map();
   const bySegment = new Map<string, Promise<string[]>>();
   await forEachConcurrent(findings.size > 0 ? subjects : [], CONCURRENT_READS, async (subject) => {
     const record = await readSubject(repository, subject, new Findings(), signal);
     const keys = new Set(findings.has(recordKey(subject)) ? [recordKey(subject)] : []);
     for (const segment of record ? segmentsOf(record) : []) {
-      if (!bySegment.has(segment.id)) bySegment.set(segment.id, lossesUnder(repository, segment, findings, signal));
+      if (!bySegment.has(segment.id))
+        bySegment.set(segment.id, lossesUnder(repository, segment, findings, baseless, signal));
       for (const key of (await bySegment.get(segment.id)) ?? []) keys.add(key);
     }
     if (keys.size === 0 || !(await stillStands(repository, subject, signal))) return;
@@ -50,6 +54,7 @@ export async function findImpact(
   return {
     objects: objects.sort((a, b) => (a.key < b.key ? -1 : 1)),
     subjects: [...new Set([...affected.values()].flat())],
+    baseless,
   };
 }
 
@@ -73,16 +78,26 @@ async function lossesUnder(
   repository: Repository,
   ref: SegmentRef,
   findings: Findings,
+  baseless: Impact['baseless'],
   signal?: AbortSignal,
 ): Promise<string[]> {
   const key = segmentKey(ref.id);
   if (findings.has(key)) return [key];
   const segment = await fetchSegment(repository, ref, signal).catch(ignoreKinds('damaged'));
-  if (!segment?.packs.some(({ id }) => findings.has(packKey(id)))) return [];
+  if (!segment?.packs.some(({ id, hasDeltas }) => hasDeltas || findings.has(packKey(id)))) return [];
+  const tables = new Map<string, PackTable | undefined>();
+  for (const pack of segment.packs)
+    if (pack.hasDeltas) tables.set(pack.id, await repository.packs.table(pack).catch(ignoreKinds('damaged')));
   const keys = new Set<string>();
-  for (const { pack, frame, mask } of framePieces(segment.runs)) {
+  const noteLoss = ({ pack, index, mask }: BaseRef): boolean => {
     const finding = findings.get(packKey(pack.id));
-    if (finding && (!finding.lostMasks || (finding.lostMasks.get(frame) ?? 0) & mask)) keys.add(finding.key);
+    if (!finding || (finding.lostMasks && ((finding.lostMasks.get(index) ?? 0) & mask) === 0)) return false;
+    keys.add(finding.key);
+    return true;
+  };
+  for (const { pack, frame, mask } of framePieces(segment.runs)) {
+    noteLoss({ pack, index: frame, mask });
+    for (const base of tables.get(pack.id)?.frames[frame]?.bases ?? []) if (noteLoss(base)) baseless.set(pack.id, pack);
   }
   return [...keys];
 }

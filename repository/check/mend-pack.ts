@@ -36,7 +36,8 @@ export interface MendSources {
 
 /**
  * Rewrites a pack with the frames that can be found elsewhere. The others keep their bytes, for a later
- * repair, and are flagged so that no commit reuses them. It holds a round, as a compaction does.
+ * repair, and are flagged so that no commit reuses them. A delta that has lost a base counts as one of them,
+ * and what is mended is no delta. It holds a round, as a compaction does.
  */
 export async function mendPack(
   repository: Repository,
@@ -47,14 +48,14 @@ export async function mendPack(
   const { signal } = sources;
   const keepAll = { deletions: [], compactions: [{ pack, keep: Buffer.alloc(pack.frameCount * 2, 0xff) }] };
   for (let attempt = 0; attempt < ROUND_ATTEMPTS; attempt++) {
-    const { setId, version } = await publishRound(
+    const { setId, isPublished } = await publishRound(
       repository,
       'verdict',
       keepAll,
       await finishRound(repository, emptyTally(), { signal }),
       signal,
     );
-    if (version === undefined) continue;
+    if (!isPublished) continue;
     const content = await salvage(repository, pack, sources);
     const isDone =
       !content || (await replacePack(repository, pack, await rebuild(content, needed, sources), setId, signal));
@@ -74,7 +75,7 @@ async function salvage(
   const tableCopy = local?.table(pack.digest);
   if (content || !tableCopy) return content;
   const table = await new Findings().attempt(key, async () => decodePackTable(tableCopy, pack));
-  return table && verifyContent(table, (await repository.backend.get(key, { signal })) ?? NO_BYTES);
+  return table && verifyContent(repository, table, (await repository.backend.get(key, { signal })) ?? NO_BYTES, signal);
 }
 
 async function rebuild(
@@ -85,15 +86,15 @@ async function rebuild(
   const hashList = content.hashList ?? Buffer.alloc(content.frames.length * FRAME_PAGES * DIGEST_BYTES);
   const listed = (index: number): Buffer =>
     hashList.subarray(index * FRAME_PAGES * DIGEST_BYTES, (index + 1) * FRAME_PAGES * DIGEST_BYTES);
-  const frames = content.table.frames.map(({ digest, presentMask }, index): PackedFrame => {
+  const frames = content.table.frames.map(({ digest, presentMask, bases }, index): PackedFrame => {
     const { stored, hashes } = present(content.frames[index]);
     const neededMask = needed?.[index] ?? 0;
-    if (hashes && hasSlots(presentMask, neededMask)) return { digest, stored, hashes };
+    if (hashes && hasSlots(presentMask, neededMask)) return { digest, stored, hashes, bases };
     const copy = verified(local?.frame(digest, neededMask || presentMask), digest, neededMask);
     if (copy) return copy;
     return hashes || presentMask === 0
-      ? { digest, stored, hashes: hashes ?? NO_BYTES }
-      : { digest, stored, hashes: listed(index), damagedMask: presentMask };
+      ? { digest, stored, hashes: hashes ?? NO_BYTES, bases }
+      : { digest, stored, hashes: listed(index), bases, damagedMask: presentMask };
   });
 
   const wanted = frames.flatMap(({ hashes, damagedMask = 0 }) =>

@@ -1,5 +1,5 @@
 import { DIGEST_BYTES, forEachConcurrent, ignoreKinds } from '../../core/index.js';
-import { decodeFrame, FRAME_PAGES, framePages, type PackRef } from '../../formats/index.js';
+import { decodeWithBases, FRAME_PAGES, framePages, type PackRef } from '../../formats/index.js';
 import { PREFIXES, parseObjectId } from '../keys.js';
 import type { Repository } from '../repository.js';
 
@@ -34,7 +34,7 @@ async function takePages(
   found: Map<string, Buffer>,
   signal?: AbortSignal,
 ): Promise<void> {
-  const hashes = await backup.packs.freshHashes(pack, signal);
+  const { hashes } = await backup.packs.freshHashes(pack, signal);
   for (let index = 0; index < pack.frameCount; index++) {
     const slots = new Map<number, string>();
     for (let slot = 0; slot < FRAME_PAGES; slot++) {
@@ -47,8 +47,7 @@ async function takePages(
       pack,
       [index],
       (fetched) => {
-        for (const { stored, digest } of fetched) {
-          const frame = decodeFrame(stored, digest);
+        for (const frame of fetched.map((each) => decodeWithBases(each))) {
           for (const [slot, hash] of slots) found.set(hash, framePages(frame, slot));
         }
       },

@@ -1,6 +1,7 @@
 import { blake3Hex, ignoreKinds } from '../../core/index.js';
-import { decodeDocument, RECORD, REF, type SnapshotRecord } from '../../formats/index.js';
-import { readCell, writeCell } from '../cells.js';
+import { CONFIG, decodeDocument, RECORD, REF, type SnapshotRecord } from '../../formats/index.js';
+import { readCell } from '../cells.js';
+import { readRound, writeRound } from '../handshake/round.js';
 import {
   CONFIG_KEY,
   committedKey,
@@ -15,6 +16,7 @@ import {
 import { segmentsOf } from '../prune/marks.js';
 import { getRecord } from '../records.js';
 import type { Repository } from '../repository.js';
+import { clearStaleSketchEntries } from '../sketches.js';
 import { type CheckOptions, type CheckReport, type Examination, examine } from './check.js';
 import { copyAgain } from './copy-again.js';
 import { dropCachedSteps } from './drop-cached-steps.js';
@@ -52,11 +54,17 @@ export async function repair(repository: Repository, options: RepairOptions = {}
     }
     examination = await examineAgain();
   }
+  // A base that stays lost may be done without, where the pages of its deltas can be found.
+  const { baseless } = examination.impact;
+  for (const pack of baseless.values())
+    await mendPack(repository, pack, examination.inventory.marks.packs.get(pack.id)?.masks, options);
+  if (baseless.size > 0) examination = await examineAgain();
   if (options.backup && examination.impact.subjects.length > 0) {
     for (const subject of examination.impact.subjects) await copyAgain(repository, options.backup, subject, options);
     examination = await examineAgain();
   }
   if (await dropCachedSteps(repository, examination.impact, signal)) examination = await examineAgain();
+  await clearStaleSketchEntries(repository, signal);
   const remaining = new Set(examination.report.objects.map(({ key }) => key));
   return {
     ...examination.report,
@@ -81,9 +89,11 @@ async function mend(
   const { signal } = options;
   const pack = findings.get(key)?.pack;
   const subject = inventory.subjects.get(key);
-  if (key === CONFIG_KEY) await backend.put(key, repository.newConfig(), { signal });
+  if (key === CONFIG_KEY)
+    await backend.put(key, repository.newConfig((await readRound(repository, signal)).format), { signal });
   else if (key === ROUND_KEY) await resetRound(repository, signal);
-  else if (key.startsWith(PREFIXES.index)) await backend.delete([key], { signal });
+  else if (key.startsWith(PREFIXES.index) || key.startsWith(PREFIXES.sketches) || key.endsWith('.sketch'))
+    await backend.delete([key], { signal });
   else if (key.startsWith(PREFIXES.outcomes)) {
     await backend.delete([markerKey(key.slice(PREFIXES.outcomes.length))], { signal });
     await backend.delete([key], { signal });
@@ -99,7 +109,9 @@ async function resetRound(repository: Repository, signal?: AbortSignal): Promise
   const { backend } = repository;
   const cell = await backend.getCell(ROUND_KEY, { signal }).catch(ignoreKinds('damaged'));
   if (!cell) await backend.delete([ROUND_KEY], { signal });
-  await writeCell(repository, ROUND_KEY, { value: null, version: cell?.version }, signal);
+  // With the config lost too, it is safer to shut older releases out.
+  const format = (await repository.readConfig(signal).catch(ignoreKinds('damaged')))?.format ?? CONFIG.version;
+  await writeRound(repository, { round: undefined, version: cell?.version, format }, signal);
 }
 
 async function mendHotSet(

@@ -27,7 +27,8 @@ export interface Subject extends RecordName {
 export interface Inventory {
   subjects: Map<string, Subject>;
   marks: Marks;
-  hotSetKeys: string[];
+  /** Of hot sets and sketches. */
+  hintKeys: string[];
 }
 
 /** Reads every ref, sandbox record, committed record and segment. */
@@ -37,7 +38,7 @@ export async function checkSnapshots(
   signal?: AbortSignal,
 ): Promise<Inventory> {
   const { backend } = repository;
-  const inventory: Inventory = { subjects: new Map(), marks: new Marks(repository, signal), hotSetKeys: [] };
+  const inventory: Inventory = { subjects: new Map(), marks: new Marks(repository, signal), hintKeys: [] };
   const subjectFor = (name: RecordName): Subject => {
     const subject = inventory.subjects.get(recordKey(name)) ?? { ...recordName(name), names: [], sandboxes: [] };
     inventory.subjects.set(recordKey(name), subject);
@@ -59,7 +60,7 @@ export async function checkSnapshots(
   for (const { key } of await collect(backend.list(PREFIXES.snapshots, { signal }))) {
     const name = parseSnapshotKey(key);
     if (name?.kind === 'committed') withoutMark.delete(subjectFor(name));
-    if (name?.kind === 'hot') inventory.hotSetKeys.push(key);
+    if (name?.kind === 'hot' || name?.kind === 'sketch') inventory.hintKeys.push(key);
   }
 
   await forEachConcurrent(inventory.subjects.values(), CONCURRENT_READS, async (subject) => {

@@ -4,11 +4,14 @@ import { crc32 } from 'node:zlib';
 import { forEachConcurrent } from '../../core/index.js';
 import {
   CONDEMNED_LIST,
+  type DocumentFormat,
   decodeHotSetHead,
   hotSetHeadBytes,
   INDEX_ENTRY,
   malformed,
   OUTCOME,
+  SKETCH,
+  SKETCH_ENTRY,
 } from '../../formats/index.js';
 import { readRound } from '../handshake/round.js';
 import { condemnedListKey, PREFIXES, ROUND_KEY } from '../keys.js';
@@ -32,17 +35,23 @@ export async function checkHandshake(repository: Repository, findings: Findings,
 
 export async function checkDerived(
   repository: Repository,
-  hotSetKeys: readonly string[],
+  hintKeys: readonly string[],
   reading: Reading,
   findings: Findings,
   signal?: AbortSignal,
 ): Promise<void> {
   const { backend, world } = repository;
   const isRead = (key: string): boolean => isChosen(reading, key, world);
-  await forEachConcurrent(hotSetKeys.filter(isRead), 4, (key) => checkHotSet(repository, key, findings, signal));
-  await forEachConcurrent(backend.list(PREFIXES.index, { signal }), CONCURRENT_READS, async ({ key }) => {
-    if (isRead(key)) await findings.attempt(key, () => getDocument(backend, key, INDEX_ENTRY, signal));
+  await forEachConcurrent(hintKeys.filter(isRead), 4, async (key) => {
+    if (key.endsWith('.hot')) await checkHotSet(repository, key, findings, signal);
+    else await findings.attempt(key, () => getDocument(backend, key, SKETCH, signal));
   });
+  const checkAll = <T>(prefix: string, format: DocumentFormat<T>): Promise<void> =>
+    forEachConcurrent(backend.list(prefix, { signal }), CONCURRENT_READS, async ({ key }) => {
+      if (isRead(key)) await findings.attempt(key, () => getDocument(backend, key, format, signal));
+    });
+  await checkAll(PREFIXES.index, INDEX_ENTRY);
+  await checkAll(PREFIXES.sketches, SKETCH_ENTRY);
 }
 
 export async function checkHotSet(

@@ -34,6 +34,8 @@ export interface Committed {
   record: SnapshotRecord;
   /** The bytes of new packs, maps and the record. */
   addedBytes: number;
+  /** Which share of the new frames are deltas. */
+  deltaShare: number;
 }
 
 /** Stores a snapshot, and only then points names at it. A crash at any moment leaves the old state or the new. */
@@ -70,6 +72,6 @@ export async function commitSnapshot(
 
     await request.beforePublish?.(record);
     await publishNames(repository, marker, names, bytes);
-    return { record, addedBytes: stored.storedBytes + bytes.length };
+    return { record, addedBytes: stored.storedBytes + bytes.length, deltaShare: stored.deltaShare };
   });
 }

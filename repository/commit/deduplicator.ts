@@ -1,8 +1,10 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { present, sideBySide } from '../../core/index.js';
-import type { PackRef } from '../../formats/index.js';
+import type { BaseRef, PackRef } from '../../formats/index.js';
 import type { StoredPage } from '../pages/moved-pages.js';
+import type { BaseChoice } from './base-choice.js';
 import type { KnownPages } from './known-pages.js';
+import type { FindLikenesses } from './likeness.js';
 import type { MapWriter } from './map-writer.js';
 import type { PackWriter } from './pack-writer.js';
 import { isZeroHash, type PageAddress, sameHash } from './page-table.js';
@@ -34,6 +36,8 @@ export class Deduplicator {
     private readonly known: KnownPages,
     private readonly writer: PackWriter,
     private readonly usesIndex: boolean,
+    /** Without it, no delta is written. */
+    private readonly baseChoice: BaseChoice | undefined,
   ) {}
 
   /** Fetches what it takes to decide. `isAwaited` gives up a little sharing, so that this is two round trips. */
@@ -49,27 +53,34 @@ export class Deduplicator {
     return { window, kept, changed };
   }
 
-  async add({ window, kept, changed }: Examined, map: MapWriter): Promise<void> {
+  async add({ window, kept, changed }: Examined, map: MapWriter, findLikenesses?: FindLikenesses): Promise<void> {
     const { positions, pages, hashes, fill } = window;
     this.#adoptPacks(hashes, changed);
-    await fill?.(
-      pages,
-      changed.filter((index) => !this.#findUsable(hashes, index)),
-    );
+    const lacking = fill || findLikenesses ? changed.filter((index) => !this.#findUsable(hashes, index)) : [];
+    const [bases] = await sideBySide(this.baseChoice?.choose(window, lacking, findLikenesses), fill?.(pages, lacking));
 
     for (let next = 0; next < positions.length; ) {
       if (next > 0) await nextTurn();
       if (this.writer.mustFlush) await this.writer.flush();
-      next = this.#place(window, kept, map, next);
+      next = this.#place(window, kept, bases, map, next);
     }
   }
 
   /** Maps pages from `first` on, for one turn or until the writer must be flushed. Gives the next page. */
-  #place({ positions, pages, hashes }: Window, kept: PagesByIndex, map: MapWriter, first: number): number {
+  #place(
+    { positions, pages, hashes }: Window,
+    kept: PagesByIndex,
+    basesByIndex: ReadonlyMap<number, BaseRef[]> | undefined,
+    map: MapWriter,
+    first: number,
+  ): number {
     const end = Math.min(positions.length, first + PAGES_PER_TURN);
     let index = first;
     for (; index < end && !this.writer.mustFlush; index++) {
-      const page = isZeroHash(hashes, index) ? undefined : (kept[index] ?? this.#store(pages, hashes, index));
+      const bases = basesByIndex?.get(index);
+      if (bases) this.writer.makeRoomFor(bases);
+      if (this.writer.mustFlush) break;
+      const page = isZeroHash(hashes, index) ? undefined : (kept[index] ?? this.#store(pages, hashes, index, bases));
       map.set(present(positions[index]), page);
     }
     return index;
@@ -104,10 +115,10 @@ export class Deduplicator {
     return address && this.#packsInUse.has(address.pack.ref.id) ? address : undefined;
   }
 
-  #store(pages: Buffer, hashes: Buffer, index: number): StoredPage {
+  #store(pages: Buffer, hashes: Buffer, index: number, bases?: readonly BaseRef[]): StoredPage {
     let address = this.#findUsable(hashes, index);
     if (!address) {
-      address = this.writer.add(pages, hashes, index);
+      address = this.writer.add(pages, hashes, index, bases);
       this.known.addOwn(address);
       this.#packsInUse.add(address.pack.ref.id);
     }

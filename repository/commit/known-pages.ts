@@ -1,7 +1,15 @@
-import { DIGEST_BYTES, forEachConcurrent, isKind, mapConcurrent, sharedWork } from '../../core/index.js';
-import type { PackRef } from '../../formats/index.js';
+import { DIGEST_BYTES, forEachConcurrent, ignoreKinds, isKind, mapConcurrent, sharedWork } from '../../core/index.js';
+import {
+  type BaseRef,
+  basePacksOf,
+  distinctPacks,
+  FRAME_PAGES,
+  type PackRef,
+  type PackTable,
+} from '../../formats/index.js';
 import type { RoundView } from '../handshake/round.js';
 import { packKey } from '../keys.js';
+import { faultAsBase } from '../pages/base-frames.js';
 import type { Repository } from '../repository.js';
 import { copyHash, type KnownPack, type PageAddress, PageTable } from './page-table.js';
 import { CONCURRENT_INDEX_REQUESTS, lookUpSample, sampleKeys } from './sample-index.js';
@@ -19,6 +27,8 @@ export class KnownPages {
   readonly #packs = new Map<string, KnownPack | undefined>();
   readonly #ownPackIds = new Set<string>();
   readonly #loading = new Map<string, Promise<void>>();
+  /** Tables whose pages will stay. Undefined for a pack that is condemned or could not be read. */
+  readonly #standingTables = new Map<string, Promise<PackTable | undefined>>();
   #loadedPages = 0;
 
   constructor(
@@ -47,13 +57,14 @@ export class KnownPages {
     this.#table = new PageTable();
     this.#packs.clear();
     this.#ownPackIds.clear();
+    this.#standingTables.clear();
     this.#loadedPages = 0;
   }
 
   /** Gives whether any of the packs was new. */
   async load(packs: readonly PackRef[]): Promise<boolean> {
     const unseen = packs.filter(({ id }) => !this.#packs.has(id) && !this.#ownPackIds.has(id));
-    const distinct = [...new Map(unseen.map((pack) => [pack.id, pack])).values()];
+    const distinct = distinctPacks(unseen);
     await forEachConcurrent(distinct, CONCURRENT_PACK_LOADS, async (pack) => {
       if (!this.#packs.has(pack.id)) await sharedWork(this.#loading, pack.id, () => this.#loadPack(pack));
     });
@@ -73,6 +84,36 @@ export class KnownPages {
     }
   }
 
+  /** Tells which pages of these packs a delta may rely on. They need the same leave from prune as a page that is reused. */
+  async judgeBases(packs: readonly PackRef[]): Promise<(base: BaseRef) => boolean> {
+    const stored = distinctPacks(packs).filter(({ id, digest }) => digest !== '' && !this.#ownPackIds.has(id));
+    const tables = new Map(
+      await mapConcurrent(stored, CONCURRENT_PACK_LOADS, async (ref) => {
+        if (!this.#standingTables.has(ref.id)) this.#standingTables.set(ref.id, this.#fetchStandingTable(ref));
+        return [ref.id, await this.#standingTables.get(ref.id)] as const;
+      }),
+    );
+    return (base) => {
+      const table = tables.get(base.pack.id);
+      return table !== undefined && faultAsBase(table, base) === undefined;
+    };
+  }
+
+  async #fetchStandingTable(ref: PackRef): Promise<PackTable | undefined> {
+    if (await this.round.condemns(packKey(ref.id), this.signal)) return undefined;
+    this.#loadedPages += ref.frameCount * FRAME_PAGES;
+    return this.repository.packs.freshTable(ref, this.signal).catch(ignoreKinds('damaged'));
+  }
+
+  /** A delta that nothing uses may stay in its pack while its bases go. */
+  async #withoutBaseless(pack: KnownPack, { frames }: PackTable): Promise<KnownPack> {
+    const isUsable = await this.judgeBases(basePacksOf(frames));
+    const [hashes, frameBytes] = [Buffer.from(pack.hashes), FRAME_PAGES * DIGEST_BYTES];
+    for (const [index, { bases }] of frames.entries())
+      if (bases && !bases.every(isUsable)) hashes.fill(0, index * frameBytes, (index + 1) * frameBytes);
+    return { ref: pack.ref, hashes };
+  }
+
   #unknownHashes(hashes: Buffer, indexes: readonly number[]): Buffer {
     const unknown = Buffer.allocUnsafe(indexes.length * DIGEST_BYTES);
     let count = 0;
@@ -84,10 +125,14 @@ export class KnownPages {
     // In this order: only a table fetched after the round was consulted shows pages that will stay.
     const isCondemned = await this.round.condemns(packKey(ref.id), this.signal);
     try {
-      const pack = { ref, hashes: await this.repository.packs.freshHashes(ref, this.signal) };
+      const { table, hashes } = await this.repository.packs.freshHashes(ref, this.signal);
+      const pack = { ref, hashes };
+      this.#loadedPages += hashes.length / DIGEST_BYTES;
+      if (!isCondemned) {
+        this.#standingTables.set(ref.id, Promise.resolve(table));
+        this.#table.addPack(ref.hasDeltas ? await this.#withoutBaseless(pack, table) : pack);
+      }
       this.#packs.set(ref.id, pack);
-      this.#loadedPages += pack.hashes.length / DIGEST_BYTES;
-      if (!isCondemned) this.#table.addPack(pack);
     } catch (error) {
       if (!isKind(error, 'damaged')) throw error;
       this.#packs.set(ref.id, undefined);

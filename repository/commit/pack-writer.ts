@@ -1,9 +1,11 @@
 import { asBuffer, DIGEST_BYTES, newNonce, PAGE_BYTES, present, TaskGroup } from '../../core/index.js';
 import {
+  type BaseRef,
   type Compression,
   FRAME_BYTES,
   FRAME_PAGES,
   frameDigest,
+  isDelta,
   type PackedFrame,
   type PackRef,
   packDigest,
@@ -11,8 +13,10 @@ import {
 } from '../../formats/index.js';
 import type { Marker } from '../handshake/marker.js';
 import { packKey } from '../keys.js';
+import { BaseFrames } from '../pages/base-frames.js';
 import { runPageJob, WORKER_COUNT } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
+import { FrameBases } from './frame-bases.js';
 import { copyHash, type KnownPack, type PageAddress } from './page-table.js';
 import { indexPack, sampleKeys } from './sample-index.js';
 import { joinInTurns } from './turns.js';
@@ -36,6 +40,7 @@ interface Batch {
 /** Gathers new pages into frames and packs, and compresses and uploads them in the background. */
 export class PackWriter {
   storedBytes = 0;
+  readonly bases = new FrameBases();
   readonly #compressions = new TaskGroup(WORKER_COUNT * 3);
   readonly #uploads = new TaskGroup(CONCURRENT_UPLOADS);
   readonly #unindexed: Array<{ ref: PackRef; keys: string[] }> = [];
@@ -44,6 +49,7 @@ export class PackWriter {
   readonly #spare: Array<Batch['pages']> = [];
   #batch: Batch | undefined;
   #openFramePages = 0;
+  #hasTriedDeltas = false;
 
   constructor(
     private readonly repository: Repository,
@@ -58,8 +64,13 @@ export class PackWriter {
     return this.#batch?.frameCount === BATCH_FRAMES || this.#pack?.frames.length === PACK_FRAMES;
   }
 
-  /** Copies page `index` of `pages`. The pack's digest and frame count are filled in when it is closed. */
-  add(pages: Buffer, hashes: Buffer, index: number): PageAddress {
+  /** Ends the frame early if it could not name these bases too. */
+  makeRoomFor(bases: readonly BaseRef[]): void {
+    if (!this.bases.hasRoomFor(bases)) this.endFrame();
+  }
+
+  /** Copies page `index` of `pages`. The rest of the pack's reference is filled in when it is closed. */
+  add(pages: Buffer, hashes: Buffer, index: number, bases?: readonly BaseRef[]): PageAddress {
     this.#pack ??= {
       ref: { id: newNonce(this.repository.world), digest: '', frameCount: 0 },
       hashes: Buffer.alloc(PACK_FRAMES * FRAME_PAGES * DIGEST_BYTES),
@@ -72,6 +83,7 @@ export class PackWriter {
     const batchPage = batch.frameCount * FRAME_PAGES + this.#openFramePages;
     pages.copy(batch.pages, batchPage * PAGE_BYTES, index * PAGE_BYTES, (index + 1) * PAGE_BYTES);
     copyHash(hashes, index, pack.hashes, packPage);
+    if (bases) this.bases.add(bases);
     if (++this.#openFramePages === FRAME_PAGES) this.endFrame();
     return { pack, packPage };
   }
@@ -81,7 +93,12 @@ export class PackWriter {
     if (this.#openFramePages === 0 || !this.#pack || !this.#batch) return;
     const start = this.#pack.frames.length * FRAME_PAGES * DIGEST_BYTES;
     const hashes = this.#pack.hashes.subarray(start, start + this.#openFramePages * DIGEST_BYTES);
-    this.#pack.frames.push({ digest: frameDigest(hashes), hashes, stored: Buffer.alloc(0) });
+    this.#pack.frames.push({
+      digest: frameDigest(hashes),
+      hashes,
+      stored: Buffer.alloc(0),
+      bases: this.bases.endFrame(),
+    });
     this.#batch.frameCount++;
     this.#openFramePages = 0;
   }
@@ -96,6 +113,7 @@ export class PackWriter {
     this.endFrame();
     await this.#compressBatch();
     await this.#closePack(true);
+    if (this.#hasTriedDeltas) await this.#compressions.finish();
   }
 
   uploaded(): Promise<void> {
@@ -118,30 +136,40 @@ export class PackWriter {
     if (!pack || !batch) return;
     this.#batch = undefined;
     const packed = pack.frames.slice(-batch.frameCount);
-    const input = {
-      pages: batch.pages,
-      pageCounts: packed.map(({ hashes }) => hashes.length / DIGEST_BYTES),
-      compression: this.compression,
-    };
     await this.#compressions.start(() => {
-      const job = runPageJob('compress', input, packed.length * FRAME_PAGES, [batch.pages.buffer]).then(
-        ({ pages, stored, checksums }) => {
-          this.#spare.push(Buffer.from(pages.buffer));
-          for (const [index, frame] of packed.entries()) {
-            frame.stored = asBuffer(present(stored[index]));
-            frame.checksum = checksums[index];
-          }
-        },
-      );
+      const job = this.#compress(pack.ref, packed, batch.pages);
       pack.compressions.push(job);
       return job;
     });
+  }
+
+  async #compress(ref: PackRef, frames: readonly PackedFrame[], pages: Batch['pages']): Promise<void> {
+    const refs = frames.flatMap(({ bases }) => bases ?? []);
+    this.#hasTriedDeltas ||= refs.length > 0;
+    const fetched = refs.length > 0 ? await BaseFrames.fetch(this.repository.packs, refs, this.signal) : undefined;
+    const input = {
+      pages,
+      pageCounts: frames.map(({ hashes }) => hashes.length / DIGEST_BYTES),
+      compression: this.compression,
+      bases: fetched && frames.map(({ bases }) => fetched.of(bases)),
+    };
+    const output = await runPageJob('compress', input, frames.length * FRAME_PAGES, [pages.buffer]);
+    this.#spare.push(Buffer.from(output.pages.buffer));
+    for (const [index, frame] of frames.entries()) {
+      frame.stored = asBuffer(present(output.stored[index]));
+      frame.checksum = output.checksums[index];
+      if (isDelta(frame.stored)) {
+        ref.hasDeltas = true;
+        this.bases.countDelta();
+      } else frame.bases = undefined;
+    }
   }
 
   async #closePack(isLast: boolean): Promise<void> {
     const pack = this.#pack;
     if (!pack) return;
     this.#pack = undefined;
+    this.bases.endPack();
     pack.ref.frameCount = pack.frames.length;
     pack.ref.digest = packDigest(pack.frames.map(({ digest }) => digest));
     await this.#uploads.start(async () => {

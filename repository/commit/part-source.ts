@@ -1,5 +1,6 @@
 import { constants, type FileHandle, open } from 'node:fs/promises';
 import { type ByteRange, badInput, dataRanges, errorCode, errorMessage, notFound } from '../../core/index.js';
+import type { SimilarHashes } from './likeness.js';
 
 /** The content of one part, on its way into the repository. */
 export interface PartSource {
@@ -14,10 +15,14 @@ export interface PartSource {
 
 /** A part whose pages' hashes are known, so that only pages which the repository lacks need to be read. */
 export interface HashedSource extends Omit<PartSource, 'read'> {
-  /** `fill` puts the pages at those `indexes` of `positions` at the same indexes of `pages`. */
-  describe(
-    positions: readonly number[],
-  ): Promise<{ hashes: Buffer; fill(pages: Buffer, indexes: readonly number[]): Promise<void> }>;
+  describe(positions: readonly number[]): Promise<DescribedPages>;
+}
+
+export interface DescribedPages {
+  hashes: Buffer;
+  /** Puts the pages at those `indexes` at the same indexes of `pages`. */
+  fill(pages: Buffer, indexes: readonly number[]): Promise<void>;
+  findSimilar?(indexes: readonly number[]): Promise<SimilarHashes>;
 }
 
 export function bytesSource(bytes: Buffer): PartSource {

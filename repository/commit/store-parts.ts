@@ -10,13 +10,15 @@ import {
   TiB,
   type WorkOptions,
 } from '../../core/index.js';
-import type { Compression, PartMap, SnapshotRecord } from '../../formats/index.js';
+import { type Compression, DELTA_FORMAT, type PartMap, type SnapshotRecord } from '../../formats/index.js';
 import type { Handshake } from '../handshake/writer.js';
 import { partOf } from '../pages/maps.js';
 import { warmWorkers } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
+import { BaseChoice } from './base-choice.js';
 import { Deduplicator, type Examined } from './deduplicator.js';
 import { KnownPages } from './known-pages.js';
+import type { FindLikenesses } from './likeness.js';
 import { type LocalSegments, MapWriter } from './map-writer.js';
 import { PackWriter } from './pack-writer.js';
 import type { HashedSource, PartSource } from './part-source.js';
@@ -40,6 +42,8 @@ export interface Content {
   parent?: SnapshotRecord;
   /** Takes the place of `parent` for the parts that it names. */
   partParents?: Record<string, SnapshotRecord>;
+  /** For each part whose new pages may be stored as deltas. It is not asked in a repository of format 1. */
+  likenesses?: Record<string, FindLikenesses>;
   /** Looks for no page in the repository, whose copy of some is known to be damaged. */
   sharesNothing?: boolean;
   /** Somebody waits for a few pages, so round trips count for more than the last bit of sharing. */
@@ -52,6 +56,7 @@ export interface Content {
 export interface StoredParts {
   parts: Record<string, PartMap>;
   storedBytes: number;
+  deltaShare: number;
   /** Called once the commit has won, to let later commits find the new pages. */
   index(): Promise<void>;
 }
@@ -105,7 +110,12 @@ export async function storeParts(
   if (Object.values(sources).some((source) => source !== 'inherit' && source.size >= LARGE_PART_BYTES)) warmWorkers();
   const onPackStored = local?.keepPack ?? repository.onPackStored;
   const writer = new PackWriter(repository, marker, signal, repository.compression ?? compression, onPackStored);
-  const deduplicator = new Deduplicator(new KnownPages(repository, round, signal), writer, !content.sharesNothing);
+  const known = new KnownPages(repository, round, signal);
+  // Only the round's cell shows that no collector of format 1 can run.
+  const mayWriteDeltas = round.state.format >= DELTA_FORMAT && !content.sharesNothing;
+  const baseChoice = mayWriteDeltas ? new BaseChoice(repository, known, signal) : undefined;
+  const deduplicator = new Deduplicator(known, writer, !content.sharesNothing, baseChoice);
+  const likenesses = new Map(Object.entries(content.likenesses ?? {}));
   // The disk goes first, so that pages which memory shares with it lie in the disk's order.
   const open = Object.entries(sources)
     .sort(([a], [b]) => Number(b === 'disk') - Number(a === 'disk'))
@@ -126,7 +136,7 @@ export async function storeParts(
     for (const [at, part] of open.entries()) {
       const { name, source, map } = part;
       for (let next = firsts ? firsts[at] : await examineNext(part); next; next = await examineNext(part)) {
-        await deduplicator.add(next, map);
+        await deduplicator.add(next, map, likenesses.get(name));
         // Whoever makes a stream knows how far it is.
         if (source instanceof StreamedPart) continue;
         const done = Math.min(source.size, (present(next.window.positions.at(-1)) + 1) * PAGE_BYTES);
@@ -149,7 +159,8 @@ export async function storeParts(
       return [name, { size, segments }];
     });
     const storedBytes = maps.reduce((sum, map) => sum + map.storedBytes, writer.storedBytes);
-    return { parts: Object.fromEntries(parts), storedBytes, index: () => writer.indexRemaining() };
+    const { deltaShare } = writer.bases;
+    return { parts: Object.fromEntries(parts), storedBytes, deltaShare, index: () => writer.indexRemaining() };
   } finally {
     await Promise.all(open.map(({ windows }) => windows.return(undefined)));
     await writer.settle();

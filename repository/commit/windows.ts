@@ -1,21 +1,19 @@
 import { asBuffer, forEachConcurrent, PAGE_BYTES } from '../../core/index.js';
 import { runPageJob } from '../pages/workers.js';
-import type { HashedSource, PartSource } from './part-source.js';
+import type { DescribedPages, HashedSource, PartSource } from './part-source.js';
 
 /** 16 MiB is enough to hold several sampled hashes, by which the packs that share its pages are found. */
 export const WINDOW_PAGES = 4096;
 export const WINDOWS_AHEAD = 2;
 const CONCURRENT_READS = 8;
 
-/** Pages of a part, read and hashed. */
-export interface Window {
+/** Pages of a part, read and hashed. With `fill`, `pages` holds only those that it has been asked for. */
+export interface Window extends Partial<DescribedPages> {
   /** Where each page lies in the part, in ascending order. */
   positions: number[];
   pages: Buffer;
   /** All zeros for a page of zeros. */
   hashes: Buffer;
-  /** When present, `pages` holds only the pages that this has been asked for. */
-  fill?(pages: Buffer, indexes: readonly number[]): Promise<void>;
 }
 
 interface Extent {

@@ -1,19 +1,20 @@
-import { type ByteRange, forEachConcurrent, mapConcurrent, PAGE_BYTES, present } from '../../core/index.js';
+import { type ByteRange, forEachConcurrent, PAGE_BYTES, present } from '../../core/index.js';
 import {
-  decodeFrame,
+  type BaseRef,
+  decodeWithBases,
   FRAME_BYTES,
   FRAME_PAGES,
   framePages,
   malformed,
   type PartMap,
-  SEGMENT_PAGES,
+  slotsOf,
 } from '../../formats/index.js';
+import type { SimilarHashes } from '../commit/likeness.js';
 import { sameHash } from '../commit/page-table.js';
 import type { HashedSource } from '../commit/part-source.js';
-import { fetchSegment } from '../pages/maps.js';
+import { groupIntoRequests } from '../pages/frame-groups.js';
 import type { StoredPage } from '../pages/moved-pages.js';
-import { movedPages, storedPageAt } from '../pages/moved-pages.js';
-import { groupIntoRequests } from '../pages/pack-reader.js';
+import { locatePages, movedPages } from '../pages/moved-pages.js';
 import { groupByPack, type PageHashes } from '../pages/page-hashes.js';
 import type { Repository } from '../repository.js';
 
@@ -29,19 +30,6 @@ export function storedSource(
   base: PartMap | undefined,
   signal?: AbortSignal,
 ): HashedSource {
-  async function locate(positions: readonly number[]): Promise<Array<StoredPage | undefined>> {
-    const indexes = new Set(positions.map((position) => Math.floor(position / SEGMENT_PAGES)));
-    const refs = map.segments.filter(({ index }) => indexes.has(index));
-    const runs = new Map(
-      await mapConcurrent(refs, CONCURRENT_REQUESTS, async (ref) => {
-        return [ref.index, (await fetchSegment(repository, ref, signal)).runs] as const;
-      }),
-    );
-    return positions.map((position) =>
-      storedPageAt(runs.get(Math.floor(position / SEGMENT_PAGES)) ?? [], position % SEGMENT_PAGES),
-    );
-  }
-
   return {
     size: map.size,
     isDiff: base !== undefined,
@@ -54,16 +42,43 @@ export function storedSource(
       }
     },
     async describe(positions): ReturnType<HashedSource['describe']> {
-      const addresses = await locate(positions);
+      const addresses = await locatePages(repository, map, positions, signal);
       const hashes = await pageHashes.of(addresses);
       const fill = (pages: Buffer, indexes: readonly number[]): Promise<void> => {
         const wanted = new Set(indexes);
         const wantedAddresses = addresses.map((address, index) => (wanted.has(index) ? address : undefined));
         return fetchPages(repository, wantedAddresses, hashes, pages, signal);
       };
-      return { hashes, fill };
+      const findSimilar = (indexes: readonly number[]): Promise<SimilarHashes> =>
+        hashesOfBases(
+          repository,
+          pageHashes,
+          indexes.map((index) => present(addresses[index])),
+        );
+      return { hashes, fill, findSimilar };
     },
   };
+}
+
+/** A page that is in a delta here can be in one there, if the target has the same bases. */
+async function hashesOfBases(
+  { packs }: Repository,
+  pageHashes: PageHashes,
+  pages: readonly StoredPage[],
+): Promise<SimilarHashes> {
+  const basePages: StoredPage[] = [];
+  const ofFrames = new Map<BaseRef[], number[]>();
+  const ofPages: number[][] = [];
+  for (const { pack, packPage } of pages) {
+    const bases = pack.hasDeltas && (await packs.table(pack)).frames[Math.floor(packPage / FRAME_PAGES)]?.bases;
+    if (bases && !ofFrames.has(bases)) {
+      const add = ({ pack, index, mask }: BaseRef): number[] =>
+        slotsOf(mask).map((slot) => basePages.push({ pack, packPage: index * FRAME_PAGES + slot }) - 1);
+      ofFrames.set(bases, bases.flatMap(add));
+    }
+    ofPages.push((bases && ofFrames.get(bases)) || []);
+  }
+  return { hashes: await pageHashes.of(basePages), ofPages };
 }
 
 /** Puts each page at its index in `pages`, once it has been checked against its frame's digest and its own hash. */
@@ -89,8 +104,8 @@ async function fetchPages(
       pack,
       frames,
       (fetched) => {
-        for (const { index: frameIndex, digest, stored } of fetched) {
-          const frame = decodeFrame(stored, digest, space);
+        for (const { index: frameIndex, ...decodable } of fetched) {
+          const frame = decodeWithBases(decodable, space);
           for (const index of present(byFrame.get(frameIndex))) {
             const slot = present(addresses[index]).packPage % FRAME_PAGES;
             if (!sameHash(frame.hashes, slot, hashes, index)) throw malformed('pack', 'lists a wrong page hash');

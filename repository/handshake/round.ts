@@ -1,4 +1,12 @@
-import { bucketHolds, bucketRange, decodeDocument, type RecordName, ROUND, type Round } from '../../formats/index.js';
+import {
+  bucketHolds,
+  bucketRange,
+  decodeDocument,
+  encodeDocument,
+  type RecordName,
+  ROUND,
+  type Round,
+} from '../../formats/index.js';
 import { readCell, writeCell } from '../cells.js';
 import { condemnedSetKey, ROUND_KEY, recordKey } from '../keys.js';
 import { snapshotGone } from '../records.js';
@@ -9,11 +17,24 @@ export interface RoundState {
   /** Undefined when no round is open. */
   round: Round | undefined;
   version: string | undefined;
+  /** No release can write or delete that does not know this format of repository. */
+  format: number;
 }
 
 export async function readRound(repository: Repository, signal?: AbortSignal): Promise<RoundState> {
-  const { value, version } = await readCell(repository, ROUND_KEY, signal);
-  return { round: value ? decodeDocument(ROUND, value) : undefined, version };
+  const { value, version, format = 1 } = await readCell(repository, ROUND_KEY, signal);
+  return { round: value ? decodeDocument(ROUND, value) : undefined, version, format };
+}
+
+/** Gives the new state, or undefined when the cell is no longer at `state.version`. */
+export async function writeRound(
+  repository: Repository,
+  state: RoundState,
+  signal?: AbortSignal,
+): Promise<RoundState | undefined> {
+  const value = state.round ? encodeDocument(ROUND, state.round) : null;
+  const version = await writeCell(repository, ROUND_KEY, { ...state, value }, signal);
+  return version === undefined ? undefined : { ...state, version };
 }
 
 /** What prune condemned when a writer or reader looked, after it had put its marker or lease. */
@@ -52,7 +73,7 @@ export async function awaitSpared(repository: Repository, name: RecordName, sign
     if (view.state.round?.phase !== 'open') throw snapshotGone(name.id);
     if (waitedMs > 2 * timing.markerExpiryMs) {
       // The collector may be dead. Nothing is deleted before the verdict, so anyone may call the round off.
-      await writeCell(repository, ROUND_KEY, { value: null, version: view.state.version }, signal);
+      await writeRound(repository, { ...view.state, round: undefined }, signal);
     }
     await world.sleep(timing.pollMs, signal);
   }

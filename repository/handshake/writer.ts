@@ -4,7 +4,7 @@ import { recordKey } from '../keys.js';
 import { getRecord, type StoredRecord, snapshotGone } from '../records.js';
 import type { Repository } from '../repository.js';
 import { Marker, OVERTAKEN } from './marker.js';
-import { awaitSpared, RoundView } from './round.js';
+import { awaitSpared, RoundView, writeRound } from './round.js';
 
 const MAX_OVERTAKEN_ATTEMPTS = 3;
 
@@ -32,6 +32,10 @@ export async function withHandshake<T>(
       await using marker = new Marker(repository, signal);
       await marker.put();
       const round = await RoundView.read(repository, signal);
+      // A new repository's first writer brings the round's cell up to the config.
+      const { format = 1 } = repository;
+      if (round.state.format < format)
+        round.state = (await writeRound(repository, { ...round.state, format }, signal)) ?? round.state;
       condemned = await firstCondemned(round, sourceNames, signal);
       if (!condemned) {
         const sources = Promise.all(sourceNames.map((name) => readSource(repository, name, signal)));

@@ -32,6 +32,8 @@ export interface NameUsage {
 }
 
 export interface Usage {
+  /** The repository's format version. Null while there is no repository. */
+  format: number | null;
   /** How many have a name. */
   snapshots: number;
   /** The sizes of their parts. */
@@ -63,7 +65,15 @@ export async function measureUsage(repository: Repository, options: UsageOptions
   const { signal } = options;
   parseRefPattern(options.pattern ?? '*');
   if (!(await repository.exists(signal))) {
-    return { snapshots: 0, logicalBytes: 0, storedBytes: 0, sharedBytes: 0, reclaimableBytes: 0, names: [] };
+    return {
+      format: null,
+      snapshots: 0,
+      logicalBytes: 0,
+      storedBytes: 0,
+      sharedBytes: 0,
+      reclaimableBytes: 0,
+      names: [],
+    };
   }
   for (let attempt = 1; ; attempt++) {
     const round = await readRound(repository, signal);
@@ -83,6 +93,7 @@ async function measure(repository: Repository, options: UsageOptions): Promise<U
   const { rows, records, segments, logicalBytes } = await findOwnership(repository, options);
   const held = new Marks(repository, signal);
   await markRoots(repository, held, { signal, isDropped: () => true, isCleared: () => true });
+  await held.addBases();
   const sharedBytes = await (await findPageOwners(repository, segments, signal)).settle(repository, held, signal);
 
   const ownerOf = (key: string): Owner | undefined => {
@@ -102,7 +113,8 @@ async function measure(repository: Repository, options: UsageOptions): Promise<U
     .filter(({ isWanted }) => isWanted)
     .map(({ name, tag, logicalBytes, freedBytes }) => ({ name, tag, logicalBytes, freedBytes: Math.round(freedBytes) }))
     .sort((a, b) => b.freedBytes - a.freedBytes || (`${a.name} ${a.tag}` < `${b.name} ${b.tag}` ? -1 : 1));
-  return { snapshots: records.size, logicalBytes, storedBytes, sharedBytes, reclaimableBytes, names };
+  const format = (await repository.readConfig(signal))?.format ?? null;
+  return { format, snapshots: records.size, logicalBytes, storedBytes, sharedBytes, reclaimableBytes, names };
 }
 
 async function findOwnership(repository: Repository, options: UsageOptions): Promise<Ownership> {
@@ -162,6 +174,8 @@ async function findPageOwners(
   await forEachConcurrent(byOwner, CONCURRENT_READS / 2, async ([owner, refs]) => {
     const marks = new Marks(repository, signal);
     await forEachConcurrent(refs, owner ? 4 : CONCURRENT_READS, (ref) => marks.addSegment(ref));
+    // A base counts for every row whose deltas need it.
+    await marks.addBases((pack) => repository.packs.table(pack));
     owners.add(owner, marks);
   });
   return owners;

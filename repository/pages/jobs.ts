@@ -1,30 +1,28 @@
 // The loops over pages that cost real time. They run in workers, or in place when they are small.
 import { writeSync } from 'node:fs';
 import { crc32 } from 'node:zlib';
-import { asBuffer, blake3, DIGEST_BYTES, hashPages, isAllZero, PAGE_BYTES } from '../../core/index.js';
+import { asBuffer, blake3, DIGEST_BYTES, hashPages, ignoreKinds, isAllZero, PAGE_BYTES } from '../../core/index.js';
 import {
   type Compression,
-  decodeFrame,
-  encodeFrame,
+  type DecodableFrame,
+  decodeWithBases,
+  encodeWithBases,
   FRAME_BYTES,
+  type Frame,
   framePages,
   hasSlots,
   malformed,
+  type StoredBase,
   slotMask,
-  soundFrame,
   thinFrame,
 } from '../../formats/index.js';
 
-export interface FrameToCheck {
-  stored: Uint8Array;
-  digest: string;
+export interface FrameToCheck extends DecodableFrame {
   /** The pages that it must hold. */
   mask: number;
 }
 
-export interface FrameToWrite {
-  stored: Uint8Array;
-  digest: string;
+export interface FrameToWrite extends DecodableFrame {
   /** Triples of slot, page count and file offset. */
   writes: number[];
 }
@@ -33,9 +31,25 @@ export interface FramesToCompress {
   pages: Uint8Array<ArrayBuffer>;
   pageCounts: number[];
   compression: Compression;
+  /** For each frame, what to try a delta against. */
+  bases?: Array<StoredBase[] | undefined> | undefined;
 }
 
 const space = Buffer.allocUnsafeSlow(FRAME_BYTES);
+
+function decodeHolding(toCheck: FrameToCheck): Frame {
+  const frame = decodeWithBases(toCheck, space);
+  if (!hasSlots(frame.presentMask, toCheck.mask)) throw malformed('frame', 'lacks a page that is in use');
+  return frame;
+}
+
+function unlessDamaged<T>(work: () => T): T | undefined {
+  try {
+    return work();
+  } catch (error) {
+    return ignoreKinds('damaged')(error);
+  }
+}
 
 export const PAGE_JOBS = {
   /** A page of zeros gets a hash of zeros. `pages` is handed back, since a worker takes it away. */
@@ -55,7 +69,7 @@ export const PAGE_JOBS = {
   },
 
   /** Each frame has `FRAME_BYTES` of `pages` to itself. `pages` is handed back. */
-  compress({ pages, pageCounts, compression }: FramesToCompress): {
+  compress({ pages, pageCounts, compression, bases }: FramesToCompress): {
     pages: Uint8Array<ArrayBuffer>;
     stored: Uint8Array[];
     checksums: number[];
@@ -64,24 +78,25 @@ export const PAGE_JOBS = {
       const own = asBuffer(pages).subarray(frame * FRAME_BYTES, frame * FRAME_BYTES + count * PAGE_BYTES);
       // A whole frame stores none of its hashes.
       const hashes = Buffer.alloc(count * DIGEST_BYTES);
-      return encodeFrame({ presentMask: slotMask(0, count), hashes, pages: own }, compression);
+      const whole = { presentMask: slotMask(0, count), hashes, pages: own };
+      return (
+        unlessDamaged(() => encodeWithBases(whole, compression, bases?.[frame])) ?? encodeWithBases(whole, compression)
+      );
     });
     return { pages, stored, checksums: stored.map((frame) => crc32(frame)) };
   },
 
   /** Verifies frames, and gives the hashes of each one's pages, or null where it is damaged. */
   verify({ frames }: { frames: FrameToCheck[] }): { hashes: Array<Uint8Array | null> } {
-    const sound = frames.map(({ stored, digest, mask }) => soundFrame(asBuffer(stored), digest, mask, space));
-    return { hashes: sound.map((frame) => frame?.hashes ?? null) };
+    return { hashes: frames.map((frame) => unlessDamaged(() => decodeHolding(frame).hashes) ?? null) };
   },
 
-  /** Verifies frames, and stores each again with only the pages of its mask. */
+  /** Verifies frames, and stores each again with only the pages of its mask. A delta may stop being one. */
   thin({ frames }: { frames: FrameToCheck[] }): { frames: Array<{ stored: Uint8Array; hashes: Uint8Array }> } {
-    const thinned = frames.map(({ stored, digest, mask }) => {
-      const frame = decodeFrame(asBuffer(stored), digest, space);
-      if (!hasSlots(frame.presentMask, mask)) throw malformed('frame', 'lacks a page that is in use');
+    const thinned = frames.map((toThin) => {
+      const [frame, { stored, storedBases, mask }] = [decodeHolding(toThin), toThin];
       return {
-        stored: frame.presentMask === mask ? stored : encodeFrame(thinFrame(frame, mask)),
+        stored: frame.presentMask === mask ? stored : encodeWithBases(thinFrame(frame, mask), 'small', storedBases),
         hashes: frame.hashes,
       };
     });
@@ -90,8 +105,8 @@ export const PAGE_JOBS = {
 
   /** Verifies frames and writes their pages to an open file. */
   write({ fd, frames }: { fd: number; frames: FrameToWrite[] }): object {
-    for (const { stored, digest, writes } of frames) {
-      const frame = decodeFrame(asBuffer(stored), digest, space);
+    for (const { writes, ...decodable } of frames) {
+      const frame = decodeWithBases(decodable, space);
       for (let at = 0; at < writes.length; at += 3) {
         const [slot = 0, count = 0, offset = 0] = writes.slice(at, at + 3);
         const bytes = framePages(frame, slot, count);

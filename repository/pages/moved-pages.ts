@@ -1,3 +1,4 @@
+import { mapConcurrent } from '../../core/index.js';
 import {
   firstRunFrom,
   type PackRef,
@@ -8,6 +9,8 @@ import {
 } from '../../formats/index.js';
 import type { Repository } from '../repository.js';
 import { fetchSegment } from './maps.js';
+
+const CONCURRENT_REQUESTS = 8;
 
 export interface StoredPage {
   pack: PackRef;
@@ -25,6 +28,25 @@ export interface MovedPages {
 export function storedPageAt(runs: readonly Run[], page: number): StoredPage | undefined {
   const run = runs[firstRunFrom(runs, page)];
   return run && run.page <= page ? { pack: run.pack, packPage: run.packPage + page - run.page } : undefined;
+}
+
+/** Where each of these pages of a part is stored. */
+export async function locatePages(
+  repository: Repository,
+  map: PartMap,
+  positions: readonly number[],
+  signal?: AbortSignal,
+): Promise<Array<StoredPage | undefined>> {
+  const indexes = new Set(positions.map((position) => Math.floor(position / SEGMENT_PAGES)));
+  const refs = map.segments.filter(({ index }) => indexes.has(index));
+  const runs = new Map(
+    await mapConcurrent(refs, CONCURRENT_REQUESTS, async (ref) => {
+      return [ref.index, (await fetchSegment(repository, ref, signal)).runs] as const;
+    }),
+  );
+  return positions.map((position) =>
+    storedPageAt(runs.get(Math.floor(position / SEGMENT_PAGES)) ?? [], position % SEGMENT_PAGES),
+  );
 }
 
 /**

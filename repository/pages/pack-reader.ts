@@ -1,6 +1,15 @@
-import { LRUCache } from 'lru-cache';
-import { DIGEST_BYTES, present, sharedWork } from '../../core/index.js';
 import {
+  DIGEST_BYTES,
+  damaged,
+  present,
+  RecentCache,
+  type SnapyardError,
+  sharedWork,
+  sideBySide,
+} from '../../core/index.js';
+import {
+  type BaseRef,
+  type DecodableFrame,
   decodeHashList,
   decodePackTable,
   decodeUnnamedPackTable,
@@ -15,34 +24,40 @@ import {
 import type { Backend } from '../backends/backend.js';
 import { packKey } from '../keys.js';
 import { explainMissing, getVerified, retryingDamage } from '../verified-read.js';
+import { BaseFrames } from './base-frames.js';
 
 const CACHED_FRAME_ENTRIES = 200_000;
 
 /** A frame as it came from the store, with the digest that it must have. */
-export interface FetchedFrame {
+export interface FetchedFrame extends DecodableFrame {
   index: number;
   digest: string;
   checksum: number;
   stored: Buffer;
+  /** Of a delta, as its table names them. */
+  bases?: readonly BaseRef[] | undefined;
 }
+
+type UseFrames<T> = (frames: FetchedFrame[]) => T | Promise<T>;
 
 /** Reads tables and frames from the store. Compaction moves frames, so a table is fetched again after a bad read. */
 export class PackReader {
-  readonly #tables = new LRUCache<string, PackTable>({
+  readonly #tables = new RecentCache<PackTable>({
     maxSize: CACHED_FRAME_ENTRIES,
     sizeCalculation: ({ frames }) => frames.length + 1,
   });
   readonly #arriving = new Map<string, Promise<PackTable>>();
 
-  constructor(private readonly backend: Backend) {}
+  constructor(readonly backend: Backend) {}
 
   /** For upkeep, which meets packs that no map names. Undefined when there is no such pack. */
   identify(id: string, signal?: AbortSignal): Promise<PackRef | undefined> {
     const decode = (bytes: Buffer): PackRef => {
       const { frames } = decodeUnnamedPackTable(bytes);
-      return { id, digest: packDigest(frames.map(({ digest }) => digest)), frameCount: frames.length };
+      const pack = { id, digest: packDigest(frames.map(({ digest }) => digest)), frameCount: frames.length };
+      return frames.some(({ bases }) => bases) ? { ...pack, hasDeltas: true } : pack;
     };
-    const range = { offset: 0, length: packTableBytes(MAX_PACK_FRAMES) };
+    const range = { offset: 0, length: packTableBytes({ frameCount: MAX_PACK_FRAMES, hasDeltas: true }) };
     return getVerified(this.backend, packKey(id), decode, { range, signal });
   }
 
@@ -62,54 +77,80 @@ export class PackReader {
   }
 
   /** The hash of each page that the store holds now, at its page number. Absent and damaged pages have zeros. */
-  freshHashes(pack: PackRef, signal?: AbortSignal): Promise<Buffer> {
+  freshHashes(pack: PackRef, signal?: AbortSignal): Promise<{ table: PackTable; hashes: Buffer }> {
     return retryingDamage(this.backend, packKey(pack.id), async () => {
-      const tableBytes = packTableBytes(pack.frameCount);
+      const tableBytes = packTableBytes(pack);
       const head = await this.#fetch(pack, 0, tableBytes + pack.frameCount * FRAME_PAGES * DIGEST_BYTES, signal);
-      // A copy, since a slice would keep the whole reply alive.
-      const table = decodePackTable(Buffer.from(head.subarray(0, tableBytes)), pack);
+      const table = decodePackTable(head, pack);
       this.#tables.set(pack.id, table);
       const { offset, length } = table.hashList;
       const hashes = decodeHashList(table, head.subarray(offset, offset + length));
       for (const [index, { isDamaged }] of table.frames.entries()) {
         if (isDamaged) hashes.fill(0, index * FRAME_PAGES * DIGEST_BYTES, (index + 1) * FRAME_PAGES * DIGEST_BYTES);
       }
-      return hashes;
+      return { table, hashes };
     });
   }
 
   /**
-   * Fetches frames, given in ascending order, in one request. `use` must verify them, with `decodeFrame`,
-   * and check that they hold the pages it needs. When it finds damage, all is fetched again and it is called again.
+   * Fetches frames, given in ascending order, in one request, and the bases of any deltas beside it. `use` must verify
+   * them, with `decodeWithBases`, and check that they hold the pages it needs. When it finds damage, all is fetched
+   * again and it is called again.
    */
-  async readFrames<T>(
-    pack: PackRef,
-    indexes: readonly number[],
-    use: (frames: FetchedFrame[]) => T | Promise<T>,
-    signal?: AbortSignal,
-  ): Promise<T> {
-    const known = await this.table(pack);
-    return retryingDamage(this.backend, packKey(pack.id), async (attempt) => {
-      const { frames } = attempt === 0 ? known : await this.#fetchTable(pack, signal);
-      const entries = indexes.map((index) => ({ index, ...present(frames[index]) }));
-      if (entries.some(({ length }) => length === 0)) throw malformed('pack', 'lacks a frame that is in use');
-      const [first, last] = [present(entries[0]), present(entries.at(-1))];
-      const bytes = await this.#fetch(pack, first.offset, last.offset + last.length - first.offset, signal);
-      return use(
-        entries.map(({ index, digest, checksum, offset, length }) => {
-          return {
-            index,
-            digest,
-            checksum,
-            stored: bytes.subarray(offset - first.offset, offset - first.offset + length),
-          };
-        }),
+  readFrames<T>(pack: PackRef, indexes: readonly number[], use: UseFrames<T>, signal?: AbortSignal): Promise<T> {
+    return this.#withTable(pack, signal, async (table) => {
+      const refs = indexes.flatMap((index) => table.frames[index]?.bases ?? []);
+      if (refs.length === 0) return use(await this.#fetchFrames(pack, table, indexes, signal));
+      const [frames, bases] = await sideBySide(
+        this.#fetchFrames(pack, table, indexes, signal),
+        BaseFrames.fetch(this, refs, signal),
       );
+      const [loss] = bases.losses.values();
+      if (loss) throw await this.#explainLostBase(pack, table, loss.error, signal);
+      return use(frames.map((frame) => ({ ...frame, storedBases: bases.of(frame.bases) })));
     });
   }
 
+  /** As `readFrames`, without fetching any base. */
+  readStored<T>(pack: PackRef, indexes: readonly number[], use: UseFrames<T>, signal?: AbortSignal): Promise<T> {
+    return this.#withTable(pack, signal, async (table) => use(await this.#fetchFrames(pack, table, indexes, signal)));
+  }
+
+  async #withTable<T>(
+    pack: PackRef,
+    signal: AbortSignal | undefined,
+    read: (table: PackTable) => Promise<T>,
+  ): Promise<T> {
+    const known = await this.table(pack);
+    return retryingDamage(this.backend, packKey(pack.id), async (attempt) =>
+      read(attempt === 0 ? known : await this.#fetchTable(pack, signal)),
+    );
+  }
+
+  async #fetchFrames(
+    pack: PackRef,
+    table: PackTable,
+    indexes: readonly number[],
+    signal?: AbortSignal,
+  ): Promise<FetchedFrame[]> {
+    const entries = indexes.map((index) => ({ index, ...present(table.frames[index]) }));
+    if (entries.some(({ length }) => length === 0)) throw malformed('pack', 'lacks a frame that is in use');
+    const [first, last] = [present(entries[0]), present(entries.at(-1))];
+    const bytes = await this.#fetch(pack, first.offset, last.offset + last.length - first.offset, signal);
+    return entries.map(({ index, digest, checksum, bases, offset, length }) => {
+      const stored = bytes.subarray(offset - first.offset, offset - first.offset + length);
+      return { index, digest, checksum, bases, stored };
+    });
+  }
+
+  /** A frame may have stopped being a delta since `table` was read, and its bases have gone with good reason. */
+  async #explainLostBase(pack: PackRef, table: PackTable, loss: SnapyardError, signal?: AbortSignal): Promise<Error> {
+    if (!(await this.#fetchTable(pack, signal)).bytes.equals(table.bytes)) return malformed('pack', 'keeps changing');
+    return damaged(loss.code, `A base of ${packKey(pack.id)} cannot be read: ${loss.message}`, loss.hint, loss);
+  }
+
   async #fetchTable(pack: PackRef, signal?: AbortSignal): Promise<PackTable> {
-    const table = decodePackTable(await this.#fetch(pack, 0, packTableBytes(pack.frameCount), signal), pack);
+    const table = decodePackTable(await this.#fetch(pack, 0, packTableBytes(pack), signal), pack);
     this.#tables.set(pack.id, table);
     return table;
   }
@@ -120,16 +161,4 @@ export class PackReader {
     if (!bytes) throw await explainMissing(this.backend, packKey(pack.id), signal);
     return bytes;
   }
-}
-
-/** Splits ascending frame indexes into requests. A short gap is read over, since that is cheaper than a request. */
-export function groupIntoRequests(indexes: Iterable<number>, maxSpanFrames = 128, maxGapFrames = 8): number[][] {
-  const requests: number[][] = [];
-  for (const index of indexes) {
-    const open = requests.at(-1);
-    const fits = open && index - present(open[0]) < maxSpanFrames && index - present(open.at(-1)) <= maxGapFrames + 1;
-    if (fits) open.push(index);
-    else requests.push([index]);
-  }
-  return requests;
 }

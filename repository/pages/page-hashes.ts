@@ -32,7 +32,7 @@ export class PageHashes {
       maxSize: CACHED_LIST_BYTES,
       sizeCalculation: (list) => list.length + 1,
       ignoreFetchAbort: true,
-      fetchMethod: (_id, _stale, { context: pack }) => repository.packs.freshHashes(pack, signal),
+      fetchMethod: async (_id, _stale, { context: pack }) => (await repository.packs.freshHashes(pack, signal)).hashes,
     });
   }
 

@@ -11,6 +11,7 @@ import type { CondemnedList } from '../../formats/index.js';
 import { PREFIXES, packKey, parseObjectId } from '../keys.js';
 import { WORKER_COUNT } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
+import { unindexSketches } from '../sketches.js';
 import { compactPack } from './compact.js';
 import { sampleKeysOf, unindexPack } from './index-upkeep.js';
 
@@ -59,6 +60,7 @@ export async function carryOut(
     const objects = deletions.filter(({ key }) => key.startsWith(prefix));
     for (const batch of inGroupsOf(DELETE_BATCH, objects)) {
       const keys = batch.map(({ key }) => key);
+      if (prefix === PREFIXES.snapshots) await unindexSketches(repository, keys, signal);
       if (prefix === PREFIXES.packs) await unindexPacks(repository, keys, signal);
       await repository.backend.delete(keys, { signal });
       countDeletions(tally, batch);

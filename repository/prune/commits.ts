@@ -40,6 +40,22 @@ export async function awaitCommits(repository: Repository, signal?: AbortSignal)
   );
 }
 
+/** Waits until every commit that is under way now has ended, or has expired and been fenced. */
+export async function outlastCommits(repository: Repository, signal?: AbortSignal): Promise<void> {
+  const { world, timing } = repository;
+  // In this order, since an outcome outlives its marker.
+  const listIds = async (): Promise<string[]> => [
+    ...(await listTimes(repository, PREFIXES.markers, signal)).keys(),
+    ...(await listTimes(repository, PREFIXES.outcomes, signal)).keys(),
+  ];
+  const begun = new Set((await listIds()).filter((id) => !outcomeKey(id).startsWith(PERMIT_PREFIX)));
+  for (let look = 1; begun.size > 0; look++) {
+    await clearDeadCommits(repository, signal);
+    if (!(await listIds()).some((id) => begun.has(id))) return;
+    await world.sleep(timing.pollMs * Math.min(look, MAX_POLL_FACTOR), signal);
+  }
+}
+
 /** Clears what dead writers left. Gives the time at which the oldest living commit began. */
 export async function clearDeadCommits(repository: Repository, signal?: AbortSignal): Promise<number> {
   const { backend, timing } = repository;

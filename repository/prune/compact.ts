@@ -1,8 +1,15 @@
 import { asBuffer, forEachConcurrent, present } from '../../core/index.js';
-import { type Compaction, encodePack, FRAME_PAGES, type PackedFrame, type PackRef } from '../../formats/index.js';
+import {
+  type Compaction,
+  encodePack,
+  FRAME_PAGES,
+  isDelta,
+  type PackedFrame,
+  type PackRef,
+} from '../../formats/index.js';
 import { readRound } from '../handshake/round.js';
 import { packKey } from '../keys.js';
-import { groupIntoRequests } from '../pages/pack-reader.js';
+import { groupIntoRequests } from '../pages/frame-groups.js';
 import { runPageJob } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
 import { reindexPack, sampleKeysOf } from './index-upkeep.js';
@@ -29,11 +36,21 @@ export async function compactPack(
       pack,
       indexes,
       async (fetched) => {
-        const frames = fetched.map(({ index, digest, stored }) => ({ digest, stored, mask: present(masks[index]) }));
+        const frames = fetched.map(({ index, digest, stored, storedBases }) => ({
+          digest,
+          stored,
+          storedBases,
+          mask: present(masks[index]),
+        }));
         const thinned = await runPageJob('thin', { frames }, frames.length * FRAME_PAGES);
-        for (const [at, { index, digest }] of fetched.entries()) {
+        for (const [at, { index, digest, bases }] of fetched.entries()) {
           const { stored, hashes } = present(thinned.frames[at]);
-          packed[index] = { digest, stored: asBuffer(stored), hashes: asBuffer(hashes) };
+          packed[index] = {
+            digest,
+            stored: asBuffer(stored),
+            hashes: asBuffer(hashes),
+            bases: isDelta(stored) ? bases : undefined,
+          };
         }
       },
       signal,

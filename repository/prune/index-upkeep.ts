@@ -11,7 +11,7 @@ export async function sampleKeysOf(
 ): Promise<string[]> {
   try {
     const ref = typeof pack === 'string' ? await repository.packs.identify(pack, signal) : pack;
-    return ref ? sampleKeys(await repository.packs.freshHashes(ref, signal)) : [];
+    return ref ? sampleKeys((await repository.packs.freshHashes(ref, signal)).hashes) : [];
   } catch (error) {
     if (isKind(error, 'damaged')) return [];
     throw error;

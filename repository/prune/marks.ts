@@ -1,8 +1,9 @@
-import { errorCode, present, sharedWork } from '../../core/index.js';
+import { errorCode, forEachConcurrent, ignoring, present, sharedWork } from '../../core/index.js';
 import {
   countBits,
   framePieces,
   type PackRef,
+  type PackTable,
   type RecordName,
   type SegmentRef,
   type SnapshotRecord,
@@ -10,6 +11,8 @@ import {
 import { recordKey } from '../keys.js';
 import { fetchSegment } from '../pages/maps.js';
 import type { Repository } from '../repository.js';
+
+const CONCURRENT_TABLES = 32;
 
 export interface LivePack {
   ref: PackRef;
@@ -32,6 +35,8 @@ export class Marks {
   readonly recordKeys = new Set<string>();
   readonly segmentIds = new Set<string>();
   readonly packs = new Map<string, LivePack>();
+  /** Packs with deltas, of which a frame was marked since `addBases` last read their table. */
+  readonly #withNewDeltas = new Set<LivePack>();
   readonly #loading = new Map<string, Promise<void>>();
 
   constructor(
@@ -63,15 +68,35 @@ export class Marks {
     await sharedWork(this.#loading, ref.id, () => this.#markPages(ref));
   }
 
+  /**
+   * Marks the bases of the deltas that are marked. Call it after the last record. A pack that is missing needs no
+   * base, and may be that of a commit which lost. One that cannot be read throws.
+   */
+  async addBases(
+    readTable = (pack: PackRef): Promise<PackTable | undefined> => this.#tableIfStored(pack),
+  ): Promise<void> {
+    const packs = [...this.#withNewDeltas];
+    await forEachConcurrent(packs, CONCURRENT_TABLES, async ({ ref, masks }) => {
+      for (const [frame, { bases = [] }] of (await readTable(ref))?.frames.entries() ?? [])
+        if (masks[frame] !== 0) for (const { pack, index, mask } of bases) this.#mark(pack, index, mask);
+    });
+    this.#withNewDeltas.clear();
+  }
+
+  #tableIfStored(pack: PackRef): Promise<PackTable | undefined> {
+    return ignoring(['missing-object'], this.repository.packs.freshTable(pack, this.signal));
+  }
+
   async #markPages(ref: SegmentRef): Promise<void> {
-    const { packs, runs } = await fetchSegment(this.repository, ref, this.signal);
-    for (const pack of packs) {
-      if (!this.packs.has(pack.id)) this.packs.set(pack.id, { ref: pack, masks: new Uint16Array(pack.frameCount) });
-    }
-    for (const { pack, frame, mask } of framePieces(runs)) {
-      const { masks } = present(this.packs.get(pack.id));
-      masks[frame] = present(masks[frame]) | mask;
-    }
+    const { runs } = await fetchSegment(this.repository, ref, this.signal);
+    for (const { pack, frame, mask } of framePieces(runs)) this.#mark(pack, frame, mask);
     this.segmentIds.add(ref.id);
+  }
+
+  #mark(ref: PackRef, frame: number, mask: number): void {
+    if (!this.packs.has(ref.id)) this.packs.set(ref.id, { ref, masks: new Uint16Array(ref.frameCount) });
+    const pack = present(this.packs.get(ref.id));
+    if (ref.hasDeltas && pack.masks[frame] === 0) this.#withNewDeltas.add(pack);
+    pack.masks[frame] = present(pack.masks[frame]) | mask;
   }
 }

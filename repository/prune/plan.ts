@@ -78,6 +78,7 @@ export async function planPrune(repository: Repository, options: PlanOptions = {
     const name = isOld(object) ? undefined : parseSnapshotKey(object.key);
     if (name?.kind === 'record') await markIfStored(repository, marks, name, signal);
   });
+  await marks.addBases();
 
   const old = objects.filter(isOld);
   const dead = old.filter(({ key }) => (isWorkingSetKey(key) ? unusedSets.has(key) : isDead(key, marks)));

@@ -81,12 +81,12 @@ async function collectGarbage(repository: Repository, report: PruneReport, optio
   const { signal } = options;
   await clearDeadCommits(repository, signal);
   for (let attempt = 0; attempt < MAX_PLANS; attempt++) {
-    const version = await finishRound(repository, report, options);
+    const state = await finishRound(repository, report, options);
     let plan: PrunePlan;
     try {
       plan = await planPrune(repository, options);
     } catch (error) {
-      if (await wasOvertaken(repository, { version }, error, signal)) continue;
+      if (await wasOvertaken(repository, state, error, signal)) continue;
       throw error;
     }
     report.youngSnapshots = plan.youngSnapshots;
@@ -94,10 +94,10 @@ async function collectGarbage(repository: Repository, report: PruneReport, optio
 
     if (plan.condemned.deletions.length + plan.condemned.compactions.length === 0) {
       const straySets = await collect(repository.backend.list(PREFIXES.rounds, { signal }));
-      return straySets.length > 0 ? clearRound(repository, version, signal) : undefined;
+      return straySets.length > 0 ? clearRound(repository, state, signal) : undefined;
     }
-    const opened = await publishRound(repository, 'open', plan.condemned, version, signal);
-    if (opened.version === undefined) continue;
+    const opened = await publishRound(repository, 'open', plan.condemned, state, signal);
+    if (!opened.isPublished) continue;
     await finishRound(repository, report, options, { setId: opened.setId, marks: plan.marks });
     return;
   }

@@ -5,12 +5,10 @@ import {
   type CondemnedList,
   encodeCondemnedSet,
   encodeDocument,
-  ROUND,
   type Round,
 } from '../../formats/index.js';
-import { writeCell } from '../cells.js';
-import { type RoundState, readRound } from '../handshake/round.js';
-import { condemnedListKey, condemnedSetKey, PREFIXES, packKey, ROUND_KEY } from '../keys.js';
+import { type RoundState, readRound, writeRound } from '../handshake/round.js';
+import { condemnedListKey, condemnedSetKey, PREFIXES, packKey } from '../keys.js';
 import type { Repository } from '../repository.js';
 import { getDocument, missingObject } from '../verified-read.js';
 import { carryOut, type Tally } from './carry-out.js';
@@ -19,14 +17,14 @@ import { Marks } from './marks.js';
 import { compactionOf, isDead } from './plan.js';
 import { markRoots, markUncondemned } from './roots.js';
 
-/** Stores a condemned list, and makes it the round's if the cell is still at `version`. */
+/** Stores a condemned list, and makes it the round's if the cell is still as in `state`. */
 export async function publishRound(
   repository: Repository,
   phase: Round['phase'],
   condemned: CondemnedList,
-  version: string | undefined,
+  state: RoundState,
   signal?: AbortSignal,
-): Promise<{ setId: string; version: string | undefined }> {
+): Promise<{ setId: string; isPublished: boolean }> {
   const { backend, world } = repository;
   const keys = [
     ...condemned.deletions.map(({ key }) => key),
@@ -35,12 +33,12 @@ export async function publishRound(
   const { set, bytes } = encodeCondemnedSet(newNonce(world), keys);
   await backend.put(condemnedSetKey(set.id), bytes, { signal });
   await backend.put(condemnedListKey(set.id), encodeDocument(CONDEMNED_LIST, condemned), { signal });
-  const value = encodeDocument(ROUND, { phase, condemned: set });
-  return { setId: set.id, version: await writeCell(repository, ROUND_KEY, { value, version }, signal) };
+  const written = await writeRound(repository, { ...state, round: { phase, condemned: set } }, signal);
+  return { setId: set.id, isPublished: written !== undefined };
 }
 
 /**
- * Drives whatever round is open to its close, and gives the version of the cell then. `known` holds the
+ * Drives whatever round is open to its close, and gives the state of the cell then. `known` holds the
  * marks from which this collector condemned a set, which save it from reading those records again.
  */
 export async function finishRound(
@@ -48,15 +46,15 @@ export async function finishRound(
   tally: Tally,
   work: WorkOptions,
   known?: { setId: string; marks: Marks },
-): Promise<string | undefined> {
+): Promise<RoundState> {
   for (;;) {
     const state = await readRound(repository, work.signal);
-    if (!state.round) return state.version;
+    if (!state.round) return state;
     try {
       await advance(
         repository,
         state.round,
-        state.version,
+        state,
         tally,
         work,
         known?.setId === state.round.condemned.id ? known.marks : undefined,
@@ -80,7 +78,7 @@ export async function wasOvertaken(
 async function advance(
   repository: Repository,
   round: Round,
-  version: string | undefined,
+  state: RoundState,
   tally: Tally,
   work: WorkOptions,
   marks = new Marks(repository, work.signal),
@@ -92,17 +90,12 @@ async function advance(
   if (!condemned) throw missingObject(backend, condemnedListKey(setId));
 
   if (round.phase === 'open') {
-    await publishRound(repository, 'verdict', await reconsider(repository, condemned, marks, work), version, signal);
+    await publishRound(repository, 'verdict', await reconsider(repository, condemned, marks, work), state, signal);
   } else if (round.phase === 'verdict') {
     await carryOut(repository, condemned, setId, tally, work);
-    await writeCell(
-      repository,
-      ROUND_KEY,
-      { value: encodeDocument(ROUND, { ...round, phase: 'closing' }), version },
-      signal,
-    );
+    await writeRound(repository, { ...state, round: { ...round, phase: 'closing' } }, signal);
   } else {
-    await close(repository, condemned, version, signal);
+    await close(repository, condemned, state, signal);
   }
 }
 
@@ -118,6 +111,7 @@ async function reconsider(
   onProgress?.({ phase: 'Marking again', done: 0 });
   await markRoots(repository, marks, { signal });
   await markUncondemned(repository, marks, new Set(condemned.deletions.map(({ key }) => key)), signal);
+  await marks.addBases();
   return {
     deletions: condemned.deletions.filter(({ key }) => isDead(key, marks)),
     compactions: condemned.compactions.flatMap(({ pack }) => {
@@ -130,7 +124,7 @@ async function reconsider(
 async function close(
   repository: Repository,
   condemned: CondemnedList,
-  version: string | undefined,
+  state: RoundState,
   signal?: AbortSignal,
 ): Promise<void> {
   const { backend } = repository;
@@ -138,18 +132,14 @@ async function close(
   for (const staged of replaceable.size > 0 ? await collect(backend.listStaged({ signal })) : []) {
     if (replaceable.has(staged.key)) await backend.abortStaged(staged, { signal });
   }
-  await clearRound(repository, version, signal);
+  await clearRound(repository, state, signal);
 }
 
 /** Leaves no round open and deletes all sets. Those listed before the write can never become a round's after it. */
-export async function clearRound(
-  repository: Repository,
-  version: string | undefined,
-  signal?: AbortSignal,
-): Promise<void> {
+export async function clearRound(repository: Repository, state: RoundState, signal?: AbortSignal): Promise<void> {
   const { backend } = repository;
   const sets = await collect(backend.list(PREFIXES.rounds, { signal }));
-  if (!(await writeCell(repository, ROUND_KEY, { value: null, version }, signal))) return;
+  if (!(await writeRound(repository, { ...state, round: undefined }, signal))) return;
   await backend.delete(
     sets.map(({ key }) => key),
     { signal },

@@ -35,7 +35,7 @@ export async function commitBootedTemplate(
   storage: NodeStorage,
   request: TemplateRequest,
   work: WorkOptions = {},
-): Promise<Committed> {
+): Promise<Pick<Committed, 'record' | 'addedBytes'>> {
   await using host = await Host.open(storage, { whenFull: 'end-machines' });
   await using machine = await host.boot({ isDiskOnly: true, ...request }, work);
   await machine.explainingDeath(async () => {

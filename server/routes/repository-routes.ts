@@ -32,6 +32,7 @@ const Description = z.object({
 });
 
 const Usage = z.object({
+  format: z.number().nullable(),
   snapshots: z.number(),
   logicalBytes: z.number(),
   storedBytes: z.number(),

@@ -171,8 +171,8 @@ test('a record gives back any text, and refuses any flipped bit', () => {
 });
 
 test('a newer version is refused as newer, and not as damaged', () => {
-  const bytes = encodeDocument({ ...CONFIG, version: 2 }, { id: 'a'.repeat(32) });
-  expect(() => decodeDocument(CONFIG, bytes)).toThrow('has format version 2, and this release reads up to version 1');
+  const bytes = encodeDocument({ ...CONFIG, version: 3 }, { id: 'a'.repeat(32) });
+  expect(() => decodeDocument(CONFIG, bytes)).toThrow('has format version 3, and this release reads up to version 2');
 });
 
 test('a condemned set answers from one small bucket, however many keys it holds', () => {

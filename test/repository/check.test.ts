@@ -174,7 +174,8 @@ test('rebuilds the config, a record, the index, a hot set and the round', async 
     whole,
     [3, 40].map((page) => ({ part: 'disk', page, count: 2 })),
   );
-  await repository.backend.replaceCell('round.cell', Buffer.from('nonsense'), undefined);
+  const round = await repository.backend.getCell('round.cell');
+  await repository.backend.replaceCell('round.cell', Buffer.from('nonsense'), round!.version);
   const before = filesUnder(folder).filter((path) => !path.startsWith('round'));
   flipBit(join(folder, fileLike(/\.hot$/)), -1);
   writeFileSync(join(folder, fileLike(/\.record$/)), '');

@@ -161,7 +161,7 @@ test('refuses a folder that holds something else, and leaves it as it was', asyn
 test('refuses to read or write a repository of a newer format', async () => {
   const { backend } = folderRepository();
   await commitDisk(new Repository(backend), 'a', pagesOf([1]));
-  await backend.put('config', encodeDocument({ ...CONFIG, version: 2 }, { id: 'a'.repeat(32) }));
+  await backend.put('config', encodeDocument({ ...CONFIG, version: 3 }, { id: 'a'.repeat(32) }));
   const refusal = { code: 'newer-format', exitCode: 6 };
   await expect(resolveSnapshot(new Repository(backend), parseRefName('a'))).rejects.toMatchObject(refusal);
   await expect(commit(new Repository(backend), pagesOf([1]))).rejects.toMatchObject(refusal);

@@ -1,5 +1,5 @@
-import { isKind, type RefName } from '../../core/index.js';
-import type { SnapshotRecord } from '../../formats/index.js';
+import { isKind, PAGE_BYTES, type RefName } from '../../core/index.js';
+import { CELL, checkHeader, type SnapshotRecord } from '../../formats/index.js';
 import {
   type Backend,
   commitSnapshot,
@@ -9,9 +9,11 @@ import {
   removeName,
   resolveSnapshot,
   tagSnapshot,
+  upgrade,
 } from '../../repository/index.js';
 import { HARD_CASES } from './cases.js';
-import { type Disk, diskSource, PAGE_KINDS, readDisk } from './pages.js';
+import { blindToBases } from './omissions.js';
+import { type Disk, diskSource, PAGE_KINDS, readDisk, twinOf } from './pages.js';
 import { type SimulatedProcess, TIMING } from './process.js';
 
 export const NAMES: RefName[] = ['a:1', 'a:2', 'b:1'].map((text) => ({ name: text[0], tag: text[2] }));
@@ -38,17 +40,47 @@ function planCommit({ environment: { dice } }: SimulatedProcess, disks: Disks, p
   return { id, parent, parts: { disk: diskSource(disk, parent && dice.chance(0.7) ? changed : undefined) } };
 }
 
+/** A near-duplicate of a sibling, which nothing keeps from being pruned meanwhile. */
+function planTwin(process: SimulatedProcess, disks: Disks, sibling: SnapshotRecord) {
+  const { id } = planCommit(process, disks);
+  const { dice } = process.environment;
+  const map = sibling.parts.disk;
+  const disk = disks
+    .get(sibling.id)!
+    .filter((_, page) => page === 0 || dice.chance(0.8))
+    .map(twinOf);
+  disks.set(id, disk);
+  const stretch = { first: 0, end: dice.chance(0.7) ? map.size / PAGE_BYTES : disk.length };
+  const likenesses = {
+    disk: async (positions: readonly number[]) => [{ map, stretches: positions.map(() => stretch) }],
+  };
+  return { id, parts: { disk: diskSource(disk) }, likenesses };
+}
+
 export const write: Act = async (process, disks) => {
   const { dice } = process.environment;
+  if (dice.chance(0.3)) {
+    const twin = planTwin(process, disks, await pickSnapshot(process, disks));
+    return void (await commitSnapshot(process.repository, { ...twin, names: [dice.pick(NAMES)] }));
+  }
   const parent = dice.chance(0.4) ? await pickSnapshot(process, disks) : undefined;
   await commitSnapshot(process.repository, { ...planCommit(process, disks, parent), names: [dice.pick(NAMES)] });
 };
 
-/** Leaves two tags, and a pack that a child still needs a part of. */
+/** Leaves two tags, and a pack of which a child still needs a part, or a twin needs bases. */
 export const makeHistory: Act = async (process, disks) => {
   const { repository } = process;
   const { record } = await commitSnapshot(repository, { ...planCommit(process, disks), names: [NAMES[0]] });
-  await commitSnapshot(repository, { ...planCommit(process, disks, record), names: NAMES.slice(0, 2) });
+  const plan = process.environment.dice.chance(0.5) ? planTwin : planCommit;
+  await commitSnapshot(repository, { ...plan(process, disks, record), names: NAMES.slice(0, 2) });
+};
+
+export const createFormat1: Act = async ({ repository }) => {
+  await repository.backend.create('config', repository.newConfig(1));
+};
+
+export const upgradeFormat: Act = async ({ repository }) => {
+  await upgrade(repository);
 };
 
 export const tag: Act = async (process, disks) => {
@@ -79,19 +111,27 @@ export const read: Act = async (process, disks) => {
   }
 };
 
-/** 0.1.0 knows no permits, so it takes each for the outcome of a commit, and clears it as that. */
+/**
+ * 0.1.0 knows no permits, so it takes each for the outcome of a commit, and clears it as that. It knows no bases
+ * either, and only the round's cell stops it here, as if it had read the config before an upgrade.
+ */
 function asOldCollector({ repository }: SimulatedProcess) {
   const [real, seen] = ['outcomes/permit-', 'outcomes/unknown-'];
   const toReal = (key: string) => key.replace(seen, real);
   const { backend } = repository;
   const view = {
     ...Object.fromEntries(
-      ['put', 'getCell', 'replaceCell', 'stage', 'completeStaged', 'abortStaged', 'listStaged', 'nowMs'].map((call) => [
+      ['put', 'replaceCell', 'stage', 'completeStaged', 'abortStaged', 'listStaged', 'nowMs'].map((call) => [
         call,
         backend[call].bind(backend),
       ]),
     ),
     location: backend.location,
+    async getCell(key) {
+      const cell = await backend.getCell(key);
+      if (cell) checkHeader({ ...CELL, newestVersion: 1 }, cell.bytes);
+      return cell;
+    },
     get: (key, options) => backend.get(toReal(key), options),
     create: (key, bytes) => backend.create(toReal(key), bytes),
     delete: (keys) => backend.delete(keys.map(toReal)),
@@ -100,12 +140,13 @@ function asOldCollector({ repository }: SimulatedProcess) {
       for await (const object of backend.list(prefix)) yield { ...object, key: object.key.replace(real, seen) };
     },
   } as Backend;
-  return new Repository(view, repository.world, repository.timing);
+  return blindToBases(new Repository(view, repository.world, repository.timing));
 }
 
 export const collect: Act = async (process) => {
   const { dice } = process.environment;
   const policy = { keepLast: dice.chance(0.4) ? 1 : undefined, buildCacheMs: dice.chance(0.5) ? 0 : undefined };
-  const repository = dice.chance(0.3) ? asOldCollector(process) : process.repository;
+  const repository =
+    process.environment.startsAtFormat1 && dice.chance(0.6) ? asOldCollector(process) : process.repository;
   await prune(repository, { graceMs: dice.chance(0.85) ? 0 : 7500, ...policy });
 };

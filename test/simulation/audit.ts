@@ -1,10 +1,11 @@
 // Looks straight at the store, between two steps of a run.
 import {
+  type BaseRef,
   CELL,
   decodeDocument,
-  decodeFrame,
   decodePackTable,
   decodeSegment,
+  decodeWithBases,
   framePages,
   framePieces,
   hasSlots,
@@ -32,6 +33,13 @@ export function storedRecord({ objects }: Store, name: RecordName) {
   return bytes && decodeDocument(RECORD, bytes);
 }
 
+function findFrame(objects: Store['objects'], { pack, index, mask }: BaseRef) {
+  const packBytes = objects.get(once(pack, () => packKey(pack.id)))?.bytes;
+  const entry = packBytes && once(packBytes, () => decodePackTable(packBytes, pack)).frames[index];
+  if (!entry || !hasSlots(entry.presentMask, mask)) return undefined;
+  return { entry, mask, digest: entry.digest, stored: packBytes.subarray(entry.offset, entry.offset + entry.length) };
+}
+
 /** What a part lacks, or undefined when it is whole. It fills in `pages`, if given, with all but the zeros. */
 export function walkPart({ objects }: Store, { segments }: PartMap, pages?: Disk) {
   for (const segment of segments) {
@@ -40,13 +48,12 @@ export function walkPart({ objects }: Store, { segments }: PartMap, pages?: Disk
     if (!segmentBytes) return 'a segment';
     const pieces = once(segmentBytes, () => [...framePieces(decodeSegment(segmentBytes, digest).runs)]);
     for (const { pack, frame, mask, page, slot, count } of pieces) {
-      const packBytes = objects.get(once(pack, () => packKey(pack.id)))?.bytes;
-      if (!packBytes) return 'a pack';
-      const entry = once(packBytes, () => decodePackTable(packBytes, pack)).frames[frame];
-      if (!hasSlots(entry.presentMask, mask)) return 'a page';
+      const found = findFrame(objects, { pack, index: frame, mask });
+      if (!found) return 'a page';
+      const storedBases = found.entry.bases?.map((base) => findFrame(objects, base));
+      if (storedBases?.includes(undefined)) return 'a base';
       if (!pages) continue;
-      const { offset, length } = entry;
-      const content = once(entry, () => decodeFrame(packBytes.subarray(offset, offset + length), entry.digest));
+      const content = once(found.entry, () => decodeWithBases({ ...found, storedBases }));
       for (let at = 0; at < count; at++) pages[page + at] = kindOf(framePages(content, slot + at));
     }
   }

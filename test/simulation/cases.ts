@@ -1,9 +1,12 @@
-import { CELL, decodeDocument, decodeUnnamedPackTable } from '../../formats/index.js';
+import { CELL, decodeDocument, decodeUnnamedPackTable, versionOf } from '../../formats/index.js';
 import type { Request, SimulatedProcess } from './process.js';
 
 /** The cases that break simpler protocols. The seeds of a CI run must reach all of them between them. */
 export const HARD_CASES = {
   compactedPack: 'a writer loads a pack whose pages were compacted away',
+  newDelta: 'a writer stores a delta while a round is open',
+  compactedDelta: 'a pack is compacted and keeps a delta',
+  upgradedInRound: 'a repository is upgraded while a round is open',
   fencedWriter: 'a writer that stalled after its outcome is fenced',
   abortedWriter: 'a writer that stalled before its outcome is aborted',
   lateDeletion: 'a stalled collector deletes after its round has closed',
@@ -33,6 +36,24 @@ export function caseOf(
 ) {
   const isCollector = role === 'collector';
   const isPack = key.startsWith('packs/');
+  const stored = store.objects.get(key)?.bytes;
+  const isRoundOpen = () => {
+    const cell = store.objects.get('round.cell')?.bytes;
+    return cell && decodeDocument(CELL, cell).value !== null;
+  };
+  if (isPack && stored && versionOf(stored) === 2) {
+    if (verb === 'put' && isRoundOpen()) return HARD_CASES.newDelta;
+    if (verb === 'completeStaged' && result) return HARD_CASES.compactedDelta;
+  }
+  if (
+    key === 'round.cell' &&
+    verb === 'replaceCell' &&
+    result &&
+    history.at(-3) === 'get config' &&
+    isCollector &&
+    isRoundOpen()
+  )
+    return HARD_CASES.upgradedInRound;
   if (!isCollector && role !== 'reader' && verb === 'get' && isPack && result) {
     const { frames } = decodeUnnamedPackTable(store.objects.get(key)!.bytes);
     // Only compaction leaves a gap among a frame's pages.

@@ -1,12 +1,14 @@
 // Each entry takes one step out of the handshake, by making the requests that carry it do nothing.
-import { CELL, decodeDocument, ROUND } from '../../formats/index.js';
-import type { Backend } from '../../repository/index.js';
+import { CELL, decodeDocument, encodeDocument, malformed, type PackTable, ROUND } from '../../formats/index.js';
+import type { Backend, Repository } from '../../repository/index.js';
 import type { SimulatedNode } from './node/node.js';
 import type { SimulatedProcess } from './process.js';
 
 export interface Omission {
   /** Changes a process's backend. */
   backend?(process: SimulatedProcess): Partial<Backend>;
+  /** Changes a process's view of what it has read. */
+  repository?(process: SimulatedProcess): void;
   /** Changes a host. */
   node?(node: SimulatedNode): void;
   /** A VMM does not hold its CPUs back. */
@@ -45,6 +47,17 @@ function hiddenFromSecondMark(...prefixes: string[]) {
   };
 }
 
+const withoutBases = (table: PackTable) => ({
+  ...table,
+  frames: table.frames.map((frame) => ({ ...frame, bases: undefined })),
+});
+
+export function blindToBases(repository: Repository) {
+  const freshTable = repository.packs.freshTable.bind(repository.packs);
+  repository.packs.freshTable = async (pack) => withoutBases(await freshTable(pack));
+  return repository;
+}
+
 function only(
   applies: (process: SimulatedProcess) => boolean,
   change: (process: SimulatedProcess) => Partial<Backend>,
@@ -52,7 +65,7 @@ function only(
   return { backend: (process) => (applies(process) ? change(process) : {}), needsNoNodes: true };
 }
 
-export const HANDSHAKE_OMISSIONS = {
+export const HANDSHAKE_OMISSIONS: Record<string, Omission> = {
   'writer 1: put a marker': only(isWriter, (process) => ({
     put: async (key, bytes) => (key.startsWith('commits/') ? undefined : process.put(key, bytes)),
     get: async (key, options) => (key.startsWith('commits/markers/') ? PRESENT : process.get(key, options)),
@@ -68,6 +81,36 @@ export const HANDSHAKE_OMISSIONS = {
       },
     };
   }),
+  'writer 2: check the bases of a delta that it reuses': {
+    needsNoNodes: true,
+    repository(process) {
+      const { packs } = process.repository;
+      const freshHashes = packs.freshHashes.bind(packs);
+      if (isWriter(process))
+        packs.freshHashes = (pack) =>
+          freshHashes(pack).then(({ table, hashes }) => ({ table: withoutBases(table), hashes }));
+    },
+  },
+  'writer 2: ask the round about a new base': {
+    needsNoNodes: true,
+    repository(process) {
+      // The writer sees no round. It shares no page either.
+      const { backend, packs } = process.repository;
+      if (!isWriter(process)) return;
+      const getCell = backend.getCell.bind(backend);
+      backend.getCell = async (key) => {
+        const cell = await getCell(key);
+        if (key !== 'round.cell' || !phaseIn(cell?.bytes)) return cell;
+        const closed = encodeDocument({ ...CELL, version: 2 }, { key, nonce: '0'.repeat(32), value: null });
+        return { ...cell, bytes: closed };
+      };
+      packs.freshHashes = () => Promise.reject(malformed('pack', 'is not shared in this run'));
+    },
+  },
+  'collector 1 and 4: mark the bases of deltas': {
+    needsNoNodes: true,
+    repository: (process) => void (isCollector(process) && blindToBases(process.repository)),
+  },
   'writer 4: create the outcome': only(isWriter, (process) => ({
     create: async (key, bytes) => key.startsWith('commits/') || process.create(key, bytes),
   })),

@@ -1,5 +1,5 @@
 import { PAGE_BYTES } from '../../core/index.js';
-import { decodeFrame, framePages, framePieces, type SnapshotRecord } from '../../formats/index.js';
+import { decodeWithBases, framePages, framePieces, type SnapshotRecord } from '../../formats/index.js';
 import { fetchSegment, type PartSource, type Repository } from '../../repository/index.js';
 import { Dice } from './scheduler.js';
 
@@ -10,9 +10,16 @@ export type Disk = number[];
 export const PAGE_KINDS = 14;
 const PAGES: Buffer[] = [];
 
+/** The kind that differs from this one in a byte, and so makes a good delta against it. */
+export const twinOf = (kind: number) =>
+  kind > 0 && kind <= PAGE_KINDS ? 1 + ((kind - 1 + PAGE_KINDS / 2) % PAGE_KINDS) : kind;
+
 export function pageOf(kind: number) {
   if (!PAGES[kind]) {
-    PAGES[kind] = kind > 0 && kind <= PAGE_KINDS ? new Dice(kind).bytes(PAGE_BYTES) : Buffer.alloc(PAGE_BYTES);
+    PAGES[kind] =
+      kind > 0 && kind <= PAGE_KINDS
+        ? new Dice(Math.min(kind, twinOf(kind))).bytes(PAGE_BYTES)
+        : Buffer.alloc(PAGE_BYTES);
     PAGES[kind].writeUInt16LE(kind);
   }
   return PAGES[kind];
@@ -38,8 +45,8 @@ export async function readDisk(repository: Repository, record: SnapshotRecord): 
   for (const segment of record.parts.disk.segments) {
     const pieces = [...framePieces((await fetchSegment(repository, segment)).runs)];
     for (const { pack, frame } of new Map(pieces.map((piece) => [`${piece.pack.id}/${piece.frame}`, piece])).values()) {
-      await repository.packs.readFrames(pack, [frame], ([{ stored, digest }]) => {
-        const decoded = decodeFrame(stored, digest);
+      await repository.packs.readFrames(pack, [frame], ([fetched]) => {
+        const decoded = decodeWithBases(fetched);
         for (const { page, slot, count } of pieces.filter(
           (piece) => piece.pack.id === pack.id && piece.frame === frame,
         )) {

@@ -46,6 +46,7 @@ export interface Environment {
   reach(event: string): void;
   fail(reason: string): void;
   omission?: Omission;
+  startsAtFormat1: boolean;
 }
 
 /** One process's timers, and its view of the store over a network that delays, repeats and loses requests. */
@@ -88,6 +89,7 @@ export class SimulatedProcess implements Backend {
     const changes = omission?.backend?.(this);
     const backend = new Proxy(this, { get: (self, name) => changes?.[name] ?? self[name]?.bind?.(self) ?? self[name] });
     this.repository = new Repository(changes ? backend : this, this.world, TIMING);
+    omission?.repository?.(this);
   }
 
   after(delayMs: number, wake: () => void) {

@@ -4,7 +4,17 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { configureLog, errorMessage, isKind, realWorld, toSnapyardError } from '../../core/index.js';
 import { listRefs, prune, removeName } from '../../repository/index.js';
 import { PERMIT_PREFIX } from '../../repository/keys.js';
-import { type Act, collect, type Disks, makeHistory, read, tag, write } from './actors.js';
+import {
+  type Act,
+  collect,
+  createFormat1,
+  type Disks,
+  makeHistory,
+  read,
+  tag,
+  upgradeFormat,
+  write,
+} from './actors.js';
 import { derived, findBrokenPromise } from './audit.js';
 import { caseOf, HARD_CASES } from './cases.js';
 import { world } from './node/built-ins.js';
@@ -108,7 +118,8 @@ export async function simulate(seed: number, omission?: Omission, script?: Scrip
     if (broken) fail(broken);
     cluster?.observe(process, request, result);
   };
-  const environment = { scheduler, store, dice, observe, note, reach, fail, omission };
+  const startsAtFormat1 = dice.chance(0.35);
+  const environment = { scheduler, store, dice, observe, note, reach, fail, omission, startsAtFormat1 };
   const weather = drawWeather(dice, STEPS_TO_HOLD, 3);
   const cluster = omission?.needsNoNodes
     ? undefined
@@ -135,10 +146,13 @@ export async function simulate(seed: number, omission?: Omission, script?: Scrip
   const onUnhandled = (error?: Error) => fail(`Nothing handles a rejection: ${error?.stack ?? error}`);
   process.on('unhandledRejection', onUnhandled);
   try {
+    if (startsAtFormat1) await runAlone('operator', createFormat1);
     if (dice.chance(0.6)) await runAlone('writer', makeHistory);
     if (cluster) await runAlone('writer', (process) => cluster.buildTemplate(process));
     // Some races show only when others keep out of the way, and a smaller cast is quicker.
-    const cast = cluster ? CAST.filter(([role]) => dice.chance(role === 'collector' ? 0.65 : 0.4)) : CAST;
+    const cast = cluster ? CAST.filter(([role]) => dice.chance(role === 'collector' ? 0.65 : 0.4)) : [...CAST];
+    // An upgrade finishes any round, as a collector does.
+    if (startsAtFormat1 && dice.chance(0.5)) cast.push(['collector', upgradeFormat, 1]);
     await run(Promise.all([...cast.map(play), cluster?.play(script)]));
     await runAlone('operator', windDown);
   } catch (error) {

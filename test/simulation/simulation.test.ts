@@ -51,8 +51,9 @@ test('replays a run from its seed, whatever ran before it', async () => {
 test.each(Object.entries(HANDSHAKE_OMISSIONS))(
   'loses data without the step "%s"',
   { timeout: 600_000 },
-  async (_, omission) => {
-    expect(await findFailure(omission, /./)).toMatch(/has lost|is missing|leased reader|have come back|lacks a/);
+  async (step, omission) => {
+    const failure = await findFailure(omission, step.includes('base') ? /has lost a base/ : /./);
+    expect(failure).toMatch(/has lost|is missing|leased reader|have come back|lacks a/);
   },
 );
 
