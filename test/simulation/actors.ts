@@ -54,7 +54,9 @@ function planTwin(process: SimulatedProcess, disks: Disks, sibling: SnapshotReco
   const likenesses = {
     disk: async (positions: readonly number[]) => [{ map, stretches: positions.map(() => stretch) }],
   };
-  return { id, parts: { disk: diskSource(disk) }, likenesses };
+  // A second frame, which others may come to share. The pack then stays, with a dead delta in it.
+  const state = diskSource(Array.from({ length: 3 }, () => 1 + dice.below(PAGE_KINDS)));
+  return { id, parts: { disk: diskSource(disk), state }, likenesses };
 }
 
 export const write: Act = async (process, disks) => {

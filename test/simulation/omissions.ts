@@ -1,5 +1,5 @@
 // Each entry takes one step out of the handshake, by making the requests that carry it do nothing.
-import { CELL, decodeDocument, encodeDocument, malformed, type PackTable, ROUND } from '../../formats/index.js';
+import { CELL, decodeDocument, encodeDocument, type PackTable, ROUND } from '../../formats/index.js';
 import type { Backend, Repository } from '../../repository/index.js';
 import type { SimulatedNode } from './node/node.js';
 import type { SimulatedProcess } from './process.js';
@@ -104,7 +104,8 @@ export const HANDSHAKE_OMISSIONS: Record<string, Omission> = {
         const closed = encodeDocument({ ...CELL, version: 2 }, { key, nonce: '0'.repeat(32), value: null });
         return { ...cell, bytes: closed };
       };
-      packs.freshHashes = () => Promise.reject(malformed('pack', 'is not shared in this run'));
+      const freshHashes = packs.freshHashes.bind(packs);
+      packs.freshHashes = (pack) => freshHashes(pack).then(({ table, hashes }) => ({ table, hashes: hashes.fill(0) }));
     },
   },
   'collector 1 and 4: mark the bases of deltas': {
