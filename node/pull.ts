@@ -41,6 +41,8 @@ export async function pull(
     blankIds.add(blank.id);
     await pullSnapshot(cache, blank, { isHotOnly, signal });
   };
+  const { deltas } = cache.fetcher.requests;
+  const keptBefore = deltas.keptBytes;
   let done = 0;
   const results = await mapConcurrent(found, CONCURRENT_PULLS, async ({ ref, record }) => {
     const own = { isHotOnly, signal, name: nameOf(ref), onProgress: refs.length === 1 ? onProgress : undefined };
@@ -52,7 +54,7 @@ export async function pull(
     return { id: record.id, ...pulled };
   });
   // Each may fit, and yet the last evict the first.
-  const fetchedBytes = results.reduce((sum, result) => sum + result.fetchedBytes, 0);
-  const fits = refs.length === 1 || fetchedBytes <= node.settings.cacheSize * USABLE_SHARE;
+  const addedBytes = results.reduce((sum, result) => sum + result.fetchedBytes, deltas.keptBytes - keptBefore);
+  const fits = refs.length === 1 || addedBytes <= node.settings.cacheSize * USABLE_SHARE;
   return results.map((result) => ({ ...result, complete: result.complete && fits }));
 }

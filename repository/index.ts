@@ -2,6 +2,7 @@ export type * from './backends/backend.js';
 export * from './backends/open.js';
 export * from './backends/posix/posix-backend.js';
 export { type CheckOptions, type CheckReport, check } from './check/check.js';
+export { checkPartStored } from './check/part.js';
 export * from './check/repair.js';
 export * from './commit/commit.js';
 export type { FindLikenesses, Likeness, PageStretch } from './commit/likeness.js';
@@ -45,7 +46,7 @@ export {
   SandboxCell,
   sandboxPermits,
 } from './sandbox-records.js';
-export { findSketches, putSketch } from './sketches.js';
+export { type FoundSketch, findSketches, putSketch } from './sketches.js';
 export * from './upgrade.js';
 export * from './vanished-store.js';
 export { retryingDamage } from './verified-read.js';

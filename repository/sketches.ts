@@ -17,6 +17,11 @@ import { exists, getDocument } from './verified-read.js';
 
 const CONCURRENT_REQUESTS = 16;
 
+export interface FoundSketch {
+  record: SnapshotRecord;
+  sketch: LayerSketch;
+}
+
 /** An entry leads to the last layer that was stored with its sample. */
 export async function putSketch(
   { backend }: Repository,
@@ -38,19 +43,25 @@ export async function findSketches(
   repository: Repository,
   samples: readonly string[],
   signal?: AbortSignal,
-): Promise<Array<{ record: SnapshotRecord; sketch: LayerSketch }>> {
+): Promise<FoundSketch[]> {
   const names = await mapConcurrent(samples, CONCURRENT_REQUESTS, (sample) =>
     readEntry(repository, sketchEntryKey(sample), signal),
   );
-  const distinct = new Map(names.flatMap((name) => (name ? [[name.nonce, name] as const] : [])));
-  const found = await mapConcurrent([...distinct.values()], CONCURRENT_REQUESTS, async (name) => {
-    const [stored, sketch] = await sideBySide(
-      getRecord(repository, name, signal).catch(ignoreKinds('damaged')),
-      readSketch(repository, name, signal),
-    );
-    return stored && sketch ? [{ record: stored.record, sketch }] : [];
-  });
-  return found.flat();
+  const asked = new Set<string>();
+  const load = async (names: ReadonlyArray<RecordName | undefined>): Promise<FoundSketch[]> => {
+    const unasked = names.flatMap((name) => (name && asked.size < asked.add(name.nonce).size ? [name] : []));
+    const found = await mapConcurrent(unasked, CONCURRENT_REQUESTS, async (name) => {
+      const [stored, sketch] = await sideBySide(
+        getRecord(repository, name, signal).catch(ignoreKinds('damaged')),
+        readSketch(repository, name, signal),
+      );
+      return stored && sketch ? [{ record: stored.record, sketch }] : [];
+    });
+    return found.flat();
+  };
+  const found = await load(names);
+  // A new base has taken over the entries of the one before it.
+  return [...found, ...(await load(found.map(({ sketch }) => sketch.sibling)))];
 }
 
 /** Deletes the entries that lead to the sketches among `keys`. */

@@ -35,6 +35,8 @@ export async function upgrade(repository: Repository, work: WorkOptions = {}): P
   await finishRound(repository, emptyTally(), work);
   onProgress?.({ phase: 'Waiting for commits that are under way', done: 0 });
   await outlastCommits(repository, signal);
+  // A repair of the round's cell may have undone that.
+  if ((await readRound(repository, signal)).format < to) return upgrade(repository, work);
   await repository.backend.put(CONFIG_KEY, encodeDocument(CONFIG, { id }), { signal });
   repository.format = to;
   return { from, to };

@@ -237,17 +237,19 @@ async function measureStarts(context: BenchContext, families: Task[][]): Promise
     compare('Fetched for that', 'MiB', 0, 'fetchedMiB', 1.3);
     compare(`Fetched when that node then starts ${family.at(-2)?.tag}`, 'MiB', 1, 'fetchedMiB', 0.6);
   }
+  const total = (counts: typeof ours): number => counts.reduce((sum, [, second]) => sum + second.fetchedMiB, 0);
+  const peer = { name: WITHOUT, value: total(theirs) };
+  context.report({ measure: 'Those siblings together', unit: 'MiB', ours: total(ours), peer, target: { atMost: 0.6 } });
 }
 
 export async function run(context: BenchContext): Promise<void> {
   const tasks = await readTasks(context);
   const families = familiesOf(tasks).filter((family) => family.length > 1);
-  if (families.length > 0) await measureStarts(context, families);
-  if (process.env.X_ONLY) return;
   if (families.length > 0) {
     const repo = await measureLaterTasks(context, families);
     await measureWholeSet(context, families.flat(), repo);
     await measurePruned(context, families, repo);
+    await measureStarts(context, families);
   }
   await measureCorpus(context);
 }

@@ -1,5 +1,5 @@
 import { PAGE_BYTES } from '../../core/index.js';
-import type { ByteString, Entry, LayerSketch } from '../../formats/index.js';
+import { type ByteString, type Entry, type LayerSketch, pathComponents } from '../../formats/index.js';
 import type { PageStretch } from '../../repository/index.js';
 
 /** How far the pages of a file are taken to have moved, at most, from where its change in length would put them. */
@@ -42,7 +42,7 @@ export class LayerFiles {
     if (pageCount === 0) return undefined;
     const last = this.files.at(-1);
     const file = {
-      path: entry.path,
+      path: pathComponents(entry.path).join('/'),
       size: entry.size,
       firstPage: last ? last.firstPage + last.pageCount : 0,
       pageCount,
@@ -90,7 +90,7 @@ export class LayerFiles {
 }
 
 /** A version is often part of a path, as in `Django-4.2.dist-info`. No path has a NUL. */
-function withoutNumbers(path: ByteString): string {
+export function withoutNumbers(path: ByteString): string {
   return path.replace(/\d+(\.\d+)*/g, '\0');
 }
 

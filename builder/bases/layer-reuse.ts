@@ -1,19 +1,12 @@
 // Each prefix of an image's layers is kept in the step cache, as a snapshot of two parts:
 // `disk` has the file data where the finished disk will have it, and `entries` has each layer's list of entries.
-import { errorMessage, forEachConcurrent, isKind, log, mapConcurrent, type RefName } from '../../core/index.js';
-import {
-  decodeEntryLists,
-  distinctPacks,
-  EntryListEncoder,
-  malformed,
-  NO_SINK,
-  type SnapshotRecord,
-} from '../../formats/index.js';
+import { errorMessage, isKind, log, type RefName, sideBySide } from '../../core/index.js';
+import { decodeEntryLists, EntryListEncoder, malformed, NO_SINK, type SnapshotRecord } from '../../formats/index.js';
 import {
   type CommitRequest,
   type Committed,
+  checkPartStored,
   commitSnapshot,
-  fetchSegment,
   partOf,
   StreamedPart,
 } from '../../repository/index.js';
@@ -21,8 +14,6 @@ import type { BuildContext } from '../context/build-context.js';
 import { type ImageSource, prefixIds } from '../sources/image-source.js';
 import { ImageDisk } from './image-disk.js';
 import { Siblings } from './siblings.js';
-
-const CONCURRENT_CHECKS = 16;
 
 /** Commits an image's disk, unpacking only the layers that the repository lacks. */
 export async function commitLayeredDisk(
@@ -121,7 +112,9 @@ class LayerStack {
     const top = this.#top;
     if (!top || partOf(top, 'entries').size === this.#appliedBytes) return;
     this.hasReused = true;
-    await forEachConcurrent([() => this.#applyLists(top), () => this.#checkPacks(top)], 2, (task) => task());
+    const { repository, work } = this.context;
+    // No image should be built on a pack that is lost. This finds as much as a commit that shares its pages would.
+    await sideBySide(this.#applyLists(top), checkPartStored(repository, partOf(top, 'disk'), work.signal));
   }
 
   async #applyLists(record: SnapshotRecord): Promise<void> {
@@ -136,18 +129,5 @@ class LayerStack {
       if (writer.layoutChecksum !== list.layoutChecksum) throw malformed('kept layer', 'has another layout');
     }
     this.#appliedBytes = part.size;
-  }
-
-  /** No image should be built on a pack that is lost. This finds as much as a commit that shares its pages would. */
-  async #checkPacks(record: SnapshotRecord): Promise<void> {
-    const { repository, work } = this.context;
-    const packs = await mapConcurrent(
-      partOf(record, 'disk').segments,
-      CONCURRENT_CHECKS,
-      async (ref) => (await fetchSegment(repository, ref, work.signal)).packs,
-    );
-    await forEachConcurrent(distinctPacks(packs.flat()), CONCURRENT_CHECKS, (pack) =>
-      repository.packs.freshTable(pack, work.signal),
-    );
   }
 }

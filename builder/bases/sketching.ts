@@ -2,7 +2,7 @@
 import type { XXHashAPI } from 'xxhash-wasm';
 import { lazyPackage } from '../../core/index.js';
 import type { LayerSketch } from '../../formats/index.js';
-import type { PlacedFile } from './layer-files.js';
+import { type PlacedFile, withoutNumbers } from './layer-files.js';
 
 const SKETCH_HASHES = 32;
 
@@ -23,8 +23,9 @@ export class Sketcher {
     hasher ??= xxhash()();
     const { h64 } = await hasher;
     for (const { path, size } of this.files.slice(this.#count)) {
-      keepLowest(this.#paths, h64(path));
-      keepLowest(this.#files, h64(path, BigInt(size)));
+      const pattern = withoutNumbers(path);
+      keepLowest(this.#paths, h64(pattern));
+      keepLowest(this.#files, h64(pattern, BigInt(size)));
     }
     this.#count = this.files.length;
     const asText = (hash: bigint): string => hash.toString(16).padStart(16, '0');

@@ -1,6 +1,7 @@
 // A delta is decoded when it is first asked for, and kept as a frame that stands alone. So nothing that reads the cache,
 // such as a peer, a hot set or a guest's next read, needs its bases.
-import { logFailure, present, sharedWork } from '../../core/index.js';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { logFailure, present, sharedWork, Turns } from '../../core/index.js';
 import {
   type BaseRef,
   decodeFrame,
@@ -20,10 +21,16 @@ import { storedName } from './stored-items.js';
 /** What a frame usually takes as stored. */
 export const USUAL_FRAME_BYTES = FRAME_BYTES / 4;
 
+/** Each holds its decoded bases, and a pull asks for thousands at once. */
+const CONCURRENT_FILLS = 64;
+
 export type FindTable = (pack: PackRef, requester: Requester) => Promise<PackTable>;
 
 export class Deltas {
+  /** What decoding has added to the cache, beyond what was fetched. */
+  keptBytes = 0;
   readonly #expanding = new Map<string, Promise<Buffer>>();
+  readonly #fills = new Turns(CONCURRENT_FILLS);
 
   constructor(
     private readonly local: LocalData,
@@ -61,7 +68,15 @@ export class Deltas {
   }
 
   /** Verifies a delta, and gives it stored as a frame that stands alone. Undefined when a prefetch was given up. */
-  async expand(delta: FetchedFrame, urgency: Urgency, requester: Requester): Promise<Buffer | undefined> {
+  expand(delta: FetchedFrame, urgency: Urgency, requester: Requester): Promise<Buffer | undefined> {
+    if (urgency !== 'fill') return this.#expand(delta, urgency, requester);
+    return this.#fills.take(async () => {
+      await nextTurn();
+      return requester.signal.aborted ? undefined : this.#expand(delta, urgency, requester);
+    });
+  }
+
+  async #expand(delta: FetchedFrame, urgency: Urgency, requester: Requester): Promise<Buffer | undefined> {
     const bases = await Promise.all(present(delta.bases).map((base) => this.#obtainBase(base, urgency, requester)));
     if (!bases.every((base) => base !== undefined)) return undefined;
     const name = storedName(delta, 0);
@@ -81,6 +96,7 @@ export class Deltas {
 
   keepAlone(digest: string, frame: Frame, urgency: Urgency): Buffer {
     const bytes = encodeFrame(frame, 'fast');
+    this.keptBytes += bytes.length;
     this.local.add([{ kind: 'frame', digest, mask: frame.presentMask, bytes }], 'plain', false);
     if (urgency !== 'fill') this.local.addFrame(digest, frame);
     return bytes;

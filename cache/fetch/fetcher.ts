@@ -1,4 +1,4 @@
-import { ignoreKinds, present, sharedWork } from '../../core/index.js';
+import { ignoreKinds, present, sharedWork, Turns } from '../../core/index.js';
 import {
   claimedMask,
   decodeWithBases,
@@ -18,6 +18,8 @@ import type { LocalData } from './local-data.js';
 import type { MapSource } from './needs.js';
 import type { FrameWant, PeerSource } from './peer-source.js';
 
+const MAX_FETCHES_ALONE = 64;
+
 export interface Reading extends Requester {
   /** Resolves when a hot set that is about to bring the item has done so, or is no longer worth waiting for. */
   awaitHotSet?(name: ItemName): Promise<void> | undefined;
@@ -34,6 +36,7 @@ export class Fetcher {
   readonly requests: FrameRequests;
   readonly #segments = new Map<string, Promise<Segment>>();
   readonly #tables = new Map<string, Promise<PackTable>>();
+  readonly #alone = new Turns(MAX_FETCHES_ALONE);
 
   constructor(
     readonly repository: Repository,
@@ -90,7 +93,7 @@ export class Fetcher {
   }
 
   /** The slow and certain way: from the store, verified before it is kept, and repeated while it is damaged. */
-  fetchAlone(pack: PackRef, want: FrameWant, reading: Reading): Promise<{ frame: Frame; stored: Buffer }> {
+  async fetchAlone(pack: PackRef, want: FrameWant, reading: Reading): Promise<{ frame: Frame; stored: Buffer }> {
     const use = ([fetched]: FetchedFrame[]): { frame: Frame; stored: Buffer } => {
       const { digest, stored, storedBases } = present(fetched);
       countRequest(reading, stored);
@@ -102,7 +105,11 @@ export class Fetcher {
       this.local.add([{ kind: 'frame', digest, mask: claimedMask(stored), bytes: stored }], 'plain', false);
       return { frame, stored };
     };
-    return this.repository.packs.readFrames(pack, [want.index], use, this.signal);
+    const { packs } = this.repository;
+    const fetched = await this.#alone.take(() => packs.readFrames(pack, [want.index], use, this.signal));
+    // The table that this node had may have been the cause.
+    this.local.addTable(pack, await packs.table(pack));
+    return fetched;
   }
 
   async #findOrFetch<T>(

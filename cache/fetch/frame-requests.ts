@@ -85,6 +85,7 @@ export class FrameRequests {
       pending.urgency = urgency;
     }
     pending.requesters.add(requester);
+    if (!pending.isSent) pending.mask |= want.mask;
     // Reads that come in one turn of the loop are looked at together.
     if (!pending.isSent && !this.#isDispatchDue) {
       this.#isDispatchDue = true;

@@ -8,6 +8,10 @@ export interface LayerSketch {
   /** The lowest hashes of its files' paths, and of their paths with their sizes, in ascending order. */
   paths: string[];
   files: string[];
+  /** The lowest of `paths` as they were early in the layer, where a large file may keep all others from being seen. */
+  earlyPaths: string[];
+  /** The layer that holds the bases of its own deltas. */
+  sibling?: RecordName | undefined;
   /** Where its list starts in the part `entries`. */
   entriesOffset: number;
   /** The number and the first page of each file whose data does not follow that of the one before. */
@@ -23,6 +27,8 @@ export const SKETCH: DocumentFormat<LayerSketch> = {
   schema: z.object({
     paths: hashList,
     files: hashList,
+    earlyPaths: hashList,
+    sibling: z.optional(recordNameField),
     entriesOffset: countField,
     jumps: listOf(z.tuple([countField, countField])),
   }),
@@ -36,6 +42,10 @@ export const SKETCH_ENTRY: DocumentFormat<RecordName> = {
 };
 
 /** The hashes by which a sketch is indexed and looked up. */
-export function sketchSamples({ paths, files }: Pick<LayerSketch, 'paths' | 'files'>): string[] {
-  return [...paths.slice(0, 8), ...files.slice(0, 4)];
+export function sketchSamples({
+  paths,
+  files,
+  earlyPaths,
+}: Pick<LayerSketch, 'paths' | 'files' | 'earlyPaths'>): string[] {
+  return [...new Set([...paths.slice(0, 8), ...files.slice(0, 4), ...earlyPaths.slice(0, 2)])];
 }

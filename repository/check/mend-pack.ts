@@ -47,6 +47,7 @@ export async function mendPack(
 ): Promise<void> {
   const { signal } = sources;
   const keepAll = { deletions: [], compactions: [{ pack, keep: Buffer.alloc(pack.frameCount * 2, 0xff) }] };
+  await finishRound(repository, emptyTally(), { signal }).catch(ignoreKinds('damaged'));
   for (let attempt = 0; attempt < ROUND_ATTEMPTS; attempt++) {
     const { setId, isPublished } = await publishRound(
       repository,
@@ -75,6 +76,8 @@ async function salvage(
   const tableCopy = local?.table(pack.digest);
   if (content || !tableCopy) return content;
   const table = await new Findings().attempt(key, async () => decodePackTable(tableCopy, pack));
+  // The copy may be of an equal pack in another repository.
+  if (!pack.hasDeltas && table?.frames.some(({ bases }) => bases)) return undefined;
   return table && verifyContent(repository, table, (await repository.backend.get(key, { signal })) ?? NO_BYTES, signal);
 }
 

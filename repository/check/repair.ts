@@ -55,7 +55,9 @@ export async function repair(repository: Repository, options: RepairOptions = {}
     examination = await examineAgain();
   }
   // A base that stays lost may be done without, where the pages of its deltas can be found.
-  const { baseless } = examination.impact;
+  const baseless = new Map(examination.impact.baseless);
+  // And one that was mended may have come after its deltas.
+  for (const { pack } of examination.findings.values()) if (pack?.hasDeltas) baseless.set(pack.id, pack);
   for (const pack of baseless.values())
     await mendPack(repository, pack, examination.inventory.marks.packs.get(pack.id)?.masks, options);
   if (baseless.size > 0) examination = await examineAgain();
@@ -110,7 +112,12 @@ async function resetRound(repository: Repository, signal?: AbortSignal): Promise
   const cell = await backend.getCell(ROUND_KEY, { signal }).catch(ignoreKinds('damaged'));
   if (!cell) await backend.delete([ROUND_KEY], { signal });
   // With the config lost too, it is safer to shut older releases out.
-  const format = (await repository.readConfig(signal).catch(ignoreKinds('damaged')))?.format ?? CONFIG.version;
+  const ofConfig = (await repository.readConfig(signal).catch(ignoreKinds('damaged')))?.format ?? CONFIG.version;
+  // An upgrade that is under way has raised only the cell's.
+  const format = Math.max(
+    ofConfig,
+    (await readCell(repository, ROUND_KEY, signal).catch(ignoreKinds('damaged')))?.format ?? 1,
+  );
   await writeRound(repository, { round: undefined, version: cell?.version, format }, signal);
 }
 

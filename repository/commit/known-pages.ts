@@ -126,11 +126,12 @@ export class KnownPages {
     const isCondemned = await this.round.condemns(packKey(ref.id), this.signal);
     try {
       const { table, hashes } = await this.repository.packs.freshHashes(ref, this.signal);
-      const pack = { ref, hashes };
+      let pack = { ref, hashes };
       this.#loadedPages += hashes.length / DIGEST_BYTES;
       if (!isCondemned) {
         this.#standingTables.set(ref.id, Promise.resolve(table));
-        this.#table.addPack(ref.hasDeltas ? await this.#withoutBaseless(pack, table) : pack);
+        if (ref.hasDeltas) pack = await this.#withoutBaseless(pack, table);
+        this.#table.addPack(pack);
       }
       this.#packs.set(ref.id, pack);
     } catch (error) {

@@ -37,6 +37,8 @@ export class Marks {
   readonly packs = new Map<string, LivePack>();
   /** Packs with deltas, of which a frame was marked since `addBases` last read their table. */
   readonly #withNewDeltas = new Set<LivePack>();
+  /** Those that only records which may be incomplete have named. */
+  readonly #mayBeGone = new Set<string>();
   readonly #loading = new Map<string, Promise<void>>();
 
   constructor(
@@ -54,7 +56,7 @@ export class Marks {
     if (this.has(record)) return;
     for (const segment of segmentsOf(record)) {
       try {
-        await this.addSegment(segment);
+        await this.addSegment(segment, mayBeIncomplete);
       } catch (error) {
         if (!mayBeIncomplete || errorCode(error) !== 'missing-object') throw error;
       }
@@ -63,14 +65,14 @@ export class Marks {
     this.onRecord?.(record);
   }
 
-  async addSegment(ref: SegmentRef): Promise<void> {
+  async addSegment(ref: SegmentRef, mayBeIncomplete = false): Promise<void> {
     if (this.segmentIds.has(ref.id)) return;
-    await sharedWork(this.#loading, ref.id, () => this.#markPages(ref));
+    await sharedWork(this.#loading, ref.id, () => this.#markPages(ref, mayBeIncomplete));
   }
 
   /**
-   * Marks the bases of the deltas that are marked. Call it after the last record. A pack that is missing needs no
-   * base, and may be that of a commit which lost. One that cannot be read throws.
+   * Marks the bases of the deltas that are marked. Call it after the last record. A table that cannot be read
+   * throws, since it hides what is in use.
    */
   async addBases(
     readTable = (pack: PackRef): Promise<PackTable | undefined> => this.#tableIfStored(pack),
@@ -84,11 +86,16 @@ export class Marks {
   }
 
   #tableIfStored(pack: PackRef): Promise<PackTable | undefined> {
-    return ignoring(['missing-object'], this.repository.packs.freshTable(pack, this.signal));
+    const reading = this.repository.packs.freshTable(pack, this.signal);
+    return this.#mayBeGone.has(pack.id) ? ignoring(['missing-object'], reading) : reading;
   }
 
-  async #markPages(ref: SegmentRef): Promise<void> {
-    const { runs } = await fetchSegment(this.repository, ref, this.signal);
+  async #markPages(ref: SegmentRef, mayBeIncomplete: boolean): Promise<void> {
+    const { packs, runs } = await fetchSegment(this.repository, ref, this.signal);
+    for (const { id } of packs) {
+      if (!mayBeIncomplete) this.#mayBeGone.delete(id);
+      else if (!this.packs.has(id)) this.#mayBeGone.add(id);
+    }
     for (const { pack, frame, mask } of framePieces(runs)) this.#mark(pack, frame, mask);
     this.segmentIds.add(ref.id);
   }

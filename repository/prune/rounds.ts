@@ -60,7 +60,10 @@ export async function finishRound(
         known?.setId === state.round.condemned.id ? known.marks : undefined,
       );
     } catch (error) {
-      if (!(await wasOvertaken(repository, state, error, work.signal))) throw error;
+      if (await wasOvertaken(repository, state, error, work.signal)) continue;
+      // A round that damage keeps open would be in the way of its repair. Nothing is deleted before the verdict.
+      if (isKind(error, 'damaged') && state.round.phase === 'open') await clearRound(repository, state, work.signal);
+      throw error;
     }
   }
 }

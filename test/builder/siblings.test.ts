@@ -1,4 +1,5 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, rmSync, statSync } from 'node:fs';
+import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { LayerFiles } from '../../builder/bases/layer-files.js';
@@ -70,6 +71,42 @@ it('starts a new base when a family has drifted, and then takes the closer of th
   await build([project('app', 1, '')]);
   expect(await build([project('app', 2, '', 100)])).toBeGreaterThan(PROJECT_BYTES);
   expect(await build([project('app', 2, 'edited', 100)])).toBeLessThan(PROJECT_BYTES / 10);
+});
+
+it('finds a sibling whose folder has another version, and one that starts with a large file', async () => {
+  const { build } = newRepository();
+  await build([project('./opt/app-1.9', 1, '')]);
+  expect(await build([project('opt/app-1.10.2', 1, 'edited')])).toBeLessThan(PROJECT_BYTES / 10);
+
+  const { repo } = newRepository();
+  const small = Array.from({ length: 676 }, (_, at) =>
+    file(`z/${String.fromCharCode(97 + (at % 26), 97 + at / 26)}`, 'x'),
+  );
+  for (const edit of ['', 'edited']) {
+    const large = file('a', withInsertion(seededBytes(7, 52 * MiB), edit));
+    await builderOf({}, { repo }).build({ source: layoutOf([[large, ...small]]) });
+  }
+  expect(bytesUnder(repo)).toBeLessThan(56 * MiB);
+});
+
+it('takes the files that the newest base has as deltas from the one before', async () => {
+  const { build } = newRepository();
+  const version = (edit: string, seed: number) => [
+    ...project('app', 1, edit).slice(0, 15),
+    ...project('app', seed, edit, 100).slice(15),
+  ];
+  await build([version('', 2)]);
+  await build([version('second', 3)]);
+  expect(await build([version('third', 3)])).toBeLessThan(PROJECT_BYTES / 5);
+});
+
+it('unpacks a kept layer again when its base is lost', async () => {
+  const { build, keys, repo } = newRepository();
+  await build([project('app', 1, '')]);
+  const bases = keys(/^packs/).filter((key) => statSync(join(repo, key)).size > PROJECT_BYTES);
+  await build([project('app', 1, 'edited')]);
+  for (const key of bases) rmSync(join(repo, key));
+  expect(await build([project('app', 1, 'edited'), [file('more', 'x')]])).toBeGreaterThan(PROJECT_BYTES);
 });
 
 it('makes one base of siblings that are built at once', async () => {

@@ -16,6 +16,7 @@ import {
   type SnapshotRecord,
   slotsOf,
 } from '../../formats/index.js';
+import { readRound } from '../../repository/handshake/round.js';
 import {
   check,
   copySnapshots,
@@ -31,6 +32,7 @@ import {
   resolveSnapshot,
   upgrade,
 } from '../../repository/index.js';
+import { publishRound } from '../../repository/prune/rounds.js';
 import { openNode } from '../cache/fixture.js';
 import { commandLine } from '../support/cli.js';
 import { commitDisk, folderRepository, partBytes } from '../support/histories.js';
@@ -360,10 +362,13 @@ describe('upkeep', () => {
     expect((await check(fresh(repository), ALL)).objects).toEqual([]);
   });
 
-  it('stops a prune at a table of deltas that it cannot read', async () => {
+  it.each([
+    ['missing', rmSync],
+    ['damaged', (path: string) => flipBit(path, 50)],
+  ])('stops a prune at a table of deltas that is %s', async (_, spoil) => {
     const { repository, basePack, twinPack } = await family();
     await remove(repository, 'base');
-    flipBit(twinPack.path, 50);
+    spoil(twinPack.path);
     await expect(prune(fresh(repository), { graceMs: 0 })).rejects.toThrow(twinPack.key);
     expect(statSync(basePack.path).size).toBeGreaterThan(BASE.length);
   });
@@ -403,6 +408,26 @@ describe('upkeep', () => {
       expect((await read(repository, 'twin')).equals(TWIN)).toBe(true);
     },
   );
+
+  it('repairs a table of deltas that keeps a round from closing', async () => {
+    const { repository, twin, twinPack } = await family();
+    const node = openNode(repository);
+    await readThroughCache(node, twin);
+    await publishRound(repository, 'open', { deletions: [], compactions: [] }, await readRound(repository));
+    flipBit(twinPack.path, 50);
+    expect(await repair(fresh(repository), repairFromCache(node.cache))).toMatchObject({
+      objects: [],
+      repaired: [twinPack.key],
+    });
+    expect((await read(repository, 'twin')).equals(TWIN)).toBe(true);
+  });
+
+  it("stores a child's pages again where its parent's have lost their base", async () => {
+    const { repository, twin, basePack } = await family();
+    rmSync(basePack.path);
+    await commitDisk(fresh(repository), 'child', TWIN, { parent: twin });
+    expect((await read(repository, 'child')).equals(TWIN)).toBe(true);
+  });
 
   it('copies between formats both ways, and keeps deltas where the target has their bases', async () => {
     const { repository } = await family();
