@@ -40,9 +40,10 @@ function snapyardOf(node: useCases.Node): Public.Snapyard {
   return {
     build: explained(async (source, options) => {
       const { dockerfile, buildArgs = {} } = options;
+      const secrets = new Map(Object.entries(options.secrets ?? {}).map(([id, content]) => [id, Buffer.from(content)]));
       const request = {
         name: parseRefName(options.name),
-        from: dockerfile === undefined ? { source } : { dockerfile, contextDir: source, buildArgs },
+        from: dockerfile === undefined ? { source } : { dockerfile, contextDir: source, buildArgs, secrets },
         ...buildSettings(options),
       };
       const { id } = await useCases.build(node, request, options);

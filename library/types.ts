@@ -49,6 +49,8 @@ export interface BuildOptions extends CallOptions {
   /** With it, the source is the Dockerfile's context. */
   dockerfile?: string;
   buildArgs?: Record<string, string>;
+  /** For `RUN --mount=type=secret`, by id. */
+  secrets?: Record<string, string | Uint8Array>;
   /** False stops at the disk. */
   boot?: boolean;
   /** Such as `linux/amd64`. */
@@ -61,7 +63,7 @@ export interface BuildOptions extends CallOptions {
   labels?: Record<string, string>;
 }
 
-export interface BuildListOptions extends Omit<BuildOptions, 'name' | 'dockerfile' | 'buildArgs'> {
+export interface BuildListOptions extends Omit<BuildOptions, 'name' | 'dockerfile' | 'buildArgs' | 'secrets'> {
   /** How many are built at once. By default, 4. */
   jobs?: number;
   /** Leaves every name that exists, without asking whether its image has changed. */

@@ -13,7 +13,7 @@ export async function copyAction(
   findOrigin: (from: string | undefined, isChosenByImage: boolean) => Promise<CopyOrigin>,
 ): Promise<CopyAction> {
   const isAdd = line.keyword === 'ADD';
-  const knownFlags = ['chown', 'chmod', 'link', isAdd ? 'checksum' : 'from'];
+  const knownFlags = ['chown', 'chmod', 'link', 'exclude', ...(isAdd ? ['checksum'] : ['from', 'parents'])];
   const flags = readFlags(line, knownFlags);
   const ownLine = maskedLine(line, masked);
   const flag = (name: string): string | undefined => flags.get(name)?.at(-1);
@@ -49,5 +49,7 @@ export async function copyAction(
     destination,
     owner: flag('chown'),
     mode: flag('chmod'),
+    keepsParents: flags.has('parents') && flag('parents') !== 'false',
+    exclude: flags.get('exclude'),
   };
 }

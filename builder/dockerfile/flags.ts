@@ -40,7 +40,7 @@ export function readFlags({ flags, keyword, expand }: Line, known: readonly stri
         `${keyword} takes ${known.map((each) => `--${each}`).join(', ') || 'no flags'}.`,
       );
     }
-    if (value === undefined && name !== 'link')
+    if (value === undefined && name !== 'link' && name !== 'parents')
       throw badDockerfile(`--${name} has no value.`, `Write --${name}=VALUE.`);
     const given = values.get(name) ?? [];
     given.push(expand(value ?? ''));

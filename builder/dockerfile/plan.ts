@@ -27,7 +27,7 @@ import {
   type Section,
   SKIPPED_KEYWORDS,
 } from './read-dockerfile.js';
-import { isProxyArgument, runAction } from './run-instruction.js';
+import { isProxyArgument, runActions } from './run-instruction.js';
 import { declaredArguments, type Scope, settingAction } from './setting-instructions.js';
 
 const MAX_LABEL_LENGTH = 80;
@@ -37,6 +37,8 @@ export interface DockerfileRequest {
   dockerfile: string;
   contextDir: string;
   buildArgs?: Record<string, string> | undefined;
+  /** For `RUN --mount=type=secret`, by id. */
+  secrets?: ReadonlyMap<string, Buffer> | undefined;
   /** The stage to stop at. By default, the last. */
   target?: string | undefined;
 }
@@ -173,11 +175,13 @@ class Planner {
         if (line.keyword === 'ONBUILD') stage.onBuild.push(line.text);
         const reason = SKIPPED_KEYWORDS.get(line.keyword);
         if (reason) return warnOfSkip(line, line.keyword, reason);
-        const action = await this.#actionOf(line, scope, stage.masked);
-        stage.steps.push({ ...action, label: labelOf(line) });
-        const names = action.kind === 'env' ? action.variables.map(([name]) => name) : [];
-        if (names.length > 0) setMaskedVariables(stage.masked, line, scope, names);
-        settings.apply(action);
+        const actions = await this.#actionsOf(line, scope, stage.masked);
+        for (const action of actions) {
+          stage.steps.push({ ...action, label: labelOf(line), isQuiet: action !== actions.at(-1) });
+          const names = action.kind === 'env' ? action.variables.map(([name]) => name) : [];
+          if (names.length > 0) setMaskedVariables(stage.masked, line, scope, names);
+          settings.apply(action);
+        }
       });
       hasCommand ||= instruction.keyword === 'CMD';
     }
@@ -185,13 +189,14 @@ class Planner {
     return this.#stages.push(stage) - 1;
   }
 
-  async #actionOf(line: Line, scope: Scope, masked: Variables): Promise<Action> {
-    if (line.keyword === 'RUN') return runAction(line, this.#buildArgs);
-    if (line.keyword !== 'COPY' && line.keyword !== 'ADD') return settingAction(line, scope);
-    const { variables } = scope.settings;
-    return copyAction(line, { variables, masked }, (from, isChosenByImage) =>
-      this.#findOrigin(from, line, isChosenByImage),
-    );
+  async #actionsOf(line: Line, scope: Scope, masked: Variables): Promise<Action[]> {
+    const findOrigin = (from: string | undefined, isChosenByImage: boolean): Promise<CopyOrigin> =>
+      this.#findOrigin(from, line, isChosenByImage);
+    const { secrets = new Map() } = this.request;
+    if (line.keyword === 'RUN')
+      return runActions(line, { buildArgs: this.#buildArgs, masked }, { secrets, findOrigin });
+    if (line.keyword !== 'COPY' && line.keyword !== 'ADD') return [settingAction(line, scope)];
+    return [await copyAction(line, { variables: scope.settings.variables, masked }, findOrigin)];
   }
 
   async #findOrigin(

@@ -1,7 +1,10 @@
-import { badDockerfile, parseExecForm } from '../../formats/index.js';
-import type { CacheFolder, RunAction } from '../recipe/recipe.js';
+import { badDockerfile, parseExecForm, type Variables } from '../../formats/index.js';
+import type { CopyAction, RunAction } from '../recipe/recipe.js';
 import { cannotHonour, type Line, readFlags, warnOfSkip } from './flags.js';
+import { maskedLine } from './image-variables.js';
+import { type MountSources, planMounts } from './run-mounts.js';
 
+const FLAGS = ['mount', 'network', 'security'];
 const PROXY_ARGUMENT = /^(https?|ftp|no|all)_proxy$/i;
 
 /** Docker hands these to every RUN without an ARG, and leaves them out of its cache. */
@@ -9,34 +12,28 @@ export function isProxyArgument(name: string): boolean {
   return PROXY_ARGUMENT.test(name);
 }
 
-export function runAction(line: Line, buildArgs: ReadonlyMap<string, string>): RunAction {
-  const flags = readFlags(line, ['mount', 'network', 'security']);
-  const cacheFolders = (flags.get('mount') ?? []).map((mount) => cacheFolderOf(mount, line));
+/** The command comes last, after the copies that its mounts need. */
+export async function runActions(
+  line: Line,
+  { buildArgs, masked }: Record<'buildArgs' | 'masked', Variables>,
+  sources: MountSources,
+): Promise<Array<CopyAction | RunAction>> {
+  const flags = readFlags(line, FLAGS);
+  const values = {
+    written: flags.get('mount') ?? [],
+    unaided: readFlags(maskedLine(line, masked), FLAGS).get('mount') ?? [],
+  };
+  const { copies, ...mounted } = await planMounts(line, values, sources);
   if (flags.has('security')) warnOfSkip(line, '--security', 'a command has a whole VM to itself');
   const network = flags.get('network')?.at(-1) ?? 'default';
   if (network !== 'default' && network !== 'none') {
     throw cannotHonour(`RUN --network=${network}`, "A VM cannot share the host's network. Use default or none.");
   }
   const uncachedEnv = Object.fromEntries([...buildArgs].filter(([name]) => isProxyArgument(name)));
-  return { kind: 'run', command: commandOf(line), internet: network === 'default', uncachedEnv, cacheFolders };
-}
-
-function cacheFolderOf(mount: string, line: Line): CacheFolder {
-  const options = new Map(
-    mount.split(',').map((option): [string, string] => {
-      const [name = '', value = ''] = option.split(/=(.*)/s, 2);
-      return [name.toLowerCase(), value];
-    }),
-  );
-  const type = options.get('type') ?? 'bind';
-  if (type !== 'cache') throw cannotHonour(`RUN --mount=type=${type}`, 'COPY the files in an earlier stage instead.');
-  if (options.has('from')) warnOfSkip(line, '--mount=from', 'a cache starts empty');
-  const path = options.get('target') ?? options.get('dst') ?? options.get('destination');
-  const [mode, uid, gid] = [options.get('mode') ?? '755', options.get('uid') ?? '0', options.get('gid') ?? '0'];
-  if (!path || !/^0*[0-7]{1,4} \d{1,9} \d{1,9}$/.test(`${mode} ${uid} ${gid}`)) {
-    throw badDockerfile('A cache needs a target, and takes its mode, uid and gid as numbers.');
-  }
-  return { path, mode: Number.parseInt(mode, 8), uid: Number(uid), gid: Number(gid) };
+  return [
+    ...copies,
+    { kind: 'run', command: commandOf(line), internet: network === 'default', uncachedEnv, ...mounted },
+  ];
 }
 
 function commandOf({ text, hereDocuments }: Line): RunAction['command'] {

@@ -22,13 +22,19 @@ export interface FileTree {
 }
 
 /** An inode and all under it, in order of name. The top's path is empty. */
-export async function* treeEntries(tree: FileTree, top: Inode, signal?: AbortSignal): AsyncGenerator<Entry> {
+export async function* treeEntries(
+  tree: FileTree,
+  top: Inode,
+  signal?: AbortSignal,
+  isLeftOut?: (path: ByteString, inode: Inode) => boolean,
+): AsyncGenerator<Entry> {
   const firstPaths = new Map<Inode, ByteString>();
   const pending: Array<[ByteString, Inode]> = [['', top]];
   for (let count = 1, next = pending.pop(); next; count++, next = pending.pop()) {
     if (count % ENTRIES_BETWEEN_YIELDS === 0) await yieldToEventLoop(undefined, { signal });
     checkLimit(LIMITS, 'entries', count);
     const [path, inode] = next;
+    if (isLeftOut?.(path, inode)) continue;
     const { attributes } = inode;
     const firstPath = firstPaths.get(inode);
     if (inode.type === 'directory') {

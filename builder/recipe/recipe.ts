@@ -40,16 +40,26 @@ export interface CopyAction {
   ownedByUser?: boolean;
   /** As chmod takes it. */
   mode?: string | undefined;
+  /** Each source keeps its path, from its `/./` on if it has one. */
+  keepsParents?: boolean;
+  /** Patterns, as in a `.dockerignore`, for paths under each source. */
+  exclude?: string[] | undefined;
 }
 
-/** A folder that is empty for one command, and whose files stay out of the disk. */
-export interface CacheFolder {
-  /** A relative one starts at the working directory. */
-  path: string;
+interface Ownership {
   mode: number;
   uid: number;
   gid: number;
 }
+
+/** What stands at `path` for one command, and stays out of the disk. A relative path starts at the working directory. */
+export type RunMount = { path: string } & (
+  | ({ kind: 'cache' } & Ownership)
+  | { kind: 'tmpfs'; sizeBytes: number | undefined }
+  /** An earlier step has copied it to `source`, which goes with the command. */
+  | { kind: 'bind'; source: string; readOnly: boolean }
+  | ({ kind: 'secret'; id: string } & Ownership)
+);
 
 export interface PortRange {
   first: number;
@@ -67,7 +77,11 @@ export interface RunAction {
   uncachedEnv?: Record<string, string>;
   /** False runs it with no way out of the VM. */
   internet?: boolean;
-  cacheFolders?: CacheFolder[];
+  mounts?: RunMount[];
+  /** The id of the secret that each of these variables holds. */
+  secretEnv?: Record<string, string>;
+  /** By id. The cached result does not depend on them. */
+  secrets?: ReadonlyMap<string, Buffer>;
 }
 
 export interface EnvAction {
@@ -77,6 +91,8 @@ export interface EnvAction {
   expands?: boolean;
   /** Later steps see them, but the template does not keep them. */
   buildOnly?: boolean;
+  /** Those that it keeps all the same. */
+  kept?: string[];
 }
 
 export type Action =
@@ -93,6 +109,8 @@ export type Action =
 export type Step = Action & {
   /** How logs and errors name it. */
   label: string;
+  /** It is a part of the next step, and is not shown unless it fails. */
+  isQuiet?: boolean;
   /** Skips the cache for this step and those after it. */
   force?: boolean;
 };

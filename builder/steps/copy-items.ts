@@ -9,6 +9,7 @@ import {
   type FileData,
   fromByteString,
   hasWildcard,
+  IgnoreRules,
   type Inode,
   isTarHeader,
   newDirectory,
@@ -22,7 +23,7 @@ import { archiveEntries } from '../layers/archive-entries.js';
 import { decompress } from '../layers/decompress.js';
 import { fileChunks } from '../layers/file-chunks.js';
 import { bytesData, denseContent, type FileTree, treeEntries } from '../layers/file-tree.js';
-import type { CopySource } from '../recipe/recipe.js';
+import type { CopyAction, CopySource } from '../recipe/recipe.js';
 import { download, downloadName } from './download.js';
 
 /** One thing to copy: a file, or a directory's content. */
@@ -35,23 +36,42 @@ export interface CopyItem {
   packed?(): AsyncIterable<Entry>;
 }
 
-/** What a path or a pattern leads to. As in Docker, a pattern may match nothing, and a link that it names is followed. */
-export function findSources({ root }: FileTree, path: string): Array<{ name: ByteString; inode: Inode }> {
+/**
+ * What a path or a pattern leads to. As in Docker, a pattern may match nothing, and a link that it names is followed.
+ * With `keepsParents` it is not, and `**` matches any number of directories.
+ */
+export function findSources(
+  { root }: FileTree,
+  path: string,
+  keepsParents = false,
+): Array<{ names: ByteString[]; inode: Inode }> {
+  const childrenOf = (names: readonly ByteString[]): Array<[ByteString, Inode]> => {
+    const directory = findInode(root, names);
+    return directory?.type === 'directory' ? [...directory.children].sort(([a], [b]) => (a < b ? -1 : 1)) : [];
+  };
+  const withDirectoriesUnder = (names: ByteString[]): ByteString[][] => [
+    names,
+    ...childrenOf(names).flatMap(([name, { type }]) =>
+      type === 'directory' ? withDirectoriesUnder([...names, name]) : [],
+    ),
+  ];
   let paths: ByteString[][] = [[]];
-  for (const segment of pathComponents(path)) {
+  for (const segment of pathComponents(keepsParents ? path.replace(/(\/\*\*)+$/, '') : path)) {
     const matches = compileGlob(segment);
     paths = paths.flatMap((names) => {
       if (!hasWildcard(segment)) return [[...names, toByteString(segment)]];
-      const directory = findInode(root, names);
-      const children = directory?.type === 'directory' ? [...directory.children.keys()].sort() : [];
+      if (keepsParents && segment === '**') return withDirectoriesUnder(names);
       // A name may hold brackets of its own, as in app/[id].
       const isMatch = (name: string): boolean => name === segment || matches(name);
-      return children.filter((name) => isMatch(fromByteString(name))).map((name) => [...names, name]);
+      return childrenOf(names).flatMap(([name]) => (isMatch(fromByteString(name)) ? [[...names, name]] : []));
     });
+    // Each `**` would otherwise multiply them.
+    paths = [...new Map(paths.map((names) => [names.join('/'), names])).values()];
   }
   const found = paths.flatMap((names) => {
-    const inode = findInode(root, names) ?? (hasWildcard(path) ? findEntry(root, names) : undefined);
-    return inode ? [{ name: names.at(-1) ?? '', inode }] : [];
+    const followed = keepsParents ? undefined : findInode(root, names);
+    const inode = followed ?? (keepsParents || hasWildcard(path) ? findEntry(root, names) : undefined);
+    return inode ? [{ names, inode }] : [];
   });
   if (found.length > 0 || hasWildcard(path)) return found;
   const hint = 'Paths start at the top of the context or the stage. Check the path, and .dockerignore.';
@@ -83,8 +103,27 @@ async function* ownedByRoot(entries: AsyncIterable<Entry>): AsyncGenerator<Entry
   for await (const entry of entries) yield { ...entry, attributes: { ...entry.attributes, uid: 0, gid: 0 } };
 }
 
+/** The entries of what stands at `names`, with their paths from `topDepth` on, after the directories that lead there. */
+async function* underParents(
+  { root }: FileTree,
+  names: readonly ByteString[],
+  topDepth: number,
+  entries: AsyncIterable<Entry>,
+): AsyncGenerator<Entry> {
+  for (let depth = topDepth + 1; depth < names.length; depth++) {
+    const { attributes } = findInode(root, names.slice(0, depth)) ?? newDirectory();
+    yield { path: names.slice(topDepth, depth).join('/'), attributes, type: 'directory' };
+  }
+  const moved = (path: ByteString): ByteString => [...names.slice(topDepth), ...pathComponents(path)].join('/');
+  for await (const entry of entries)
+    yield entry.type === 'hard-link'
+      ? { ...entry, path: moved(entry.path), target: moved(entry.target) }
+      : { ...entry, path: moved(entry.path) };
+}
+
 export async function copyItemsOf(
   source: CopySource,
+  { keepsParents, exclude = [] }: Pick<CopyAction, 'keepsParents' | 'exclude'>,
   origin: { tree: FileTree; keepsOwners: boolean },
   context: BuildContext,
 ): Promise<CopyItem[]> {
@@ -99,14 +138,26 @@ export async function copyItemsOf(
   const { signal } = context.work;
   const { tree, keepsOwners } = origin;
   const items: CopyItem[] = [];
-  for (const { name, inode } of findSources(tree, source.path)) {
-    const entries = (): AsyncIterable<Entry> =>
-      keepsOwners ? treeEntries(tree, inode, signal) : ownedByRoot(treeEntries(tree, inode, signal));
+  const rules = new IgnoreRules(exclude);
+  const topDepth = source.path.includes('/./') ? pathComponents(source.path.split('/./')[0] ?? '').length : 0;
+  for (const { names, inode } of findSources(tree, source.path, keepsParents)) {
+    // Patterns are matched against the path that an entry gets below the destination.
+    const start = names.slice(keepsParents ? topDepth : inode.type === 'directory' ? names.length : -1);
+    const isLeftOut = (path: ByteString, { type }: Inode): boolean => {
+      const whole = [...start, ...pathComponents(path)].map(fromByteString);
+      return whole.length > 0 && rules.excludes(whole) && !(type === 'directory' && rules.mayKeepUnder(whole));
+    };
+    if (isLeftOut('', inode)) continue;
+    const entries = (): AsyncIterable<Entry> => {
+      const own = treeEntries(tree, inode, signal, exclude.length > 0 ? isLeftOut : undefined);
+      const placed = keepsParents ? underParents(tree, names, topDepth, own) : own;
+      return keepsOwners ? placed : ownedByRoot(placed);
+    };
     if (source.unpacks && inode.type === 'file' && (await isTar(tree.dataOf(inode)))) {
       const unpacked = (): AsyncIterable<Entry> => archiveEntries(denseContent(tree.dataOf(inode)), { signal });
       items.push({ name: undefined, entries: unpacked, packed: entries });
     } else {
-      items.push({ name: inode.type === 'directory' ? undefined : name, entries });
+      items.push({ name: keepsParents || inode.type === 'directory' ? undefined : (names.at(-1) ?? ''), entries });
     }
   }
   return items;

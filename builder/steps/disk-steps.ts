@@ -55,7 +55,7 @@ export class DiskSteps implements AsyncDisposable {
   run(input: StepInput, action: RunAction): Promise<SnapshotRecord> {
     const { disk, force, onCached, onLine } = input;
     const { image, buildEnv } = input.settings;
-    const { internet = true, cacheFolders = [] } = action;
+    const { internet = true, mounts = [], secretEnv = {}, secrets = new Map<string, Buffer>() } = action;
     const env = Object.fromEntries(variablesOf(image, buildEnv));
     const command = {
       ...programOf(action, shellOf(image)),
@@ -63,18 +63,20 @@ export class DiskSteps implements AsyncDisposable {
       user: action.user ?? image.user,
       cwd: image.workingDir,
     };
+    const fromSecrets = Object.entries(secretEnv).map(([name, id]) => [name, String(secrets.get(id))]);
     const step = {
       disk,
       image,
       internet,
-      cacheFolders,
+      mounts,
+      secrets,
       onLine,
-      command: { ...command, env: { ...action.uncachedEnv, ...env } },
+      command: { ...command, env: { ...action.uncachedEnv, ...env, ...Object.fromEntries(fromSecrets) } },
     };
     const make = (name: RefName): Promise<SnapshotRecord> => this.#machine.run(step, name);
     return this.context.cache.obtain({
       kind: 'run',
-      inputs: [disk.id, command, internet, ...cacheFolders],
+      inputs: [disk.id, command, internet, ...mounts, ...Object.entries(secretEnv)],
       force,
       make,
       onHit: onCached,
@@ -88,12 +90,13 @@ export class DiskSteps implements AsyncDisposable {
       const tree = from.kind === 'stage' ? await this.#read(present(stage)) : await this.origins.open(from);
       const items: CopyItem[] = [];
       for (const source of sources)
-        items.push(...(await copyItemsOf(source, { tree, keepsOwners: !!stage }, this.context)));
+        items.push(...(await copyItemsOf(source, action, { tree, keepsOwners: !!stage }, this.context)));
       return items;
     };
     // A stage is known by its snapshot, so a hit reads none of it.
     const items = stage ? undefined : await findItems();
     const content: unknown[] = stage ? [stage.disk.id, sources] : [];
+    if (stage && (action.keepsParents || action.exclude)) content.push(action.keepsParents, action.exclude);
     for (const { name, entries, packed } of items ?? []) {
       content.push([name, !!packed, await digestEntries((packed ?? entries)(), { withTimes: false })]);
     }

@@ -68,7 +68,8 @@ export async function checkStages(
         if (step.mode) parseFileMode(step.mode);
         if (step.from.kind === 'stage') return void earlierStage(checked, step.from.index);
         const tree = await origins.open(step.from);
-        for (const source of step.sources) if (source.kind === 'path') findSources(tree, source.path);
+        for (const source of step.sources)
+          if (source.kind === 'path') findSources(tree, source.path, step.keepsParents);
       });
     }
     checked.push(settings);
@@ -113,7 +114,9 @@ export async function runStages(
     });
     for (const [index, step] of steps.entries()) {
       const before = { ...stage, force: stage.force || step.force === true };
-      stage = await asStep(index + 1, step.label, () => runStep(before, step, announce(index + 1, step.label)));
+      stage = await asStep(index + 1, step.label, () =>
+        runStep(before, step, announce(index + 1, step.isQuiet ? undefined : step.label)),
+      );
     }
     built.push(stage);
   }

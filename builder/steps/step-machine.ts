@@ -9,20 +9,18 @@ import {
   type MachineSize,
 } from '../../runtime/index.js';
 import type { BuildContext } from '../context/build-context.js';
-import type { CacheFolder } from '../recipe/recipe.js';
-import { withCacheFolders } from './cache-folders.js';
+import { type Mounting, withMounts } from './mounts.js';
 import { OutputLines } from './output-lines.js';
 
 /** In /dev, which is not on the disk. */
 export const SCRIPT_PATH = '/dev/.snapyard-script';
 
-export interface GuestStep {
+export interface GuestStep extends Partial<Pick<Mounting, 'mounts' | 'secrets'>> {
   disk: SnapshotRecord;
   image: ImageSettings;
   internet: boolean;
   /** Without one, the disk is only mounted and closed cleanly. */
   command?: Command & { script?: string | undefined };
-  cacheFolders?: CacheFolder[];
   onLine?(line: string): void;
 }
 
@@ -41,9 +39,9 @@ export class StepMachine implements AsyncDisposable {
   async run(step: GuestStep, name: RefName): Promise<SnapshotRecord> {
     const machine = await this.#machineFor(step);
     return machine.explainingDeath(async () => {
-      const { command, cacheFolders = [] } = step;
-      if (command)
-        await withCacheFolders(machine, cacheFolders, command.cwd, () => this.#execute(machine, command, step));
+      const { command, mounts = [], secrets = new Map() } = step;
+      const mounting = { mounts, secrets, workingDir: command?.cwd };
+      if (command) await withMounts(machine, mounting, () => this.#execute(machine, command, step));
       await using capture = await machine.capture({ memory: false, isLast: true });
       const record = await capture.commit({ names: [name], origin: 'build' }, this.context.work);
       this.#idle = { machine, diskId: record.id, internet: step.internet };
@@ -79,13 +77,17 @@ export class StepMachine implements AsyncDisposable {
     return this.#host.boot(options, work);
   }
 
-  async #execute({ agent }: Machine, command: NonNullable<GuestStep['command']>, { onLine }: GuestStep): Promise<void> {
+  async #execute(
+    { agent }: Machine,
+    command: NonNullable<GuestStep['command']>,
+    { onLine, secrets }: GuestStep,
+  ): Promise<void> {
     {
       await using files = await agent.files();
       if (command.cwd) await files.mkdir(command.cwd, { parents: true });
       if (command.script !== undefined) await files.write(SCRIPT_PATH, Buffer.from(command.script));
     }
-    const lines = new OutputLines((line) => onLine?.(line));
+    const lines = new OutputLines((line) => onLine?.(line), [...(secrets?.values() ?? [])]);
     let exit: Exit;
     try {
       exit = await (await agent.spawn(command, this.context.work.signal)).wait((output) => lines.write(output));

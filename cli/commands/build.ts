@@ -6,6 +6,7 @@ import { addExamples, repeated } from '../action.js';
 import { buildFromList } from '../build-list.js';
 import { setNodeAction } from '../node-action.js';
 import { parseLabels, parseVariables } from '../pairs.js';
+import { readSecrets } from '../secrets.js';
 
 interface Options extends Pick<BuildRequest, 'boot' | 'platform' | 'cpus'> {
   name?: string;
@@ -14,6 +15,7 @@ interface Options extends Pick<BuildRequest, 'boot' | 'platform' | 'cpus'> {
   skipExisting?: boolean;
   file?: string;
   buildArg?: string[];
+  secret?: string[];
   target?: string;
   cache: boolean;
   diskSize?: number;
@@ -39,6 +41,7 @@ export function define(command: Command): void {
     .option('--skip-existing', "leave a list's names that exist, without asking whether their images have changed")
     .option('-f, --file <DOCKERFILE>', 'build this Dockerfile; - reads standard input')
     .option('--build-arg <NAME[=VALUE]>', "an ARG's value, by default from the environment; may be repeated", repeated)
+    .option('--secret <id=ID,src=FILE>', 'for RUN --mount=type=secret, or with env=VARIABLE; may be repeated', repeated)
     .option('--target <STAGE>', 'the stage of the Dockerfile to stop at')
     .option('--no-boot', 'stop at the disk')
     .option('--no-cache', 'use no result of an earlier build')
@@ -60,21 +63,25 @@ export function define(command: Command): void {
   setNodeAction(command, async (node, invocation, source: string | undefined, options: Options) => {
     const { list, jobs, skipExisting } = options;
     if (list !== undefined) {
-      if ([source, options.name, options.file, options.buildArg, options.target].some((given) => given !== undefined)) {
-        const hint = 'Leave out SOURCE, --name, -f, --build-arg and --target.';
+      if (
+        [source, options.name, options.file, options.buildArg, options.secret, options.target].some(
+          (given) => given !== undefined,
+        )
+      ) {
+        const hint = 'Leave out SOURCE, --name, -f, --build-arg, --secret and --target.';
         throw badInput('bad-usage', '--list takes its images and their names from the file.', hint);
       }
       return buildFromList(node, invocation, list, { shared: sharedOf(options), jobs, skipExisting });
     }
-    const request = requestOf(source, options);
+    const request = await requestOf(source, options);
     const onLog = ({ kind, text }: BuildLog): void => invocation.note(kind === 'step' ? text : `  ${text}`);
     const { id } = await build(node, request, { ...invocation, onLog });
     invocation.print({ id, ...request.name }, `${formatReference(request.name)} is ${id}`);
   });
 }
 
-function requestOf(source: string | undefined, options: Options): BuildRequest {
-  const { name, file, buildArg, target } = options;
+async function requestOf(source: string | undefined, options: Options): Promise<BuildRequest> {
+  const { name, file, buildArg, secret, target } = options;
   if (source === undefined || name === undefined) {
     const fault =
       name === undefined ? "required option '--name <NAME[:TAG]>' not specified" : "missing required argument 'SOURCE'";
@@ -86,12 +93,19 @@ function requestOf(source: string | undefined, options: Options): BuildRequest {
   if (file === undefined && (buildArg || target !== undefined)) {
     throw badInput('bad-usage', '--build-arg and --target need a Dockerfile.', 'Name one with -f.');
   }
+  if (file === undefined && secret) throw badInput('bad-usage', '--secret needs a Dockerfile.', 'Name one with -f.');
   return {
     name: parseRefName(name),
     from:
       file === undefined
         ? { source }
-        : { dockerfile: file, contextDir: source, buildArgs: parseVariables(buildArg), target },
+        : {
+            dockerfile: file,
+            contextDir: source,
+            buildArgs: parseVariables(buildArg),
+            secrets: await readSecrets(secret),
+            target,
+          },
     ...sharedOf(options),
   };
 }

@@ -21,6 +21,12 @@ export interface RunningCommand extends Command {
   pid: number;
 }
 
+/** `source` is bound over the target. Without one, it is a tmpfs with those `options`. */
+export interface MountOptions {
+  source?: string;
+  options?: string;
+}
+
 /** The host's side of one guest's agent, from `connectAgent` until the guest is next paused. */
 export class Agent implements AsyncDisposable {
   constructor(
@@ -144,6 +150,19 @@ export class Agent implements AsyncDisposable {
       { name: 'reopen', fields: [options.bare ?? false], action: 'make the disk writable' },
       options.signal,
     );
+  }
+
+  async mount(target: Buffer, { source = '', options = '' }: MountOptions): Promise<void> {
+    await this.pool.call({ name: 'mount', fields: [source, target, options], action: `mount on ${target}` });
+  }
+
+  /** Changes only that mount, and not the file system under it. */
+  async remount(target: Buffer, readOnly: boolean): Promise<void> {
+    await this.pool.call({ name: 'remount', fields: [readOnly, target], action: `remount ${target}` });
+  }
+
+  async unmount(target: Buffer): Promise<void> {
+    await this.pool.call({ name: 'unmount', fields: [target], action: `unmount ${target}` });
   }
 
   /** Aborts when `close` is called. */

@@ -1,4 +1,4 @@
-export type { Agent, RunningCommand } from './agent.js';
+export type { Agent, MountOptions, RunningCommand } from './agent.js';
 export { agentBinary } from './binary.js';
 export type { Command, TerminalSize } from './command.js';
 export { connectAgent } from './connect.js';

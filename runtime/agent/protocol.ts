@@ -22,6 +22,9 @@ export const REQUESTS = {
   tunnel: 9,
   lookUpUser: 10,
   mountDrive: 11,
+  mount: 12,
+  remount: 13,
+  unmount: 14,
 
   spawn: 32,
   attach: 33,

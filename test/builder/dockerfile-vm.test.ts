@@ -1,13 +1,18 @@
 import { execFileSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, it } from 'vitest';
+import { parseRefName } from '../../core/index.js';
+import { decodeFrame, decodeUnnamedPackTable } from '../../formats/index.js';
+import { PosixBackend, Repository, resolveSnapshot } from '../../repository/index.js';
 import { commandLine } from '../support/cli.js';
-import { canMountDisks, folderTree, type Tree, withoutFields } from '../support/disk-tree.js';
+import { canMountDisks, diskTree, folderTree, type Tree, withoutFields } from '../support/disk-tree.js';
 import { dir, file, symlink, tar } from '../support/images.js';
 import { testKernel } from '../support/kernel.js';
 import { hasPrograms } from '../support/requirements.js';
 import { scratchDir } from '../support/scratch.js';
+import { filesUnder } from '../support/stored-files.js';
 import { builderOf, writeFiles } from './build-recipe.js';
 import { debianPackage, writeDpkgImage } from './dpkg-image.js';
 
@@ -111,6 +116,61 @@ describe.runIf(canRun)('a Dockerfile', { timeout: TIMEOUT_MS }, () => {
       'srv/app',
       'srv/app/notes.md',
     ]);
+  });
+
+  it('binds files and stages, mounts memory, and keeps a secret out of every snapshot, key and log', async () => {
+    const { home, kernel, contextDir, diskOf } = await setUp();
+    const [secret, cli] = [
+      'first-line-of-it\nsecond-line-of-it\n',
+      commandLine(home, { SNAPYARD_KERNEL: kernel, TOKEN: 'token-value' }),
+    ];
+    const Dockerfile = `FROM scratch AS data
+      COPY --chown=5:6 src/deep /deep
+      FROM oci:base
+      WORKDIR /work
+      RUN --mount=target=. --mount=type=tmpfs,target=out,size=1m --mount=from=data,source=/deep,target=/new/deep,rw \\
+        --mount=type=bind,src=src/a.txt,dst=/etc/group --mount=type=secret,id=key,required --mount=type=secret,id=absent \\
+        --mount=type=secret,id=token,env=GIVEN \\
+        cat notes.md /new/deep/c.txt /etc/group > /seen && echo x > /new/deep/x && echo x > out/x && ! touch new && \\
+        ! head -c 2000000 /dev/zero > out/large && ls /run/secrets >> /seen && busybox stat -c %a /run/secrets/key >> /seen && \\
+        cat /run/secrets/key && echo "got $GIVEN"`;
+    const secrets = writeFiles(scratchDir(), { key: secret, other: 'another' });
+    writeFiles(contextDir, { Dockerfile });
+    const build = (file: string) =>
+      cli.ok(
+        'build',
+        '-f',
+        join(contextDir, 'Dockerfile'),
+        contextDir,
+        '--name',
+        'app',
+        '--no-boot',
+        '--secret',
+        `id=key,src=${join(secrets, file)}`,
+        '--secret',
+        'id=token,env=TOKEN',
+      );
+    expect((await build('key')).stderr).toContain('\n  ***\n  ***\n  got ***\n');
+    expect((await build('other')).stderr).not.toContain('got ***');
+
+    const repository = new Repository(new PosixBackend(join(home, 'repository')));
+    const tree = await diskTree(await diskOf(await resolveSnapshot(repository, parseRefName('app'))));
+    expect(tree).toMatchObject({
+      seen: { text: 'notescakey\n400\n' },
+      'etc/group': { text: expect.stringContaining('staff') },
+    });
+    expect(Object.keys(tree).filter((path) => /^(work|new|run|\.)/.test(path))).toEqual(['run', 'work']);
+    for (const key of filesUnder(repository.backend.location)) {
+      const bytes = readFileSync(join(repository.backend.location, key));
+      const frames = key.startsWith('packs') ? decodeUnnamedPackTable(bytes).frames.filter(({ bases }) => !bases) : [];
+      const pages = frames.map(
+        ({ offset, length, digest }) => decodeFrame(bytes.subarray(offset, offset + length), digest).pages,
+      );
+      expect(
+        [bytes, ...pages].some((stored) => stored.includes('line-of-it') || stored.includes('token-value')),
+        key,
+      ).toBe(false);
+    }
   });
 
   it('shows a failed step, keeps the steps before it, and goes on to a template with its service running', async () => {

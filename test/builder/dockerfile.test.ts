@@ -26,6 +26,44 @@ const BASE = tar([
 ]);
 
 describe.runIf(canMountDisks())('COPY and ADD', () => {
+  it('keep parents and leave out what is excluded', async () => {
+    const paths = ['x/a.txt', 'x/y/a.txt', 'x/y/b.md', 'x/y/z/c.txt', 'top.md', 'top.txt'];
+    const { buildTree, contextDir } = builderOf(Object.fromEntries(paths.map((path) => [path, path])));
+    symlinkSync('a.txt', join(contextDir, 'x/link'));
+    const tree = await buildTree(`FROM scratch AS source
+      COPY --chown=5:6 x /x
+      FROM scratch
+      COPY --parents ./x/a.txt x/link top.md /one
+      COPY --parents x/./y/*.txt /two/
+      COPY --parents --exclude=**/z x/**/*.txt /three/
+      COPY --exclude=*.md top* /four/
+      COPY --exclude=**/*.txt --exclude=link --exclude=!y/z/c.txt x /five
+      COPY --from=source --parents /x/y/z /six/
+      COPY --from=source /x/y/z /six/`);
+    expect(
+      Object.keys(tree)
+        .filter((path) => /\.|link/.test(path))
+        .sort(),
+    ).toEqual([
+      'five/y/b.md',
+      'five/y/z/c.txt',
+      'four/top.txt',
+      'one/top.md',
+      'one/x/a.txt',
+      'one/x/link',
+      'six/c.txt',
+      'six/x/y/z/c.txt',
+      'three/x/a.txt',
+      'three/x/y/a.txt',
+      'two/y/a.txt',
+    ]);
+    expect(tree).toMatchObject({
+      'one/x/link': { type: 'symlink' },
+      'six/x/y': { uid: 5 },
+      'two/y/a.txt': { text: 'x/y/a.txt' },
+    });
+  });
+
   it('take several sources, patterns, owners and modes as Docker does', async () => {
     const files = { 'base.tar': BASE, 'a.txt': 'a', 'b.txt': 'b', 'root/bin/tool': 't', '[id].js': 'i', 'a b': 's' };
     const { buildTree, contextDir } = builderOf(files);
@@ -190,9 +228,13 @@ describe.runIf(canMountDisks())('a Dockerfile', () => {
 
   it.each([
     ['FORM x', 'FORM is not an instruction'],
-    ['RUN --mount=type=secret,id=a true', '--mount=type=secret is not supported'],
+    ['RUN --mount=type=ssh true', '--mount=type=ssh is not supported'],
+    ['RUN --mount=type=secret,id=a,required true', 'secret "a" is required'],
+    ['RUN --mount=type=tmpfs true', 'needs a target'],
+    ['RUN --mount=target=/a,sorce=a true', 'no option "sorce"'],
+    ['RUN --mount=target=/a,source=absent true', 'no "absent" to copy'],
     ['RUN --network=host true', '--network=host is not supported'],
-    ['COPY --parents a /', '--parents is not supported'],
+    ['ADD --parents a /', '--parents is not supported'],
     ['COPY absent /', 'no "absent" to copy'],
     ['COPY --chmod=9 a /', 'not a file mode'],
     ['COPY --from=self a /', 'in a circle'],

@@ -28,6 +28,7 @@ int reopen_drives(void);
 // mounts.c
 void mount_extras(void);
 void unmount_extras(void);
+handler mount_path, remount_path, unmount_path;
 
 // names.c
 #define NAME_FILES_DIRECTORY "/dev/.snapyard"

@@ -80,3 +80,21 @@ void unmount_extras(void) {
     extra->is_mounted = extra->is_placeholder = false;
   }
 }
+
+int mount_path(struct connection *c) {
+  const char *source = take_string(c), *target = take_string(c), *options = take_string(c);
+  if (c->is_malformed) return EPROTO;
+  if (!*source) return outcome(mount("tmpfs", target, "tmpfs", MS_NOSUID | MS_NODEV, options));
+  return outcome(mount(source, target, NULL, MS_BIND, NULL));
+}
+
+int remount_path(struct connection *c) {
+  unsigned long flags = MS_BIND | MS_REMOUNT | (take_u32(c) ? MS_RDONLY : 0);
+  const char *target = take_string(c);
+  return c->is_malformed ? EPROTO : outcome(mount(NULL, target, NULL, flags, NULL));
+}
+
+int unmount_path(struct connection *c) {
+  const char *target = take_string(c);
+  return c->is_malformed ? EPROTO : outcome(umount2(target, MNT_DETACH));
+}
