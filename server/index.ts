@@ -4,7 +4,7 @@ export { type ClusterMembership, serve } from './daemon/serve.js';
 export { type Api, type ApiEnv, createApi } from './http/api.js';
 export { boundedBody } from './http/bodies.js';
 export { FAILURES, json, NO_CONTENT, needs } from './http/declare.js';
-export { failureOf } from './http/failures.js';
+export { failureOf, isFull } from './http/failures.js';
 export { HttpMetrics } from './http/http-metrics.js';
 export { Listener, type Traffic } from './http/listener.js';
 export { headerOf, Refusal, sandboxNotFound, sendJson, signalOfClose } from './http/plain-http.js';

@@ -91,7 +91,7 @@ export class StageSettings {
     }
   }
 
-  #setVariables({ variables, expands, buildOnly }: EnvAction): void {
+  #setVariables({ variables, expands, buildOnly, kept }: EnvAction): void {
     const expanded = variables.map(([name, written]): [string, string] => {
       const value = expands ? expandText(written, this.variables) : written;
       this.#countCharacters(name.length + value.length);
@@ -104,7 +104,7 @@ export class StageSettings {
         throw badInput('bad-variable', message, 'Give a name without "=", and no NUL.');
       }
       checkCount(this.variables.set(name, value).size, MAX_LIST_ENTRIES, 'variables');
-      if (buildOnly) {
+      if (buildOnly && !kept?.includes(name)) {
         this.buildEnv.set(name, value);
         continue;
       }

@@ -9,6 +9,9 @@ const size = maybe(z.int().min(0)).describe('For a boot. Without it, or with 0, 
 const timeout = z.number().min(0).describe('Seconds from now until the sandbox is paused or removed.');
 const memory = maybe(z.boolean()).describe('False leaves the memory out, so that the next start is a boot.');
 const exactTag = maybe(z.boolean()).describe('True keeps the tag `default` from meaning `latest`.');
+const pausedRetentionSeconds = maybe(z.number().min(0)).describe(
+  "It is removed once it has been paused so long. By default, the daemon's --paused-ttl.",
+);
 const destinations = maybe(z.array(z.string()).check(atMost(MAX_ENTRIES)));
 const labels = maybe(z.record(text, text).check(atMost(MAX_ENTRIES)));
 const EGRESS = { allowOut: destinations, denyOut: destinations };
@@ -32,6 +35,7 @@ export const NewSandbox = fields({
   allow_internet_access: maybe(z.boolean()),
   autoPause: maybe(z.boolean()).describe('True by default. False removes the sandbox when its time ends.'),
   autoPauseMemory: memory,
+  pausedRetentionSeconds,
   autoResume: maybe(fields({ enabled: z.boolean() })),
   onLoss: maybe(z.enum(['report', 'roll-back'])).describe('What becomes of the sandbox if its VM or node dies.'),
   memory: maybe(z.boolean()).describe('False boots from the disk.'),
@@ -56,6 +60,7 @@ export const NewTimeout = fields({ timeout });
 export const Refresh = fields({ duration: maybe(timeout) });
 export const NewSnapshot = fields({ name: maybe(z.string()), exactTag, memory, labels });
 export const Fork = fields({ timeout: maybe(timeout), count: maybe(z.int().min(1)) });
+export const NewRetention = fields({ pausedRetentionSeconds });
 export const NewNetwork = fields({ ...EGRESS, allow_internet_access: maybe(z.boolean()) });
 
 export const SandboxQuery = z.object({
@@ -84,8 +89,8 @@ export const ListedSandbox = z
     diskSizeMB: z.number(),
     envdVersion: z.string(),
     metadata: textMap,
-    pausedRetentionSeconds: z.null().describe('A paused sandbox stays until it is removed.'),
-    expiresAt: z.null(),
+    pausedRetentionSeconds: z.number().nullable().describe('With null, it stays paused until it is removed.'),
+    expiresAt: time.nullable().describe('When it will be removed, while it is paused.'),
     createdAt: time,
     template: z.string().describe('The name:tag or id that it was made from.'),
     buildID: z.string().describe('The snapshot that this meant.'),

@@ -1,10 +1,10 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Context } from 'hono';
 import { z } from 'zod';
-import { NewSandbox, Resumption } from '../../client/index.js';
+import { errorOfFailure, Failure, NewSandbox, Resumption } from '../../client/index.js';
 import { formatReference, MiB, parseReference, present, unavailable } from '../../core/index.js';
-import { chooseSize } from '../../runtime/index.js';
-import { type ApiEnv, imageOfCreate, referenceOfTemplate } from '../../server/index.js';
+import { chooseSize, ROOM_WAIT_MS } from '../../runtime/index.js';
+import { type ApiEnv, imageOfCreate, isFull, referenceOfTemplate } from '../../server/index.js';
 import { orSilence } from '../link.js';
 import { type Needs, NODE_CALLS, type NodeStatus } from '../protocol.js';
 import type { Cluster, Handler } from './cluster.js';
@@ -15,6 +15,7 @@ import { withoutBuildId } from './work-handlers.js';
 
 const MAX_ROUNDS = 8;
 const ROUND_PAUSE_MS = 50;
+const ROOM_PAUSE_MS = 1000;
 
 /** No node is known to hold an image's disk, and any node can start it. */
 const IMAGE_NEEDS: Needs = { snapshotId: '', memoryBytes: chooseSize({}).memoryBytes };
@@ -35,7 +36,7 @@ const FULL_OR_NOT_READY = [
 ];
 
 function isRefusal({ status, errorCode = '' }: Answer): boolean {
-  return errorCode === TOO_LARGE || (status === 503 && FULL_OR_NOT_READY.includes(errorCode));
+  return errorCode === TOO_LARGE || ([429, 503].includes(status) && FULL_OR_NOT_READY.includes(errorCode));
 }
 
 /** The best nodes for a start, for as long as more are wanted. */
@@ -87,14 +88,22 @@ export const create: Handler = async (cluster, c) => {
   const needs = request.memoryMB ? { ...usual, memoryBytes: request.memoryMB * MiB } : usual;
   // Nodes remember these keys, so a repeat must reach the same one through any gateway.
   const key = c.req.header('idempotency-key');
-  const nodes = key ? fleet.suitable(needs, key) : choices(fleet, needs);
   const drives =
     request.drives &&
     (await Promise.all(
       request.drives.map(async (drive) => ({ ...drive, templateID: await withoutBuildId(fleet, drive.templateID) })),
     ));
-  const offered = await offer(cluster, nodes, c, { templateID, image, drives });
+  const offerAround = (): ReturnType<typeof offer> =>
+    offer(cluster, key ? fleet.suitable(needs, key) : choices(fleet, needs), c, { templateID, image, drives });
+  const deadlineMs = performance.now() + ROOM_WAIT_MS;
+  let offered = await offerAround();
+  while (isFull(offered?.answer.errorCode) && performance.now() < deadlineMs) {
+    await delay(ROOM_PAUSE_MS, undefined, { signal: c.req.raw.signal });
+    offered = await offerAround();
+  }
   if (!offered) throw whyNowhere(fleet, needs);
+  // A node of 0.1.0 says so with a 503.
+  if (isFull(offered.answer.errorCode)) throw errorOfFailure(present(offered.answer.read(Failure)));
   const created = offered.answer.read(CREATED);
   if (created) locator.remember(created.sandboxID, offered.node);
   return offered.answer.toResponse();

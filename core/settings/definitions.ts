@@ -88,6 +88,11 @@ export const SETTING_DEFINITIONS = {
     description: 'addresses for the links to sandboxes (default: 10.207.0.0/16)',
   },
   allowPrivate: { parse: text, placeholder: 'CIDR,...', description: 'private ranges that guests may reach' },
+  allowHost: {
+    parse: listenAddress,
+    placeholder: 'ADDRESS:PORT',
+    description: 'one TCP port of this host that guests may call, at 10.0.2.2 (default: none)',
+  },
 
   nodeId: { parse: text, placeholder: 'ID', description: 'this node’s name among those that share the repository' },
   maxSandboxes: {
@@ -155,6 +160,11 @@ export const SETTING_DEFINITIONS = {
     description: 'the most builds that a daemon runs at once (default: 2)',
   },
   maxUploadSize: { parse: parseSize, placeholder: 'SIZE', description: 'the largest upload for a build (default: 4G)' },
+  pausedTtl: {
+    parse: parseDuration,
+    placeholder: 'DURATION',
+    description: 'remove a sandbox that has been paused this long, unless it has a time of its own (default: never)',
+  },
   maxBuildTime: {
     parse: parseDuration,
     placeholder: 'DURATION',

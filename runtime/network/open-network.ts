@@ -1,4 +1,5 @@
 import { existsSync, readFileSync } from 'node:fs';
+import { isIPv4 } from 'node:net';
 import { badInput, present, type Settings, unavailable } from '../../core/index.js';
 import { checkHeadroom } from '../system/headroom.js';
 import { type AddressRange, formatAddress, formatRange, parseRange, rangeHolds } from './addresses.js';
@@ -47,8 +48,14 @@ function hostRanges(settings: Settings): HostRanges {
     const message = `--link-range: ${formatRange(links)} overlaps ${formatRange(GUEST_RANGE)}, which every guest uses.`;
     throw badInput('bad-setting', message, `Choose another range, such as ${DEFAULT_LINK_RANGE}.`);
   }
+  const { allowHost: hostService } = settings;
+  if (hostService && !(isIPv4(hostService.host) && hostService.port > 0)) {
+    const message = `--allow-host: ${hostService.host}:${hostService.port} is not an IPv4 address with a port.`;
+    throw badInput('bad-setting', message, 'Give one such as 127.0.0.1:8000.');
+  }
   return {
     links,
+    hostService,
     openPrivate: settings.allowPrivate?.split(',').map((text) => parse('--allow-private', text, 32)) ?? [],
   };
 }

@@ -1,7 +1,8 @@
 import { networkInterfaces } from 'node:os';
+import type { ListenAddress } from '../../core/index.js';
 import { type AddressRange, formatRange, rangeHolds } from './addresses.js';
 import type { EgressPolicy } from './egress-policy.js';
-import { DNS_ADDRESS, GUEST_ADDRESS, TAP_NAME } from './guest-network.js';
+import { DNS_ADDRESS, GATEWAY_ADDRESS, GUEST_ADDRESS, TAP_NAME } from './guest-network.js';
 import { addressesOnlyIn, type Resolved } from './resolved-addresses.js';
 
 export const UPLINK_NAME = 'uplink';
@@ -17,6 +18,8 @@ export interface HostRanges {
   /** Holds the addresses of all sandboxes' links. */
   links: AddressRange;
   openPrivate: readonly AddressRange[];
+  /** An IPv4 address. */
+  hostService?: ListenAddress | undefined;
 }
 
 function hostAddresses(): string[] {
@@ -54,6 +57,16 @@ export const BASE_RULES = `
     }
     chain nat { type nat hook postrouting priority 100; oifname "${UPLINK_NAME}" masquerade; }
   }`;
+
+/** Follows `BASE_RULES`. The service answers at the gateway's address and at its own, and the sandbox's rules hold for it. */
+export function hostServiceScript({ host, port }: ListenAddress): string {
+  const toService = (address: string): string => `iifname "${TAP_NAME}" ip daddr ${address} tcp dport ${port}`;
+  return `
+    insert rule inet sandbox input ${toService(GATEWAY_ADDRESS)} goto rules
+    table inet sandbox {
+      chain service { type nat hook prerouting priority -100; ${toService(host)} dnat ip to ${GATEWAY_ADDRESS}; }
+    }`;
+}
 
 /** Every outgoing packet passes these, so a new rule also cuts connections that are open. */
 export function egressScript(policy: EgressPolicy, ranges: HostRanges, resolved: Resolved): string {

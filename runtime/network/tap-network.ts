@@ -15,11 +15,19 @@ import {
   type TapNetwork,
 } from './guest-network.js';
 import { LINK_PREFIX, prepareHost } from './host-firewall.js';
+import { startHostRelay } from './host-relay.js';
 import { addAddress, addDefaultRoute, addNeighbour, addVethPair, bringUp, setUpTap } from './links.js';
 import { Namespace } from './namespace.js';
 import { Nftables } from './nftables.js';
 import { type Resolved, withAnswer } from './resolved-addresses.js';
-import { BASE_RULES, egressScript, type HostRanges, resolvedScript, UPLINK_NAME } from './sandbox-firewall.js';
+import {
+  BASE_RULES,
+  egressScript,
+  type HostRanges,
+  hostServiceScript,
+  resolvedScript,
+  UPLINK_NAME,
+} from './sandbox-firewall.js';
 import { dial, socketInside } from './sockets.js';
 
 function addTap(): void {
@@ -94,6 +102,10 @@ export async function openTapNetwork(ranges: HostRanges, firstPolicy: EgressPoli
     },
   });
   setUp.defer(stopRelay);
+  if (ranges.hostService) {
+    apply(hostServiceScript(ranges.hostService));
+    setUp.defer(startHostRelay(namespace, ranges.hostService));
+  }
 
   // Nothing else would tell these that the guest has gone.
   const sockets = new Set<Socket>();

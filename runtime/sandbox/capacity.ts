@@ -1,7 +1,8 @@
 import { totalmem } from 'node:os';
-import { badInput, formatSize, type Settings, unavailable } from '../../core/index.js';
+import { abortable, badInput, formatSize, Gate, type Settings, unavailable } from '../../core/index.js';
 import type { Reserve } from './reserve.js';
 import { nodeDraining } from './states.js';
+import { ROOM_WAIT_MS } from './types.js';
 
 const DEFAULT_MAX_SANDBOXES = 1024;
 
@@ -12,6 +13,7 @@ export class Capacity {
   sandboxes = 0;
   memoryBytes = 0;
   isDraining = false;
+  #freed = new Gate();
 
   constructor(
     settings: Settings,
@@ -58,7 +60,19 @@ export class Capacity {
     return () => {
       this.sandboxes--;
       this.memoryBytes -= memoryBytes;
+      this.#freed.open();
+      this.#freed = new Gate();
     };
+  }
+
+  /** As `reserve`, after a brief wait if there is no room yet. Those that have waited longest go first. */
+  async reserveSoon(memoryBytes: number, signal?: AbortSignal): Promise<() => void> {
+    const deadlineMs = performance.now() + ROOM_WAIT_MS;
+    const isWorthWaiting = (): boolean =>
+      !this.isDraining && memoryBytes <= this.maxMemoryBytes && performance.now() < deadlineMs;
+    while (!this.hasRoom(memoryBytes) && isWorthWaiting())
+      await abortable(this.#freed.wait(deadlineMs - performance.now()), signal);
+    return this.reserve(memoryBytes);
   }
 }
 

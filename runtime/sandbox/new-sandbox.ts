@@ -8,6 +8,7 @@ import { DATA_VERSION, type SandboxData, timesFromNow } from './stored.js';
 import { type CreateOptions, DEFAULT_TTL_MS, MAX_TTL_MS, type SandboxPolicy } from './types.js';
 
 const ID_LENGTH = 20;
+const MAX_PAUSED_TTL_MS = 36_525 * 86_400_000;
 /** All of it goes into every write of the record. */
 const MAX_POLICY_BYTES = 256 * KiB;
 /** Linux's limit on a name, its value and the two bytes that go with them. */
@@ -27,6 +28,11 @@ export function checkTtl(ttlMs: number): number {
   throw badInput('bad-ttl', `A TTL cannot be ${ttlMs} ms.`, `Give 0 to ${MAX_TTL_MS / 86_400_000} days.`);
 }
 
+export function checkPausedTtl(ttlMs: number | undefined): number | undefined {
+  if (ttlMs === undefined || (ttlMs >= 0 && ttlMs <= MAX_PAUSED_TTL_MS)) return ttlMs && Math.ceil(ttlMs);
+  throw badInput('bad-ttl', `A paused sandbox cannot be kept for ${ttlMs} ms.`, 'Give 0 to 100 years, or no limit.');
+}
+
 export function policyOf(options: Partial<SandboxPolicy>): SandboxPolicy {
   const { onTimeout = 'pause', onLoss = 'report', autoResume = false } = options;
   const { metadata = {}, env = {}, network = {}, extras = {} } = options;
@@ -44,7 +50,8 @@ export function policyOf(options: Partial<SandboxPolicy>): SandboxPolicy {
     const message = `The metadata and variables are over ${formatSize(MAX_POLICY_BYTES)}.`;
     throw badInput('metadata-too-large', message, 'Put large values in files.');
   }
-  return { onTimeout, onLoss, autoResume, metadata, env, network, extras };
+  const pausedTtlMs = checkPausedTtl(options.pausedTtlMs);
+  return { onTimeout, onLoss, autoResume, pausedTtlMs, metadata, env, network, extras };
 }
 
 function freshFields(

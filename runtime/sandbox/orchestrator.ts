@@ -8,7 +8,7 @@ import type { Machine } from '../machine/machine.js';
 import { parseEgressRules } from '../network/egress-policy.js';
 import type { EgressRules } from '../network/guest-network.js';
 import { checkForkCount, fork } from './fork.js';
-import { checkTtl } from './new-sandbox.js';
+import { checkPausedTtl, checkTtl } from './new-sandbox.js';
 import { adopt, describeAnywhere, isVisible, take, withSandbox } from './ownership.js';
 import { pause } from './pause.js';
 import { readRecords } from './records.js';
@@ -19,7 +19,7 @@ import { snapshot } from './snapshot.js';
 import { checkCreate, create, type PlannedCreate, resume } from './start.js';
 import { type OrchestratorOptions, startUp } from './start-up.js';
 import { sandboxNotFound } from './states.js';
-import { describeSandbox } from './stored.js';
+import { describeSandbox, type SandboxData } from './stored.js';
 import { setTtl } from './ttl.js';
 import {
   type CreateOptions,
@@ -76,8 +76,8 @@ export class Orchestrator implements AsyncDisposable {
     return create(this.node, options, signal);
   }
 
-  checkCreate(options: PlannedCreate, record?: SnapshotRecord): void {
-    checkCreate(this.node, options, record);
+  checkCreate(options: PlannedCreate, record?: SnapshotRecord): Promise<void> {
+    return checkCreate(this.node, options, record);
   }
 
   /** Any node's sandbox. */
@@ -183,11 +183,14 @@ export class Orchestrator implements AsyncDisposable {
       sandbox.refuseIfLost();
       parseEgressRules(network);
       await sandbox.machine?.network.setRules(network);
-      sandbox.change({ network });
-      const isShared = sandbox.writer.mayBeTaken;
-      void sandbox.publish();
-      if (isShared) await sandbox.writeRecord();
+      await changePolicy(sandbox, { network });
     });
+  }
+
+  /** Its time starts again now. Undefined leaves it to the node's setting. */
+  async setPausedTtl(id: string, ttlMs: number | undefined, signal?: AbortSignal): Promise<void> {
+    const pausedTtlMs = checkPausedTtl(ttlMs);
+    return this.#queued(id, signal, (sandbox) => changePolicy(sandbox, { pausedTtlMs, pausedTtlSetMs: Date.now() }));
   }
 
   metrics(id: string, range: { fromMs?: number; toMs?: number } = {}, signal?: AbortSignal): Promise<MetricSample[]> {
@@ -273,4 +276,11 @@ export class Orchestrator implements AsyncDisposable {
   #queued<T>(id: string, signal: AbortSignal | undefined, use: (sandbox: Sandbox) => Promise<T>): Promise<T> {
     return this.#call(id, signal, (sandbox) => sandbox.enqueue(() => use(sandbox)));
   }
+}
+
+async function changePolicy(sandbox: Sandbox, fields: Partial<SandboxData>): Promise<void> {
+  sandbox.change(fields);
+  const isShared = sandbox.writer.mayBeTaken;
+  void sandbox.publish();
+  if (isShared) await sandbox.writeRecord();
 }

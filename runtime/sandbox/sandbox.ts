@@ -13,8 +13,8 @@ import { MetricHistory } from './metrics.js';
 import type { FaultListener } from './outages.js';
 import { type LocalState, type RecordContext, RecordWriter } from './record-writer.js';
 import { checkTransition, nodeDraining, type State, sandboxLost, sandboxNotFound, sandboxPaused } from './states.js';
-import { afterLoss, describeSandbox, type SandboxData, timesFromNow } from './stored.js';
-import type { SandboxInfo, TimingEvent } from './types.js';
+import { afterLoss, describeSandbox, expiryOf, type SandboxData, timesFromNow } from './stored.js';
+import { MAX_TTL_MS, type SandboxInfo, type TimingEvent } from './types.js';
 
 /** What the sandboxes of one node share. `signal` aborts when the node stops. */
 export interface NodeContext extends RecordContext {
@@ -72,6 +72,7 @@ export class Sandbox {
       (reason) => this.#leave(reason),
     );
     node.sandboxes.set(this.id, this);
+    this.armTtl();
   }
 
   get state(): State {
@@ -91,7 +92,13 @@ export class Sandbox {
     const { data, writer } = this;
     // A commit counts only once the record pins it: until then no other node could find it.
     const unpublishedId = writer.pins(data.committed) ? undefined : data.committed.id;
-    return describeSandbox(this.id, writer.owner, data, this.checkpoint.captureId ?? unpublishedId);
+    const info = describeSandbox(this.id, writer.owner, data, this.checkpoint.captureId ?? unpublishedId);
+    return { ...info, pausedTtlMs: data.pausedTtlMs ?? this.node.host.settings.pausedTtl };
+  }
+
+  /** When its time ends, of running or of being paused. */
+  get deadlineMs(): number | undefined {
+    return this.#running ? this.#data.endMs : expiryOf(this.#data, this.node.host.settings.pausedTtl);
   }
 
   get isRemoved(): boolean {
@@ -166,10 +173,12 @@ export class Sandbox {
     return published;
   }
 
-  armTtl(delayMs = this.#data.endMs - Date.now()): void {
+  armTtl(leastDelayMs = 0): void {
     clearTimeout(this.#ttlTimer);
-    if (!this.#running || this.node.signal.aborted) return;
-    this.#ttlTimer = setTimeout(() => this.node.onTtlEnded(this), Math.max(0, delayMs)).unref();
+    const { deadlineMs } = this;
+    if (deadlineMs === undefined || this.node.signal.aborted || this.node.sandboxes.get(this.id) !== this) return;
+    const delayMs = Math.min(MAX_TTL_MS, Math.max(leastDelayMs, deadlineMs - Date.now()));
+    this.#ttlTimer = setTimeout(() => this.node.onTtlEnded(this), delayMs).unref();
   }
 
   /** The machine, or the reason why there is none. */

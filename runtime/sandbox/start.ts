@@ -34,7 +34,8 @@ export async function create(node: NodeContext, options: CreateOptions, signal?:
     const data = dataFromTemplate(options, policy, record);
     await using checkpoint = await node.host.snapshots.serve(record);
     const sandbox = new Sandbox(SandboxCell.unused(node.repository, node.permits), node, data, { checkpoint });
-    await sandbox.enqueue(() => startNew(sandbox, { memory: options.memory, sinceMs, signal, confirmed }));
+    const { memory, waitsForRoom } = options;
+    await sandbox.enqueue(() => startNew(sandbox, { memory, waitsForRoom, sinceMs, signal, confirmed }));
     if (!options.snapshot) node.host.mount.noteName(record, reference);
     return sandbox.info;
   };
@@ -69,11 +70,13 @@ export async function create(node: NodeContext, options: CreateOptions, signal?:
 export type PlannedCreate = Omit<CreateOptions, 'template'> & WantedSize;
 
 /** Refuses what `create` would, before a disk is built for it. `record` is what that disk comes from, unless an image is. */
-export function checkCreate(node: NodeContext, options: PlannedCreate, record?: SnapshotRecord): void {
+export async function checkCreate(node: NodeContext, options: PlannedCreate, record?: SnapshotRecord): Promise<void> {
   policyOf(options);
   checkTtl(options.ttlMs ?? 0);
   checkSize(node, options, record);
-  node.capacity.checkRoom(chooseSize(options, record?.resources).memoryBytes);
+  const { memoryBytes } = chooseSize(options, record?.resources);
+  if (options.waitsForRoom && !node.capacity.hasRoom(memoryBytes)) (await node.capacity.reserveSoon(memoryBytes))();
+  else node.capacity.checkRoom(memoryBytes);
 }
 
 function checkSize({ host }: NodeContext, options: PlannedCreate, record?: SnapshotRecord): void {
@@ -83,6 +86,7 @@ function checkSize({ host }: NodeContext, options: PlannedCreate, record?: Snaps
 
 export interface NewStart {
   memory: boolean | undefined;
+  waitsForRoom?: boolean | undefined;
   /** When the call began. */
   sinceMs: number;
   signal: AbortSignal | undefined;
@@ -95,7 +99,7 @@ export interface NewStart {
 /** The record is written while the VM starts, and nobody learns of the sandbox before both are done. */
 export async function startNew(
   sandbox: Sandbox,
-  { memory, sinceMs, confirmed, turns, ...caller }: NewStart,
+  { memory, waitsForRoom, sinceMs, confirmed, turns, ...caller }: NewStart,
 ): Promise<void> {
   const { node, data, writer } = sandbox;
   const refuted = new AbortController();
@@ -103,7 +107,10 @@ export async function startNew(
   const signal = AbortSignal.any([sandbox.signal, refuted.signal, ...(caller.signal ? [caller.signal] : [])]);
   try {
     await using resources = new Cleanup();
-    resources.defer(node.capacity.reserve(data.memoryBytes));
+    const { capacity } = node;
+    resources.defer(
+      waitsForRoom ? await capacity.reserveSoon(data.memoryBytes, signal) : capacity.reserve(data.memoryBytes),
+    );
     const snapshot = await sandbox.checkpoint.serve(signal);
     const restores = await canRestore(sandbox, snapshot, memory);
     // The record cannot name a capture, so without a note a crash would take a fork's child back to the commit before.

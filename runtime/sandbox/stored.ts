@@ -58,6 +58,8 @@ const DATA = z.object({
   onTimeout: z.enum(['pause', 'pause-disk', 'remove']),
   onLoss: z.enum(['report', 'roll-back']),
   autoResume: z.boolean(),
+  pausedTtlMs: z.optional(countField),
+  pausedTtlSetMs: z.optional(countField),
   metadata: pairsOf(z.string()),
   env: pairsOf(z.string()),
   extras: pairsOf(z.union([z.string(), z.number(), z.boolean()])),
@@ -93,6 +95,20 @@ export function describeSandbox(id: string, node: string | null, data: SandboxDa
   const { version: _version, takenAt: _takenAt, committed, ...shown } = data;
   const checkpoint = { id: captureId ?? committed.id, state: captureId ? 'captured' : 'committed' } as const;
   return { id, node, ...shown, checkpoint };
+}
+
+/** When a paused sandbox is removed, if ever. */
+export function expiryOf(
+  {
+    state,
+    endMs,
+    pausedTtlMs,
+    pausedTtlSetMs = 0,
+  }: Pick<SandboxInfo, 'state' | 'endMs' | 'pausedTtlMs' | 'pausedTtlSetMs'>,
+  defaultTtlMs?: number,
+): number | undefined {
+  const ttlMs = pausedTtlMs ?? defaultTtlMs;
+  return state === 'paused' && ttlMs !== undefined ? Math.max(endMs, pausedTtlSetMs) + ttlMs : undefined;
 }
 
 /** What becomes of a sandbox whose VM is gone, as its creator chose. */

@@ -6,6 +6,8 @@ import type { EgressRules } from '../network/guest-network.js';
 export const MAX_FORK_COUNT = 100;
 /** On a named snapshot whose disk may lack the last writes, because its guest did not sync it. */
 export const UNSYNCED_LABEL = 'snapyard.unsynced';
+/** How long a create waits for room, which sandboxes that are just ending are about to leave. */
+export const ROOM_WAIT_MS = 3000;
 export const DEFAULT_TTL_MS = 300_000;
 /** A longer wait would overflow a timer. */
 export const MAX_TTL_MS = 24 * 24 * 3_600_000;
@@ -16,6 +18,8 @@ export interface SandboxPolicy {
   onTimeout: 'pause' | 'pause-disk' | 'remove';
   /** When its VM dies with its node, or by itself: report it as `lost`, or go back to its last capture, paused. */
   onLoss: 'report' | 'roll-back';
+  /** It is removed once it has been paused so long. Without it, the node's setting holds. */
+  pausedTtlMs?: number | undefined;
   /** Whether `Orchestrator.reach` wakes it. */
   autoResume: boolean;
   metadata: Record<string, string>;
@@ -32,6 +36,8 @@ export interface CreateOptions extends Partial<SandboxPolicy>, Partial<MachineSi
   /** Starts in the template's place. The caller keeps it from prune. */
   snapshot?: SnapshotRecord;
   ttlMs?: number;
+  /** Whether a full node waits `ROOM_WAIT_MS` before it refuses. */
+  waitsForRoom?: boolean;
   /** False boots from the disk even when the snapshot has memory. */
   memory?: boolean;
 }
@@ -79,6 +85,8 @@ export interface SandboxInfo extends SandboxPolicy {
   ttlMs: number;
   /** When the TTL ends, or when the sandbox stopped. */
   endMs: number;
+  /** When `pausedTtlMs` was last set, which starts its time again. */
+  pausedTtlSetMs?: number | undefined;
   /** Secrets, for the guest's agent and for its private ports. Each child gets its own. */
   tokens: { access: string; traffic: string };
   /** What a resume or a roll-back starts from. `captured` is on its node only. */

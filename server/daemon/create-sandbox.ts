@@ -11,13 +11,14 @@ import { checkMayPull } from './pull-access.js';
 import { createOptionsOf } from './sandbox-views.js';
 
 export async function createSandbox(
-  { node, sandboxes, builds }: Daemon,
+  { node, sandboxes, builds, isMember }: Daemon,
   request: z.output<typeof NewSandbox>,
   caller: Caller,
   signal?: AbortSignal,
 ): Promise<SandboxInfo> {
   const image = imageOfCreate(request, node.settings);
-  const options = createOptionsOf(request, image);
+  // In a cluster another node may have room, so it is the gateway that waits.
+  const options = { ...createOptionsOf(request, image), waitsForRoom: !isMember };
   const diskBytes = request.diskSizeMB ? request.diskSizeMB * MiB : undefined;
   const referenceOf = (written: string): Reference =>
     request.exactTag ? parseReference(written) : builds.referenceOf(written);
@@ -25,7 +26,7 @@ export async function createSandbox(
     return { reference: referenceOf(templateID), path, readOnly };
   });
   const startFrom = async (from: StartDiskOrigin, name?: string): Promise<SandboxInfo> => {
-    sandboxes.checkCreate({ ...options, diskBytes }, 'snapshot' in from ? from.snapshot : undefined);
+    await sandboxes.checkCreate({ ...options, diskBytes }, 'snapshot' in from ? from.snapshot : undefined);
     const buildElsewhere = (build: BuildRequest): Promise<void> => abortable(builds.buildStartDisk(build), signal);
     await using disk = await obtainStartDisk(node, { from, diskBytes, drives, buildElsewhere }, { signal });
     return await sandboxes.create({ ...options, template: name ?? disk.record.id, snapshot: disk.record }, signal);

@@ -15,4 +15,6 @@ export interface Daemon {
   uploads: Uploads;
   status: StatusReporter;
   starts: RecentStarts;
+  /** Of a cluster. */
+  isMember: boolean;
 }

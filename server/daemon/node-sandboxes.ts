@@ -1,7 +1,7 @@
 import { ignoreKinds } from '../../core/index.js';
 import type { Orchestrator } from '../../runtime/index.js';
 import type { RunningSandbox, SandboxAccess, SandboxSource } from '../traffic/sandbox-source.js';
-import { accessOf } from './sandbox-views.js';
+import { accessOf, listedSandboxOf } from './sandbox-views.js';
 
 /** A sandbox that is gone, paused, lost or on another node is not there for traffic. */
 const orAbsent = ignoreKinds('not-found', 'conflict');
@@ -15,8 +15,15 @@ export function sandboxSourceOf(node: Orchestrator): SandboxSource {
     },
     async reach(id, signal): Promise<RunningSandbox | undefined> {
       const machine = await node.reach(id, signal).catch(orAbsent);
-      if (!machine) return undefined;
-      const { agent, env, image, network } = machine;
+      const [info] = node.listAmong([id]);
+      if (!machine || !info) return undefined;
+      const { agent, image, network } = machine;
+      const env = {
+        E2B_SANDBOX: 'true',
+        E2B_SANDBOX_ID: id,
+        E2B_TEMPLATE_ID: listedSandboxOf(info).templateID,
+        ...machine.env,
+      };
       // QEMU's user networking accepts a connection before it knows whether the guest does.
       const connect = network.kind === 'tap' ? machine.connect.bind(machine) : undefined;
       return { agent, connect, defaults: { env, user: image?.user, cwd: image?.workingDir } };

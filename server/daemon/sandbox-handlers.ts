@@ -151,6 +151,12 @@ export function addSandboxRoutes(api: Api, daemon: Daemon): void {
     );
   });
 
+  api.openapi(ROUTES.retention, async (c) => {
+    const ttlMs = millisecondsOf(c.req.valid('json').pausedRetentionSeconds);
+    await sandboxes.setPausedTtl(c.req.valid('param').sandboxID, ttlMs, c.req.raw.signal);
+    return c.body(null, 204);
+  });
+
   api.openapi(ROUTES.network, async (c) => {
     const { allowOut, denyOut, allow_internet_access: internet } = c.req.valid('json');
     await sandboxes.setNetwork(c.req.valid('param').sandboxID, { internet, allowOut, denyOut }, c.req.raw.signal);

@@ -2,7 +2,13 @@
 import type { z } from 'zod';
 import type { ListedSandbox, Metric, NewSandbox, SandboxDetail, SandboxQuery } from '../../client/index.js';
 import { badInput, formatReference, isoTime, MiB, parseReference } from '../../core/index.js';
-import type { CreateOptions, MetricSample, Orchestrator, SandboxInfo } from '../../runtime/index.js';
+import {
+  type CreateOptions,
+  expiryOf,
+  type MetricSample,
+  type Orchestrator,
+  type SandboxInfo,
+} from '../../runtime/index.js';
 import { type Page, pageOfOrdered } from '../routes/paging.js';
 import { ENVD_VERSION } from '../traffic/envd/envd.js';
 import type { SandboxAccess } from '../traffic/sandbox-source.js';
@@ -26,6 +32,7 @@ export function createOptionsOf(request: z.output<typeof NewSandbox>, image?: st
     onTimeout,
     autoResume,
     onLoss: request.onLoss,
+    pausedTtlMs: millisecondsOf(request.pausedRetentionSeconds),
     metadata: request.metadata,
     env: request.envVars,
     network: { internet: request.allow_internet_access, allowOut, denyOut },
@@ -49,7 +56,7 @@ export function accessOf({ state, tokens, extras }: SandboxInfo): SandboxAccess 
 
 export function listedSandboxOf(info: SandboxInfo): ListedSandbox {
   const { state, metadata, forkedFrom, revision, checkpoint, loss } = info;
-  const reference = parseReference(info.template);
+  const [reference, expiresMs] = [parseReference(info.template), expiryOf(info)];
   const alias = 'name' in reference ? reference.name : undefined;
   return {
     sandboxID: info.id,
@@ -64,8 +71,8 @@ export function listedSandboxOf(info: SandboxInfo): ListedSandbox {
     diskSizeMB: Math.ceil(info.diskBytes / MiB),
     envdVersion: ENVD_VERSION,
     metadata,
-    pausedRetentionSeconds: null,
-    expiresAt: null,
+    pausedRetentionSeconds: info.pausedTtlMs === undefined ? null : info.pausedTtlMs / 1000,
+    expiresAt: expiresMs === undefined ? null : isoTime(expiresMs),
     createdAt: isoTime(info.createdMs),
     template: formatReference(reference),
     buildID: info.templateId,

@@ -98,7 +98,16 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
   cleanup.defer(() => void jobs[Symbol.asyncDispose]());
   const uploads = await Uploads.open(settings);
   const status = cleanup.use(new StatusReporter(settings, sandboxes, starts));
-  const daemon: Daemon = { node, sandboxes, jobs, uploads, status, starts, builds: new Builds(jobs) };
+  const daemon: Daemon = {
+    node,
+    sandboxes,
+    jobs,
+    uploads,
+    status,
+    starts,
+    builds: new Builds(jobs),
+    isMember: !!membership,
+  };
   nodeMetrics.watch(daemon, await node.cache());
   cleanup.defer(schedulePrune(jobs, settings.pruneInterval, prunePolicy));
 

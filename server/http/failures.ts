@@ -13,6 +13,18 @@ const STATUS_OF_KIND: Record<ErrorKind, FailureStatus> = {
   interrupted: 503,
 };
 
+/** Training frameworks wait for room only on a 429 that has E2B's words for it. */
+const FULL_OF = new Map([
+  ['node-full', 'sandboxes'],
+  ['network-full', 'sandboxes'],
+  ['too-many-jobs', 'builds or jobs'],
+]);
+
+/** Whether the same call may work once others have ended. */
+export function isFull(errorCode: string | undefined): boolean {
+  return FULL_OF.has(errorCode ?? '');
+}
+
 /** A failure whose status does not follow from its kind. */
 export class HttpError extends SnapyardError {
   constructor(
@@ -36,9 +48,11 @@ export function tooBusy(code: string, message: string, hint: string, retryAfterS
 
 export function failureOf(thrown: unknown): Failure & { code: FailureStatus } {
   const error = toSnapyardError(thrown);
-  const { kind, code, message } = error;
+  const { kind, code } = error;
+  const limit = isFull(code) ? `The maximum number of concurrent ${FULL_OF.get(code)} is reached. ` : '';
+  const message = error.message.startsWith(limit) ? error.message : limit + error.message;
   const hint = kind === 'unexpected' ? "See the server's log." : error.hint;
-  const status = error instanceof HttpError ? error.status : STATUS_OF_KIND[kind];
+  const status = error instanceof HttpError ? error.status : isFull(code) ? 429 : STATUS_OF_KIND[kind];
   return {
     code: status,
     message: causeAndHint({ message: shortenedMessage(message), hint }),

@@ -37,6 +37,5 @@ export const LACKING_ROUTES: ReadonlyArray<[shape: RegExp, feature: string]> = [
   [/^\/volume(s|content)(\/|$)/, 'volumes'],
   [/^\/secrets(\/|$)/, 'secrets'],
   [/^(\/v2)?\/sandboxes\/[^/]+\/logs$/, 'sandbox logs'],
-  [/^\/sandboxes\/[^/]+\/paused-?retention$/i, 'paused retention'],
   [/^\/(teams|api-keys|access-tokens)(\/|$)/, 'teams and their keys'],
 ];

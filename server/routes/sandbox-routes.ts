@@ -117,6 +117,15 @@ export const SANDBOX_ROUTES = {
     ...action('network', 'Replace the rules for where a guest may connect', schemas.NewNetwork, NO_CONTENT),
     method: 'put' as const,
   },
+  retention: {
+    ...action(
+      'paused-retention',
+      'Set how long it is kept while paused, from now on',
+      schemas.NewRetention,
+      NO_CONTENT,
+    ),
+    method: 'put' as const,
+  },
   snapshots: createRoute({
     ...READ,
     path: '/snapshots',

@@ -5,11 +5,15 @@ import type { Base, BuildRequest, Step } from '../../builder/index.js';
 import { badInput, type Reference, shortened } from '../../core/index.js';
 import { unsupported } from '../http/failures.js';
 import type { BuildRecipe, BuildStep } from '../routes/template-routes.js';
+import { LINE_PREFIX, RESTORE_PATH, shellQuoted } from '../traffic/envd/login-path.js';
 
 const DEFAULT_USER = 'user';
 const MAX_LABEL_LENGTH = 200;
 /** E2B runs each line in a login bash. An image without bash gets its own shell. */
-const IN_LOGIN_SHELL = '[ -x /bin/bash ] && exec /bin/bash -l -c "$0"; exec /bin/sh -l -c "$0"';
+const IN_LOGIN_SHELL = [
+  '[ -x /bin/bash ] && set -- /bin/bash || set -- /bin/sh',
+  `exec "$1" -l -c ${shellQuoted(LINE_PREFIX)}"$0" "$1" ${shellQuoted(RESTORE_PATH)} "$PATH"`,
+].join('; ');
 
 export interface RecipeSources {
   referenceOf(template: string): Reference;
@@ -83,7 +87,7 @@ async function stepOf({ type, args = [], filesHash }: BuildStep, label: string, 
       const variables = args.flatMap(
         (name, at): Array<[string, string]> => (at % 2 ? [] : [[name, args[at + 1] ?? '']]),
       );
-      return { label, kind: 'env', variables, expands: true, buildOnly: true };
+      return { label, kind: 'env', variables, expands: true, buildOnly: true, kept: ['PATH'] };
     }
     case 'COPY': {
       if (!second) throw refuse('a destination');
@@ -111,16 +115,15 @@ function folderOfPattern(source: string): string | undefined {
   return patternAt < 0 ? undefined : ['.', ...names.slice(0, patternAt)].join('/');
 }
 
-/** The template keeps no variable of the build, so a start or ready command is given them itself. */
+/** The template keeps no variable of the build but PATH, so a start or ready command is given them itself. */
 function shellLineOf(line: string, variables: ReadonlyArray<[string, string]>): string {
-  const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
   const expanding = (value: string): string =>
     value
       .split(/(\$\w+|\$\{\w+\})/)
-      .map((piece, at) => (at % 2 ? `"${piece}"` : quoted(piece)))
+      .map((piece, at) => (at % 2 ? `"${piece}"` : shellQuoted(piece)))
       .join('');
   const exports = variables
-    .filter(([name]) => /^[a-z_]\w*$/i.test(name))
+    .filter(([name]) => /^[a-z_]\w*$/i.test(name) && name !== 'PATH')
     .map(([name, value]) => `export ${name}=${expanding(value)}; `);
-  return `${exports.join('')}exec /bin/sh -c ${quoted(IN_LOGIN_SHELL)} ${quoted(line)}`;
+  return `${exports.join('')}exec /bin/sh -c ${shellQuoted(IN_LOGIN_SHELL)} ${shellQuoted(line)}`;
 }

@@ -37,7 +37,8 @@ beforeAll(async () => {
     });
     api.post('/sandboxes', async (c) => {
       lastBody = await c.req.json();
-      if (failure.asked++ !== 1 && failure.code === 'too small or full') throw badInput('too-large-for-node', '', '');
+      if (failure.asked++ % 3 !== 1 && failure.code === 'too small or full')
+        throw badInput('too-large-for-node', '', '');
       if (failure.code === 'too small or full') throw unavailable('node-full', 'It is full.', 'Wait.');
       throw unavailable(failure.code, 'It did not start.', 'Look.');
     });
@@ -59,7 +60,6 @@ it.each([
   ['vm-ended', 1],
   ['agent-timeout', 1],
   ['s3-unreachable', 1],
-  ['node-full', 3],
   ['too-many-connections', 3],
   ['node-draining', 3],
   ['node-starting', 3],
@@ -69,10 +69,18 @@ it.each([
   expect([body.code, body.error_code, failure.asked]).toEqual([503, code, asked]);
 });
 
+it('waits briefly for room in a full cluster, and then answers as E2B does', async () => {
+  Object.assign(failure, { code: 'node-full', asked: 0 });
+  const { body } = await callApi(gatewayUrl, KEY, 'POST', '/sandboxes', { templateID: 'base' });
+  const message = 'The maximum number of concurrent sandboxes is reached. It did not start. Look.';
+  expect(body).toMatchObject({ code: 429, error_code: 'node-full', kind: 'unavailable', message });
+  expect(failure.asked).toBeGreaterThan(3);
+});
+
 it('passes an image on, and tells of a full node before one that is too small', async () => {
   Object.assign(failure, { code: 'too small or full', asked: 0 });
   const request = { metadata: { task: 'python:3' }, memoryMB: 2048 };
   const { body } = await callApi(gatewayUrl, KEY, 'POST', '/sandboxes', { templateID: 'base', ...request });
-  expect([body.error_code, failure.asked]).toEqual(['node-full', 3]);
+  expect(body.error_code).toBe('node-full');
   expect(lastBody).toEqual({ image: 'python:3', ...request });
 });

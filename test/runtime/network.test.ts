@@ -136,6 +136,20 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'ip', 'nft', 'iptables')
     expect(await reachable(guest, PRIVATE, LINK_LOCAL)).toEqual([PRIVATE]);
   });
 
+  it('reaches the one port of the host that the operator opens, as far as its own rules allow', async () => {
+    serve({ port: PORT + 2, host: '127.0.0.1' }, (socket) => socket.pipe(socket));
+    await using guest = await bench.restore(template, {}, { allowHost: { host: HOST, port: PORT } });
+    expect(await reachable(guest, HOST, '10.0.2.2', '10.0.2.3', PUBLIC)).toEqual([HOST, '10.0.2.2', PUBLIC]);
+    expect(await guest.sh(`echo other | nc -w 5 10.0.2.2 ${PORT + 2} 2>&- || echo refused`)).toBe('refused');
+    await guest.network.setRules({ internet: false });
+    expect(await reachable(guest, HOST, '10.0.2.2')).toEqual([]);
+    await guest.network.setRules({ internet: false, allowOut: ['10.0.2.2'] });
+    expect(await reachable(guest, HOST, PUBLIC)).toEqual([HOST]);
+
+    await using other = await bench.restore(template, {}, { allowHost: { host: '127.0.0.1', port: PORT + 2 } });
+    expect(await other.sh(`head -c 300000 /dev/zero | nc 10.0.2.2 ${PORT + 2} | wc -c`)).toBe('300000');
+  });
+
   it('follows rules that change while it runs, where allow beats deny', async () => {
     await using guest = await bench.restore(template, { internet: false });
     expect(await reachable(guest, PUBLIC, OTHER_PUBLIC)).toEqual([]);

@@ -6,17 +6,20 @@ import { findProgram, present } from '../../core/index.js';
 import { commandLine } from '../support/cli.js';
 import { testKernel } from '../support/kernel.js';
 
-export function writeRootFileSystem(root: string) {
+export function writeRootFileSystem(root: string, programs = ['bash']) {
   const copy = (from: string, to = from) => {
     fs.mkdirSync(dirname(join(root, to)), { recursive: true });
     fs.copyFileSync(from, join(root, to));
   };
-  const [busybox, bash] = [present(findProgram('busybox')), present(findProgram('bash'))];
+  const busybox = present(findProgram('busybox'));
   copy(busybox, 'bin/busybox');
-  copy(bash, 'bin/bash');
-  for (const [library] of execFileSync('ldd', [bash], { encoding: 'utf8' }).matchAll(/\/\S+/g)) copy(library);
+  for (const name of programs) {
+    const path = present(findProgram(name));
+    copy(path, `bin/${name}`);
+    for (const [library] of execFileSync('ldd', [path], { encoding: 'utf8' }).matchAll(/\/\S+/g)) copy(library);
+  }
   for (const name of execFileSync(busybox, ['--list'], { encoding: 'utf8' }).trim().split('\n')) {
-    if (name !== 'busybox') fs.symlinkSync('busybox', join(root, 'bin', name));
+    if (!['busybox', ...programs].includes(name)) fs.symlinkSync('busybox', join(root, 'bin', name));
   }
   for (const folder of ['etc', 'root', 'tmp']) fs.mkdirSync(join(root, folder));
   fs.chmodSync(join(root, 'tmp'), 0o1777);

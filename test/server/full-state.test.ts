@@ -62,7 +62,7 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox'))(
       await expect.poll(() => metric('stalled_writes'), PATIENCE).toBe(2);
 
       const named = (code: string) => ({
-        status: 503,
+        status: code === 'node-full' ? 429 : 503,
         body: { error_code: code, message: expect.stringContaining(state) },
       });
       expect(await daemon.call('GET', '/health')).toMatchObject(named('disk-full'));

@@ -9,6 +9,7 @@ import { parseSeconds, shownSandbox } from './shown.js';
 interface Options extends StartFlags {
   ttl?: number;
   autoPause: boolean;
+  retention?: number;
   autoResume?: boolean;
   onLoss?: 'report' | 'roll-back';
   env?: string[];
@@ -25,6 +26,11 @@ export function defineCreate(command: Command): void {
     .argument('[REF]', 'a name, name:tag or snapshot id; none with --image')
     .option('--ttl <DURATION>', 'how long it runs before it is paused (default: 5m)', parseSeconds)
     .option('--no-auto-pause', 'remove it when the TTL ends')
+    .option(
+      '--retention <DURATION>',
+      "remove it once it has been paused this long (default: the daemon's --paused-ttl)",
+      parseSeconds,
+    )
     .option('--auto-resume', 'let commands and traffic wake it')
     .addOption(
       new Option('--on-loss <CHOICE>', 'if its VM or node dies: report it, or go back to its last capture').choices([
@@ -56,6 +62,7 @@ export function defineCreate(command: Command): void {
       drives: options.drive?.map(({ ref, ...mount }) => ({ templateID: ref, ...mount })),
       timeout: options.ttl,
       autoPause,
+      pausedRetentionSeconds: options.retention,
       autoResume: { enabled: options.autoResume === true },
       onLoss,
       memory: !options.boot,

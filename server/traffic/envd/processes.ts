@@ -29,6 +29,7 @@ import {
   timeoutMsOf,
   unary,
 } from './connect-rpc.js';
+import { argumentsAsAsked, keepingPath } from './login-path.js';
 
 /** The SDKs run everything through /bin/bash, which many images lack. */
 const BASH_SUBSTITUTES = ['bash', '/bin/sh', 'sh'];
@@ -84,8 +85,8 @@ async function select(call: Call, selector: z.output<typeof Selector>): Promise<
 async function start(message: z.output<typeof Start>, call: Call): Promise<GuestProcess> {
   const { cmd, args, envs, cwd } = message.process;
   const label: z.output<typeof Label> = { version: 1, tag: message.tag, cmd, cwd, envNames: Object.keys(envs) };
+  const env = { ...call.sandbox.defaults.env, ...envs };
   const command: Omit<Command, 'argv'> = {
-    env: { ...call.sandbox.defaults.env, ...envs },
     cwd: withoutTilde(call, cwd),
     user: call.user,
     login: true,
@@ -98,7 +99,10 @@ async function start(message: z.output<typeof Start>, call: Call): Promise<Guest
   let firstFailure: unknown;
   for (const program of cmd === '/bin/bash' ? [cmd, ...BASH_SUBSTITUTES] : [cmd]) {
     try {
-      return await call.sandbox.agent.spawn({ ...command, argv: [program, ...args] }, call.signal);
+      return await call.sandbox.agent.spawn(
+        { ...command, ...keepingPath({ argv: [program, ...args], env }) },
+        call.signal,
+      );
     } catch (error) {
       if (!(error instanceof CommandNotStarted && error.status === 127)) throw error;
       firstFailure ??= error;
@@ -124,7 +128,7 @@ async function* eventsOf(watched: GuestProcess, failsOnTimeout: boolean): AsyncG
 function describe(running: RunningCommand): object {
   const { tag, cmd, cwd, envNames } = labelOf(running);
   const envs = Object.fromEntries(envNames.map((name) => [name, String(running.env?.[name] ?? '')]));
-  return { pid: running.pid, tag, config: { cmd, args: running.argv.slice(1), envs, cwd } };
+  return { pid: running.pid, tag, config: { cmd, args: argumentsAsAsked(running.argv), envs, cwd } };
 }
 
 function isSignalName(name: string): name is NodeJS.Signals {
