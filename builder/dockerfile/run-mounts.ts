@@ -7,7 +7,7 @@ import { cannotHonour, type Line, reachesOutside, warnOfSkip } from './flags.js'
 
 const KNOWN_OPTIONS = new Map([
   ['bind', ['source', 'from', 'rw', 'ro']],
-  ['cache', ['id', 'sharing', 'source', 'from', 'mode', 'uid', 'gid', 'rw', 'ro']],
+  ['cache', []],
   ['tmpfs', ['size', 'rw']],
   ['secret', ['id', 'source', 'env', 'required', 'mode', 'uid', 'gid', 'ro']],
 ]);
@@ -53,7 +53,8 @@ export async function planMounts(
     const known = KNOWN_OPTIONS.get(type);
     if (!known) throw cannotHonour(`RUN --mount=type=${type}`, 'Use bind, cache, tmpfs or secret.');
     const unknown = [...options.keys()].find((name) => !['type', 'target', ...known].includes(name));
-    if (unknown !== undefined)
+    // A cache starts empty, so most of its options mean nothing here.
+    if (unknown !== undefined && type !== 'cache')
       throw badDockerfile(
         `A ${type} mount has no option "${shortened(unknown)}".`,
         `It takes target, ${known.join(', ')}.`,
@@ -81,6 +82,7 @@ export async function planMounts(
         from: origin,
         sources: [{ kind: 'path', path: options.get('source') ?? '.' }],
         destination: source,
+        keepsTop: true,
       });
       planned.mounts.push({
         kind: 'bind',

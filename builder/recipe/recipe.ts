@@ -42,6 +42,8 @@ export interface CopyAction {
   mode?: string | undefined;
   /** Each source keeps its path, from its `/./` on if it has one. */
   keepsParents?: boolean;
+  /** A directory's own mode and owner are copied too. */
+  keepsTop?: boolean;
   /** Patterns, as in a `.dockerignore`, for paths under each source. */
   exclude?: string[] | undefined;
 }

@@ -32,6 +32,8 @@ export interface CopyItem {
   name: ByteString | undefined;
   /** Their paths start at the item. It may be called again. */
   entries(): AsyncIterable<Entry>;
+  /** The paths of directories that only lead to it. One that exists is left as it is. */
+  parents?: ByteString[];
   /** What the entries follow from, where that is cheaper to read than they are. */
   packed?(): AsyncIterable<Entry>;
 }
@@ -103,6 +105,18 @@ async function* ownedByRoot(entries: AsyncIterable<Entry>): AsyncGenerator<Entry
   for await (const entry of entries) yield { ...entry, attributes: { ...entry.attributes, uid: 0, gid: 0 } };
 }
 
+/** An excluded directory stays only if something under it does. */
+async function* withoutEmptied(
+  entries: AsyncIterable<Entry>,
+  isExcluded: (path: ByteString) => boolean,
+): AsyncGenerator<Entry> {
+  let waiting: Entry[] = [];
+  for await (const entry of entries) {
+    waiting = [...waiting.filter(({ path }) => path === '' || entry.path.startsWith(`${path}/`)), entry];
+    if (!isExcluded(entry.path)) yield* waiting.splice(0);
+  }
+}
+
 /** The entries of what stands at `names`, with their paths from `topDepth` on, after the directories that lead there. */
 async function* underParents(
   { root }: FileTree,
@@ -143,13 +157,16 @@ export async function copyItemsOf(
   for (const { names, inode } of findSources(tree, source.path, keepsParents)) {
     // Patterns are matched against the path that an entry gets below the destination.
     const start = names.slice(keepsParents ? topDepth : inode.type === 'directory' ? names.length : -1);
-    const isLeftOut = (path: ByteString, { type }: Inode): boolean => {
-      const whole = [...start, ...pathComponents(path)].map(fromByteString);
-      return whole.length > 0 && rules.excludes(whole) && !(type === 'directory' && rules.mayKeepUnder(whole));
-    };
+    const wholeOf = (path: ByteString): string[] => [...start, ...pathComponents(path)].map(fromByteString);
+    const isExcluded = (path: ByteString): boolean => wholeOf(path).length > 0 && rules.excludes(wholeOf(path));
+    const isLeftOut = (path: ByteString, { type }: Inode): boolean =>
+      isExcluded(path) && !(type === 'directory' && rules.mayKeepUnder(wholeOf(path)));
     if (isLeftOut('', inode)) continue;
     const entries = (): AsyncIterable<Entry> => {
-      const own = treeEntries(tree, inode, signal, exclude.length > 0 ? isLeftOut : undefined);
+      const own =
+        exclude.length > 0
+          ? withoutEmptied(treeEntries(tree, inode, signal, isLeftOut), isExcluded)
+          : treeEntries(tree, inode, signal);
       const placed = keepsParents ? underParents(tree, names, topDepth, own) : own;
       return keepsOwners ? placed : ownedByRoot(placed);
     };
@@ -157,7 +174,9 @@ export async function copyItemsOf(
       const unpacked = (): AsyncIterable<Entry> => archiveEntries(denseContent(tree.dataOf(inode)), { signal });
       items.push({ name: undefined, entries: unpacked, packed: entries });
     } else {
-      items.push({ name: keepsParents || inode.type === 'directory' ? undefined : (names.at(-1) ?? ''), entries });
+      const name = keepsParents || inode.type === 'directory' ? undefined : (names.at(-1) ?? '');
+      const parents = keepsParents ? start.map((_, depth) => start.slice(0, depth).join('/')) : undefined;
+      items.push({ name, entries, parents });
     }
   }
   return items;

@@ -20,6 +20,7 @@ export interface CopyTarget {
   destination: string;
   owner: Owner | undefined;
   changeMode: ChangeMode | undefined;
+  keepsTop?: boolean | undefined;
 }
 
 export function absoluteDestination(destination: string, workingDir = '/'): string {
@@ -54,13 +55,13 @@ async function* entriesAt(
   root: Directory,
   item: CopyItem,
   target: readonly ByteString[],
-  { owner, changeMode }: CopyTarget,
+  { owner, changeMode, keepsTop }: CopyTarget,
 ): AsyncGenerator<Entry> {
   const under = (path: ByteString): ByteString[] => [...target, ...pathComponents(path)];
   for await (const entry of item.entries()) {
     const names = under(entry.path);
     // Only a directory's content is copied, and not its own mode or owner.
-    if (item.name === undefined && names.length === target.length) continue;
+    if (item.name === undefined && names.length === target.length && !keepsTop) continue;
     const path = names.join('/');
     const isDirectory = entry.type === 'directory';
     const existing = await lookingUp(() => findEntry(root, names));
@@ -68,6 +69,7 @@ async function* entriesAt(
     const linked =
       isDirectory && existing?.type === 'symlink' ? await lookingUp(() => findInode(root, names)) : undefined;
     if (linked?.type === 'directory') continue;
+    if (existing?.type === 'directory' && item.parents?.includes(entry.path)) continue;
     if (!isDirectory && existing?.type === 'directory') {
       throw badInput('bad-copy', `A file cannot replace the directory ${quoteName(`/${path}`)}.`, 'Remove it first.');
     }

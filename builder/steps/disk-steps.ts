@@ -96,7 +96,7 @@ export class DiskSteps implements AsyncDisposable {
     // A stage is known by its snapshot, so a hit reads none of it.
     const items = stage ? undefined : await findItems();
     const content: unknown[] = stage ? [stage.disk.id, sources] : [];
-    if (stage && (action.keepsParents || action.exclude)) content.push(action.keepsParents, action.exclude);
+    if (action.keepsParents || action.exclude) content.push(sources, action.keepsParents, action.exclude);
     for (const { name, entries, packed } of items ?? []) {
       content.push([name, !!packed, await digestEntries((packed ?? entries)(), { withTimes: false })]);
     }
@@ -107,6 +107,7 @@ export class DiskSteps implements AsyncDisposable {
         destination,
         owner: owner ? await findOwner(disk, owner) : undefined,
         changeMode: mode ? parseFileMode(mode) : undefined,
+        keepsTop: action.keepsTop,
       };
       const found = items ?? (await findItems());
       return this.#disks.edit(disk, name, this.context.sizing, (editor) =>

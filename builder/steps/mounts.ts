@@ -40,6 +40,7 @@ export async function withMounts(
 
 class Mounter {
   readonly #readOnly: Buffer[] = [];
+  readonly #mounted: string[] = [];
 
   constructor(
     private readonly agent: Agent,
@@ -55,14 +56,18 @@ class Mounter {
       undos.push((later) => later.remove(source, { recursive: true }));
       return this.#mount(mount.path, (await files.stat(source)).type === 'directory', { source }, mount.readOnly);
     }
+    const isSecret = mount.kind === 'secret';
+    // A cache inside another mount is one of its own, since the other may be read-only.
+    const isBound = isSecret || this.#mounted.some((path) => mount.path.startsWith(`${path}/`));
     // /dev is in memory, which no step captures.
-    const place =
-      mount.kind === 'secret' ? `/dev/.snapyard-secret-${index}` : await this.#emptyFolder(mount.path, index);
-    if (mount.kind === 'secret') await files.write(place, present(secrets.get(mount.id)));
+    const aside = isSecret ? `/dev/.snapyard-secret-${index}` : `/.snapyard-cache-${index}`;
+    const place = isBound ? aside : await this.#emptyFolder(mount.path, index);
+    if (isSecret) await files.write(place, present(secrets.get(mount.id)));
+    else if (isBound) await files.mkdir(place);
     undos.push((later) => ignoring(['ENOENT'], later.remove(place, { recursive: true })));
     await files.chown(place, mount.uid, mount.gid);
     await files.chmod(place, mount.mode);
-    if (mount.kind === 'secret') await this.#mount(mount.path, false, { source: String(place) }, true);
+    if (isBound) await this.#mount(mount.path, !isSecret, { source: aside }, isSecret);
   }
 
   /** Only now, since other mounts may have needed a place inside them. */
@@ -76,6 +81,7 @@ class Mounter {
   async #mount(path: string, isFolder: boolean, options: MountOptions, isReadOnly = false): Promise<void> {
     const place = isFolder ? (await this.#folder(path)).place : await this.#file(path);
     await this.agent.mount(place, options);
+    this.#mounted.push(path);
     // Under /dev, it has gone with that mount.
     this.undos.push(() => ignoring(['EINVAL', 'ENOENT'], this.agent.unmount(place)));
     if (isReadOnly) this.#readOnly.push(place);

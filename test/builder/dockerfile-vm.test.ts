@@ -130,7 +130,8 @@ describe.runIf(canRun)('a Dockerfile', { timeout: TIMEOUT_MS }, () => {
       WORKDIR /work
       RUN --mount=target=. --mount=type=tmpfs,target=out,size=1m --mount=from=data,source=/deep,target=/new/deep,rw \\
         --mount=type=bind,src=src/a.txt,dst=/etc/group --mount=type=secret,id=key,required --mount=type=secret,id=absent \\
-        --mount=type=secret,id=token,env=GIVEN \\
+        --mount=type=secret,id=token,env=GIVEN --mount=type=cache,target=.cache,z \\
+        touch .cache/x && \\
         cat notes.md /new/deep/c.txt /etc/group > /seen && echo x > /new/deep/x && echo x > out/x && ! touch new && \\
         ! head -c 2000000 /dev/zero > out/large && ls /run/secrets >> /seen && busybox stat -c %a /run/secrets/key >> /seen && \\
         cat /run/secrets/key && echo "got $GIVEN"`;

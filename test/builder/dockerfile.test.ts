@@ -64,6 +64,24 @@ describe.runIf(canMountDisks())('COPY and ADD', () => {
     });
   });
 
+  it('leave parents that exist as they are, and make no folder that was excluded and is empty', async () => {
+    const { buildTree } = builderOf({
+      'base.tar': BASE,
+      'usr/bin/new/tool': 't',
+      'docs/a.md': 'a',
+      'src/deep/a.go': 'g',
+    });
+    const tree = await buildTree(`FROM ./base.tar
+      COPY --parents --chown=app usr/bin/new/tool /
+      COPY --exclude=* --exclude=!**/*.go . /go`);
+    expect(tree).toMatchObject({ usr: { uid: 0 }, 'usr/bin': { uid: 0 }, 'usr/bin/new': { uid: 1000 } });
+    expect(
+      Object.keys(tree)
+        .filter((path) => path.startsWith('go/'))
+        .sort(),
+    ).toEqual(['go/src', 'go/src/deep', 'go/src/deep/a.go']);
+  });
+
   it('take several sources, patterns, owners and modes as Docker does', async () => {
     const files = { 'base.tar': BASE, 'a.txt': 'a', 'b.txt': 'b', 'root/bin/tool': 't', '[id].js': 'i', 'a b': 's' };
     const { buildTree, contextDir } = builderOf(files);
