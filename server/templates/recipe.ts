@@ -5,14 +5,14 @@ import type { Base, BuildRequest, Step } from '../../builder/index.js';
 import { badInput, type Reference, shortened } from '../../core/index.js';
 import { unsupported } from '../http/failures.js';
 import type { BuildRecipe, BuildStep } from '../routes/template-routes.js';
-import { LINE_PREFIX, RESTORE_PATH, shellQuoted } from '../traffic/envd/login-path.js';
+import { RESTORE_PATH, shellQuoted } from '../traffic/envd/login-path.js';
 
 const DEFAULT_USER = 'user';
 const MAX_LABEL_LENGTH = 200;
 /** E2B runs each line in a login bash. An image without bash gets its own shell. */
 const IN_LOGIN_SHELL = [
   '[ -x /bin/bash ] && set -- /bin/bash || set -- /bin/sh',
-  `exec "$1" -l -c ${shellQuoted(LINE_PREFIX)}"$0" "$1" ${shellQuoted(RESTORE_PATH)} "$PATH"`,
+  `export _path="$PATH"; exec "$1" -l -c ${shellQuoted(RESTORE_PATH)}"$0"`,
 ].join('; ');
 
 export interface RecipeSources {

@@ -18,6 +18,9 @@ describe.each(['/bin/bash', '/bin/sh'])('a login shell, %s,', (shell) => {
     [RESET, PATH],
     [`${RESET}; PATH=/conda/bin:$PATH:/snap/bin`, `/conda/bin:${PATH}:/snap/bin`],
     [`PATH="/first:${PATH}"`, `/first:${PATH}`],
+    [`PATH="/usr/local/bin:${PATH}"`, PATH],
+    // As conda's activate does, it looks at its arguments.
+    [`${RESET}; [ $# = 0 ] && PATH=/active:$PATH`, `/active:${PATH}`],
   ])('keeps its PATH through the profile %s', (profile, expected) => {
     expect(run([shell, '-l', '-c', 'echo "$PATH" $# $0'], profile)).toBe(`${expected} 0 ${shell}\n`);
     expect(run([shell, '-i', '-l'], profile, 'echo "<$PATH>"; PATH=/own\necho "<$PATH>"\n').match(/<.*>/g)).toEqual([
@@ -35,4 +38,9 @@ it('shows a command as it was asked for, and leaves other programs alone', () =>
     [...asked, 'name'],
   ])
     expect(keepingPath({ argv, env: { PATH } }).argv).toEqual(argv);
+});
+
+it('takes a $PATH that nothing has expanded for the usual folders', () => {
+  const { argv, env } = keepingPath({ argv: ['/bin/sh', '-l', '-c', 'echo $PATH'], env: { PATH: '/opt/bin:$PATH' } });
+  expect(execFileSync(argv[0], argv.slice(1), { env, encoding: 'utf8' })).toContain('/opt/bin:/usr/local/sbin:');
 });
