@@ -103,7 +103,8 @@ export const create: Handler = async (cluster, c) => {
   }
   if (!offered) throw whyNowhere(fleet, needs);
   // A node of 0.1.0 says so with a 503.
-  if (isFull(offered.answer.errorCode)) throw errorOfFailure(present(offered.answer.read(Failure)));
+  if (isFull(offered.answer.errorCode) && offered.answer.status === 503)
+    throw errorOfFailure(present(offered.answer.read(Failure)));
   const created = offered.answer.read(CREATED);
   if (created) locator.remember(created.sandboxID, offered.node);
   return offered.answer.toResponse();

@@ -2,7 +2,7 @@ import { totalmem } from 'node:os';
 import { abortable, badInput, formatSize, Gate, type Settings, unavailable } from '../../core/index.js';
 import type { Reserve } from './reserve.js';
 import { nodeDraining } from './states.js';
-import { ROOM_WAIT_MS } from './types.js';
+import { NODE_TOO_SMALL, ROOM_WAIT_MS } from './types.js';
 
 const DEFAULT_MAX_SANDBOXES = 1024;
 
@@ -45,7 +45,8 @@ export class Capacity {
     }
     if (this.memoryBytes + memoryBytes > this.maxMemoryBytes) {
       const [needed, free] = [memoryBytes, this.maxMemoryBytes - this.memoryBytes].map(formatSize);
-      const message = `This node is full: the sandbox needs ${needed} of memory, and ${free} is left.`;
+      const state = memoryBytes > this.maxMemoryBytes ? NODE_TOO_SMALL : 'This node is full';
+      const message = `${state}: the sandbox needs ${needed} of memory, and ${free} is left.`;
       throw unavailable('node-full', message, hint('--max-memory'));
     }
     this.space.checkRoomFor(memoryBytes);

@@ -176,7 +176,8 @@ export class Sandbox {
   armTtl(leastDelayMs = 0): void {
     clearTimeout(this.#ttlTimer);
     const { deadlineMs } = this;
-    if (deadlineMs === undefined || this.node.signal.aborted || this.node.sandboxes.get(this.id) !== this) return;
+    if (deadlineMs === undefined || this.ending === 'remove') return;
+    if (this.node.signal.aborted || this.node.sandboxes.get(this.id) !== this) return;
     const delayMs = Math.min(MAX_TTL_MS, Math.max(leastDelayMs, deadlineMs - Date.now()));
     this.#ttlTimer = setTimeout(() => this.node.onTtlEnded(this), delayMs).unref();
   }

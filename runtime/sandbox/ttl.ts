@@ -31,9 +31,10 @@ export async function endTtl(sandbox: Sandbox): Promise<void> {
   }
 }
 
-/** Only its owner does that, and not while it hands it over. */
+/** Only its owner does that, and not while it hands it over or a call uses it. */
 function removeExpired(sandbox: Sandbox): Promise<void> {
-  if (!isVisible(sandbox) || sandbox.node.capacity.isDraining) return Promise.resolve(sandbox.armTtl(TTL_RETRY_MS));
+  if (!isVisible(sandbox) || sandbox.node.capacity.isDraining || sandbox.callers > 0)
+    return Promise.resolve(sandbox.armTtl(TTL_RETRY_MS));
   log.info(`Sandbox ${sandbox.id} is removed, since it has been paused for as long as it may be.`);
   return remove(sandbox);
 }

@@ -8,6 +8,8 @@ export const MAX_FORK_COUNT = 100;
 export const UNSYNCED_LABEL = 'snapyard.unsynced';
 /** How long a create waits for room, which sandboxes that are just ending are about to leave. */
 export const ROOM_WAIT_MS = 3000;
+/** Begins the message of a `node-full` that no wait would help. */
+export const NODE_TOO_SMALL = 'This node is too small';
 export const DEFAULT_TTL_MS = 300_000;
 /** A longer wait would overflow a timer. */
 export const MAX_TTL_MS = 24 * 24 * 3_600_000;

@@ -117,5 +117,8 @@ function sendFailure(thrown: Error, c: Context<ApiEnv>): Response {
   const failure = failureOf(error);
   const isOurs = failure.code === 500 && !c.env.outgoing.destroyed;
   Object.assign(notesOf(c.env.incoming), { error: failure.error_code, stack: isOurs ? thrown.stack : undefined });
-  return c.json(failure, failure.code, error instanceof HttpError ? error.headers : {});
+  // The JavaScript SDK repeats a 429 only if it is told when. A create has waited for room already.
+  const isToRepeat = failure.code === 429 && !c.req.path.endsWith('/sandboxes');
+  const usual: Record<string, string> = isToRepeat ? { 'retry-after': '1' } : {};
+  return c.json(failure, failure.code, error instanceof HttpError ? error.headers : usual);
 }

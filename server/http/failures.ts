@@ -1,5 +1,6 @@
 import type { Failure } from '../../client/index.js';
 import { causeAndHint, type ErrorKind, SnapyardError, shortenedMessage, toSnapyardError } from '../../core/index.js';
+import { NODE_TOO_SMALL } from '../../runtime/index.js';
 
 type FailureStatus = 400 | 401 | 403 | 404 | 409 | 413 | 416 | 429 | 500 | 503;
 
@@ -49,10 +50,11 @@ export function tooBusy(code: string, message: string, hint: string, retryAfterS
 export function failureOf(thrown: unknown): Failure & { code: FailureStatus } {
   const error = toSnapyardError(thrown);
   const { kind, code } = error;
-  const limit = isFull(code) ? `The maximum number of concurrent ${FULL_OF.get(code)} is reached. ` : '';
+  const mayWait = isFull(code) && !error.message.startsWith(NODE_TOO_SMALL);
+  const limit = mayWait ? `The maximum number of concurrent ${FULL_OF.get(code)} is reached. ` : '';
   const message = error.message.startsWith(limit) ? error.message : limit + error.message;
   const hint = kind === 'unexpected' ? "See the server's log." : error.hint;
-  const status = error instanceof HttpError ? error.status : isFull(code) ? 429 : STATUS_OF_KIND[kind];
+  const status = error instanceof HttpError ? error.status : mayWait ? 429 : STATUS_OF_KIND[kind];
   return {
     code: status,
     message: causeAndHint({ message: shortenedMessage(message), hint }),
