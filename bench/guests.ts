@@ -5,7 +5,7 @@ import { Cleanup, loadSettings } from '../core/index.js';
 import { openDriver } from '../runtime/drivers/open-driver.js';
 import { AGENT_PORT, type Agent, connectAgent } from '../runtime/index.js';
 import { openNetwork } from '../runtime/network/open-network.js';
-import { testKernel } from '../test/support/kernel.js';
+import { wholeKernel } from '../test/support/kernel.js';
 import { type BenchContext, runSnapyard } from './measure.js';
 
 export interface Template {
@@ -21,7 +21,7 @@ export async function buildPythonTemplate(
   variables: Record<string, string> = {},
 ): Promise<Template> {
   const [name, home] = ['py', join(context.scratchDir, 'home')];
-  const environment = { SNAPYARD_HOME: home, SNAPYARD_KERNEL: await testKernel(), ...variables };
+  const environment = { SNAPYARD_HOME: home, SNAPYARD_KERNEL: await wholeKernel(), ...variables };
   const source = join(context.corpusDir, 'python.oci');
   await runSnapyard(home, ['build', source, '--name', name, '--disk-size', '3G'], environment);
   const { resources } = JSON.parse((await runSnapyard(home, ['inspect', '--json', name], environment)).stdout);

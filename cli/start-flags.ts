@@ -1,4 +1,4 @@
-// The flags that `run` and `sandbox create` share.
+// The flags that the commands which start a guest share.
 import type { Command } from 'commander';
 import { badInput, parseInteger, parseReference, parseSize, shortened } from '../core/index.js';
 
@@ -25,6 +25,18 @@ export function addStartFlags(command: Command): Command {
     .option('--memory <SIZE>', 'memory, for a boot', parseSize)
     .option('--disk-size <SIZE>', 'the size of the disk, for a boot', parseSize)
     .option('--drive <REF:PATH[:ro]>', "mount another snapshot's disk; may be repeated", addDrive);
+}
+
+export interface StartupFlags {
+  init?: string;
+  startEntrypoint?: boolean;
+}
+
+/** `build` and `sandbox create` share these. */
+export function addStartupFlags(command: Command): Command {
+  return command
+    .option('--init <PATH>', "boot with the image's own init as process 1, such as /sbin/init")
+    .option('--start-entrypoint', "boot, and leave the image's ENTRYPOINT and CMD running");
 }
 
 function addDrive(text: string, earlier: DriveFlag[] = []): DriveFlag[] {

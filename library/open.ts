@@ -27,6 +27,8 @@ function buildSettings(options: Public.BuildListOptions): useCases.ListRequest['
     cpus: whole(options.cpus),
     memoryBytes: whole(options.memoryBytes),
     boot,
+    init: options.init,
+    startsEntrypoint: options.startEntrypoint,
     startCommand,
     readyCommand,
     labels,

@@ -58,6 +58,10 @@ export interface BuildOptions extends CallOptions {
   diskBytes?: number;
   cpus?: number;
   memoryBytes?: number;
+  /** A program of the image that every boot makes process 1. */
+  init?: string;
+  /** Has every boot start the image's ENTRYPOINT and CMD. */
+  startEntrypoint?: boolean;
   startCommand?: string;
   readyCommand?: string;
   labels?: Record<string, string>;

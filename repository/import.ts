@@ -1,5 +1,5 @@
 import { badInput, Cleanup, type Reference, type RefName, type WorkOptions } from '../core/index.js';
-import { drivePart, type SnapshotRecord } from '../formats/index.js';
+import { drivePart, KERNEL_PARTS, type SnapshotRecord } from '../formats/index.js';
 import { type CommitRequest, type Committed, commitSnapshot } from './commit/commit.js';
 import { likenessInPlace } from './commit/likeness.js';
 import { openFileSource } from './commit/part-source.js';
@@ -44,7 +44,7 @@ export async function importFiles(
   const parent = request.parent && (await resolveSnapshot(repository, request.parent, work.signal));
   // The parent's memory has its drives mounted.
   const driveParts = parent?.drives?.map((_, at) => drivePart(at)) ?? [];
-  for (const part of ['kernel', 'initrd', ...driveParts]) if (parent?.parts[part]) parts[part] = 'inherit';
+  for (const part of [...KERNEL_PARTS, ...driveParts]) if (parent?.parts[part]) parts[part] = 'inherit';
 
   const commit: CommitRequest = {
     parts,

@@ -84,7 +84,7 @@ const firecracker: Examination = async (settings) => {
 
 const kernel: Examination = async (settings) => {
   const path = settings.kernel ?? keptKernelPath(settings.dataDir);
-  if (settings.kernel || existsSync(path)) return ok(`${await describeKernel(path)} at ${path}`);
+  if (settings.kernel || existsSync(path)) return ok(await describeKernel(path));
   return canFetchKernel()
     ? ok('The first build fetches it from the distribution.')
     : limited('Templates can be restored but not built: there is no kernel, and no apt.', 'Give one with --kernel.');

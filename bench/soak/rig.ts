@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import type { Cleanup } from '../../core/index.js';
 import { enterOwnHost } from '../../test/runtime/own-host.js';
 import { commandLine } from '../../test/support/cli.js';
-import { testKernel } from '../../test/support/kernel.js';
+import { wholeKernel } from '../../test/support/kernel.js';
 import { obtainMinio } from '../../test/support/minio.js';
 import { adoptOrphans } from '../processes.js';
 import type { Journal } from './journal.js';
@@ -38,7 +38,7 @@ export interface Rig {
 
 /** Moves this process to a network namespace with no route out, once all that it needs has been fetched. */
 export async function isolate(): Promise<{ kernel: string }> {
-  const kernel = await testKernel();
+  const kernel = await wholeKernel();
   await obtainMinio();
   enterOwnHost();
   adoptOrphans();

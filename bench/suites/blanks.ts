@@ -5,9 +5,9 @@ import { loadSettings, present } from '../../core/index.js';
 import { openNode } from '../../node/index.js';
 import { Host } from '../../runtime/index.js';
 import { startDockerRegistry } from '../../test/support/docker-registry.js';
-import { testKernel } from '../../test/support/kernel.js';
+import { wholeKernel } from '../../test/support/kernel.js';
 import { storedBytes } from '../disks.js';
-import { obtainFirstRelease } from '../first-release.js';
+import { obtainFirstRelease } from '../earlier-builds.js';
 import type { Template } from '../guests.js';
 import {
   type BenchContext,
@@ -145,7 +145,7 @@ export async function run(context: BenchContext): Promise<void> {
   const environment = {
     SNAPYARD_HOME: home,
     SNAPYARD_REPO: join(home, 'repository'),
-    SNAPYARD_KERNEL: await testKernel(),
+    SNAPYARD_KERNEL: await wholeKernel(),
   };
   writeFileSync(list, tasks.map(({ source, tag }) => `${source} ${tag}\n`).join(''));
   await runSnapyard(home, ['build', '--list', list, '--no-boot'], environment);

@@ -1,6 +1,6 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { testKernel } from '../../test/support/kernel.js';
+import { wholeKernel } from '../../test/support/kernel.js';
 import {
   type BenchContext,
   clearAway,
@@ -67,7 +67,7 @@ async function timeRebuild({ corpusDir, scratchDir, report }: BenchContext): Pro
   mkdirSync(context);
   writeFileSync(join(context, 'main.py'), 'print(6 * 7)\n');
   writeFileSync(join(context, 'Dockerfile'), `FROM oci:${join(corpusDir, 'numpy.oci')}\n${DOCKERFILE}`);
-  const environment = { SNAPYARD_KERNEL: await testKernel() };
+  const environment = { SNAPYARD_KERNEL: await wholeKernel() };
   const builds = {
     'a Dockerfile with two RUN steps': ['-f', join(context, 'Dockerfile'), context],
     'numpy.oci with `--no-boot`': [join(corpusDir, 'numpy.oci'), '--no-boot'],

@@ -5,7 +5,7 @@ import { describeHotSet, type Touch } from '../../cache/index.js';
 import { isAllZero, MiB, PAGE_BYTES, parseReference, present } from '../../core/index.js';
 import { resolveSnapshot } from '../../repository/index.js';
 import { bytesInUse } from '../../test/support/disk-blocks.js';
-import { testKernel } from '../../test/support/kernel.js';
+import { wholeKernel } from '../../test/support/kernel.js';
 import {
   type BenchContext,
   type Finished,
@@ -31,7 +31,7 @@ export async function run(context: BenchContext): Promise<void> {
   await measureBound(store, context);
 
   store.proxy.delayMs = DELAY_MS;
-  const kernel = await testKernel();
+  const kernel = await wholeKernel();
   await store.prepare(['build', join(context.corpusDir, 'python.oci'), '--name', 'py', '--kernel', kernel]);
   await store.prepare(['build', join(context.corpusDir, 'numpy.oci'), '--name', 'py-numpy', '--kernel', kernel]);
   await measureOnePage(store, context);

@@ -3,7 +3,7 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { loadSettings, present } from '../../core/index.js';
 import { openRepository, type Repository } from '../../repository/index.js';
-import { testKernel } from '../../test/support/kernel.js';
+import { wholeKernel } from '../../test/support/kernel.js';
 import { CORPUS, storedBytes } from '../disks.js';
 import {
   type BenchContext,
@@ -194,7 +194,7 @@ async function startCold(
 ): Promise<Array<[Counted, Counted]>> {
   const home = join(context.scratchDir, `node-${format}`);
   mkdirSync(home);
-  await using store = await RemoteStore.start(home, { SNAPYARD_KERNEL: await testKernel() });
+  await using store = await RemoteStore.start(home, { SNAPYARD_KERNEL: await wholeKernel() });
   await create(store.openRepository(), format);
   const list = join(home, 'list');
   for (const part of [families.map((family) => family.slice(0, 1)), families.map((family) => family.slice(1))]) {

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
 import { loadSettings, MiB } from '../../core/index.js';
 import { openGuestBench } from '../../test/runtime/guest-bench.js';
-import { testKernel } from '../../test/support/kernel.js';
+import { wholeKernel } from '../../test/support/kernel.js';
 import { type BenchContext, medianOf } from '../measure.js';
 
 const DIRTY_MIB = [0, 16, 64, 256];
@@ -19,7 +19,7 @@ export async function run({ report }: BenchContext): Promise<void> {
   const { vmm, accel, firecracker, jailer, network } = loadSettings();
   await using bench = await openGuestBench({ vmm, accel, firecracker, jailer, network }, 512 * MiB);
   const name = `${bench.driver.identity.vmm} (${bench.driver.identity.accelerator})`;
-  await using parent = await bench.boot(await testKernel());
+  await using parent = await bench.boot(await wholeKernel());
   await parent.sh('mkdir /ram; mount -t tmpfs -o size=90% ram /ram');
   const template = await parent.capture({ stayPaused: true });
   const fill = (sizeMiB: number): string => `dd if=/dev/zero of=/ram/file bs=1M count=${sizeMiB}`;

@@ -7,8 +7,8 @@ import { countBits, FRAME_PAGES, workingSetName } from '../../formats/index.js';
 import { findSnapshot, type Node, openNode } from '../../node/index.js';
 import { PREFIXES } from '../../repository/index.js';
 import { Host } from '../../runtime/index.js';
-import { testKernel } from '../../test/support/kernel.js';
-import { obtainFirstRelease, type Release } from '../first-release.js';
+import { wholeKernel } from '../../test/support/kernel.js';
+import { obtainFirstRelease, type Release } from '../earlier-builds.js';
 import { type BenchContext, type Finished, inTurns, medianSeconds, type Row } from '../measure.js';
 import { type Counted, DELAY_MS, GIGABIT_BYTES_PER_SECOND, RemoteStore } from '../remote-store.js';
 import { downloadPlainly, prepareQcow2Replay, replayMounted } from '../replays.js';
@@ -144,7 +144,7 @@ async function measureFamily(bench: Bench, sibling: Task, task: Task): Promise<v
 export async function run(context: BenchContext): Promise<void> {
   const families = familiesOf(await readTasks(context));
   if (families.length === 0) return;
-  await using store = await RemoteStore.start(context.scratchDir, { SNAPYARD_KERNEL: await testKernel() });
+  await using store = await RemoteStore.start(context.scratchDir, { SNAPYARD_KERNEL: await wholeKernel() });
   store.proxy.delayMs = DELAY_MS;
   store.proxy.bytesPerSecond = GIGABIT_BYTES_PER_SECOND;
   const firstRelease = await obtainFirstRelease();

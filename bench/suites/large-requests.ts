@@ -20,7 +20,7 @@ import {
   send,
   startMembers,
 } from '../../test/server/every-route.js';
-import { testKernel } from '../../test/support/kernel.js';
+import { wholeKernel } from '../../test/support/kernel.js';
 import type { BenchContext } from '../measure.js';
 
 const REQUESTS_PER_ROUTE = 12;
@@ -105,7 +105,7 @@ function knownCases(members: Members): Record<string, () => Promise<unknown>> {
 }
 
 export async function run({ scratchDir, report }: BenchContext): Promise<void> {
-  const kernel = await testKernel();
+  const kernel = await wholeKernel();
   await buildBase(scratchDir, kernel);
   await using members = await startMembers(scratchDir, {
     SNAPYARD_KERNEL: kernel,

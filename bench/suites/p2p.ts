@@ -1,6 +1,6 @@
 // What peers save the store: eight real nodes, and a thousand simulated ones.
 import { fileURLToPath } from 'node:url';
-import { testKernel } from '../../test/support/kernel.js';
+import { wholeKernel } from '../../test/support/kernel.js';
 import { type BenchContext, runTimed } from '../measure.js';
 import { simulateBurst } from '../p2p-simulation.js';
 
@@ -9,7 +9,7 @@ const SIMULATED_UNITS = 160;
 
 export async function run({ corpusDir, scratchDir, report }: BenchContext): Promise<void> {
   // The kernel may have to be fetched, and iroh is loaded only where there is no route out.
-  const kernel = await testKernel();
+  const kernel = await wholeKernel();
   const script = fileURLToPath(new URL('../p2p-cluster.ts', import.meta.url));
   const program = [process.execPath, '--import', 'tsx', script, corpusDir, scratchDir, kernel];
   const { stdout } = await runTimed('unshare', [

@@ -11,7 +11,7 @@ import { childrenOf } from '../../test/runtime/test-template.js';
 import { buildBase } from '../../test/server/base-template.js';
 import { startDaemon, type TestDaemon } from '../../test/server/daemon.js';
 import { startDockerRegistry } from '../../test/support/docker-registry.js';
-import { testKernel } from '../../test/support/kernel.js';
+import { wholeKernel } from '../../test/support/kernel.js';
 import { seededBytes } from '../../test/support/scratch.js';
 import { type BenchContext, inTurns, median, percentile, type Row, runTimed } from '../measure.js';
 import { residentMiB } from '../processes.js';
@@ -146,7 +146,7 @@ async function inNewSandbox<T>(daemon: TestDaemon, measure: (guest: Guest) => Pr
 }
 
 export async function run({ corpusDir, scratchDir, report }: BenchContext): Promise<void> {
-  const kernel = await testKernel();
+  const kernel = await wholeKernel();
   await buildBase(scratchDir, kernel);
   await using daemon = await startDaemon(scratchDir, { SNAPYARD_KERNEL: kernel });
   // First, while the daemon has no spare memory left over from other work.

@@ -73,6 +73,7 @@ export class StepMachine implements AsyncDisposable {
       network: { internet },
       hostname: 'build',
       isDiskOnly: true,
+      isBare: true,
     };
     return this.#host.boot(options, work);
   }

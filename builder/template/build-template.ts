@@ -1,6 +1,6 @@
 import type { NodeStorage } from '../../cache/index.js';
 import { badInput, GiB, linkedAbort, type RefName } from '../../core/index.js';
-import { checkDiskSize, type Platform, type SnapshotRecord } from '../../formats/index.js';
+import { checkDiskSize, type Platform, type SnapshotRecord, type Startup } from '../../formats/index.js';
 import { commitSnapshot, writableName } from '../../repository/index.js';
 import { checkPlatform, chooseSize } from '../../runtime/index.js';
 import { Bases } from '../bases/bases.js';
@@ -14,11 +14,12 @@ import { openStaging } from '../staging/folder.js';
 import { HostOrigins } from '../steps/copy-origins.js';
 import { checkStages, runStages } from '../steps/run-stages.js';
 import { bootTemplate, describeMachine } from './boot-template.js';
+import { startupOf, withStartup } from './startup.js';
 
 /** Compilers and package managers need more than a sandbox's default. */
 const LEAST_STEP_MEMORY_BYTES = 2 * GiB;
 
-export interface BuildRequest {
+export interface BuildRequest extends Startup {
   name: RefName;
   /** An image as the command line names it or opened, a Dockerfile, or stages of which the last is the result. */
   from: { source: string } | { opened: ImageSource } | DockerfileRequest | { stages: Stage[] };
@@ -49,6 +50,7 @@ export interface BuildRequest {
 /** Refuses options that no source could be built with. */
 export function checkRequest(request: Omit<BuildRequest, 'name' | 'from'>): void {
   chooseSize(request);
+  startupOf(request);
   checkDiskSize(Math.max(request.diskBytes ?? 0, request.freeDiskBytes ?? 0));
   if (request.boot === false && (request.startCommand !== undefined || request.readyCommand !== undefined)) {
     throw badInput('bad-usage', 'A start or ready command needs a boot.', 'Leave out --no-boot.');
@@ -85,7 +87,7 @@ export async function buildTemplate(
   const stepSize = { ...size, memoryBytes: Math.max(size.memoryBytes, LEAST_STEP_MEMORY_BYTES) };
   const stage = await runStages(stages, { context, bases, origins, size: stepSize });
   const details = {
-    image: stage.settings.finalImage(),
+    image: withStartup(stage.settings.finalImage(), startupOf(request)),
     labels: { ...stage.settings.labels, ...request.labels },
     recipe: request.recipe,
   };

@@ -2,9 +2,17 @@
 import { posix } from 'node:path';
 import { inheritHotSet, type NodeStorage } from '../../cache/index.js';
 import { badInput, mapConcurrent, present, type Reference, type RefName, shortened } from '../../core/index.js';
-import { type DriveMount, detailsOf, drivePart, type SnapshotRecord, templateIdOf } from '../../formats/index.js';
+import {
+  type DriveMount,
+  detailsOf,
+  drivePart,
+  type SnapshotRecord,
+  type Startup,
+  templateIdOf,
+} from '../../formats/index.js';
 import { commitSnapshot, type PartSources, partOf, type Repository, resolveSnapshot } from '../../repository/index.js';
 import { MAX_EXTRA_DRIVES } from '../../runtime/index.js';
+import { withStartup } from './startup.js';
 
 const MAX_PATH_BYTES = 1024;
 /** The root, and what the agent mounts over it. */
@@ -52,11 +60,11 @@ function checkedPath(written: string): string {
   throw badInput('bad-drive', `A drive cannot be mounted at ${JSON.stringify(shortened(written))}.`, hint);
 }
 
-/** It stores only a record, since every part is another snapshot's. */
-export async function commitWithDrives(
+/** It stores only a record, since every part is another snapshot's. With `startup` it has no memory, which would not obey it. */
+export async function commitVariant(
   storage: NodeStorage,
   base: SnapshotRecord,
-  drives: readonly Drive[],
+  { drives, startup }: { drives: readonly Drive[]; startup: Startup | undefined },
   name: RefName,
   signal?: AbortSignal,
 ): Promise<SnapshotRecord> {
@@ -66,15 +74,18 @@ export async function commitWithDrives(
       { ...source, parts: { [drivePart(at)]: present(source.parts[part]) } },
     ]),
   );
-  const partNames = [...Object.keys(base.parts), ...Object.keys(partParents)];
+  const kept = Object.keys(base.parts).filter((part) => !startup || !['memory', 'state'].includes(part));
+  const partNames = [...kept, ...Object.keys(partParents)];
   const parts: PartSources = Object.fromEntries(partNames.map((part) => [part, 'inherit']));
   const mounts = drives.map(({ path, readOnly }) => ({ path, readOnly }));
-  const beforePublish = async (record: SnapshotRecord): Promise<void> =>
-    inheritHotSet(await storage.cache(), base, record, { signal });
+  const beforePublish = async (record: SnapshotRecord): Promise<void> => {
+    if (!startup) await inheritHotSet(await storage.cache(), base, record, { signal });
+  };
   const request = {
     ...detailsOf(base),
     templateId: templateIdOf(base),
-    drives: mounts,
+    drives: mounts.length > 0 ? mounts : undefined,
+    ...(startup && { image: withStartup(base.image, startup), machine: undefined }),
     parent: base,
     partParents,
     parts,

@@ -1,20 +1,21 @@
-// The disk of a start that no template was built for: an image's, or a snapshot's at another size or with extra drives.
-// It is a cached step.
+// The disk of a start that no template was built for: an image's, or a snapshot's at another size, with extra drives or
+// with an init. It is a cached step.
 import type { NodeStorage } from '../../cache/index.js';
 import { Cleanup, type RefName, type WorkOptions } from '../../core/index.js';
-import { checkDiskSize, type SnapshotRecord } from '../../formats/index.js';
+import { checkDiskSize, type SnapshotRecord, type Startup } from '../../formats/index.js';
 import { formatImageName, parseImageName } from '../../registry/index.js';
 import { partOf, resolveSnapshot } from '../../repository/index.js';
 import { StepCache } from '../context/step-cache.js';
 import { findLocalImage, openSource } from '../sources/open-source.js';
 import { openStaging } from '../staging/folder.js';
 import { type BuildRequest, buildTemplate } from './build-template.js';
-import { commitWithDrives, type DriveRequest, findDrives } from './drives.js';
+import { commitVariant, type DriveRequest, findDrives } from './drives.js';
+import { startupOf } from './startup.js';
 
 /** An image as the command line names it, or a snapshot. */
 export type StartDiskOrigin = { image: string } | { snapshot: SnapshotRecord };
 
-export interface StartDiskRequest {
+export interface StartDiskRequest extends Startup {
   from: StartDiskOrigin;
   diskBytes?: number | undefined;
   drives?: readonly DriveRequest[] | undefined;
@@ -39,14 +40,18 @@ export async function obtainStartDisk(
   const { settings, repository } = storage;
   const { from, drives: requests = [] } = request;
   checkDiskSize(request.diskBytes ?? 0);
+  const startup = startupOf(request);
   const drives = await findDrives(repository, 'snapshot' in from ? from.snapshot : undefined, requests, work.signal);
   await using held = new Cleanup();
   const cache = held.use(new StepCache(repository, { ...work, stateDir: settings.stateDir }));
   const root = await obtainRoot(storage, cache, request, work);
-  const inputs = [root.id, ...drives.map(({ source, ...drive }) => [source.id, drive])];
-  const make = (name: RefName): Promise<SnapshotRecord> => commitWithDrives(storage, root, drives, name, work.signal);
+  const inputs = [root.id, ...drives.map(({ source, ...drive }) => [source.id, drive]), ...(startup ? [startup] : [])];
+  const make = (name: RefName): Promise<SnapshotRecord> =>
+    commitVariant(storage, root, { drives, startup }, name, work.signal);
   const record =
-    drives.length === (root.drives?.length ?? 0) ? root : await cache.obtain({ kind: 'start', inputs, make });
+    !startup && drives.length === (root.drives?.length ?? 0)
+      ? root
+      : await cache.obtain({ kind: 'start', inputs, make });
   const owned = held.move();
   return { record, [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose]() };
 }

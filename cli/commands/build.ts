@@ -7,8 +7,9 @@ import { buildFromList } from '../build-list.js';
 import { setNodeAction } from '../node-action.js';
 import { parseLabels, parseVariables } from '../pairs.js';
 import { readSecrets } from '../secrets.js';
+import { addStartupFlags, type StartupFlags } from '../start-flags.js';
 
-interface Options extends Pick<BuildRequest, 'boot' | 'platform' | 'cpus'> {
+interface Options extends Pick<BuildRequest, 'boot' | 'platform' | 'cpus'>, StartupFlags {
   name?: string;
   list?: string;
   jobs?: number;
@@ -54,7 +55,7 @@ export function define(command: Command): void {
     .option('--ready-timeout <DURATION>', 'how long to wait for that; by default, 10m', parseDuration)
     .option('--label <KEY=VALUE>', 'a label for the template; may be repeated', repeated);
   addExamples(
-    command,
+    addStartupFlags(command),
     'snapyard build python.oci --name py',
     'snapyard build --list tasks.txt --no-boot',
     'snapyard build -f Dockerfile . --name web --start-cmd "npm start" --ready-cmd "curl -f localhost:3000"',
@@ -117,6 +118,8 @@ function sharedOf(options: Options): ListRequest['shared'] {
     boot: options.boot,
     cpus: options.cpus,
     memoryBytes: options.memory,
+    init: options.init,
+    startsEntrypoint: options.startEntrypoint,
     startCommand: options.startCmd,
     readyCommand: options.readyCmd,
     readyTimeoutMs: options.readyTimeout,

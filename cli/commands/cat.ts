@@ -9,7 +9,7 @@ export function define(command: Command): void {
   command
     .description('write a part to stdout, fetching only what is asked for')
     .argument('<REF>', 'a name, name:tag or snapshot id, or docker://IMAGE for an overlaybd image')
-    .argument('<PART>', 'disk, memory, state, kernel or initrd')
+    .argument('<PART>', 'disk, memory, state, kernel, initrd or modules')
     .option('--offset <SIZE>', 'where to start', parseSize)
     .option('--length <SIZE>', 'the most bytes to write', parseSize);
   addExamples(command, 'snapyard cat app:v2 disk --offset 1K --length 1K | xxd');

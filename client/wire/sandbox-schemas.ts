@@ -28,6 +28,8 @@ export const NewSandbox = fields({
   memoryMB: size,
   diskSizeMB: size,
   drives: maybe(z.array(Drive).check(atMost(MAX_ENTRIES))).describe('Disks of other snapshots to mount, up to 8.'),
+  init: maybe(text).describe('A program of the image to run as process 1, such as /sbin/init. The sandbox then boots.'),
+  startEntrypoint: maybe(z.boolean()).describe("Starts the image's ENTRYPOINT and CMD. The sandbox then boots."),
   timeout: maybe(timeout),
   metadata: maybe(textMap),
   envVars: maybe(textMap),

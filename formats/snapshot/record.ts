@@ -40,7 +40,14 @@ export interface ImageSettings {
   platform?: string;
   /** Where the image came from, for people to read. */
   source?: string;
+  /** The program that a boot makes process 1. */
+  init?: string | undefined;
+  /** Whether a boot starts `entrypoint` and `cmd`. */
+  startsEntrypoint?: boolean | undefined;
 }
+
+/** What a boot starts besides the agent. */
+export type Startup = Pick<ImageSettings, 'init' | 'startsEntrypoint'>;
 
 /** The VMM and CPU, and the versions of the agent's protocol and of the machine layout. The runtime names the fields. */
 export type MachineFacts = Record<string, string | number | boolean>;
@@ -50,6 +57,9 @@ export interface DriveMount {
   path: string;
   readOnly: boolean;
 }
+
+/** What a boot of the snapshot runs. They go together. */
+export const KERNEL_PARTS = ['kernel', 'initrd', 'modules'];
 
 export const drivePart = (position: number): string => `drive-${position + 1}`;
 
@@ -108,6 +118,8 @@ export const SNAPSHOT_DETAILS_FIELDS = {
       exposedPorts: z.optional(textList),
       platform: z.optional(z.string()),
       source: z.optional(z.string()),
+      init: z.optional(z.string()),
+      startsEntrypoint: z.optional(z.boolean()),
     }),
   ),
   machine: z.optional(mapOf(z.union([z.string(), z.number(), z.boolean()]))),

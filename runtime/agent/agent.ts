@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { badInput, formatSize, MiB, parseInteger } from '../../core/index.js';
+import { type ByteRange, badInput, formatSize, MiB, parseInteger, shortened } from '../../core/index.js';
 import { type Command, commandFields, readCommand } from './command.js';
 import type { Request } from './connection.js';
 import { brokenProtocol, CommandNotStarted, GuestError } from './errors.js';
@@ -163,6 +163,22 @@ export class Agent implements AsyncDisposable {
 
   async unmount(target: Buffer): Promise<void> {
     await this.pool.call({ name: 'unmount', fields: [target], action: `unmount ${target}` });
+  }
+
+  /** Makes a program of the image process 1. It has to come before any command. */
+  async startInit(path: string, signal?: AbortSignal): Promise<void> {
+    const action = `run the init ${JSON.stringify(shortened(path))}`;
+    await this.pool.call({ name: 'startInit', fields: [path], action }, signal).catch((error: unknown) => {
+      if (!(error instanceof GuestError)) throw error;
+      throw badInput('bad-init', error.message, 'Name a program that the image has, such as /sbin/init.');
+    });
+  }
+
+  /** Stretches of the root's disk, in or about those spans, each of which was free at some time during the call. */
+  async listFreeSpace(spans: readonly ByteRange[], signal?: AbortSignal): Promise<ByteRange[]> {
+    const fields = [spans.length, ...spans.flatMap(({ offset, length }) => [BigInt(offset), BigInt(length)])];
+    const reply = await this.pool.call({ name: 'listFreeSpace', fields, action: 'list free space' }, signal);
+    return reply.list(() => ({ offset: reply.size(), length: reply.size() }));
   }
 
   /** Aborts when `close` is called. */

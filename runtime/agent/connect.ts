@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { errorCode, retry, unavailable } from '../../core/index.js';
+import { errorCode, ignoring, retry, unavailable } from '../../core/index.js';
 import { Agent } from './agent.js';
-import type { Request } from './connection.js';
+import type { Connection, Request } from './connection.js';
 import { type GuestDrive, mountDrive } from './drives.js';
 import { brokenProtocol, timedOut } from './errors.js';
 import { ConnectionPool, type Dial } from './pool.js';
@@ -23,6 +23,8 @@ export interface ConnectOptions {
   /** Both set the clock, reseed randomness and drop older connections. `boot` first waits for the agent to listen. */
   after?: 'boot' | 'restore';
   hostname?: string;
+  /** What programs in the guest get from envd's `/envs`. */
+  variables?: Readonly<Record<string, string>>;
   /** Those that the guest lacks are mounted. */
   drives?: readonly GuestDrive[];
   timeoutMs?: number;
@@ -100,6 +102,12 @@ function preparations({ after, hostname }: ConnectOptions): Request[] {
   return requests;
 }
 
+/** The first agent does not know the request. */
+function setVariables(connection: Connection, variables: object): Promise<unknown> {
+  const request: Request = { name: 'setVariables', fields: [JSON.stringify(variables)], action: 'set the variables' };
+  return ignoring(['ENOSYS'], connection.call(request));
+}
+
 /** One round trip. Gives the agent's protocol version. */
 async function handshake(pool: ConnectionPool, options: ConnectOptions): Promise<number> {
   const connection = await pool.take();
@@ -108,6 +116,7 @@ async function handshake(pool: ConnectionPool, options: ConnectOptions): Promise
     const [version] = await Promise.all([
       connection.call(HELLO).then(readVersion),
       ...preparations(options).map((request) => connection.call(request)),
+      options.variables && setVariables(connection, options.variables),
       ...(options.drives ?? []).map((drive) => mountDrive(connection, drive)),
     ]);
     if (options.after && performance.now() - startedMs > CLOCK_TOLERANCE_MS) await connection.call(setClock());

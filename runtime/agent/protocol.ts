@@ -25,6 +25,9 @@ export const REQUESTS = {
   mount: 12,
   remount: 13,
   unmount: 14,
+  startInit: 15,
+  listFreeSpace: 16,
+  setVariables: 17,
 
   spawn: 32,
   attach: 33,

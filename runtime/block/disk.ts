@@ -1,8 +1,9 @@
-import { isDiskFull, MiB, PAGE_BYTES } from '../../core/index.js';
-import { inBatches } from '../system/write-ranges.js';
+import { type ByteRange, isDiskFull, MiB, PAGE_BYTES } from '../../core/index.js';
+import { inBatches, totalBytes } from '../system/write-ranges.js';
 import type { Content, SharedContent } from './content.js';
 import { Layer, type LayerFile } from './layer.js';
 import { LocalFile } from './local-file.js';
+import { PageSet } from './page-set.js';
 
 /** A VM's disk: a shared base, and the VM's own writes in an upper. */
 export class Disk implements Content {
@@ -11,6 +12,8 @@ export class Disk implements Content {
   /** Writes that the upper had no room for. They lie over it, in memory, until it has. */
   #overflow: { layer: Layer; bytes: number } | undefined;
   #allowedOverflowBytes = 0;
+  /** What has been written to this upper since `beginDiscard`. */
+  #rewritten: PageSet | undefined;
   #isClosed = false;
 
   /** `claimSpace` throws when an upper may not grow by that much. */
@@ -47,6 +50,25 @@ export class Disk implements Content {
     this.#allowedOverflowBytes = bytes;
   }
 
+  /** Gives what the upper holds, if that is so much, for the guest to say what of it is free. */
+  beginDiscard(leastBytes: number): ByteRange[] {
+    const held = this.#upper.pages.ranges(this.size);
+    if (totalBytes(held) < leastBytes) return [];
+    this.#rewritten = new PageSet();
+    return held;
+  }
+
+  /**
+   * Takes out of the upper what was free at some time since `beginDiscard`, and has not been written since then.
+   * To the guest that is as if it had put other bytes in free blocks.
+   */
+  discard(free: readonly ByteRange[]): void {
+    const rewritten = this.#rewritten;
+    this.#rewritten = undefined;
+    if (!rewritten || this.#overflow) return;
+    for (const range of common(this.#upper.pages.ranges(this.size, rewritten), free)) this.#upper.drop(range);
+  }
+
   /** Freezes all that was written so far, and goes on in a new upper. It may use any space that is free. */
   seal(nextUpperFile: LocalFile): void {
     try {
@@ -55,6 +77,7 @@ export class Disk implements Content {
       nextUpperFile.close();
       throw error;
     }
+    this.#rewritten = undefined;
     this.#sealed.push(this.#upper);
     this.#upper = new Layer(nextUpperFile, this.#upper);
   }
@@ -93,6 +116,7 @@ export class Disk implements Content {
   }
 
   #store(offset: number, bytes: Buffer): void {
+    this.#rewritten?.add({ offset, length: bytes.length });
     const mayOverflow = bytes.length <= this.#allowedOverflowBytes;
     if (this.#overflow && mayOverflow) return void this.#storeInMemory(offset, bytes);
     try {
@@ -130,5 +154,18 @@ export class Disk implements Content {
     }
     file.close();
     this.#overflow = undefined;
+  }
+}
+
+/** The whole pages that lie in both. `held` is in order. `free` is a guest's word, so its size must not set the cost. */
+function* common(held: readonly ByteRange[], free: readonly ByteRange[]): Generator<ByteRange> {
+  const sorted = free.toSorted((a, b) => a.offset - b.offset);
+  for (let [h, f] = [0, 0], [a, b] = [held[0], sorted[0]]; a && b; [a, b] = [held[h], sorted[f]]) {
+    const [heldEnd, freeEnd] = [a.offset + a.length, b.offset + b.length];
+    const offset = Math.ceil(Math.max(a.offset, b.offset) / PAGE_BYTES) * PAGE_BYTES;
+    const length = Math.floor(Math.min(heldEnd, freeEnd) / PAGE_BYTES) * PAGE_BYTES - offset;
+    if (length > 0) yield { offset, length };
+    if (heldEnd <= freeEnd) h++;
+    else f++;
   }
 }

@@ -72,6 +72,12 @@ export class Layer implements Content {
     this.pages.add({ offset, length: bytes.length });
   }
 
+  /** What lies below shows again. The range is whole pages. */
+  drop(range: ByteRange): void {
+    this.pages.delete(range);
+    this.file.punch(range);
+  }
+
   close(): void {
     this.file.close();
     this.below.close();

@@ -1,8 +1,12 @@
 import { closeSync, fstatSync, openSync, readSync, writeSync } from 'node:fs';
-import { damaged, systemCall } from '../../core/index.js';
+import { type ByteRange, damaged, systemCall } from '../../core/index.js';
 import type { Content } from './content.js';
 
 const createMemoryFile = systemCall<[name: string, flags: number]>('int memfd_create(const char *, int)');
+export const fallocate = systemCall<[fd: number, mode: number, offset: number, length: number]>(
+  'int fallocate(int, int, int64_t, int64_t)',
+);
+const PUNCH_HOLE_KEEPING_SIZE = 3;
 
 /** A file on this node. It is read synchronously: it is nearly always in the page cache. */
 export class LocalFile implements Content {
@@ -40,6 +44,10 @@ export class LocalFile implements Content {
     for (let done = 0; done < bytes.length; ) {
       done += writeSync(this.fd, bytes, done, bytes.length - done, offset + done);
     }
+  }
+
+  punch({ offset, length }: ByteRange): void {
+    fallocate(this.fd, PUNCH_HOLE_KEEPING_SIZE, offset, length);
   }
 
   close(): void {

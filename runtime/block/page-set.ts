@@ -27,6 +27,13 @@ export class PageSet {
     }
   }
 
+  delete({ offset, length }: ByteRange): void {
+    for (let page = Math.floor(offset / PAGE_BYTES); page * PAGE_BYTES < offset + length; page++) {
+      const [block, bit] = [this.#blocks.get(Math.floor(page / BLOCK_PAGES)), page % BLOCK_PAGES];
+      if (block) block[bit >>> 5] = (block[bit >>> 5] ?? 0) & ~(1 << bit);
+    }
+  }
+
   /** The runs of pages, in order, cut off at `sizeBytes`. */
   ranges(sizeBytes: number, without?: PageSet): ByteRange[] {
     const ranges: ByteRange[] = [];

@@ -47,6 +47,9 @@ export interface LayeredFile {
   layers: LayerFile[];
 }
 
+/** A served file, or a local one. */
+export type ModulesSource = { file: string } | { path: string };
+
 export interface BlockStats extends Pick<ServedFiles, 'servedBytes' | 'stalledWrites' | 'waitedMs'> {
   cache: CounterValues | undefined;
 }
@@ -191,11 +194,12 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
   }
 
   /** Each of the read-only files gets an upper. This and the calls below go by the order of the disks. */
-  serveDisks(name: string, bases: readonly string[], upperPaths: readonly string[]): void {
+  serveDisks(name: string, bases: readonly string[], upperPaths: readonly string[], modules?: ModulesSource): void {
     const device = new BlockDevice();
     this.#files.add(name, device);
     for (const [at, base] of bases.entries())
       device.disks.push(new Disk(this.#shared(base), openUpper(upperPaths, at), this.#claimSpace));
+    if (modules) this.#useModules(name, modules);
   }
 
   allowOverflow(device: string, bytes: number): void {
@@ -210,8 +214,17 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     return this.#disks(device).map((disk) => disk.sealedLayers());
   }
 
-  rebase(device: string, bases: readonly string[]): void {
+  rebase(device: string, bases: readonly string[], modules?: ModulesSource): void {
     for (const [at, disk] of this.#disks(device).entries()) disk.rebase(this.#shared(present(bases[at])));
+    if (modules) this.#useModules(device, modules);
+  }
+
+  beginDiscard(device: string, leastBytes: number): ByteRange[] {
+    return this.#disks(device)[0]?.beginDiscard(leastBytes) ?? [];
+  }
+
+  discard(device: string, free: readonly ByteRange[]): void {
+    this.#disks(device)[0]?.discard(free);
   }
 
   remove(names: readonly string[], prefix?: string): void {
@@ -250,10 +263,18 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     throw new Error(`No read-only file ${name} is served.`);
   }
 
-  #disks(name: string): Disk[] {
+  #device(name: string): BlockDevice {
     const content = this.#files.named(name)?.content;
-    if (content instanceof BlockDevice) return content.disks;
+    if (content instanceof BlockDevice) return content;
     throw new Error(`No block device ${name} is served.`);
+  }
+
+  #disks(name: string): Disk[] {
+    return this.#device(name).disks;
+  }
+
+  #useModules(device: string, source: ModulesSource): void {
+    this.#device(device).useModules('path' in source ? new LocalFile(source.path) : this.#shared(source.file).hold());
   }
 }
 

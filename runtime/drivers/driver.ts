@@ -2,8 +2,8 @@ import type { ByteRange } from '../../core/index.js';
 import type { GuestNetwork } from '../network/guest-network.js';
 import type { VmmIdentity } from './identity.js';
 
-/** A panic reboots at once, and a reboot ends the VMM. */
-export const KERNEL_ARGUMENTS = 'console=ttyS0 loglevel=3 panic=-1 cryptomgr.notests';
+/** A panic reboots at once, and a reboot ends the VMM. With AppArmor on, Docker would need its tools in the image. */
+export const KERNEL_ARGUMENTS = 'console=ttyS0 loglevel=3 panic=-1 cryptomgr.notests apparmor=0';
 
 export interface MachineSize {
   cpus: number;

@@ -1,6 +1,6 @@
 import { constants, existsSync } from 'node:fs';
 import { mkdtemp, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { blake3Hex, ignoring, makeFolder, notFound, type Settings, type WorkOptions } from '../../core/index.js';
 import { rememberedOf } from '../system/remembered.js';
 import { writeWhole } from '../system/write-whole.js';
@@ -8,7 +8,8 @@ import { MAX_KERNEL_BYTES } from './decompress.js';
 import { fetchKernel } from './distribution.js';
 import { badKernel, kernelRelease, unpackKernel } from './image.js';
 import { buildInitrd, modulesOfInitrd } from './initrd.js';
-import { findModules, type KernelModule } from './modules.js';
+import { writeModuleArchive } from './module-archive.js';
+import { findModules, type KernelModule, listModules } from './modules.js';
 
 const ABANDONED_AFTER_MS = 2 * 3600_000;
 /** A jailed VMM reads its kernel and initrd as a user of its own. */
@@ -20,6 +21,8 @@ interface Kernel {
   /** The file is not packed, and any user may read it. */
   isUsableInPlace: boolean;
   modules: KernelModule[];
+  /** The files of those that a boot does not load, by name. */
+  otherModules: Map<string, string>;
 }
 
 async function readKernelFile(path: string): Promise<{ image: Buffer; mode: number }> {
@@ -40,12 +43,15 @@ async function readKernel(path: string): Promise<Kernel> {
   const elf = await unpackKernel(image, path);
   const release = kernelRelease(elf, path);
   const isUsableInPlace = elf === image && (mode & constants.S_IROTH) !== 0;
-  return { elf, release, isUsableInPlace, modules: await findModules(path, elf, release) };
+  const [modules, otherModules] = await Promise.all([findModules(path, elf, release), listModules(path, release)]);
+  for (const { name } of modules) otherModules.delete(name);
+  return { elf, release, isUsableInPlace, modules, otherModules };
 }
 
 /** Fails as a boot would, if the file cannot be a guest's kernel. */
 export async function describeKernel(path: string): Promise<string> {
-  return `Linux ${(await readKernel(path)).release}`;
+  const { release, otherModules } = await readKernel(path);
+  return `Linux ${release} at ${path}, with ${otherModules.size} modules that load on demand`;
 }
 
 /** Where the distribution's kernel is kept once it has been fetched, with its modules beside it. */
@@ -71,10 +77,11 @@ export async function keepDistributionKernel(dataDir: string, work: WorkOptions 
   await removeAbandonedDownloads(kernelsDir);
   const staging = await mkdtemp(join(kernelsDir, 'download-'));
   try {
-    const { elf, modules } = await readKernel(await fetchKernel(staging, work.signal));
+    const { elf, modules, otherModules } = await readKernel(await fetchKernel(staging, work.signal));
     const kept = join(staging, 'kept');
     await writeWhole(join(kept, 'vmlinux'), elf, BOOT_FILE_MODE);
     for (const { name, bytes } of modules) await writeWhole(join(kept, 'modules', `${name}.ko`), bytes);
+    for (const file of otherModules.values()) await rename(file, join(kept, 'modules', basename(file)));
     await ignoring(['ENOTEMPTY', 'EEXIST'], rename(kept, dirname(path)));
     return path;
   } finally {
@@ -85,7 +92,10 @@ export async function keepDistributionKernel(dataDir: string, work: WorkOptions 
 /** Of the kernel that a boot would use, which is fetched if need be. */
 export async function kernelDigest(settings: Settings, work: WorkOptions): Promise<string> {
   const path = settings.kernel ?? (await keepDistributionKernel(settings.dataDir, work));
-  return rememberedOf(settings, path, '-digest', async () => blake3Hex((await readKernelFile(path)).image));
+  return rememberedOf(settings, path, '-digest-with-modules', async () => {
+    const { elf, otherModules } = await readKernel(path);
+    return blake3Hex(Buffer.from(JSON.stringify([blake3Hex(elf), ...[...otherModules.keys()].sort()])));
+  });
 }
 
 /** Whether a boot could begin with no download. */
@@ -93,14 +103,25 @@ export function hasKernel({ kernel, dataDir }: Settings): boolean {
   return kernel !== undefined || existsSync(keptKernelPath(dataDir));
 }
 
+function derivedPath(settings: Settings, kind: string, identity: Buffer): string {
+  return join(settings.dataDir, 'kernels/v1/derived', `${kind}-${blake3Hex(identity).slice(0, 32)}`);
+}
+
+async function keepModuleArchive(settings: Settings, files: ReadonlyMap<string, string>): Promise<string> {
+  const stamps = await Promise.all([...files.values()].map(async (file) => `${file} ${(await stat(file)).ctimeMs}`));
+  const path = derivedPath(settings, 'modules', Buffer.from(stamps.join('\n')));
+  if (!existsSync(path)) await writeModuleArchive(path, files);
+  return path;
+}
+
 async function keepDerived(settings: Settings, kind: string, bytes: Buffer): Promise<string> {
-  const path = join(settings.dataDir, 'kernels/v1/derived', `${kind}-${blake3Hex(bytes).slice(0, 32)}`);
+  const path = derivedPath(settings, kind, bytes);
   if (!existsSync(path)) await writeWhole(path, bytes, BOOT_FILE_MODE);
   return path;
 }
 
-/** The paths of an ELF kernel and of an initrd that starts the agent. They become a snapshot's parts. */
-export type KernelFiles = Record<'kernel' | 'initrd', string>;
+/** The paths of an ELF kernel, of an initrd that starts the agent, and of any further modules. They become a snapshot's parts. */
+export type KernelFiles = Record<'kernel' | 'initrd', string> & { modules?: string };
 
 /** A snapshot's own kernel and modules, with this release's agent. */
 export async function renewBootFiles(settings: Settings, stored: KernelFiles, agent: Buffer): Promise<KernelFiles> {
@@ -108,6 +129,7 @@ export async function renewBootFiles(settings: Settings, stored: KernelFiles, ag
   return {
     kernel: await keepDerived(settings, 'vmlinux', elf),
     initrd: await keepDerived(settings, 'initrd', buildInitrd(agent, modulesOfInitrd(initrd))),
+    ...(stored.modules && { modules: await keepDerived(settings, 'modules', await readFile(stored.modules)) }),
   };
 }
 
@@ -117,9 +139,10 @@ export async function prepareBootFiles(
   work: WorkOptions = {},
 ): Promise<KernelFiles> {
   const path = options.kernel ?? settings.kernel ?? (await keepDistributionKernel(settings.dataDir, work));
-  const { elf, isUsableInPlace, modules } = await readKernel(path);
+  const { elf, isUsableInPlace, modules, otherModules } = await readKernel(path);
   return {
     kernel: isUsableInPlace ? path : await keepDerived(settings, 'vmlinux', elf),
     initrd: await keepDerived(settings, 'initrd', buildInitrd(options.agent, modules)),
+    ...(otherModules.size > 0 && { modules: await keepModuleArchive(settings, otherModules) }),
   };
 }

@@ -24,9 +24,10 @@ function moduleFolders(kernelPath: string, release: string): string[] {
   ];
 }
 
-async function listModules(folders: readonly string[]): Promise<Map<string, string>> {
+/** The files of all a kernel's modules, by name. */
+export async function listModules(kernelPath: string, release: string): Promise<Map<string, string>> {
   const paths = new Map<string, string>();
-  for (const folder of folders) {
+  for (const folder of moduleFolders(kernelPath, release)) {
     const files = await ignoring(['ENOENT', 'ENOTDIR'], readdir(folder, { recursive: true }));
     for (const file of files?.sort() ?? []) {
       const name = /([^/]+)\.ko(\.(gz|xz|zst))?$/.exec(file)?.[1];
@@ -37,14 +38,26 @@ async function listModules(folders: readonly string[]): Promise<Map<string, stri
   return paths;
 }
 
-function dependenciesOf(module: Buffer): string[] {
-  const list = /\0depends=([\w,-]*)\0/.exec(module.toString('latin1'))?.[1] ?? '';
-  return list.replaceAll('-', '_').split(',').filter(Boolean);
+export async function readModule(path: string): Promise<Buffer> {
+  const stored = await readFile(path);
+  return (await decompress(stored)) ?? stored;
 }
 
-/** The modules that a guest needs, each after those it depends on. A kernel with all of them built in has none. */
+/** The values of a field of its `.modinfo`. Linux takes a hyphen in a name for an underscore. */
+export function moduleInfo(module: Buffer, field: 'depends' | 'softdep' | 'alias'): string[] {
+  const values: string[] = [];
+  for (let at = module.indexOf(`\0${field}=`); at >= 0; at = module.indexOf(`\0${field}=`, at + 1))
+    values.push(module.toString('latin1', at + field.length + 2, module.indexOf(0, at + 1)).replaceAll('-', '_'));
+  return values;
+}
+
+export function dependenciesOf(module: Buffer): string[] {
+  return moduleInfo(module, 'depends').flatMap((list) => list.split(',').filter(Boolean));
+}
+
+/** The modules that a guest needs to boot, each after those it depends on. A kernel with all of them built in has none. */
 export async function findModules(kernelPath: string, elf: Buffer, release: string): Promise<KernelModule[]> {
-  const paths = await listModules(moduleFolders(kernelPath, release));
+  const paths = await listModules(kernelPath, release);
   // A driver that is built in leaves its name in the kernel, with a hyphen in one case.
   const isBuiltIn = (name: string): boolean => elf.includes(name) || elf.includes(name.replace('_', '-'));
   const missing = ESSENTIAL.filter((name) => !paths.has(name) && !isBuiltIn(name));
@@ -61,8 +74,7 @@ export async function findModules(kernelPath: string, elf: Buffer, release: stri
     const path = paths.get(name);
     if (path === undefined) return;
     paths.delete(name);
-    const stored = await readFile(path);
-    const bytes = (await decompress(stored)) ?? stored;
+    const bytes = await readModule(path);
     for (const dependency of dependenciesOf(bytes)) await add(dependency);
     modules.push({ name, bytes });
   }

@@ -2,7 +2,7 @@
 import { basename } from 'node:path';
 import type { NodeStorage } from '../../cache/index.js';
 import { blake3Hex, ignoreKinds, type RefName, type Settings, type WorkOptions } from '../../core/index.js';
-import type { PartMap, SnapshotRecord } from '../../formats/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
 import { BLANKS, readRef } from '../../repository/index.js';
 import { agentBinary } from '../agent/index.js';
 import type { MachineSize } from '../drivers/driver.js';
@@ -29,8 +29,9 @@ export async function blankName(
   };
 }
 
-export function storedKernelKey({ segments }: PartMap): string {
-  return `stored ${segments.map(({ digest }) => digest)}`;
+/** Undefined if the snapshot has no kernel. */
+export function storedKernelKey({ parts: { kernel, modules } }: SnapshotRecord): string | undefined {
+  return kernel && `stored ${[...kernel.segments, ...(modules?.segments ?? [])].map(({ digest }) => digest)}`;
 }
 
 export async function nodeKernelKey(settings: Settings, work: WorkOptions): Promise<string> {
@@ -40,12 +41,13 @@ export async function nodeKernelKey(settings: Settings, work: WorkOptions): Prom
 /** The blank that this node would start a disk behind, if it can run VMs and the repository has it. */
 export async function findBlank(
   { settings, repository }: NodeStorage,
-  { parts, resources }: SnapshotRecord,
+  record: SnapshotRecord,
   work: WorkOptions,
 ): Promise<SnapshotRecord | undefined> {
   const driver = await openDriver(settings).catch(ignoreKinds('unavailable'));
   if (!driver) return undefined;
-  const kernel = parts.kernel && !settings.kernel ? storedKernelKey(parts.kernel) : await nodeKernelKey(settings, work);
-  return (await readRef(repository, await blankName(driver.identity, chooseSize({}, resources), kernel), work.signal))
-    ?.record;
+  const kernel = (!settings.kernel && storedKernelKey(record)) || (await nodeKernelKey(settings, work));
+  return (
+    await readRef(repository, await blankName(driver.identity, chooseSize({}, record.resources), kernel), work.signal)
+  )?.record;
 }

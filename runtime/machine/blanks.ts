@@ -178,7 +178,7 @@ export class Blanks implements AsyncDisposable {
     const record = await capture.commit({ origin: 'blank', names: [name], sharesNothing, beforePublish }, work);
 
     // Its sandboxes' snapshots know their kernel only by where it is stored.
-    const kernels = [storedKernelKey(present(record.parts.kernel))];
+    const kernels = [present(storedKernelKey(record))];
     if (!kernelOf) kernels.push(await kernelDigest(host.settings, work), ...(host.settings.kernel ? [] : [ANY_KERNEL]));
     const names = await Promise.all(kernels.map((kernel) => this.#nameOf(size, kernel)));
     await tagSnapshot(
@@ -212,7 +212,7 @@ export class Blanks implements AsyncDisposable {
   /** Undefined for a kernel that only a capture on this node has. */
   async #kernelOf({ kernelOf }: BlankRequest, work: WorkOptions): Promise<string | undefined> {
     if (!kernelOf) return nodeKernelKey(this.host.settings, work);
-    const stored = kernelOf instanceof ServedSnapshot ? kernelOf.storedKernel : kernelOf.parts.kernel;
+    const stored = kernelOf instanceof ServedSnapshot ? kernelOf.storedKernel : kernelOf;
     return stored && storedKernelKey(stored);
   }
 

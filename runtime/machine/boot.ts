@@ -1,8 +1,8 @@
 // Starts a disk with no memory of its own: behind a blank, or where none can be had, by booting a kernel.
 import { open, readFile } from 'node:fs/promises';
 import { basename, resolve } from 'node:path';
-import { abortable, dataRanges, type WorkOptions } from '../../core/index.js';
-import type { ImageSettings, SnapshotRecord } from '../../formats/index.js';
+import { abortable, Cleanup, dataRanges, type WorkOptions } from '../../core/index.js';
+import { type ImageSettings, KERNEL_PARTS, type SnapshotRecord } from '../../formats/index.js';
 import { agentBinary } from '../agent/index.js';
 import type { ForeignDisk } from '../block/foreign-disk.js';
 import type { MachineSize, Vm } from '../drivers/driver.js';
@@ -29,6 +29,8 @@ export interface BootOptions extends StartOptions, Partial<MachineSize> {
   image?: ImageSettings;
   /** Takes neither the snapshot's kernel nor its extra drives. */
   isDiskOnly?: boolean;
+  /** Starts neither the image's init nor its entrypoint. */
+  isBare?: boolean;
   /** False uses a blank only if the repository has it. */
   makesBlank?: boolean;
 }
@@ -41,7 +43,15 @@ export function planBoot(host: Host, options: BootOptions): BlankRequest {
   const parts = (snapshot instanceof ServedSnapshot ? snapshot.partSizes : snapshot?.parts) ?? {};
   const keepsKernel = 'kernel' in parts && 'initrd' in parts && !options.isDiskOnly && !host.settings.kernel;
   const size = chooseSize(options, details?.resources);
-  const trial = { ...options, hostname: 'blank', network: { internet: false }, mayRun: undefined, isTrial: true };
+  const trial = {
+    ...options,
+    hostname: 'blank',
+    env: {},
+    markers: {},
+    network: { internet: false },
+    mayRun: undefined,
+    isTrial: true,
+  };
   return {
     size,
     kernelOf: keepsKernel ? snapshot : undefined,
@@ -51,7 +61,7 @@ export function planBoot(host: Host, options: BootOptions): BlankRequest {
   };
 }
 
-export function startDisk(
+export async function startDisk(
   host: Host,
   options: BootOptions,
   blank: Snapshot | undefined,
@@ -62,9 +72,15 @@ export function startDisk(
     const origin = await serveDisks(host, options, launch);
     return { ...origin, image: options.image ?? origin.image, keepsKernel: plan.kernelOf !== undefined };
   };
-  return blank
-    ? restoreMachine(host, blank, options, work, openDisks)
-    : bootKernel(host, { ...options, ...plan }, work, openDisks);
+  await using undo = new Cleanup();
+  const machine = undo.use(
+    await (blank
+      ? restoreMachine(host, blank, options, work, openDisks)
+      : bootKernel(host, { ...options, ...plan }, work, openDisks)),
+  );
+  if (!options.isTrial && !options.isBare) await machine.startUp(work.signal);
+  undo.move();
+  return machine;
 }
 
 /** Without `openDisks`, the guest is a blank. */
@@ -79,10 +95,11 @@ export async function bootKernel(
   const disks = (await openDisks?.(launch)) ?? { disks: [] };
   const driver = await host.driver();
   const bootFiles = await findBootFiles(host, kernelOf, work);
+  const { kernel, initrd } = bootFiles;
   work.onProgress?.({ phase: 'Booting', done: 0 });
   const slot = launch.use(await openVmmSlot({ settings, workspace, size, rules: options.network }));
   if (options.mayRun) await abortable(options.mayRun, work.signal);
-  const startVm = (disk: string): Promise<Vm> => driver.boot(slot, { ...bootFiles, disk }, work.signal);
+  const startVm = (disk: string): Promise<Vm> => driver.boot(slot, { kernel, initrd, disk }, work.signal);
   return await launch.finish({ ...options, driver, slot, origin: { ...disks, bootFiles }, startVm }, work.signal);
 }
 
@@ -94,12 +111,12 @@ export async function findBootFiles(
   const agent = await readFile(await agentBinary());
   if (!kernelOf) return prepareBootFiles(host.settings, { agent }, work);
   await using snapshot = await host.serve(kernelOf);
-  const [kernel, initrd] = [snapshot.fileOf('kernel'), snapshot.fileOf('initrd')];
-  const stored = { kernel: snapshot.pathOf('kernel'), initrd: snapshot.pathOf('initrd') };
+  const modules = snapshot.has('modules') ? snapshot.pathOf('modules') : undefined;
+  const stored = { kernel: snapshot.pathOf('kernel'), initrd: snapshot.pathOf('initrd'), modules };
   await host.mount.attach();
   // The reads wait for as long as the store is away.
   return await abortable(renewBootFiles(host.settings, stored, agent), work.signal).catch(async (error: unknown) => {
-    throw (await host.failureOf([kernel, initrd])) ?? error;
+    throw (await host.failureOf(KERNEL_PARTS.map((part) => snapshot.fileOf(part)))) ?? error;
   });
 }
 

@@ -8,6 +8,7 @@ import {
   type DocumentFormat,
   decodeDocument,
   encodeDocument,
+  KERNEL_PARTS,
   SNAPSHOT_DETAILS_FIELDS,
   type SnapshotDetails,
 } from '../../formats/index.js';
@@ -32,7 +33,7 @@ export interface CaptureManifest {
   parts: Record<string, CapturedPart>;
 }
 
-export const MEMORY_PARTS = ['memory', 'kernel', 'initrd'];
+export const MEMORY_PARTS = ['memory', ...KERNEL_PARTS];
 
 const MANIFEST_FILE = 'manifest';
 const SYNCED_FILE = 'synced';

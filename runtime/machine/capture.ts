@@ -1,5 +1,5 @@
 import { abortable, type ByteRange, ignoring, isKind, MiB, present, type WorkOptions } from '../../core/index.js';
-import type { PartMap, SnapshotRecord } from '../../formats/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
 import { checkSpared, Lease } from '../../repository/index.js';
 import { PageSet } from '../block/page-set.js';
 import { totalBytes } from '../system/write-ranges.js';
@@ -43,7 +43,7 @@ export class Capture extends ServedSnapshot {
     return this.record ?? this.#parent?.committedBase;
   }
 
-  override get storedKernel(): PartMap | undefined {
+  override get storedKernel(): SnapshotRecord | undefined {
     if (this.record || !this.manifest.parts.kernel?.inherits) return super.storedKernel;
     return (this.#memoryParent ?? this.#parent)?.storedKernel;
   }

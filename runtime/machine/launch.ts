@@ -24,6 +24,8 @@ export interface StartOptions {
   hostname?: string;
   /** Added to the image's environment. */
   env?: Readonly<Record<string, string>>;
+  /** Variables that tell the guest's own programs where they run. */
+  markers?: Readonly<Record<string, string>>;
   /** It runs nothing of a user's, so nothing is learnt from it. */
   isTrial?: boolean;
   /** The VM is made ready meanwhile, but its CPUs wait for this. */
@@ -82,6 +84,7 @@ export class Launch extends Cleanup {
       const connected = await connectAgent((dialing) => slot.network.connect(AGENT_PORT, dialing), {
         after: restoredFrom ? 'restore' : 'boot',
         hostname: plan.hostname,
+        variables: { ...plan.markers, ...plan.env },
         drives: drivesToMount(origin),
         signal: waiting,
       });

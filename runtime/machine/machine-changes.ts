@@ -2,10 +2,11 @@ import { statSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { badInput, ignoring, newSnapshotId, present } from '../../core/index.js';
-import type { SnapshotDetails } from '../../formats/index.js';
+import { KERNEL_PARTS, type SnapshotDetails } from '../../formats/index.js';
 import type { BlockClient } from '../block/client.js';
 import type { LayerFile } from '../block/layer.js';
 import { PageSet } from '../block/page-set.js';
+import type { ModulesSource } from '../block/service.js';
 import type { Vm } from '../drivers/driver.js';
 import type { Capture } from './capture.js';
 import { type CapturedPart, writeCaptureFolder } from './capture-folder.js';
@@ -13,8 +14,6 @@ import type { MountedSnapshots } from './mounted-snapshots.js';
 import type { BaseDisk, Origin } from './origin.js';
 import type { ServedSnapshot } from './served-snapshot.js';
 import { removeFolder } from './workspace.js';
-
-const BOOT_PARTS = ['kernel', 'initrd'] as const;
 
 export interface ChangesContext {
   mount: BlockClient;
@@ -59,7 +58,9 @@ export class MachineChanges implements AsyncDisposable {
     const changes = new MachineChanges(context, origin);
     try {
       const bases = origin.disks.map(({ file }) => file);
-      await context.mount.call('serveDisks', changes.diskFile, bases, changes.#newUppers());
+      const path = origin.bootFiles?.modules;
+      const modules = path ? { path } : modulesOf(origin.memory);
+      await context.mount.call('serveDisks', changes.diskFile, bases, changes.#newUppers(), modules);
       return changes;
     } catch (error) {
       await changes[Symbol.asyncDispose]();
@@ -139,7 +140,7 @@ export class MachineChanges implements AsyncDisposable {
       all[part] = { size, inherits: !!parent, layers };
     }
     const kernelSource = parts.memory ? this.#memoryParent : this.#keepsKernel ? parent : undefined;
-    for (const part of BOOT_PARTS) {
+    for (const part of KERNEL_PARTS) {
       if (kernelSource?.has(part))
         all[part] = { size: present(kernelSource.partSizes[part]), inherits: true, layers: [] };
     }
@@ -165,7 +166,12 @@ export class MachineChanges implements AsyncDisposable {
 
   async #adopt(capture: Capture, merged: LayerFile[]): Promise<void> {
     const bases = this.#disks.map(({ part }) => capture.fileOf(part));
-    await this.context.mount.call('rebase', this.diskFile, bases);
+    await this.context.mount.call(
+      'rebase',
+      this.diskFile,
+      bases,
+      capture.has('memory') ? modulesOf(capture) : undefined,
+    );
     const former = [this.#parent];
     this.#parent = capture.hold();
     this.#stagingFile = undefined;
@@ -191,6 +197,10 @@ export class MachineChanges implements AsyncDisposable {
   #newPath(kind: string): string {
     return join(this.context.folder, `${kind}-${++this.#files}`);
   }
+}
+
+function modulesOf(memory: ServedSnapshot | undefined): ModulesSource | undefined {
+  return memory?.has('modules') ? { file: memory.fileOf('modules') } : undefined;
 }
 
 function wholeFile(path: string): CapturedPart {

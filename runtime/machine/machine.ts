@@ -9,6 +9,7 @@ import type { VmmIdentity } from '../drivers/identity.js';
 import { ANSWER_MS, vmStalled } from '../drivers/running-vm.js';
 import type { GuestNetwork } from '../network/guest-network.js';
 import type { Capture } from './capture.js';
+import { DeletedData } from './deleted-data.js';
 import { machineFacts } from './facts.js';
 import { awaitGuest, type GuestWait } from './guest-wait.js';
 import type { MachineChanges } from './machine-changes.js';
@@ -64,6 +65,7 @@ export class Machine implements AsyncDisposable {
   captureMs: Readonly<Record<string, number>> = {};
   /** The guest was asked to close its disk, and has not been seen to open it again. */
   #mayBeQuiesced = false;
+  readonly #deleted: DeletedData;
   #disposal: Promise<void> | undefined;
   #capturing: Promise<unknown> = Promise.resolve();
 
@@ -74,6 +76,7 @@ export class Machine implements AsyncDisposable {
     this.image = parts.image;
     this.ended = parts.ended;
     this.startMs = parts.startMs;
+    this.#deleted = new DeletedData(parts.agent, parts.mount, parts.changes.diskFile);
     const imageEnv = (parts.image?.env ?? []).map((entry) => entry.split(/=(.*)/s, 2));
     this.env = { ...Object.fromEntries(imageEnv.filter(([name, value]) => name && value !== undefined)), ...parts.env };
   }
@@ -90,6 +93,14 @@ export class Machine implements AsyncDisposable {
   /** A read or write of this machine's that has failed. It is the cause of what the guest then reports. */
   failure(): Promise<SnapyardError | undefined> {
     return this.parts.failure();
+  }
+
+  /** Starts what the image wants after a boot. */
+  async startUp(signal?: AbortSignal): Promise<void> {
+    const { init, startsEntrypoint, entrypoint = [], cmd = [] } = this.image ?? {};
+    if (init) await this.explainingDeath(() => this.agent.startInit(init, signal));
+    if (startsEntrypoint)
+      (await this.explainingDeath(() => this.spawn({ argv: [...entrypoint, ...cmd] }, signal))).detach();
   }
 
   /** Fills in the image's environment, user and working directory, where the command leaves them open. */
@@ -138,15 +149,17 @@ export class Machine implements AsyncDisposable {
   /** The caller disposes of the capture. After a failure the guest runs on, and the next capture misses nothing. */
   capture({ memory = true, isLast = false, labels, ...wait }: CaptureOptions = {}): Promise<Capture> {
     const details = { origin: 'sandbox', resources: this.size, image: this.image, labels };
-    const capturing = this.#capturing.then(() =>
-      memory ? this.#captureAll(details, isLast) : this.#captureDisk(details, isLast, wait),
-    );
+    const capturing = this.#capturing.then(async () => {
+      await this.#deleted.drop('capture');
+      return memory ? this.#captureAll(details, isLast) : this.#captureDisk(details, isLast, wait);
+    });
     this.#capturing = capturing.catch(() => {});
     return capturing;
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     this.#disposal ??= (async () => {
+      this.#deleted[Symbol.dispose]();
       this.agent.close();
       await this.parts.vm.kill();
       await this.#capturing;

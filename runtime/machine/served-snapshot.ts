@@ -1,7 +1,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Touch } from '../../cache/index.js';
 import { type ByteRange, errorMessage, log } from '../../core/index.js';
-import { detailsOf, type PartMap, type SnapshotDetails, type SnapshotRecord } from '../../formats/index.js';
+import { detailsOf, type SnapshotDetails, type SnapshotRecord } from '../../formats/index.js';
 import type { Lease } from '../../repository/index.js';
 import type { BlockClient } from '../block/client.js';
 
@@ -71,9 +71,9 @@ export class ServedSnapshot implements AsyncDisposable {
     return this.record;
   }
 
-  /** Where its kernel lies in the repository, if it has one there. */
-  get storedKernel(): PartMap | undefined {
-    return this.record?.parts.kernel;
+  /** The committed snapshot that holds its kernel, if any does. */
+  get storedKernel(): SnapshotRecord | undefined {
+    return this.record;
   }
 
   /** Every committed snapshot that it needs. */

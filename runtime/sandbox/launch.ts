@@ -42,7 +42,7 @@ export async function launch(
 ): Promise<Machine> {
   const { host } = sandbox.node;
   const { network, env, cpus, memoryBytes } = sandbox.data;
-  const options = { network, env, hostname: sandbox.id };
+  const options = { network, env, hostname: sandbox.id, markers: { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: sandbox.id } };
   const inTurn =
     (start: Start): Start =>
     (signal, mayRun) =>

@@ -8,9 +8,9 @@ import {
   log,
   MiB,
   type Settings,
-  systemCall,
   unavailable,
 } from '../../core/index.js';
+import { fallocate } from '../block/local-file.js';
 import {
   HEADROOM_BYTES,
   makeSpace,
@@ -20,9 +20,6 @@ import {
   stateDirFull,
 } from '../block/state-space.js';
 
-const fallocate = systemCall<[fd: number, mode: number, offset: number, length: number]>(
-  'int fallocate(int, int, int64_t, int64_t)',
-);
 const [ALLOCATE, PUNCH_HOLE] = [0, 3];
 
 /** A pause writes at most the guest's memory, and the writes that the guest had under way. */

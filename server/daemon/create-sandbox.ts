@@ -17,8 +17,10 @@ export async function createSandbox(
   signal?: AbortSignal,
 ): Promise<SandboxInfo> {
   const image = imageOfCreate(request, node.settings);
+  const startup = { init: request.init, startsEntrypoint: request.startEntrypoint };
+  const hasStartup = startup.init !== undefined || startup.startsEntrypoint;
   // In a cluster another node may have room, so it is the gateway that waits.
-  const options = { ...createOptionsOf(request, image), waitsForRoom: !isMember };
+  const options = { ...createOptionsOf(request, image), waitsForRoom: !isMember, ...(hasStartup && { memory: false }) };
   const diskBytes = request.diskSizeMB ? request.diskSizeMB * MiB : undefined;
   const referenceOf = (written: string): Reference =>
     request.exactTag ? parseReference(written) : builds.referenceOf(written);
@@ -28,7 +30,7 @@ export async function createSandbox(
   const startFrom = async (from: StartDiskOrigin, name?: string): Promise<SandboxInfo> => {
     await sandboxes.checkCreate({ ...options, diskBytes }, 'snapshot' in from ? from.snapshot : undefined);
     const buildElsewhere = (build: BuildRequest): Promise<void> => abortable(builds.buildStartDisk(build), signal);
-    await using disk = await obtainStartDisk(node, { from, diskBytes, drives, buildElsewhere }, { signal });
+    await using disk = await obtainStartDisk(node, { from, diskBytes, drives, ...startup, buildElsewhere }, { signal });
     return await sandboxes.create({ ...options, template: name ?? disk.record.id, snapshot: disk.record }, signal);
   };
   if (image !== undefined) {
@@ -36,6 +38,7 @@ export async function createSandbox(
     return startFrom({ image });
   }
   const template = formatReference(referenceOf(present(request.templateID)));
-  if (diskBytes === undefined && !drives?.length) return sandboxes.create({ ...options, template }, signal);
+  if (diskBytes === undefined && !drives?.length && !hasStartup)
+    return sandboxes.create({ ...options, template }, signal);
   return startFrom({ snapshot: await findSnapshot(node, template, signal) }, template);
 }

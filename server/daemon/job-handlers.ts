@@ -25,7 +25,15 @@ function viewOf({ id, kind, state, createdMs, endedMs, progress, result, failure
 export function addJobRoutes(api: Api, { node, jobs }: Daemon): void {
   api.openapi(ROUTES.buildList, (c) => {
     const { images, jobs: asked = MAX_LIST_JOBS, skipExisting, ...options } = c.req.valid('json');
-    const { platform, diskSize, memory, startCmd: startCommand, readyCmd: readyCommand, ...rest } = options;
+    const {
+      platform,
+      diskSize,
+      memory,
+      startCmd: startCommand,
+      readyCmd: readyCommand,
+      startEntrypoint,
+      ...rest
+    } = options;
     const list = listOfImages(images);
     checkList(list, parseImageName);
     for (const { source } of images) checkMayPull(c.var.caller, source, node.settings);
@@ -37,6 +45,7 @@ export function addJobRoutes(api: Api, { node, jobs }: Daemon): void {
       platform: platform === undefined ? undefined : parsePlatform(platform),
       diskBytes,
       memoryBytes,
+      startsEntrypoint: startEntrypoint,
       startCommand,
       readyCommand,
     };

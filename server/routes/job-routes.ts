@@ -80,6 +80,8 @@ const BuildListRequest = z.strictObject({
   diskSize: size,
   cpus: z.int().min(1).optional(),
   memory: size,
+  init: z.string().optional(),
+  startEntrypoint: z.boolean().optional(),
   startCmd: z.string().optional(),
   readyCmd: z.string().optional(),
   labels: z.record(z.string().min(1), z.string()).check(atMost(100)).optional(),

@@ -28,6 +28,38 @@ describe('a disk of layers', () => {
     maxLength: 25,
   });
 
+  it('discards only whole pages that were free, and not written or sealed meanwhile', async () => {
+    const path = join(scratchDir(), 'upper');
+    const newUpper = (name = path) => {
+      writeFileSync(name, '');
+      return new LocalFile(name, 'r+');
+    };
+    const range = fc.record({ offset: offsets, length: fc.oneof(offsets, fc.constant(Number.MAX_SAFE_INTEGER)) });
+    const property = fc.asyncProperty(
+      fc.array(range, { maxLength: 4 }),
+      fc.array(fc.nat(19)),
+      fc.boolean(),
+      async (free, rewritten, seals) => {
+        const disk = new Disk(new SharedContent(slowContent(Buffer.alloc(SIZE))), newUpper());
+        await disk.write(0, Buffer.alloc(20 * PAGE_BYTES, 1));
+        expect([disk.beginDiscard(SIZE), disk.beginDiscard(1)]).toEqual([[], [{ offset: 0, length: 20 * PAGE_BYTES }]]);
+        for (const page of rewritten) await disk.write(page * PAGE_BYTES + 9, Buffer.from([1]));
+        if (seals) disk.seal(newUpper(`${path}-2`));
+        disk.discard(free);
+        const isFree = (start: number) =>
+          free.some(({ offset, length }) => offset <= start && start + PAGE_BYTES <= offset + length);
+        const expected = Array.from({ length: 20 }, (_, page) =>
+          Number(seals || rewritten.includes(page) || !isFree(page * PAGE_BYTES)),
+        );
+        const bytes = await disk.read(0, 20 * PAGE_BYTES);
+        expect(bytes.equals(Buffer.concat(expected.map((fill) => Buffer.alloc(PAGE_BYTES, fill))))).toBe(true);
+        expect(statSync(path).blocks * 512).toBeLessThanOrEqual((expected.filter(Boolean).length + 1) * PAGE_BYTES);
+        disk.close();
+      },
+    );
+    await fc.assert(property, { seed: 1, numRuns: 200 });
+  });
+
   it('reads as a plain file does, and each capture keeps the bytes of its moment', async () => {
     const folder = scratchDir();
     let files = 0;

@@ -1,18 +1,19 @@
 // The real Harbor, on small tasks of our own.
 import { execFile, execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { chmodSync, existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { chmodSync, mkdirSync, readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { writeFiles } from '../builder/build-recipe.js';
 import { debianPackage } from '../builder/dpkg-image.js';
 import { enterOwnHost } from '../runtime/own-host.js';
-import { canGetFromConda, getFromConda } from '../support/conda.js';
+import { canGetFromConda } from '../support/conda.js';
 import { startDockerRegistry } from '../support/docker-registry.js';
 import { writeLayout } from '../support/images.js';
 import { testKernel } from '../support/kernel.js';
+import { frameworkEnvironment, installPython } from '../support/python.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { scratchDir } from '../support/scratch.js';
 import { filesUnder } from '../support/stored-files.js';
@@ -21,18 +22,6 @@ import { startDaemon } from './daemon.js';
 
 const HARBOR = 'harbor[e2b]==0.26.0';
 const run = promisify(execFile);
-
-/** Installing needs the network, so call it before leaving that. It is kept for later runs. */
-async function installHarbor() {
-  const [python, uv] = await Promise.all([getFromConda('python3.12', 'python=3.12'), getFromConda('uv', 'uv')]);
-  const venv = join(dirname(uv!), HARBOR.replace(/\W+/g, '-'));
-  if (!existsSync(join(venv, 'installed'))) {
-    await run(uv!, ['venv', '--quiet', '--clear', '--python', python!, venv]);
-    await run(uv!, ['pip', 'install', '--quiet', '--native-tls', '--python', join(venv, 'bin/python'), HARBOR]);
-    writeFileSync(join(venv, 'installed'), '');
-  }
-  return join(venv, 'bin/harbor');
-}
 
 /** With a profile that resets PATH, as Debian's does. */
 function writeImage() {
@@ -84,7 +73,7 @@ const canRun = hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'docker
 
 describe.runIf(canRun && canGetFromConda('uv'))('Harbor', () => {
   it('scores every trial, with more at once than the node has room for', { timeout: 600_000 }, async () => {
-    const [harbor, kernel] = await Promise.all([installHarbor(), testKernel()]);
+    const [programs, kernel] = await Promise.all([installPython(HARBOR), testKernel()]);
     enterOwnHost();
     await using registry = await startDockerRegistry();
     await registry.fill(writeImage(), 'base:1');
@@ -101,20 +90,7 @@ describe.runIf(canRun && canGetFromConda('uv'))('Harbor', () => {
     const limits = { SNAPYARD_MAX_SANDBOXES: '2', SNAPYARD_ALLOW_HOST: `127.0.0.1:${port}` };
     await using daemon = await startDaemon(home, { SNAPYARD_KERNEL: kernel, ...limits });
 
-    const quiet = {
-      HARBOR_TELEMETRY: 'off',
-      DO_NOT_TRACK: '1',
-      LITELLM_LOCAL_MODEL_COST_MAP: 'True',
-      HF_HUB_OFFLINE: '1',
-    };
-    const env = {
-      ...quiet,
-      HOME: home,
-      PATH: process.env.PATH,
-      E2B_API_URL: daemon.url,
-      E2B_SANDBOX_URL: daemon.url,
-      E2B_API_KEY: daemon.key,
-    };
+    const env = frameworkEnvironment(home, daemon);
     const args = [
       'run',
       '-p',
@@ -132,7 +108,7 @@ describe.runIf(canRun && canGetFromConda('uv'))('Harbor', () => {
       '--ek',
       'restore_login_path=false',
     ];
-    const { stdout } = await run(harbor, args, { env, cwd: home, timeout: 500_000 });
+    const { stdout } = await run(join(programs, 'harbor'), args, { env, cwd: home, timeout: 500_000 });
     const read = (pattern: RegExp) =>
       filesUnder(jobs)
         .filter((path) => pattern.test(path))

@@ -1,8 +1,27 @@
+import { existsSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { loadSettings } from '../../core/index.js';
-import { keepDistributionKernel } from '../../runtime/kernel/boot-files.js';
+import { keepDistributionKernel, kernelDigest } from '../../runtime/kernel/boot-files.js';
+import { kernelRelease, unpackKernel } from '../../runtime/kernel/image.js';
+import { findModules } from '../../runtime/kernel/modules.js';
+import { writeWhole } from '../../runtime/system/write-whole.js';
 
 /** A kernel for `--kernel`. It is fetched once and kept in the user's own home, so it outlives the test run. */
-export async function testKernel() {
+export async function wholeKernel() {
   const settings = loadSettings();
   return settings.kernel ?? (await keepDistributionKernel(settings.dataDir));
+}
+
+/** The same with only the modules that a boot needs, which spares each test's new repository the others. */
+export async function testKernel() {
+  const [settings, whole] = [loadSettings(), await wholeKernel()];
+  const folder = join(settings.dataDir, 'kernels/for-tests', await kernelDigest(settings, {}));
+  const path = join(folder, 'vmlinux');
+  if (existsSync(path)) return path;
+  const elf = await unpackKernel(await readFile(whole), whole);
+  for (const { name, bytes } of await findModules(whole, elf, kernelRelease(elf, whole)))
+    await writeWhole(join(folder, 'modules', `${name}.ko`), bytes);
+  await writeWhole(path, elf, 0o644);
+  return path;
 }

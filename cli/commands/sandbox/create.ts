@@ -3,10 +3,16 @@ import { SandboxClient } from '../../../client/index.js';
 import { badInput, Cleanup, isRegistryAddress, MiB, parseReference } from '../../../core/index.js';
 import { addExamples, type Invocation, repeated, setAction } from '../../action.js';
 import { parseLabels, parseVariables } from '../../pairs.js';
-import { addStartFlags, missingSource, type StartFlags } from '../../start-flags.js';
+import {
+  addStartFlags,
+  addStartupFlags,
+  missingSource,
+  type StartFlags,
+  type StartupFlags,
+} from '../../start-flags.js';
 import { parseSeconds, shownSandbox } from './shown.js';
 
-interface Options extends StartFlags {
+interface Options extends StartFlags, StartupFlags {
   ttl?: number;
   autoPause: boolean;
   retention?: number;
@@ -21,7 +27,7 @@ interface Options extends StartFlags {
 }
 
 export function defineCreate(command: Command): void {
-  addStartFlags(command)
+  addStartupFlags(addStartFlags(command))
     .description('start a sandbox, and print its id')
     .argument('[REF]', 'a name, name:tag or snapshot id; none with --image')
     .option('--ttl <DURATION>', 'how long it runs before it is paused (default: 5m)', parseSeconds)
@@ -60,6 +66,8 @@ export function defineCreate(command: Command): void {
       memoryMB: wholeMiB('--memory', options.memory),
       diskSizeMB: wholeMiB('--disk-size', options.diskSize),
       drives: options.drive?.map(({ ref, ...mount }) => ({ templateID: ref, ...mount })),
+      init: options.init,
+      startEntrypoint: options.startEntrypoint,
       timeout: options.ttl,
       autoPause,
       pausedRetentionSeconds: options.retention,

@@ -1,6 +1,7 @@
 // What the agent's files offer each other.
 #pragma once
 #include <pthread.h>
+#include <sys/types.h>
 
 #include "connection.h"
 
@@ -24,6 +25,24 @@ handler mount_drive;
 int sync_drives(void);
 int close_drives(void);
 int reopen_drives(void);
+bool is_root_drive(dev_t device);
+
+// free-space.c
+handler list_free_space;
+
+// variables.c
+handler set_variables;
+void serve_variables(void);
+
+// modules.c
+void make_device_nodes(void);
+void offer_modules(void);
+int run_as_modprobe(char **words);
+
+// init.c
+handler start_init;
+bool has_other_init(void);
+void set_oom_score(const char *score);
 
 // mounts.c
 void mount_extras(void);
@@ -37,6 +56,7 @@ handler set_hostname;
 
 // server.c
 void start_serving(int listener);
+void start_spare_threads(void);
 bool start_thread(pthread_t *, void *(*run)(void *), void *argument);
 
 // machine.c

@@ -63,4 +63,6 @@ void boot(void) {
   write_name_files();
   if (open_block_device() < 0) give_up("open the block device");
   configure_network();
+  make_device_nodes();
+  offer_modules();
 }

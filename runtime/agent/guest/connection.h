@@ -1,6 +1,7 @@
 // One connection from the host: frames in, frames out, and the state that its requests share.
 #pragma once
 #include <errno.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -36,6 +37,7 @@ typedef int handler(struct connection *);
 // The handler's result for a system call that returns a negative number when it fails.
 static inline int outcome(long result) { return result < 0 ? errno : 0; }
 
+extern pthread_mutex_t connections_lock;
 struct connection *connection_open(int socket);
 void connection_close(struct connection *);
 handler drop_older_connections;

@@ -15,9 +15,13 @@
 #define DEVICE_WAIT_MS 10000
 #define CLOSE_WAIT_MS 20000
 #define NEW_ROOT "/image"
+// <linux/fs.h> has them, but clashes with <sys/mount.h>.
+#define FREEZE _IOWR('X', 119, int)
+#define THAW _IOWR('X', 120, int)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int device = -1;
+static _Atomic dev_t root_device;
 // The first is the root. One that is not mounted has no path.
 static struct drive {
   char *_Atomic path;
@@ -53,9 +57,13 @@ static int mount_partition(int number, const char *path, bool is_read_only) {
 // The initrd's own mounts stay beneath, out of sight: an unmount would make every start wait for the kernel's RCU.
 static int switch_root(void) {
   if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || chdir("/") < 0) return errno;
+  struct stat status;
+  if (stat("/", &status) == 0) root_device = status.st_dev;
   mount_extras();
   return 0;
 }
+
+bool is_root_drive(dev_t other) { return other == root_device; }
 
 // One that was mounted before is left as it is, so the host can ask for all of them after any restore.
 int mount_drive(struct connection *c) {
@@ -109,11 +117,23 @@ static int close_one(const char *path) {
 
 static int reopen_one(const char *path) { return remount(path, 0); }
 
+static int control(const char *path, unsigned long request, int if_done_already) {
+  int folder = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (folder < 0) return errno;
+  int error = outcome(ioctl(folder, request, 0));
+  close(folder);
+  return error == if_done_already ? 0 : error;
+}
+
+static int freeze_one(const char *path) { return control(path, FREEZE, EBUSY); }
+static int thaw_one(const char *path) { return control(path, THAW, EINVAL); }
+
 int sync_drives(void) {
   // An extra drive may have been moved or covered, and only this finds it then. It reports no error.
   if (drives[1].path) sync();
   return for_writable_drives(sync_one);
 }
 
-int close_drives(void) { return for_writable_drives(close_one); }
-int reopen_drives(void) { return for_writable_drives(reopen_one); }
+// Another init would start again what is killed, so its drives are frozen instead, which leaves them as clean.
+int close_drives(void) { return for_writable_drives(has_other_init() ? freeze_one : close_one); }
+int reopen_drives(void) { return for_writable_drives(has_other_init() ? thaw_one : reopen_one); }

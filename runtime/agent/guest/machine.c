@@ -62,13 +62,11 @@ static int kill_everything(void) {
 
 int quiesce(struct connection *c) {
   pthread_mutex_lock(&lock);
-  int error = kill_everything();
-  if (!error) {
-    unmount_extras();
-    error = close_drives();
-  }
+  int error = has_other_init() ? 0 : kill_everything();
+  if (!error && !has_other_init()) unmount_extras();
+  if (!error) error = close_drives();
   pthread_mutex_unlock(&lock);
-  return error ? error : sync_disk(c);
+  return error || has_other_init() ? error : sync_disk(c);
 }
 
 int reopen(struct connection *c) {

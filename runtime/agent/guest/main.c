@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -9,7 +10,8 @@
 
 #include "agent.h"
 
-int main(void) {
+int main(int count, char **words) {
+  if (count > 1 && strcmp(basename(words[0]), "modprobe") == 0) return run_as_modprobe(words + 1);
   if (getpid() != 1) {
     fputs("snapyard-agent runs only as the init of a guest.\n", stderr);
     return 2;
@@ -27,6 +29,7 @@ int main(void) {
   mallopt(M_ARENA_MAX, 1);
 #endif
   boot();
+  serve_variables();
   start_serving(listen_for_host());
   reap_forever();
 }

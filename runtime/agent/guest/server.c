@@ -1,5 +1,6 @@
 // One thread a connection, so that a slow request holds up nobody else and TCP gives back pressure.
 #include <stdatomic.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "agent.h"
@@ -23,6 +24,9 @@ static handler *const HANDLERS[REQUEST_TYPE_COUNT] = {
     [REQUEST_MOUNT] = mount_path,
     [REQUEST_REMOUNT] = remount_path,
     [REQUEST_UNMOUNT] = unmount_path,
+    [REQUEST_START_INIT] = start_init,
+    [REQUEST_LIST_FREE_SPACE] = list_free_space,
+    [REQUEST_SET_VARIABLES] = set_variables,
     [REQUEST_SPAWN] = spawn,
     [REQUEST_ATTACH] = attach,
     [REQUEST_LIST_PROCESSES] = list_processes,
@@ -107,12 +111,18 @@ static void *accept_and_serve(void *unused) {
     struct connection *connection = connection_open(socket);
     if (connection) serve(connection);
     else close(socket);
-    if (spare_threads >= SPARE_THREADS) return unused;
+    // Beside another init, one of these is the first thread, without which /proc/self is empty.
+    if (spare_threads >= SPARE_THREADS && syscall(SYS_gettid) != getpid()) return unused;
     spare_threads++;
   }
 }
 
+void start_spare_threads(void) {
+  spare_threads = 0;
+  for (int count = 0; count < SPARE_THREADS; count++) add_spare_thread();
+}
+
 void start_serving(int socket) {
   listener = socket;
-  for (int count = 0; count < SPARE_THREADS; count++) add_spare_thread();
+  start_spare_threads();
 }

@@ -103,6 +103,7 @@ static int enter_and_execute(struct launch *l) {
     if (dup2(l->stdio[fd], fd) < 0) return errno;
   if (l->process->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0) return errno;
   umask(022);
+  if (getppid() != 1) set_oom_score("0");
 
   l->failed_step = STEP_DIRECTORY;
   // Many system users have a home that does not exist. They start in the root.
