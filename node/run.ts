@@ -67,6 +67,8 @@ export async function run<Result extends { status: number }>(
   if (argv.length === 0)
     throw badInput('no-command', 'No command was given, and the image has none.', 'Name one after --.');
   const start = 'record' in origin && origin.record.parts.memory && !request.boot ? 'restore' : 'boot';
+  if (request.argv.length === 0 && image?.startsEntrypoint)
+    throw badInput('no-command', "No command was given, and the image's own is started anyway.", 'Name one after --.');
   await using machine = await startMachine(host, origin, start, request);
 
   // The guest turns a failed disk read into its own I/O error, which would hide the cause.

@@ -179,7 +179,9 @@ export class Blanks implements AsyncDisposable {
 
     // Its sandboxes' snapshots know their kernel only by where it is stored.
     const kernels = [present(storedKernelKey(record))];
-    if (!kernelOf) kernels.push(await kernelDigest(host.settings, work), ...(host.settings.kernel ? [] : [ANY_KERNEL]));
+    if (!kernelOf) kernels.push(await kernelDigest(host.settings, work));
+    // A kernel that 0.1.0 has fetched lacks its modules, and must not stand for one that is fetched now.
+    if (!kernelOf && !host.settings.kernel && record.parts.modules) kernels.push(ANY_KERNEL);
     const names = await Promise.all(kernels.map((kernel) => this.#nameOf(size, kernel)));
     await tagSnapshot(
       host.repository,

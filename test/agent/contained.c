@@ -16,6 +16,11 @@ static int listener;
 
 void warn_about(const char *what) { perror(what); }
 
+void give_up(const char *what) {
+  perror(what);
+  _exit(1);
+}
+
 static void must(int result) {
   if (result >= 0) return;
   perror("contained agent");

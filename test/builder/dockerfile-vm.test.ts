@@ -1,8 +1,9 @@
 import { execFileSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
-import { describe, expect, it } from 'vitest';
+import { afterAll, describe, expect, it } from 'vitest';
 import { parseRefName } from '../../core/index.js';
 import { decodeFrame, decodeUnnamedPackTable } from '../../formats/index.js';
 import { PosixBackend, Repository, resolveSnapshot } from '../../repository/index.js';
@@ -62,6 +63,10 @@ ADD notes.md /opt/bundle/
 COPY bundle.tgz /opt/packed.tgz`,
 };
 
+/** The tests share a home, so that one blank serves all their steps. */
+const sharedHome = mkdtempSync(join(tmpdir(), 'snapyard-test-'));
+afterAll(() => rmSync(sharedHome, { recursive: true, force: true }));
+
 async function setUp() {
   const files = {
     '.dockerignore': '**/*.log\n!src/keep.log\n',
@@ -79,7 +84,7 @@ async function setUp() {
     'debs/app.deb': debianPackage('greeter', '1', 'libgreet'),
   };
   const kernel = await testKernel();
-  const builder = builderOf(files, { kernel });
+  const builder = builderOf(files, { kernel }, sharedHome);
   writeDpkgImage(join(builder.contextDir, 'base'));
   return { ...builder, kernel };
 }
@@ -184,13 +189,16 @@ describe.runIf(canRun)('a Dockerfile', { timeout: TIMEOUT_MS }, () => {
       return run('build', '-f', join(contextDir, 'Dockerfile'), contextDir, '--name', 'app', '--json', ...flags);
     };
 
+    const names = await json('ls');
     const failed = await build('RUN printf "\\033[31mWHAT %s WRONG\\n" WENT >&2; exit 7');
     expect(failed).toMatchObject({ status: 2, stdout: '' });
     expect(failed.stderr).toMatch(/^error: Dockerfile line 10: RUN .*exited with 7, after: WHAT WENT WRONG$/m);
     expect(failed.stderr).toContain('\n  WHAT WENT WRONG\n');
-    const killed = await build('RUN busybox tail /dev/zero', '--memory', '192M');
+    // A cgroup runs out sooner than the step's 2 GiB.
+    const limit = 'echo +memory > cgroup.subtree_control; mkdir s; echo 8M > s/memory.max; echo $$ > s/cgroup.procs';
+    const killed = await build(`RUN cd /sys/fs/cgroup; ${limit}; busybox tail /dev/zero`);
     expect(killed.stderr).toMatch(/exited with 137.*The guest ran out of memory: give a larger --memory/s);
-    expect(await json('ls')).toEqual([]);
+    expect(await json('ls')).toEqual(names);
 
     const service = ['--start-cmd', 'sleep 1; echo $$ > /pid; exec sleep 9999', '--ready-cmd', 'test -s /pid'];
     const flags = [...service, '--cpus', '2', '--memory', '256M'];

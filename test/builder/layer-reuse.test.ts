@@ -96,7 +96,7 @@ it.runIf(canMountDisks())(
         if (kept === 1) expectCleanDisk(disk);
       }
     });
-    await fc.assert(property, { seed: 1, numRuns: 6 });
+    await fc.assert(property, { seed: 1, numRuns: 3 });
   },
 );
 

@@ -10,6 +10,7 @@ import { chooseGeometry } from '../../formats/ext4/geometry.js';
 import { parseDockerArchiveManifest, parseManifest, parseOciConfig } from '../../formats/index.js';
 import { keptKernelPath } from '../../runtime/kernel/boot-files.js';
 import { file, tar, writeLayout } from '../support/images.js';
+import { elfKernel } from '../support/kernel.js';
 import { hasPrograms } from '../support/requirements.js';
 import { scratchDir } from '../support/scratch.js';
 import { buildDisk, diskOfLayers, savedAs } from './build-disk.js';
@@ -100,7 +101,7 @@ it.runIf(hasPrograms('qemu-system-x86_64'))('keys a boot by the kept kernel, whe
     const settings = loadSettings({}, { SNAPYARD_HOME: scratchDir() });
     const path = keptKernelPath(settings.dataDir);
     mkdirSync(dirname(path), { recursive: true });
-    writeFileSync(path, kernel);
+    writeFileSync(path, elfKernel(`virtio_mmio virtio_blk virtio_net ext4 ${kernel}`));
     return describeMachine({ settings, work: {} });
   };
   expect(await machineWith('one')).toEqual(await machineWith('one'));

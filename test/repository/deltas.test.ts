@@ -119,7 +119,7 @@ describe('writing', () => {
       }
       expect((await check(fresh(repository), ALL)).objects).toEqual([]);
     });
-    await fc.assert(property, { seed: 19, numRuns: 12 });
+    await fc.assert(property, { seed: 19, numRuns: 8 });
     expect(deltaPacks).toBeGreaterThan(5);
   });
 

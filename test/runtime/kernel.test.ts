@@ -10,19 +10,11 @@ import { prepareBootFiles } from '../../runtime/kernel/boot-files.js';
 import { canFetchKernel } from '../../runtime/kernel/distribution.js';
 import { unpackKernel } from '../../runtime/kernel/image.js';
 import { buildInitrd } from '../../runtime/kernel/initrd.js';
+import { elfKernel, RELEASE } from '../support/kernel.js';
 import { hasPrograms } from '../support/requirements.js';
 import { scratchDir } from '../support/scratch.js';
 
-const RELEASE = '6.9.1-test';
 const agent = Buffer.from('the agent');
-
-function elfKernel(builtIn: string, sizeBytes = 4096) {
-  const elf = Buffer.alloc(sizeBytes);
-  elf.write('\x7fELF', 'latin1');
-  elf.writeUInt16LE(62, 18);
-  elf.write(`Linux version %s (%s)\0Linux version ${RELEASE} (someone)\0${builtIn}`, 100);
-  return elf;
-}
 
 const packWith = (program: string, input: Buffer, ...flags: string[]) =>
   execFileSync(program, ['-c', ...flags], { input });

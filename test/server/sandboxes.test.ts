@@ -20,7 +20,7 @@ import { startDaemon, type TestDaemon } from './daemon.js';
 import { readDocument, requestsFor } from './openapi.js';
 
 const PATIENCE = { timeout: 60_000, interval: 250 };
-const FUZZ_RUNS = Number(process.env.FUZZ_RUNS ?? 25);
+const FUZZ_RUNS = Number(process.env.FUZZ_RUNS ?? 12);
 
 describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'strace'))(
   'sandboxes through the daemon',

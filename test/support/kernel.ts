@@ -25,3 +25,14 @@ export async function testKernel() {
   await writeWhole(path, elf, 0o644);
   return path;
 }
+
+export const RELEASE = '6.9.1-test';
+
+/** It passes for a kernel, and cannot boot. */
+export function elfKernel(builtIn: string, sizeBytes = 4096) {
+  const elf = Buffer.alloc(sizeBytes);
+  elf.write('\x7fELF', 'latin1');
+  elf.writeUInt16LE(62, 18);
+  elf.write(`Linux version %s (%s)\0Linux version ${RELEASE} (someone)\0${builtIn}`, 100);
+  return elf;
+}

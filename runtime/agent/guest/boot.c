@@ -65,4 +65,5 @@ void boot(void) {
   configure_network();
   make_device_nodes();
   offer_modules();
+  serve_variables();
 }

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <linux/fsmap.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,6 +26,15 @@ static int put_free_within(struct connection *c, int root, struct fsmap_head *qu
   }
 }
 
+// Otherwise a block may be free while the disk still lists the file that had it.
+static bool frees_only_after_commit(void) {
+  char options[4096] = "";
+  int file = open("/proc/fs/ext4/vda1/options", O_RDONLY | O_CLOEXEC);
+  bool is_read = read(file, options, sizeof options - 1) > 0;
+  close(file);
+  return is_read && strstr(options, "data=ordered");
+}
+
 int list_free_space(struct connection *c) {
   int root = open("/", O_RDONLY | O_CLOEXEC), count = 0;
   struct fsmap_head *query = malloc(fsmap_sizeof(RECORDS_AT_ONCE));
@@ -41,6 +51,7 @@ int list_free_space(struct connection *c) {
         .fmr_device = status.st_dev, .fmr_physical = offset + length, .fmr_owner = -1, .fmr_offset = -1, .fmr_flags = -1};
     error = c->is_malformed ? EPROTO : put_free_within(c, root, query, &count);
   }
+  if (!error && !frees_only_after_commit()) error = outcome(syncfs(root));
   free(query);
   close(root);
   return error;

@@ -29,7 +29,6 @@ int main(int count, char **words) {
   mallopt(M_ARENA_MAX, 1);
 #endif
   boot();
-  serve_variables();
   start_serving(listen_for_host());
   reap_forever();
 }
