@@ -2,6 +2,7 @@
 // It works only as `bundle.ts` loads it.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { configureLog, errorMessage, isKind, realWorld, toSnapyardError } from '../../core/index.js';
+import { decodeUnnamedPackTable } from '../../formats/index.js';
 import { listRefs, prune, removeName } from '../../repository/index.js';
 import { PERMIT_PREFIX } from '../../repository/keys.js';
 import {
@@ -86,6 +87,13 @@ export interface Result {
   trace: string[];
 }
 
+/** A pack may also grow with fewer pages, when a delta of it becomes plain. */
+function gainsPages(before: Buffer | undefined, after: Buffer | undefined) {
+  if (!before || !after || after.length <= before.length) return !before && !!after;
+  const [earlier, later] = [before, after].map((bytes) => decodeUnnamedPackTable(bytes).frames);
+  return later.some(({ presentMask }, at) => presentMask & ~earlier[at].presentMask);
+}
+
 export async function simulate(seed: number, omission?: Omission, script?: Script): Promise<Result> {
   configureLog({ level: 'silent', format: 'text' });
   forgetDocuments(seed);
@@ -96,7 +104,7 @@ export async function simulate(seed: number, omission?: Omission, script?: Scrip
   const trace: string[] = [];
   const reached = new Set<string>();
   const disks: Disks = new Map();
-  const packSizes = new Map<string, number>();
+  const packs = new Map<string, Buffer | undefined>();
   let failure: string | undefined;
   const note = (event: string) => void (failure ?? trace.push(`${scheduler.nowMs - startedMs} ${event}`));
   const reach = (event: string) => void reached.add(event);
@@ -106,11 +114,12 @@ export async function simulate(seed: number, omission?: Omission, script?: Scrip
   const observe: Environment['observe'] = (process, request, result) => {
     note(`${process.role} ${request.verb} ${request.key}`);
     if (request.key.startsWith('packs/') && !/^(get|stage|abortStaged)$/.test(request.verb)) {
-      const size = store.objects.get(request.key)?.bytes.length ?? 0;
+      const bytes = store.objects.get(request.key)?.bytes;
       // A writer could reuse such a page while another stalled collector is about to take it again.
-      const isBack = process.role === 'collector' && size > (packSizes.get(request.key) ?? size);
+      const isBack =
+        process.role === 'collector' && packs.has(request.key) && gainsPages(packs.get(request.key), bytes);
       if (isBack) fail('Pages that were pruned have come back.');
-      packSizes.set(request.key, size);
+      packs.set(request.key, bytes);
     }
     const event = caseOf(process, request, result);
     if (event) reach(event);

@@ -7,8 +7,8 @@ import { RACES, type Script } from './node/races.js';
 import { HANDSHAKE_OMISSIONS, type Omission } from './omissions.js';
 
 const SEEDS = 200;
-/** They reach cases that one seed in a thousand does, or fewer. many-seeds.ts names others, if a change has spoilt these. */
-const RARE_SEEDS = [27_159, 30_117, 30_684];
+/** They reach cases that one seed in a hundred does, or fewer. many-seeds.ts names others, if a change has spoilt these. */
+const RARE_SEEDS = [201, 295, 322, 41_281];
 const MAX_SEEDS_TO_SEARCH = 5000;
 
 const { simulate } = await loadSimulation();
