@@ -158,7 +158,10 @@ export async function copyItemsOf(
     // Patterns are matched against the path that an entry gets below the destination.
     const start = names.slice(keepsParents ? topDepth : inode.type === 'directory' ? names.length : -1);
     const wholeOf = (path: ByteString): string[] => [...start, ...pathComponents(path)].map(fromByteString);
-    const isExcluded = (path: ByteString): boolean => wholeOf(path).length > 0 && rules.excludes(wholeOf(path));
+    const isExcluded = (path: ByteString): boolean => {
+      const whole = wholeOf(path);
+      return whole.length > 0 && rules.excludes(whole);
+    };
     const isLeftOut = (path: ByteString, { type }: Inode): boolean =>
       isExcluded(path) && !(type === 'directory' && rules.mayKeepUnder(wholeOf(path)));
     if (isLeftOut('', inode)) continue;

@@ -9,20 +9,17 @@ import { fetchKernel } from './distribution.js';
 import { badKernel, kernelRelease, unpackKernel } from './image.js';
 import { buildInitrd, modulesOfInitrd } from './initrd.js';
 import { writeModuleArchive } from './module-archive.js';
-import { findModules, type KernelModule, listModules } from './modules.js';
+import { findModules, type KernelModules } from './modules.js';
 
 const ABANDONED_AFTER_MS = 2 * 3600_000;
 /** A jailed VMM reads its kernel and initrd as a user of its own. */
 const BOOT_FILE_MODE = 0o644;
 
-interface Kernel {
+interface Kernel extends KernelModules {
   elf: Buffer;
   release: string;
   /** The file is not packed, and any user may read it. */
   isUsableInPlace: boolean;
-  modules: KernelModule[];
-  /** The files of those that a boot does not load, by name. */
-  otherModules: Map<string, string>;
 }
 
 async function readKernelFile(path: string): Promise<{ image: Buffer; mode: number }> {
@@ -43,9 +40,7 @@ async function readKernel(path: string): Promise<Kernel> {
   const elf = await unpackKernel(image, path);
   const release = kernelRelease(elf, path);
   const isUsableInPlace = elf === image && (mode & constants.S_IROTH) !== 0;
-  const [modules, otherModules] = await Promise.all([findModules(path, elf, release), listModules(path, release)]);
-  for (const { name } of modules) otherModules.delete(name);
-  return { elf, release, isUsableInPlace, modules, otherModules };
+  return { elf, release, isUsableInPlace, ...(await findModules(path, elf, release)) };
 }
 
 /** Fails as a boot would, if the file cannot be a guest's kernel. */

@@ -1,18 +1,14 @@
 // The modules that a guest loads on demand, as the agent reads them. docs/guest-agent.md has the format.
-import { open, rename, rm } from 'node:fs/promises';
-import { dirname } from 'node:path';
-import { makeFolder, newNonce, PAGE_BYTES } from '../../core/index.js';
+import { PAGE_BYTES } from '../../core/index.js';
+import { fillWhole } from '../system/write-whole.js';
 import { dependenciesOf, moduleInfo, readModule } from './modules.js';
 
 const MAGIC = 'SYMD';
 const VERSION = 1;
 
 /** `files` are by the modules' names. The archive's bytes depend only on those, and it appears whole or not at all. */
-export async function writeModuleArchive(path: string, files: ReadonlyMap<string, string>): Promise<void> {
-  await makeFolder(dirname(path));
-  const temporary = `${path}.${newNonce()}`;
-  try {
-    await using archive = await open(temporary, 'w');
+export function writeModuleArchive(path: string, files: ReadonlyMap<string, string>): Promise<void> {
+  return fillWhole(path, async (archive) => {
     let endBytes = PAGE_BYTES;
     // Whole pages, so that equal modules are stored once.
     const append = async (bytes: Buffer): Promise<number> => {
@@ -37,11 +33,7 @@ export async function writeModuleArchive(path: string, files: ReadonlyMap<string
     header.writeBigUInt64LE(BigInt(await append(index)), 8);
     header.writeBigUInt64LE(BigInt(index.length), 16);
     await archive.write(header, 0, header.length, 0);
-    await archive.sync();
-    await rename(temporary, path);
-  } finally {
-    await rm(temporary, { force: true });
-  }
+  });
 }
 
 function needsOf(module: Buffer): string[] {

@@ -25,7 +25,7 @@ function moduleFolders(kernelPath: string, release: string): string[] {
 }
 
 /** The files of all a kernel's modules, by name. */
-export async function listModules(kernelPath: string, release: string): Promise<Map<string, string>> {
+async function listModules(kernelPath: string, release: string): Promise<Map<string, string>> {
   const paths = new Map<string, string>();
   for (const folder of moduleFolders(kernelPath, release)) {
     const files = await ignoring(['ENOENT', 'ENOTDIR'], readdir(folder, { recursive: true }));
@@ -55,8 +55,14 @@ export function dependenciesOf(module: Buffer): string[] {
   return moduleInfo(module, 'depends').flatMap((list) => list.split(',').filter(Boolean));
 }
 
-/** The modules that a guest needs to boot, each after those it depends on. A kernel with all of them built in has none. */
-export async function findModules(kernelPath: string, elf: Buffer, release: string): Promise<KernelModule[]> {
+export interface KernelModules {
+  /** Those that a guest needs to boot, each after those it depends on. A kernel with all of them built in has none. */
+  modules: KernelModule[];
+  /** The files of the rest, by name. */
+  otherModules: Map<string, string>;
+}
+
+export async function findModules(kernelPath: string, elf: Buffer, release: string): Promise<KernelModules> {
   const paths = await listModules(kernelPath, release);
   // A driver that is built in leaves its name in the kernel, with a hyphen in one case.
   const isBuiltIn = (name: string): boolean => elf.includes(name) || elf.includes(name.replace('_', '-'));
@@ -79,5 +85,5 @@ export async function findModules(kernelPath: string, elf: Buffer, release: stri
     modules.push({ name, bytes });
   }
   for (const name of WANTED) await add(name);
-  return modules;
+  return { modules, otherModules: paths };
 }

@@ -20,8 +20,8 @@ export async function testKernel() {
   const path = join(folder, 'vmlinux');
   if (existsSync(path)) return path;
   const elf = await unpackKernel(await readFile(whole), whole);
-  for (const { name, bytes } of await findModules(whole, elf, kernelRelease(elf, whole)))
-    await writeWhole(join(folder, 'modules', `${name}.ko`), bytes);
+  const { modules } = await findModules(whole, elf, kernelRelease(elf, whole));
+  for (const { name, bytes } of modules) await writeWhole(join(folder, 'modules', `${name}.ko`), bytes);
   await writeWhole(path, elf, 0o644);
   return path;
 }

@@ -8,6 +8,7 @@
 #define GUEST_ADDRESS "10.0.2.15"
 #define HOST_ADDRESS "10.0.2.2"
 #define DNS_ADDRESS "10.0.2.3"
+#define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // boot.c
 void boot(void);
@@ -60,6 +61,7 @@ void start_spare_threads(void);
 bool start_thread(pthread_t *, void *(*run)(void *), void *argument);
 
 // machine.c
+void tune(const char *path, const char *value);
 handler hello, set_clock, reseed, sync_disk, quiesce, reopen;
 
 // users.c

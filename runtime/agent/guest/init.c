@@ -1,7 +1,6 @@
 // Gives process 1 to the image's own init. The agent goes on in a child, with the same connection.
 #include <fcntl.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,11 +14,7 @@ static void *reap(void *unused) {
 bool has_other_init(void) { return getpid() != 1; }
 
 // The kernel never kills process 1 for lack of memory. A command must not inherit that.
-void set_oom_score(const char *score) {
-  int file = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-  write_all(file, score, strlen(score));
-  close(file);
-}
+void set_oom_score(const char *score) { tune("/proc/self/oom_score_adj", score); }
 
 static int become_init(const char *path) {
   sigset_t none, before;
@@ -27,7 +22,7 @@ static int become_init(const char *path) {
   // The other threads still block them, and end with the exec.
   pthread_sigmask(SIG_SETMASK, &none, &before);
   mode_t mask = umask(022);
-  char *environment[] = {"HOME=/", "TERM=linux", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", NULL};
+  char *environment[] = {"HOME=/", "TERM=linux", DEFAULT_PATH, NULL};
   execve(path, (char *[]){(char *)path, NULL}, environment);
   int error = errno;
   umask(mask);

@@ -15,6 +15,13 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+void tune(const char *path, const char *value) {
+  int fd = open(path, O_WRONLY | O_CLOEXEC);
+  if (fd < 0) return;
+  write_all(fd, value, strlen(value));
+  close(fd);
+}
+
 int hello(struct connection *c) {
   put_u32(c, PROTOCOL_MAGIC);
   put_u32(c, PROTOCOL_VERSION);

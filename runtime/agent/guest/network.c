@@ -1,6 +1,5 @@
 // Every guest has the same addresses, so a restored one needs no reconfiguring.
 #include <arpa/inet.h>
-#include <fcntl.h>
 #include <net/if.h>
 #include <net/route.h>
 #include <netinet/tcp.h>
@@ -24,13 +23,6 @@ static int configure(int control, const char *device, unsigned long setting, con
   if (address) set_address(&request.ifr_addr, address);
   else request.ifr_flags = IFF_UP | IFF_MULTICAST;
   return ioctl(control, setting, &request);
-}
-
-static void tune(const char *path, const char *value) {
-  int fd = open(path, O_WRONLY | O_CLOEXEC);
-  if (fd < 0) return;
-  write_all(fd, value, strlen(value));
-  close(fd);
 }
 
 void configure_network(void) {

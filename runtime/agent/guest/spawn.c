@@ -13,7 +13,6 @@
 
 #include "process.h"
 
-#define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define DEFAULT_VARIABLES 4
 
 struct launch {
