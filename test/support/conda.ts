@@ -7,7 +7,7 @@ import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { findProgram } from '../../core/index.js';
 
-function keptPath(program: string): string {
+export function keptPath(program: string): string {
   return join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'snapyard-tests', program);
 }
 

@@ -16,9 +16,12 @@ async function fetchParts() {
 }
 
 export async function setup() {
-  // Workers, side processes and the command line run from the bundle, so it must match the source.
-  execFileSync(process.execPath, ['scripts/build.mjs', '--no-types'], { stdio: 'inherit' });
-  await fetchParts();
+  // A guest has its host's bundle, and no network to fetch from.
+  if (!process.env.TEST_IN_GUEST) {
+    // Workers, side processes and the command line run from the bundle, so it must match the source.
+    execFileSync(process.execPath, ['scripts/build.mjs', '--no-types'], { stdio: 'inherit' });
+    await fetchParts();
+  }
   // For what several test files share.
   const runDir = mkdtempSync(join(tmpdir(), 'snapyard-run-'));
   process.env.TEST_RUN_DIR = runDir;
