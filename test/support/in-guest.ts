@@ -6,12 +6,13 @@ import { mkdir, mkdtemp, readdir, readFile, realpath, rm, stat, truncate, writeF
 import { homedir, tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { Cleanup, findProgram, GiB, ignoring, packagePath } from '../../core/index.js';
+import { Cleanup, findProgram, GiB, ignoring, logFailure, packagePath } from '../../core/index.js';
 import { hostTscKhz } from '../../runtime/drivers/host-cpu.js';
 import { EMULATED_CPU } from '../../runtime/drivers/qemu/command-line.js';
 import { unpackKernel } from '../../runtime/kernel/image.js';
 import { readModule } from '../../runtime/kernel/modules.js';
 import { runProgram } from '../../runtime/system/run-program.js';
+import { keptPath } from './conda.js';
 import { keptFolder, packageTree, unpackPackages } from './debian-packages.js';
 
 const KERNEL_PACKAGE = 'linux-image-6.12-cloud-amd64';
@@ -19,6 +20,7 @@ const BOOT_MODULES = ['drivers/block/virtio_blk', 'fs/overlayfs/overlay'];
 const VIRTIOFSD_PATHS = ['/usr/lib/qemu/virtiofsd', '/usr/libexec/virtiofsd'];
 const SCRATCH_BYTES = 32 * GiB;
 const SHARE_TIMEOUT_MS = 30_000;
+const COMPILE_TIMEOUT_MS = 300_000;
 
 export interface GuestOptions {
   /** For the whole run, from the boot on. */
@@ -69,11 +71,27 @@ export async function runInGuest(command: readonly string[], options: GuestOptio
 }
 
 /** Runs vitest in a guest, on the bundle in dist/, which must be built already. */
-export function runTestsInGuest(vitestArguments: readonly string[], options: GuestOptions): Promise<number> {
-  const vitest = [process.execPath, 'node_modules/vitest/vitest.mjs', 'run', '--maxWorkers=1', '--reporter=verbose'];
+export async function runTestsInGuest(vitestArguments: readonly string[], options: GuestOptions): Promise<number> {
+  await using cleanup = new Cleanup();
+  await mkdir(keptPath('.'), { recursive: true });
+  const compiled = await mkdtemp(keptPath('compiled-'));
+  cleanup.defer(() => rm(compiled, { recursive: true, force: true }));
+  const vitest = (verb: string): string[] => [
+    ...[process.execPath, 'node_modules/vitest/vitest.mjs', verb, '--maxWorkers=1'],
+    ...['--experimental.fsModuleCache', `--experimental.fsModuleCachePath=${compiled}`, ...vitestArguments],
+  ];
+  const environment = { TEST_IN_GUEST: '1', NO_COLOR: '1', ...options.environment };
+  // Listing the tests compiles them, which is slow under emulation. The guest meets and reports any failure again.
+  const variables = Object.entries(environment).map((entry) => entry.join('='));
+  await runProgram('env', ['-i', `PATH=${process.env.PATH}`, ...variables, ...vitest('list')], {
+    cwd: packagePath('.'),
+    timeoutMs: COMPILE_TIMEOUT_MS,
+  }).catch(logFailure('The tests were not compiled on the host', 'debug'));
   // With CI set, a test that lacks something fails instead of skipping.
-  const environment = { CI: '1', TEST_IN_GUEST: '1', ...options.environment };
-  return runInGuest([...vitest, ...vitestArguments], { ...options, environment });
+  return await runInGuest([...vitest('run'), '--reporter=verbose'], {
+    ...options,
+    environment: { CI: '1', ...environment },
+  });
 }
 
 async function checkHost(): Promise<void> {
