@@ -174,7 +174,7 @@ async function shareFolders(
     'mount -t tmpfs shared shared',
     ...layers.map((layer, index) => `mount --mkdir --bind -o ro ${quoted(layer)} shared/${index}`),
     ...(outputDir === undefined ? [] : [`mount --mkdir --bind ${quoted(resolve(outputDir))} shared/output`]),
-    `exec ${virtiofsd} --socket-path=share.sock -o source="$PWD/shared" -o cache=always -o log_level=err 2>>console`,
+    `exec ${virtiofsd} --socket-path="$PWD/share.sock" -o source="$PWD/shared" -o cache=always -o log_level=err 2>>console`,
   ];
   const daemon = start(['unshare', '--mount', '--net', 'sh', '-ec', steps.join('\n')], folder, cleanup);
   for (const startedMs = Date.now(); !existsSync(join(folder, 'share.sock')); await delay(20)) {
