@@ -42,7 +42,8 @@ export async function exportLocally({ name, home, environment }: Template): Prom
   const files = { disk: join(folder, 'disk'), memory: join(folder, 'memory'), state: join(folder, 'state') };
   const flags = Object.entries(files).flatMap(([part, path]) => [`--${part}-file`, path]);
   await runSnapyard(home, ['export', name, ...flags], environment);
-  // A jailed VMM is another user.
+  // A VMM is another user.
+  for (const path of [home, folder]) chmodSync(path, 0o711);
   for (const path of Object.values(files)) chmodSync(path, 0o666);
   return files;
 }

@@ -25,16 +25,23 @@ export async function buildProgram(names: readonly string[] = Object.keys(COMMAN
     .configureOutput({ outputError: () => {} })
     .exitOverride();
   const definitions: Record<string, SettingDefinition<unknown>> = SETTING_DEFINITIONS;
-  for (const [key, { secret, placeholder, description }] of Object.entries(definitions)) {
-    const { flag } = settingSpellings(key);
-    if (!secret)
-      program.addOption(
-        new Option(placeholder ? `${flag} <${placeholder}>` : flag, description).helpGroup(
-          'Settings, for every command:',
-        ),
-      );
+  const addSettings = (
+    command: Command,
+    heading: string,
+    isFor: (commands?: readonly string[]) => boolean,
+  ): Command => {
+    for (const [key, { secret, placeholder, description, commands }] of Object.entries(definitions)) {
+      const { flag } = settingSpellings(key);
+      const usage = placeholder ? `${flag} <${placeholder}>` : flag;
+      if (!secret && isFor(commands)) command.addOption(new Option(usage, description).helpGroup(heading));
+    }
+    return command;
+  };
+  addSettings(program, 'Settings, for every command:', (commands) => !commands);
+  for (const name of names) {
+    const { define } = (await COMMANDS[name]?.()) ?? {};
+    define?.(addSettings(program.command(name), 'Settings:', (commands) => !!commands?.includes(name)));
   }
-  for (const name of names) (await COMMANDS[name]?.())?.define(program.command(name));
   return program;
 }
 

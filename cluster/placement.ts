@@ -12,7 +12,10 @@ const FULL_PENALTY = 10;
 const CHOICES = 4;
 
 export interface Candidate extends Pick<NodeFacts, 'id' | 'identity'> {
-  usage: Pick<NodeFacts['usage'], 'running' | 'maxSandboxes' | 'memoryBytes' | 'maxMemoryBytes' | 'isDiskFull'>;
+  usage: Pick<
+    NodeFacts['usage'],
+    'running' | 'maxSandboxes' | 'memoryBytes' | 'countedMemoryBytes' | 'maxMemoryBytes' | 'isDiskFull'
+  >;
   cached?: ReadonlySet<string>;
   /** The layers of what was lately sent there, which its own report may not have yet. */
   sentLayers?: Pick<ReadonlySet<string>, 'has'>;
@@ -24,7 +27,8 @@ export function canRestore(node: Pick<Candidate, 'identity'>, { identity }: Need
 
 /** The share of the scarcer resource that would be in use. */
 function loadAfter({ usage }: Candidate, { memoryBytes }: Needs): number {
-  return Math.max((usage.running + 1) / usage.maxSandboxes, (usage.memoryBytes + memoryBytes) / usage.maxMemoryBytes);
+  const countedBytes = usage.countedMemoryBytes ?? usage.memoryBytes;
+  return Math.max((usage.running + 1) / usage.maxSandboxes, (countedBytes + memoryBytes) / usage.maxMemoryBytes);
 }
 
 function cacheBonus({ cached, sentLayers }: Candidate, { snapshotId, layers = [] }: Needs): number {

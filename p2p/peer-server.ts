@@ -4,6 +4,7 @@ import { buffer } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
 import { LRUCache } from 'lru-cache';
 import { framesForPeer, hotSetDigest, hotSetForPeer, type NodeCache } from '../cache/index.js';
+import type { Pace } from '../core/index.js';
 import { ConnectionLimit, descriptorLimit, errorMessage, KiB, log, MiB, sharedWork } from '../core/index.js';
 import type { ClusterKey } from './cluster-key.js';
 import {
@@ -17,7 +18,6 @@ import {
   joinFrames,
   MAX_REQUEST_BYTES,
 } from './protocol.js';
-import type { UploadLimit } from './upload-limit.js';
 
 const MAX_REPLIES = 256;
 /** The daemon's other work needs most of them. */
@@ -42,7 +42,7 @@ export class PeerServer {
   constructor(
     private readonly cache: NodeCache,
     private readonly key: ClusterKey,
-    private readonly limit: UploadLimit,
+    private readonly limit: Pace,
   ) {
     const options = { noDelay: true, requestTimeout: REQUEST_TIMEOUT_MS, keepAliveTimeout: STUCK_REPLY_MS };
     this.http = createServer(options, (request, response) => {

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { type CounterValues, NodeCache } from '../cache/index.js';
-import { badInput, Cleanup, errorMessage, log, MiB, type Settings, unavailable } from '../core/index.js';
+import { badInput, Cleanup, errorMessage, log, MiB, Pace, type Settings, unavailable } from '../core/index.js';
 import type { Repository } from '../repository/index.js';
 import { formatAddress, parseAddressSetting, reachableHost } from './addresses.js';
 import { ClusterKey } from './cluster-key.js';
@@ -10,7 +10,6 @@ import { ownerOf } from './peer-choice.js';
 import { PeerFetcher, type Routing } from './peer-fetcher.js';
 import { PeerServer } from './peer-server.js';
 import { Presence } from './presence.js';
-import { UploadLimit } from './upload-limit.js';
 
 const DEFAULT_UPLOAD_BYTES_PER_SECOND = 100 * MiB;
 /** In a cluster this small, asking everyone is cheap and finds what has not been announced yet. */
@@ -35,7 +34,7 @@ export async function startPeerService(settings: Settings, repository: Repositor
   await using cleanup = new Cleanup();
   const routing = servingRoutes(() => self, members, holders);
   const cache = cleanup.use(new NodeCache(settings, repository, new PeerFetcher(key, routing, repository.world)));
-  const server = new PeerServer(cache, key, new UploadLimit(p2pUploadRate, { nowMs: () => performance.now() }));
+  const server = new PeerServer(cache, key, new Pace(p2pUploadRate));
   await once(server.http.listen(listen.port, listen.host), 'listening').catch((error: unknown) => {
     const message = `Peers cannot be served at ${formatAddress(listen)}: ${errorMessage(error)}.`;
     throw unavailable('cannot-listen', message, 'Choose another --p2p-listen.');

@@ -5,10 +5,12 @@ import { findFirecracker, INSTALL_FIRECRACKER } from './drivers/firecracker/inst
 import { whyNoKvm } from './drivers/host-cpu.js';
 import { type KvmTuning, readKvmTuning } from './drivers/kvm-tuning.js';
 import { openDriver } from './drivers/open-driver.js';
+import { whyQemuStaysRoot } from './drivers/qemu/own-user.js';
 import { describeKernel, keptKernelPath } from './kernel/boot-files.js';
 import { canFetchKernel } from './kernel/distribution.js';
 import { Nftables } from './network/nftables.js';
 import { networkKind, requireTapNetwork } from './network/open-network.js';
+import { requireUblk } from './transport/ublk/control.js';
 
 export interface Finding {
   name: string;
@@ -44,9 +46,21 @@ const fuse: Examination = () => {
     : missing('Mounting without root needs fusermount3.', 'Install it: apt-get install fuse3');
 };
 
+const transport: Examination = async (settings) => {
+  if (settings.transport !== 'ublk')
+    return ok('FUSE. Guests outlive the process that serves them, also on a kernel that cannot resend requests.');
+  await requireUblk();
+  return ok('ublk for disks. Guests outlive the process that serves them.');
+};
+
 const vmm: Examination = async (settings) => {
   const { vmm: name, version, accelerator } = (await openDriver(settings)).identity;
-  return ok(`${name} ${version}, ${accelerator === 'kvm' ? 'on KVM' : 'emulating'}`);
+  const detail = `${name} ${version}, ${accelerator === 'kvm' ? 'on KVM' : 'emulating'}`;
+  const qemu = name === 'qemu' && process.geteuid?.() === 0 ? findProgram('qemu-system-x86_64') : undefined;
+  const obstacle = qemu && whyQemuStaysRoot(qemu, accelerator === 'kvm');
+  return obstacle
+    ? limited(`${detail}, and as root: ${obstacle}.`, 'Change that to give each QEMU a user of its own.')
+    : ok(detail);
 };
 
 const kvm: Examination = () => {
@@ -105,8 +119,8 @@ const network: Examination = (settings) => {
   return ok('Each guest gets a namespace of its own, with NAT.');
 };
 
-const EXAMINATIONS = { fuse, vmm, kvm, firecracker, kernel, agent, network, tuning };
-const NEEDED_FOR_VMS = ['fuse', 'vmm', 'kernel', 'agent', 'network'];
+const EXAMINATIONS = { fuse, vmm, kvm, firecracker, kernel, agent, network, tuning, transport };
+const NEEDED_FOR_VMS = ['fuse', 'vmm', 'kernel', 'agent', 'network', 'transport'];
 
 /** Says what this machine can do. It boots nothing, fetches nothing and leaves the host's network alone. */
 export async function examineMachine(settings: Settings): Promise<Diagnosis> {

@@ -11,5 +11,5 @@ export * from './machine/index.js';
 export * from './sandbox/index.js';
 export { keepReturningFreedMemory } from './system/freed-memory.js';
 export { askForShortSlices, lowerPriority } from './system/scheduling.js';
-export { type MountedSnapshot, type MountRequest, mountSnapshot } from './transport/fuse/mount-snapshot.js';
-export { serveMount } from './transport/fuse/session.js';
+export { type MountedSnapshot, type MountRequest, mountSnapshot } from './transport/mount-snapshot.js';
+export { serveMount } from './transport/serve-mount.js';

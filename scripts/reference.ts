@@ -30,11 +30,17 @@ function commandSections(parent: Command, path: string[] = []): string[] {
 
 function settingsTable(): string {
   const definitions: Record<string, SettingDefinition<unknown>> = SETTING_DEFINITIONS;
-  const rows = Object.entries(definitions).map(([key, { secret, placeholder, description, otherVariables = [] }]) => {
-    const { flag, variable } = settingSpellings(key);
-    const usage = secret ? 'None' : `\`${placeholder ? `${flag} ${placeholder}` : flag}\``;
-    return [usage, [variable, ...otherVariables].map((name) => `\`${name}\``).join(', '), description];
-  });
+  const rows = Object.entries(definitions).map(
+    ([key, { secret, placeholder, description, commands, otherVariables = [] }]) => {
+      const { flag, variable } = settingSpellings(key);
+      const usage = secret ? 'None' : `\`${placeholder ? `${flag} ${placeholder}` : flag}\``;
+      return [
+        usage,
+        [variable, ...otherVariables].map((name) => `\`${name}\``).join(', '),
+        commands ? `${description}; a flag only of ${commands.join(', ')}` : description,
+      ];
+    },
+  );
   return table(['Flag', 'Environment', 'Meaning'], rows);
 }
 

@@ -37,6 +37,7 @@ const BENCH = {
   podman: 'podman',
   'qemu-img': 'qemu-utils',
   nbdkit: 'nbdkit',
+  fio: 'fio',
 };
 
 export const SYSTEM_PACKAGES = { demo: DEMO, test: TEST, bench: BENCH };

@@ -14,6 +14,8 @@ async function prespawn(): Promise<object> {
   let onExit: (exit: VmmExit) => void;
   const kill = async (): Promise<void> => onExit({ wasKilled: true, description: 'killed' });
   const vm = {
+    // No process has it, so nothing joins a control group.
+    pid: 2 ** 22 + 1,
     phaseMs: {},
     exited: new Promise<VmmExit>((resolve) => {
       onExit = resolve;
@@ -25,11 +27,11 @@ async function prespawn(): Promise<object> {
 }
 
 export async function openDriver(settings: Settings): Promise<object> {
-  return { identity: (await openRealDriver(settings)).identity, prespawn };
+  return { identity: (await openRealDriver(settings)).identity, memoryCopies: 1, prespawn };
 }
 
 export async function openNetwork(): Promise<object> {
-  return { kind: 'tap', setRules: nothing, [Symbol.asyncDispose]: nothing };
+  return { kind: 'tap', setRules: nothing, limit: nothing, [Symbol.asyncDispose]: nothing };
 }
 
 export async function connectAgent(): Promise<object> {

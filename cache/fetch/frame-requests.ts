@@ -15,6 +15,8 @@ import { storedItem, storedName } from './stored-items.js';
 export type Urgency = 'miss' | 'ahead' | 'fill';
 
 const MAX_REQUESTS = 64;
+/** So that a reader's first miss is sent at once, however many another has. */
+const MAX_REQUESTS_OF_ONE = 48;
 const MAX_PREFETCHES = 8;
 /** While a miss is under way, the link is left to it. */
 const MAX_PREFETCHES_BESIDE_MISS = 2;
@@ -32,6 +34,8 @@ export interface Wanted extends FrameWant {
   inUse?(): Uint16Array | undefined;
 }
 
+type Lane = 'misses' | 'prefetches';
+
 interface Pending extends Wanted {
   pack: PackRef;
   urgency: Urgency;
@@ -43,13 +47,14 @@ interface Pending extends Wanted {
   reject(error: unknown): void;
 }
 
-/** Fetches frames into the cache: each once however many want it, neighbours together, and misses first. */
+/** Fetches frames into the cache: each once however many want it, neighbours together, misses first, and readers in turn. */
 export class FrameRequests {
   readonly link = new LinkCost();
   readonly deltas: Deltas;
   readonly #pending = new Map<string, Pending>();
   readonly #queued: Record<Urgency, Set<Pending>> = { miss: new Set(), ahead: new Set(), fill: new Set() };
   readonly #running = { misses: 0, prefetches: 0 };
+  readonly #runningFor = new WeakMap<Requester, Record<Lane, number>>();
   #isDispatchDue = false;
 
   constructor(
@@ -142,18 +147,39 @@ export class FrameRequests {
 
   #dispatch(): void {
     this.#isDispatchDue = false;
-    const running = this.#running;
-    while (running.misses < MAX_REQUESTS && this.#queued.miss.size > 0) void this.#send('miss');
-    for (const urgency of ['ahead', 'fill'] as const) {
-      const most = running.misses > 0 ? MAX_PREFETCHES_BESIDE_MISS : MAX_PREFETCHES;
-      while (running.prefetches < most && this.#queued[urgency].size > 0) void this.#send(urgency);
+    for (const urgency of ['miss', 'ahead', 'fill'] as const) {
+      const lane = urgency === 'miss' ? 'misses' : 'prefetches';
+      const mostPrefetches = this.#running.misses > 0 ? MAX_PREFETCHES_BESIDE_MISS : MAX_PREFETCHES;
+      while (this.#running[lane] < (lane === 'misses' ? MAX_REQUESTS : mostPrefetches)) {
+        const next = this.#next(urgency, lane);
+        if (!next) break;
+        void this.#send(next, lane);
+      }
     }
   }
 
-  /** The oldest frame in the queue, and its neighbours. */
-  #take(urgency: Urgency): Pending[] {
+  /** The oldest frame of the reader that has the fewest requests under way. */
+  #next(urgency: Urgency, lane: Lane): Pending | undefined {
+    let [next, fewest]: [Pending | undefined, number] = [undefined, MAX_REQUESTS_OF_ONE];
+    for (const pending of this.#queued[urgency]) {
+      const count = this.#runningOf(pending)[lane];
+      if (count < fewest) [next, fewest] = [pending, count];
+      if (fewest === 0) break;
+    }
+    return next;
+  }
+
+  #runningOf({ requesters }: Pending): Record<Lane, number> {
+    const charged = present(requesters.values().next().value);
+    const running = this.#runningFor.get(charged) ?? { misses: 0, prefetches: 0 };
+    this.#runningFor.set(charged, running);
+    return running;
+  }
+
+  /** A frame in its queue, and those near it. */
+  #take(first: Pending): Pending[] {
+    const { urgency } = first;
     const queue = this.#queued[urgency];
-    const first = present(queue.values().next().value);
     const near = new Map<number, Pending>();
     for (const pending of queue) {
       const isInReach = Math.abs(pending.index - first.index) < SPAN_FRAMES[urgency];
@@ -169,14 +195,15 @@ export class FrameRequests {
     return taken;
   }
 
-  async #send(urgency: Urgency): Promise<void> {
-    const taken = this.#take(urgency);
+  async #send(first: Pending, lane: Lane): Promise<void> {
+    const { urgency } = first;
+    const taken = this.#take(first);
     const neighbours = urgency === 'miss' ? this.#neighboursOf(taken) : [];
     const open = new Map(
       [...taken, ...neighbours].sort((a, b) => a.index - b.index).map((pending) => [pending.index, pending]),
     );
-    const lane = urgency === 'miss' ? 'misses' : 'prefetches';
-    this.#running[lane]++;
+    const counts = [this.#running, this.#runningOf(first)];
+    for (const running of counts) running[lane]++;
     try {
       const isWanted = ({ requesters }: Pending): boolean => [...requesters].some(({ signal }) => !signal.aborted);
       if (urgency === 'miss' || taken.some(isWanted)) await this.#fetch(open, urgency, neighbours.length > 0);
@@ -185,7 +212,7 @@ export class FrameRequests {
       for (const pending of open.values()) pending.reject(error);
     } finally {
       for (const { digest } of open.values()) this.#pending.delete(digest);
-      this.#running[lane]--;
+      for (const running of counts) running[lane]--;
       setImmediate(() => this.#dispatch());
     }
   }

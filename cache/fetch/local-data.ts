@@ -1,4 +1,4 @@
-import { MiB, RecentCache } from '../../core/index.js';
+import { asBuffer, logFailure, MiB, RecentCache, sharedWork } from '../../core/index.js';
 import {
   claimedMask,
   decodeFrame,
@@ -13,6 +13,7 @@ import {
   type Segment,
   slotsOf,
 } from '../../formats/index.js';
+import { runPageJob } from '../../repository/index.js';
 import type { Access, DiskCache } from '../disk/disk-cache.js';
 import type { Item, ItemName } from '../disk/items.js';
 import type { LaneName } from '../disk/lane.js';
@@ -46,6 +47,7 @@ export class LocalData {
 
   /** The stored size of each frame that was fetched ahead, until it is first read. */
   readonly #unread = new RecentCache<number>({ max: UNREAD_FRAMES });
+  readonly #decoding = new Map<string, Promise<void>>();
 
   constructor(
     readonly disk: DiskCache,
@@ -74,8 +76,7 @@ export class LocalData {
     const known = this.#frames.get(digest);
     if (known && hasSlots(known.presentMask, mask)) return known;
     const name = { kind: 'frame', digest, mask } as const;
-    counters?.add('usedPrefetchBytes', this.#unread.get(digest) ?? 0);
-    this.#unread.delete(digest);
+    this.#noteRead(digest, counters);
     const whole = this.#load(name, (bytes) => decodeFrame(bytes, digest), counters);
     let frame = known;
     if (whole) frame = mergeFrames(frame, whole);
@@ -88,6 +89,20 @@ export class LocalData {
     }
     if (frame && frame !== known) this.#frames.set(digest, frame);
     return frame && hasSlots(frame.presentMask, mask) ? frame : undefined;
+  }
+
+  /** Has another thread decode a frame, so that `frame` then finds it ready. Whatever fails is left for that to meet. */
+  decodeAside(digest: string, mask: number, counters: Counters): Promise<void> | undefined {
+    if (this.#frames.has(digest)) return undefined;
+    const stored = this.#decoding.has(digest) ? undefined : this.#find({ kind: 'frame', digest, mask }, counters);
+    if (!stored) return this.#decoding.get(digest);
+    this.#noteRead(digest, counters);
+    const decode = async (): Promise<void> => {
+      const { presentMask, hashes, pages } = await runPageJob('decode', { stored, digest }, Infinity);
+      const frame = { presentMask, hashes: asBuffer(hashes), pages: asBuffer(pages) };
+      this.#frames.set(digest, mergeFrames(this.#frames.get(digest), frame));
+    };
+    return sharedWork(this.#decoding, digest, () => decode().catch(logFailure('A frame was not decoded', 'debug')));
   }
 
   /** Stored bytes, which are not verified. */
@@ -145,12 +160,21 @@ export class LocalData {
     return bytes && hasSlots(claimedMask(bytes), name.mask ?? 0) ? bytes : undefined;
   }
 
-  #load<T>(name: ItemName, decode: (bytes: Buffer) => T, counters?: Counters): T | undefined {
+  #noteRead(digest: string, counters?: Counters): void {
+    counters?.add('usedPrefetchBytes', this.#unread.get(digest) ?? 0);
+    this.#unread.delete(digest);
+  }
+
+  #find(name: ItemName, counters?: Counters): Buffer | undefined {
     const arrived = this.#arrival(name);
     const bytes = arrived ?? this.disk.get(name, this.access);
-    if (!bytes) return undefined;
-    if (!arrived) counters?.add('cacheBytes', bytes.length);
-    return this.#verified(name, () => decode(bytes));
+    if (bytes && !arrived) counters?.add('cacheBytes', bytes.length);
+    return bytes;
+  }
+
+  #load<T>(name: ItemName, decode: (bytes: Buffer) => T, counters?: Counters): T | undefined {
+    const bytes = this.#find(name, counters);
+    return bytes && this.#verified(name, () => decode(bytes));
   }
 
   #verified<T>(name: ItemName, decode: () => T): T | undefined {

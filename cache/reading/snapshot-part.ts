@@ -62,6 +62,19 @@ export class SnapshotPart implements PartReader {
     return target;
   }
 
+  /** Has other threads decode what this node has of a range. Undefined when there is nothing for them to do. */
+  decodeAside(offset: number, length: number): Promise<unknown> | undefined {
+    const { local } = this.fetcher;
+    const { counters } = this.reading;
+    const decodings = this.#stretches(offset, length).flatMap(({ ref, first, end }) =>
+      [...framePieces(local.segment(ref.digest, counters)?.runs ?? [], first, end)].flatMap(({ pack, frame, mask }) => {
+        const entry = local.table(pack, counters)?.frames[frame];
+        return (entry && local.decodeAside(entry.digest, mask, counters)) ?? [];
+      }),
+    );
+    return decodings.length > 0 ? Promise.all(decodings) : undefined;
+  }
+
   async read(offset: number, length: number, signal?: AbortSignal): Promise<Buffer> {
     signal?.throwIfAborted();
     const local = this.readNow(offset, length);

@@ -21,6 +21,9 @@ export const ListedNode = z
       pendingCommits: z.number(),
       memoryBytes: z.number(),
       maxMemoryBytes: z.number(),
+      /** What counts against that limit, which is less than is promised where a node admits by use. */
+      countedMemoryBytes: z.number().optional(),
+      usedMemoryBytes: z.number().optional(),
       maxSandboxes: z.number(),
       /** Its state directory is full, so guests' writes wait and it starts nothing. */
       isDiskFull: z.boolean().optional(),

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { atMost } from '../../core/index.js';
+import { atMost, limitFields } from '../../core/index.js';
 import { Failure } from './failure.js';
 import { fields, MAX_ENTRIES, maybe, PAGING, queryText, text, textMap, time, unsupportedField } from './fields.js';
 
@@ -47,6 +47,9 @@ export const NewSandbox = fields({
       allowPublicTraffic: maybe(z.boolean()),
       maskRequestHost: maybe(z.string().regex(/^[\w.:${}[\]-]{0,255}$/, 'It is not a host')),
     }),
+  ),
+  limits: maybe(fields(limitFields(maybe(z.number())))).describe(
+    "What it may take of its node. What is left out is the node's default, and 0 is no limit.",
   ),
   mcp: unsupportedField,
 })
@@ -116,6 +119,7 @@ export const SandboxDetail = ListedSandbox.extend({
     allowPublicTraffic: z.boolean(),
     maskRequestHost: z.string().optional(),
   }),
+  limits: z.object(limitFields(z.number().optional())).optional().describe('Those that it was made with.'),
   lifecycle: z.object({
     onTimeout: z.enum(['kill', 'pause']),
     autoResume: z.boolean(),

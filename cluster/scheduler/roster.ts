@@ -83,6 +83,7 @@ export class Roster {
     if (chosen) {
       chosen.usage.running++;
       chosen.usage.memoryBytes += needs.memoryBytes;
+      if (chosen.usage.countedMemoryBytes !== undefined) chosen.usage.countedMemoryBytes += needs.memoryBytes;
       chosen.cached.add(needs.snapshotId);
       for (const layer of needs.layers ?? []) chosen.sentLayers.set(layer, true);
     }

@@ -1,5 +1,6 @@
 import { LOG_LEVELS } from '../log.js';
 import { parseDuration, parseSize } from '../units.js';
+import { LIMIT_SETTINGS } from './limit-settings.js';
 import { hostList, mirrorList } from './registry-values.js';
 import {
   count,
@@ -26,6 +27,8 @@ export interface SettingDefinition<T> {
   placeholder?: string;
   /** Secrets have no flag, because other users can read a command line. */
   secret?: boolean;
+  /** Only these commands have its flag, because another has one of that name. */
+  commands?: readonly string[];
   /** Read when the setting's own variable is unset. */
   otherVariables?: readonly string[];
 }
@@ -79,7 +82,17 @@ export const SETTING_DEFINITIONS = {
   vmm: { parse: oneOf(['firecracker', 'qemu']), placeholder: 'VMM', description: 'firecracker or qemu' },
   accel: { parse: oneOf(['kvm', 'tcg']), placeholder: 'ACCEL', description: 'kvm, or tcg to force emulation' },
   firecracker: { parse: path, placeholder: 'FILE', description: 'the Firecracker program, when it is not on PATH' },
+  firecrackerIo: {
+    parse: oneOf(['async', 'sync']),
+    placeholder: 'ENGINE',
+    description: 'the block engine of guests that Firecracker boots: async where io_uring is allowed, or sync',
+  },
   jailer: { parse: onOrOff, placeholder: 'on|off', description: 'jail Firecracker; on by default' },
+  transport: {
+    parse: oneOf(['fuse', 'ublk']),
+    placeholder: 'KIND',
+    description: 'how disks reach the VMM: fuse (the default) or ublk',
+  },
   kernel: { parse: path, placeholder: 'FILE', description: 'the guest kernel, instead of the distribution’s' },
   network: { parse: oneOf(['tap', 'user']), placeholder: 'KIND', description: 'tap (needs root) or user' },
   linkRange: {
@@ -88,6 +101,12 @@ export const SETTING_DEFINITIONS = {
     description: 'addresses for the links to sandboxes (default: 10.207.0.0/16)',
   },
   allowPrivate: { parse: text, placeholder: 'CIDR,...', description: 'private ranges that guests may reach' },
+  denyOut: {
+    parse: text,
+    placeholder: 'CIDR,...',
+    description: 'ranges that no guest reaches, whatever its own rules say',
+    commands: ['serve', 'build', 'run'],
+  },
   allowHost: {
     parse: listenAddress,
     placeholder: 'ADDRESS:PORT',
@@ -105,6 +124,23 @@ export const SETTING_DEFINITIONS = {
     placeholder: 'SIZE',
     description: 'the most guest memory on this node (default: the host’s)',
   },
+  admission: {
+    parse: oneOf(['promised', 'used']),
+    placeholder: 'KIND',
+    description: 'which memory counts against --max-memory: promised (the default), or used',
+  },
+  memoryReserve: {
+    parse: parseSize,
+    placeholder: 'SIZE',
+    description: 'with less available on the host, idle sandboxes are paused (default: a twentieth of its memory)',
+  },
+  reclaimAfter: {
+    parse: parseDuration,
+    placeholder: 'DURATION',
+    description: 'how long a sandbox is idle before its page cache is taken back; 0 for never (default: 10s)',
+  },
+  cgroups: { parse: onOrOff, placeholder: 'on|off', description: 'give each sandbox a control group; on by default' },
+  ...LIMIT_SETTINGS,
   stateReserve: {
     parse: parseSize,
     placeholder: 'SIZE',

@@ -5,6 +5,7 @@ import { asBuffer, blake3, DIGEST_BYTES, hashPages, ignoreKinds, isAllZero, PAGE
 import {
   type Compression,
   type DecodableFrame,
+  decodeFrame,
   decodeWithBases,
   encodeWithBases,
   FRAME_BYTES,
@@ -84,6 +85,15 @@ export const PAGE_JOBS = {
       );
     });
     return { pages, stored, checksums: stored.map((frame) => crc32(frame)) };
+  },
+
+  /** Verifies a frame that is no delta, and gives its pages. */
+  decode({ stored, digest }: { stored: Uint8Array; digest: string }): {
+    presentMask: number;
+    hashes: Uint8Array;
+    pages: Uint8Array;
+  } {
+    return decodeFrame(asBuffer(stored), digest);
   },
 
   /** Verifies frames, and gives the hashes of each one's pages, or null where it is damaged. */

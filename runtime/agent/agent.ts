@@ -7,6 +7,7 @@ import { type GuestUser, readUser } from './file-status.js';
 import { type FileAccess, GuestFiles } from './files.js';
 import { type Exit, GuestProcess, ProcessControl } from './guest-process.js';
 import { type GuestMetrics, readMetrics } from './metrics.js';
+import { dropColdCache } from './page-cache.js';
 import type { ConnectionPool } from './pool.js';
 import { Watcher } from './watcher.js';
 import { FieldReader } from './wire.js';
@@ -129,6 +130,12 @@ export class Agent implements AsyncDisposable {
   async metrics(): Promise<GuestMetrics> {
     await using files = await this.files();
     return await readMetrics(files);
+  }
+
+  /** Has the guest free its cold page cache, which its balloon then hands back to the host. */
+  async dropColdCache(isIdle: boolean): Promise<void> {
+    await using files = await this.files();
+    await dropColdCache(files, isIdle);
   }
 
   /** Writes the root file system's dirty pages to the disk. */

@@ -14,7 +14,7 @@ export interface GuestMetrics {
   diskUsedBytes: number;
 }
 
-function numbersAfter(label: string, text: string): number[] {
+export function numbersAfter(label: string, text: string): number[] {
   const [, numbers] = new RegExp(`^${label}((?: {1,32}\\d{1,15}){1,8})`, 'm').exec(text) ?? [];
   if (numbers === undefined) throw brokenProtocol(`/proc lacks "${label}"`);
   return numbers.trim().split(/ +/).map(Number);

@@ -1,12 +1,12 @@
-import type { ByteRange } from '../../core/index.js';
+import type { ByteRange, WorkOptions } from '../../core/index.js';
 
 /** The bytes of one file on the mount. */
 export interface Content {
   readonly size: number;
   /** The range lies within `size`. Local bytes come back at once, which spares the request a turn of the loop. */
-  read(offset: number, length: number): Buffer | Promise<Buffer>;
-  /** Absent from files that refuse writes. */
-  write?(offset: number, bytes: Buffer): void | Promise<void>;
+  read(offset: number, length: number, request?: WorkOptions): Buffer | Promise<Buffer>;
+  /** Absent from files that refuse writes. `bytes` is in use until the result settles. */
+  write?(offset: number, bytes: Buffer, request: WorkOptions): Promise<void>;
   /** What is not a hole, in order. Without it the whole file counts as data. */
   dataRanges?(): Promise<ByteRange[]>;
   close(): void;

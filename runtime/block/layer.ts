@@ -13,7 +13,7 @@ export interface LayerFile {
 export function stackLayers(below: Content, layers: readonly LayerFile[]): Content {
   let top = below;
   try {
-    for (const { path, ranges } of layers) top = new Layer(new LocalFile(path), top, ranges);
+    for (const { path, ranges } of layers) top = new Layer(new LocalFile(path), top, new PageSet(ranges));
     return top;
   } catch (error) {
     top.close();
@@ -27,15 +27,11 @@ export function zeros(size: number): Content {
 
 /** A sparse file over other content: an upper, or a memory diff. The pages it holds hide those below. */
 export class Layer implements Content {
-  readonly pages: PageSet;
-
   constructor(
-    readonly file: LocalFile,
+    private readonly file: Omit<Content, 'size'>,
     public below: Content,
-    ranges: Iterable<ByteRange> = [],
-  ) {
-    this.pages = new PageSet(ranges);
-  }
+    readonly pages: PageSet,
+  ) {}
 
   get size(): number {
     return this.below.size;
@@ -67,17 +63,6 @@ export class Layer implements Content {
     return added;
   }
 
-  store(offset: number, bytes: Buffer): void {
-    this.file.store(offset, bytes);
-    this.pages.add({ offset, length: bytes.length });
-  }
-
-  /** What lies below shows again. The range is whole pages. */
-  drop(range: ByteRange): void {
-    this.pages.delete(range);
-    this.file.punch(range);
-  }
-
   close(): void {
     this.file.close();
     this.below.close();
@@ -85,6 +70,6 @@ export class Layer implements Content {
 }
 
 /** A throw in the middle of a split read would leave the earlier pieces with nobody to hear them fail. */
-async function readOrReject(source: Content, offset: number, length: number): Promise<Buffer> {
+async function readOrReject(source: Pick<Content, 'read'>, offset: number, length: number): Promise<Buffer> {
   return source.read(offset, length);
 }

@@ -1,10 +1,10 @@
 import { type ByteRange, joinRange, PAGE_BYTES } from '../../core/index.js';
 
-const BLOCK_PAGES = 32_768;
+export const BLOCK_PAGES = 32_768;
 
 /** A bitmap of page numbers, whose cost follows the pages it holds and not the size of the disk. */
 export class PageSet {
-  readonly #blocks = new Map<number, Int32Array>();
+  protected readonly blocks = new Map<number, Int32Array>();
 
   constructor(ranges: Iterable<ByteRange> = []) {
     for (const range of ranges) this.add(range);
@@ -12,7 +12,7 @@ export class PageSet {
 
   has(page: number): boolean {
     const bit = page % BLOCK_PAGES;
-    const word = this.#blocks.get(Math.floor(page / BLOCK_PAGES))?.[bit >>> 5] ?? 0;
+    const word = this.blocks.get(Math.floor(page / BLOCK_PAGES))?.[bit >>> 5] ?? 0;
     return (word & (1 << bit)) !== 0;
   }
 
@@ -20,8 +20,8 @@ export class PageSet {
   add({ offset, length }: ByteRange): void {
     for (let page = Math.floor(offset / PAGE_BYTES); page * PAGE_BYTES < offset + length; page++) {
       const index = Math.floor(page / BLOCK_PAGES);
-      const block = this.#blocks.get(index) ?? new Int32Array(BLOCK_PAGES / 32);
-      this.#blocks.set(index, block);
+      const block = this.blocks.get(index) ?? new Int32Array(BLOCK_PAGES / 32);
+      this.blocks.set(index, block);
       const bit = page % BLOCK_PAGES;
       block[bit >>> 5] = (block[bit >>> 5] ?? 0) | (1 << bit);
     }
@@ -29,7 +29,7 @@ export class PageSet {
 
   delete({ offset, length }: ByteRange): void {
     for (let page = Math.floor(offset / PAGE_BYTES); page * PAGE_BYTES < offset + length; page++) {
-      const [block, bit] = [this.#blocks.get(Math.floor(page / BLOCK_PAGES)), page % BLOCK_PAGES];
+      const [block, bit] = [this.blocks.get(Math.floor(page / BLOCK_PAGES)), page % BLOCK_PAGES];
       if (block) block[bit >>> 5] = (block[bit >>> 5] ?? 0) & ~(1 << bit);
     }
   }
@@ -37,7 +37,7 @@ export class PageSet {
   /** The runs of pages, in order, cut off at `sizeBytes`. */
   ranges(sizeBytes: number, without?: PageSet): ByteRange[] {
     const ranges: ByteRange[] = [];
-    for (const [index, block] of [...this.#blocks].sort(([a], [b]) => a - b)) {
+    for (const [index, block] of [...this.blocks].sort(([a], [b]) => a - b)) {
       for (let bit = 0; bit < BLOCK_PAGES; bit++) {
         const word = block[bit >>> 5] ?? 0;
         if (word === 0) bit += 31;

@@ -20,13 +20,13 @@ const RETRY_PAUSE_MS = 500;
 export class ServedFile {
   readonly size: number;
   readonly isWritable: boolean;
-  wasWritten = false;
   /** Notes what is read below `end`. */
   logged: { reads: ReadLog; end: number } | undefined;
   /** Why a request last failed. */
   failure: { atMs: number; error: ErrorData } | undefined;
   readonly #waiting = new Set<Promise<unknown>>();
-  #usedMs = 0;
+  #writes = 0;
+  #usedMs = performance.now();
   #waitedMs = 0;
   #waitingSinceMs = 0;
 
@@ -43,10 +43,10 @@ export class ServedFile {
 
   /** For how long nothing has asked for it or waited for it. */
   get idleMs(): number {
-    return this.#waiting.size > 0 ? 0 : performance.now() - this.#usedMs;
+    return this.#waiting.size + this.#writes > 0 ? 0 : performance.now() - this.#usedMs;
   }
 
-  /** For how long in all at least one of its requests has waited. */
+  /** For how long in all at least one of its reads has waited. */
   get waitedMs(): number {
     return this.#waitedMs + (this.#waiting.size > 0 ? performance.now() - this.#waitingSinceMs : 0);
   }
@@ -56,20 +56,24 @@ export class ServedFile {
     if (this.logged && offset < this.logged.end) this.logged.reads.add(offset, length);
     const attempt = (): Buffer | Promise<Buffer> => {
       this.files.servedBytes += length;
-      return this.content.read(offset, length);
+      return this.content.read(offset, length, request);
     };
     const first = orRejection(attempt);
     return first instanceof Promise ? this.#complete(first, attempt, request) : first;
   }
 
-  /** `bytes` is used only during the call. */
-  write(offset: number, bytes: Buffer, request: WorkOptions): void | Promise<void> {
-    this.#usedMs = performance.now();
-    this.wasWritten = true;
-    const first = orRejection(() => this.content.write?.(offset, bytes));
-    if (!first) return;
-    const kept = Buffer.from(bytes);
-    return this.#complete(first, () => this.content.write?.(offset, kept), request);
+  /** `bytes` is in use until the result settles, so an abort cuts short only its waits. */
+  async write(offset: number, bytes: Buffer, request: WorkOptions): Promise<void> {
+    const attempt = async (): Promise<void> => this.content.write?.(offset, bytes, request);
+    this.#writes++;
+    try {
+      await attempt();
+    } catch (error) {
+      await this.#retry(Promise.reject(error), attempt, request);
+    } finally {
+      this.#writes--;
+      this.#usedMs = performance.now();
+    }
   }
 
   dataRanges(request: WorkOptions): Promise<ByteRange[]> {
@@ -77,12 +81,26 @@ export class ServedFile {
     return this.#complete(attempt(), attempt, request);
   }
 
-  /** Resolves once the requests that are waiting now have been answered. */
+  /** Resolves once the reads that are waiting now have been answered. */
   async caughtUp(): Promise<void> {
     await Promise.allSettled(this.#waiting);
   }
 
-  #complete<T>(first: Promise<T>, again: () => T | Promise<T>, { signal }: WorkOptions): Promise<T> {
+  #complete<T>(first: Promise<T>, again: () => T | Promise<T>, request: WorkOptions): Promise<T> {
+    const outcome = abortable(this.#retry(first, again, request), request.signal);
+    if (this.#waiting.size === 0) this.#waitingSinceMs = performance.now();
+    this.#waiting.add(outcome);
+    return outcome.finally(() => {
+      this.#waiting.delete(outcome);
+      const waitedMs = this.#waiting.size === 0 ? performance.now() - this.#waitingSinceMs : 0;
+      this.#waitedMs += waitedMs;
+      this.files.waitedMs += waitedMs;
+    });
+  }
+
+  #retry<T>(first: Promise<T>, again: () => T | Promise<T>, { signal }: WorkOptions): Promise<T> {
+    // A request that has been given up never comes to look at it.
+    first.catch(() => {});
     const attempt = async (failures: number): Promise<T> => {
       if (failures > 0 && this.files.withId(this.id) !== this) throw new Error(`${this.name} is no longer served.`);
       return failures === 0 ? first : again();
@@ -101,14 +119,7 @@ export class ServedFile {
       if (this.files.withId(this.id) === this) this.#noteFailure(error);
       throw error;
     };
-    const outcome = abortable(retry(attempt, { firstPauseMs: 0, onFailure, signal }), signal);
-    if (this.#waiting.size === 0) this.#waitingSinceMs = performance.now();
-    this.#waiting.add(outcome);
-    return outcome.finally(() => {
-      this.#waiting.delete(outcome);
-      const waitedMs = this.#waiting.size === 0 ? performance.now() - this.#waitingSinceMs : 0;
-      this.#waitedMs += waitedMs;
-      this.files.waitedMs += waitedMs;
+    return retry(attempt, { firstPauseMs: 0, onFailure, signal }).finally(() => {
       if (isStalled) this.files.countStall(-1);
     });
   }
@@ -138,18 +149,18 @@ export class ServedFiles {
   stalledWrites = 0;
   readonly #byName = new Map<string, ServedFile>();
   readonly #byId = new Map<number, ServedFile>();
-  #lastId = 0;
 
   constructor(
     readonly waitsOutOutages: boolean,
     private readonly onStall: (hasStalledWrites: boolean) => void,
   ) {}
 
-  add(name: string, content: Content): void {
+  add(name: string, id: number, content: Content): ServedFile {
     if (this.#byName.has(name)) throw new Error(`A file ${name} is served already.`);
-    const file = new ServedFile(++this.#lastId, name, content, this);
+    const file = new ServedFile(id, name, content, this);
     this.#byName.set(name, file);
-    this.#byId.set(file.id, file);
+    this.#byId.set(id, file);
+    return file;
   }
 
   named(name: string): ServedFile | undefined {
@@ -161,8 +172,8 @@ export class ServedFiles {
   }
 
   /** In the order of their ids. */
-  all(): Iterable<ServedFile> {
-    return this.#byId.values();
+  all(): ServedFile[] {
+    return [...this.#byId.values()].sort((a, b) => a.id - b.id);
   }
 
   remove(name: string): void {

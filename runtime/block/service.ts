@@ -12,16 +12,26 @@ import {
 } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { keepReturningFreedMemory } from '../system/freed-memory.js';
-import { BlockDevice } from './block-device.js';
-import { SharedContent } from './content.js';
+import { BLOCK_DEVICE_BYTES, BlockDevice } from './block-device.js';
+import { type Content, SharedContent } from './content.js';
+import { DeviceLimits } from './device-limits.js';
 import { Disk } from './disk.js';
-import { type ForeignDisk, openForeignDisk } from './foreign-disk.js';
+import { openForeignDisk } from './foreign-disk.js';
 import { type LayerFile, stackLayers, zeros } from './layer.js';
+import {
+  type DeviceEntry,
+  type Entry,
+  type FileIds,
+  filesOf,
+  type ModulesSource,
+  type SnapshotEntry,
+} from './layout.js';
 import { LocalFile } from './local-file.js';
 import { ReadLog } from './read-log.js';
-import { ServedFiles } from './served-files.js';
+import { type ServedFile, ServedFiles } from './served-files.js';
 import { snapshotContents } from './snapshot-contents.js';
 import { spaceClaims } from './state-space.js';
+import type { UpperFiles } from './upper.js';
 
 const STOP_TIMEOUT_MS = 5000;
 /** `process.exit` waits for Node's threads, which a repository folder that has stalled may hold for ever. */
@@ -35,23 +45,25 @@ export interface BlockOptions {
   logFormat?: 'text' | 'json';
 }
 
-/** Hands files to the kernel until it is disposed of. It calls `onDetached` if somebody else ends that. */
-export type Transport<Options> = (files: ServedFiles, options: Options, onDetached: () => void) => Disposable;
-export type OpenStorage = (settings: Settings) => Promise<NodeStorage>;
-
-/** Layers over another served file, or over zeros. */
-export interface LayeredFile {
-  name: string;
-  size: number;
-  below?: string;
-  layers: LayerFile[];
+/** Hands files to the kernel until it is disposed of. */
+export interface Attachment extends AsyncDisposable {
+  /** For a transport that makes something of each VM's device. Those that were there when it began are its own to find. */
+  devices?: {
+    add(file: ServedFile): Promise<void>;
+    /** Fails the requests that wait, now and later. */
+    abandon(name: string): void;
+    remove(name: string): Promise<void>;
+  };
 }
 
-/** A served file, or a local one. */
-export type ModulesSource = { file: string } | { path: string };
+/** It calls `onDetached` if somebody else ends the attachment. */
+export type Transport<Options> = (files: ServedFiles, options: Options, onDetached: () => void) => Attachment;
+export type OpenStorage = (settings: Settings) => Promise<NodeStorage>;
 
 export interface BlockStats extends Pick<ServedFiles, 'servedBytes' | 'stalledWrites' | 'waitedMs'> {
   cache: CounterValues | undefined;
+  /** Guests whose writes wait at their upper's limit. */
+  fullUppers: number;
 }
 
 /** What the process tells its owner unasked. */
@@ -83,7 +95,7 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
   readonly #readers = new Map<string, SnapshotReader>();
   #started: { settings: Settings; options: Options; files: ServedFiles } | undefined;
   #claimSpace: ((bytes: number) => void) | undefined;
-  #attachment: Disposable | undefined;
+  #attachment: Attachment | undefined;
   #cache: Promise<NodeCache> | undefined;
 
   constructor(
@@ -104,15 +116,35 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     this.#attachment = this.transport(files, options, () => tell('detached'));
   }
 
-  /** Serves each part as `prefix` and its name. Files that exist go on under their ids, with this source. */
-  async serveSnapshot(prefix: string, record: SnapshotRecord, recordsTouches = false): Promise<void> {
-    const cache = await this.#openCache();
-    const reader = cache.openSnapshot(record);
-    if (recordsTouches) reader.startRecording();
-    this.#readers.set(prefix, reader);
-    for (const [part, content] of snapshotContents(cache.fetcher.repository, reader, Object.keys(record.parts))) {
-      if (this.#files.named(prefix + part)) this.#shared(prefix + part).swap(content);
-      else this.#files.add(prefix + part, new SharedContent(content));
+  /** Gives the size of its first file. */
+  async serve(entry: Entry, ids: FileIds): Promise<number> {
+    if (entry.kind === 'snapshot') await this.#serveSnapshot(entry, ids);
+    else {
+      const { settings } = present(this.#started);
+      const content =
+        entry.kind === 'foreign' ? new SharedContent(await openForeignDisk(entry.disk, settings)) : this.#open(entry);
+      const file = this.#files.add(entry.name, present(ids.get(entry.name)), content);
+      if (entry.kind === 'device')
+        await this.#attachment?.devices?.add(file).catch(async (error: unknown) => {
+          await this.remove([entry.name]);
+          throw error;
+        });
+    }
+    return this.#files.named(filesOf(entry)[0] ?? '')?.size ?? 0;
+  }
+
+  /** Serves what a dead process did. A file that cannot be opened again fails its own requests, and no other's. */
+  async takeOver(entries: readonly Entry[], ids: FileIds): Promise<void> {
+    for (const entry of entries) {
+      try {
+        await this.serve(entry, ids);
+        if (entry.kind === 'device')
+          await this.#device(entry.name)
+            .allowOverflow(entry.allowedOverflowBytes)
+            .catch(() => {});
+      } catch (error) {
+        for (const name of filesOf(entry)) this.#files.add(name, present(ids.get(name)), failing(entry, error));
+      }
     }
   }
 
@@ -166,48 +198,26 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     return names.reduce((sum, name) => sum + (this.#files.named(name)?.waitedMs ?? 0), 0);
   }
 
+  /** Since its last capture. */
   wasWritten(name: string): boolean {
-    return present(this.#files.named(name)).wasWritten;
+    return this.#device(name).writtenBytes > 0;
   }
 
   touches(prefix: string): Touch[] {
     return present(this.#readers.get(prefix)).touches();
   }
 
-  serveLayers(files: readonly LayeredFile[]): void {
-    try {
-      for (const { name, size, below, layers } of files) {
-        const base = below === undefined ? zeros(size) : this.#shared(below).hold();
-        this.#files.add(name, new SharedContent(stackLayers(base, layers)));
-      }
-    } catch (error) {
-      this.remove(files.map(({ name }) => name));
-      throw error;
-    }
+  allowOverflow(device: string, bytes: number): Promise<void> {
+    return this.#device(device).allowOverflow(bytes);
   }
 
-  /** Gives its size. */
-  async serveForeign(name: string, disk: ForeignDisk): Promise<number> {
-    const content = await openForeignDisk(disk, present(this.#started).settings);
-    this.#files.add(name, new SharedContent(content));
-    return content.size;
+  stretchUpper(device: string, bytes: number): void {
+    this.#device(device).limits.extraBytes = bytes;
   }
 
-  /** Each of the read-only files gets an upper. This and the calls below go by the order of the disks. */
-  serveDisks(name: string, bases: readonly string[], upperPaths: readonly string[], modules?: ModulesSource): void {
-    const device = new BlockDevice();
-    this.#files.add(name, device);
-    for (const [at, base] of bases.entries())
-      device.disks.push(new Disk(this.#shared(base), openUpper(upperPaths, at), this.#claimSpace));
-    if (modules) this.#useModules(name, modules);
-  }
-
-  allowOverflow(device: string, bytes: number): void {
-    for (const disk of this.#disks(device)) disk.allowOverflow(bytes);
-  }
-
-  seal(device: string, nextUpperPaths: readonly string[]): void {
-    for (const [at, disk] of this.#disks(device).entries()) disk.seal(openUpper(nextUpperPaths, at));
+  /** This and the calls below go by the order of the disks. */
+  seal(device: string, nextUppers: readonly UpperFiles[]): Promise<void> {
+    return Disk.sealAll(this.#disks(device), nextUppers);
   }
 
   sealedLayers(device: string): LayerFile[][] {
@@ -215,21 +225,28 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
   }
 
   rebase(device: string, bases: readonly string[], modules?: ModulesSource): void {
-    for (const [at, disk] of this.#disks(device).entries()) disk.rebase(this.#shared(present(bases[at])));
-    if (modules) this.#useModules(device, modules);
+    const contents = bases.map((base) => this.#shared(base));
+    if (modules) this.#device(device).useModules(this.#openModules(modules));
+    for (const [at, disk] of this.#disks(device).entries()) disk.rebase(present(contents[at]));
   }
 
-  beginDiscard(device: string, leastBytes: number): ByteRange[] {
+  async beginDiscard(device: string, leastBytes: number): Promise<ByteRange[]> {
     return this.#disks(device)[0]?.beginDiscard(leastBytes) ?? [];
   }
 
-  discard(device: string, free: readonly ByteRange[]): void {
-    this.#disks(device)[0]?.discard(free);
+  async discard(device: string, free: readonly ByteRange[]): Promise<void> {
+    await this.#disks(device)[0]?.discard(free);
   }
 
-  remove(names: readonly string[], prefix?: string): void {
+  abandon(device: string): void {
+    this.#attachment?.devices?.abandon(device);
+  }
+
+  async remove(names: readonly string[], prefix?: string): Promise<void> {
+    const withdrawals = names.map((name) => this.#attachment?.devices?.remove(name));
     for (const name of names) this.#files.remove(name);
     if (prefix !== undefined) this.#readers.delete(prefix);
+    await Promise.all(withdrawals);
   }
 
   /** Why a request for one of these files has failed since then. */
@@ -240,11 +257,14 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
   async stats(): Promise<BlockStats> {
     const cache = await this.#cache?.catch(() => undefined);
     const { servedBytes, stalledWrites, waitedMs } = this.#files;
-    return { servedBytes, stalledWrites, waitedMs, cache: cache?.counters.values };
+    const full = this.#files
+      .all()
+      .filter(({ content }) => content instanceof BlockDevice && content.limits.heldWrites > 0);
+    return { servedBytes, stalledWrites, waitedMs, cache: cache?.counters.values, fullUppers: full.length };
   }
 
   async stop(): Promise<void> {
-    this.#attachment?.[Symbol.dispose]();
+    await this.#attachment?.[Symbol.asyncDispose]();
     await (await this.#cache?.catch(() => undefined))?.[Symbol.asyncDispose]();
   }
 
@@ -255,6 +275,36 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
   #openCache(): Promise<NodeCache> {
     this.#cache ??= this.openStorage(present(this.#started).settings).then((storage) => storage.cache());
     return this.#cache;
+  }
+
+  async #serveSnapshot({ name: prefix, record, recordsTouches }: SnapshotEntry, ids: FileIds): Promise<void> {
+    const cache = await this.#openCache();
+    const reader = cache.openSnapshot(record);
+    if (recordsTouches) reader.startRecording();
+    this.#readers.set(prefix, reader);
+    for (const [part, content] of snapshotContents(cache.fetcher.repository, reader, Object.keys(record.parts))) {
+      const name = prefix + part;
+      if (this.#files.named(name)) this.#shared(name).swap(content);
+      else this.#files.add(name, present(ids.get(name)), new SharedContent(content));
+    }
+  }
+
+  #open(entry: Extract<Entry, { kind: 'layers' | 'device' }>): Content {
+    if (entry.kind === 'device') return this.#openDevice(entry);
+    const { size, below, layers } = entry;
+    return new SharedContent(stackLayers(below === undefined ? zeros(size) : this.#shared(below).hold(), layers));
+  }
+
+  #openDevice({ disks, modules, limits, owner }: DeviceEntry): BlockDevice {
+    const device = new BlockDevice(new DeviceLimits(limits, owner));
+    try {
+      for (const { base, uppers } of disks) device.disks.push(new Disk(this.#shared(base), uppers, this.#claimSpace));
+      if (modules) device.useModules(this.#openModules(modules));
+      return device;
+    } catch (error) {
+      device.close();
+      throw error;
+    }
   }
 
   #shared(name: string): SharedContent {
@@ -273,11 +323,13 @@ export class BlockService<Options extends BlockOptions = BlockOptions> {
     return this.#device(name).disks;
   }
 
-  #useModules(device: string, source: ModulesSource): void {
-    this.#device(device).useModules('path' in source ? new LocalFile(source.path) : this.#shared(source.file).hold());
+  #openModules(source: ModulesSource): Content {
+    return 'path' in source ? new LocalFile(source.path) : this.#shared(source.file).hold();
   }
 }
 
-function openUpper(paths: readonly string[], at: number): LocalFile {
-  return new LocalFile(present(paths[at]), 'r+');
+/** It claims the largest size, so that every request reaches it. */
+function failing({ kind }: Entry, error: unknown): Content {
+  const fail = (): Promise<never> => Promise.reject(error);
+  return { size: BLOCK_DEVICE_BYTES, read: fail, ...(kind === 'device' && { write: fail }), close: () => {} };
 }

@@ -72,6 +72,8 @@ export interface Vmm extends AsyncDisposable {
   readonly phaseMs: Readonly<Partial<Record<Phase, number>>>;
   /** The end of the guest's console and the VMM's own messages. The guest chooses this text. */
   output(): string;
+  /** A guest that writes more waits. 0 is no limit. */
+  limitConsole(bytesPerSecond: number): void;
   /** Resolves once the process has gone. */
   kill(): Promise<void>;
 }
@@ -96,6 +98,8 @@ export interface WaitingVmm extends Vmm {
 export interface Driver {
   /** Goes into each record with memory. Pass a record's to `checkCompatible` before restoring it. */
   readonly identity: VmmIdentity;
+  /** How many times a VMM may hold its guest's memory, during a capture. */
+  readonly memoryCopies: number;
   /** Resolves when the guest's CPUs run, which is before its agent listens. */
   boot(options: SpawnOptions, files: BootFiles, signal?: AbortSignal): Promise<Vm>;
   prespawn(options: SpawnOptions, signal?: AbortSignal): Promise<WaitingVmm>;

@@ -2,11 +2,11 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { errorMessage, log, type SnapyardError, toSnapyardError, unavailable } from '../../core/index.js';
-import { weighSession } from '../system/scheduling.js';
+import { preferForKilling, weighSession } from '../system/scheduling.js';
 import type { Phase, SpawnOptions, Vmm, VmmExit } from './driver.js';
 import { KillPipe } from './kill-pipe.js';
+import { VmmOutput } from './vmm-output.js';
 
-const KEPT_OUTPUT_CHARACTERS = 16_384;
 const CAUSE_LINE = /^snapyard-agent:|Kernel panic/;
 const EXIT_AFTER_FAILURE_MS = 200;
 
@@ -16,46 +16,49 @@ export class VmmProcess {
   readonly exited: Promise<VmmExit>;
   readonly #child: ChildProcess;
   #spawnFailure: SnapyardError | undefined;
-  #output = '';
+  readonly #output = new VmmOutput();
   #wasKilled = false;
   #hasExited = false;
 
-  /** The process gets `extraSockets` sockets, numbered from 3. */
+  /** The process gets `extras` as its descriptors from 3 on: a new socket, or one of ours. */
   constructor(
     private readonly name: string,
     [program, ...args]: readonly [string, ...string[]],
     { workDir, network }: SpawnOptions,
-    extraSockets = 0,
+    extras: ReadonlyArray<'pipe' | number> = [],
   ) {
-    const killPipe = new KillPipe();
+    let killPipe: KillPipe | undefined;
     // It is detached so that Ctrl-C reaches only its owner, who may want to capture it first.
-    const start = (): ChildProcess =>
+    const start = (stdin: number): ChildProcess =>
       spawn(program, args, {
         cwd: workDir,
         env: {},
         detached: true,
-        stdio: [killPipe.childEnd, ...Array.from({ length: 2 + extraSockets }, () => 'pipe' as const)],
+        stdio: [stdin, ...this.#output.childEnds, ...extras],
       });
     try {
-      this.#child = network.kind === 'tap' ? network.inside(start) : start();
+      killPipe = new KillPipe();
+      const { childEnd } = killPipe;
+      this.#child = network.kind === 'tap' ? network.inside(() => start(childEnd)) : start(childEnd);
     } catch (error) {
-      killPipe.close();
+      killPipe?.close();
       throw error;
+    } finally {
+      this.#output.closeChildEnds();
     }
     if (this.#child.pid !== undefined) killPipe.tieTo(this.#child.pid);
     weighSession(this.#child.pid);
+    preferForKilling(this.#child.pid);
     log.debug(`Started ${name}.`, { pid: this.#child.pid, program, args });
 
     this.#child.on('error', (error) => {
       this.#spawnFailure ??= toSnapyardError(error);
-      this.#keep(`${error.message}\n`);
+      this.#output.keep(`${error.message}\n`);
     });
-    for (const stream of [this.#child.stdout, this.#child.stderr]) {
-      stream?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
-    }
     this.exited = new Promise((resolve) => {
-      this.#child.once('close', (status, signal) => {
+      this.#child.once('close', async (status, signal) => {
         killPipe.close();
+        await this.#output.finish();
         this.#hasExited = true;
         const ending = signal ? `was ended by ${signal}` : `exited with status ${status}`;
         resolve({ wasKilled: this.#wasKilled, description: `${name} ${ending}${this.#lastMessage()}` });
@@ -77,12 +80,8 @@ export class VmmProcess {
     throw unavailable('vmm-failed', `${this.name} could not be started.`, 'Check the limit on open files.');
   }
 
-  #keep(text: string): void {
-    this.#output = (this.#output + text).slice(-KEPT_OUTPUT_CHARACTERS);
-  }
-
   #lastMessage(): string {
-    const lines = this.#output.split(/[\r\n]+/).filter((line) => line.trim() !== '');
+    const lines = this.#output.text.split(/[\r\n]+/).filter((line) => line.trim() !== '');
     const line = lines.find((candidate) => CAUSE_LINE.test(candidate)) ?? lines.at(-1);
     return line === undefined || this.#wasKilled ? '' : `: ${line.replace(/\p{Cc}/gu, ' ').slice(0, 300)}`;
   }
@@ -130,7 +129,8 @@ export class VmmProcess {
       pid: this.pid,
       exited: this.exited,
       phaseMs: this.phaseMs,
-      output: () => this.#output,
+      output: () => this.#output.text,
+      limitConsole: (bytesPerSecond) => this.#output.limit(bytesPerSecond),
       kill: () => this.kill(),
       [Symbol.asyncDispose]: () => this.kill(),
     };

@@ -1,7 +1,7 @@
 // Starts a disk with no memory of its own: behind a blank, or where none can be had, by booting a kernel.
 import { open, readFile } from 'node:fs/promises';
-import { basename, resolve } from 'node:path';
-import { abortable, Cleanup, dataRanges, type WorkOptions } from '../../core/index.js';
+import { resolve } from 'node:path';
+import { abortable, Cleanup, dataRanges, newNonce, type WorkOptions } from '../../core/index.js';
 import { type ImageSettings, KERNEL_PARTS, type SnapshotRecord } from '../../formats/index.js';
 import { agentBinary } from '../agent/index.js';
 import type { ForeignDisk } from '../block/foreign-disk.js';
@@ -48,6 +48,7 @@ export function planBoot(host: Host, options: BootOptions): BlankRequest {
     hostname: 'blank',
     env: {},
     markers: {},
+    limits: undefined,
     network: { internet: false },
     mayRun: undefined,
     isTrial: true,
@@ -90,14 +91,14 @@ export async function bootKernel(
   work: WorkOptions,
   openDisks?: (launch: Launch) => Promise<Origin>,
 ): Promise<Machine> {
-  const { settings, workspace } = host;
+  const { settings, workspace, groups } = host;
   await using launch = new Launch(host);
   const disks = (await openDisks?.(launch)) ?? { disks: [] };
   const driver = await host.driver();
   const bootFiles = await findBootFiles(host, kernelOf, work);
   const { kernel, initrd } = bootFiles;
   work.onProgress?.({ phase: 'Booting', done: 0 });
-  const slot = launch.use(await openVmmSlot({ settings, workspace, size, rules: options.network }));
+  const slot = launch.use(await openVmmSlot({ settings, workspace, groups, size, rules: options.network }));
   if (options.mayRun) await abortable(options.mayRun, work.signal);
   const startVm = (disk: string): Promise<Vm> => driver.boot(slot, { kernel, initrd, disk }, work.signal);
   return await launch.finish({ ...options, driver, slot, origin: { ...disks, bootFiles }, startVm }, work.signal);
@@ -126,14 +127,13 @@ async function serveDisks(host: Host, { disk, isDiskOnly }: BootOptions, launch:
     snapshot.loadWorkingSets();
     return originOf(snapshot, !isDiskOnly);
   }
-  const base = { part: 'disk', file: basename(host.workspace.newPath('base')) };
+  const base = { part: 'disk', file: `${newNonce()}.base` };
   launch.defer(() => host.mount.remove([base.file]));
-  if ('foreign' in disk)
-    return { disks: [{ ...base, size: await host.mount.call('serveForeign', base.file, disk.foreign) }] };
+  if ('foreign' in disk) return { disks: [{ ...base, size: await host.mount.serveForeign(base.file, disk.foreign) }] };
 
   await using file = await open(disk.file, 'r');
   const { size } = await file.stat();
   const stagingFile = { path: resolve(disk.file), ranges: [...dataRanges(file.fd, size)] };
-  await host.mount.call('serveLayers', [{ name: base.file, size, layers: [stagingFile] }]);
+  await host.mount.serveLayers([{ name: base.file, size, layers: [stagingFile] }]);
   return { disks: [{ ...base, size }], stagingFile };
 }

@@ -106,7 +106,7 @@ export class Capture extends ServedSnapshot {
     if (this.#isReadFromCommit) return;
     const { mount, prefix } = this.location;
     // With no mount nothing reads the local files, and the commit stands.
-    await ignoring(['mount-ended'], mount.call('serveSnapshot', prefix, present(this.record)));
+    await ignoring(['mount-ended'], mount.serveSnapshot(prefix, present(this.record)));
     this.#isReadFromCommit = true;
     await this.#releaseParents();
   }

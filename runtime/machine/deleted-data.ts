@@ -20,13 +20,14 @@ export class DeletedData implements Disposable {
     private readonly agent: Agent,
     private readonly mount: BlockClient,
     private readonly diskFile: string,
+    private readonly upperLimitBytes = Infinity,
   ) {}
 
   /** It only saves space, so it never fails. */
   drop(when: keyof typeof LEAST_BYTES): Promise<void> {
     const signal = AbortSignal.timeout(ANSWER_MS);
     this.#dropping = this.#dropping
-      .then(() => this.#drop(LEAST_BYTES[when], signal))
+      .then(() => this.#drop(Math.min(LEAST_BYTES[when], this.upperLimitBytes / 2), signal))
       .catch(logFailure('Deleted data was not dropped', 'debug'));
     return this.#dropping;
   }

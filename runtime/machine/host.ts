@@ -11,15 +11,18 @@ import {
 } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { Lease, type Repository } from '../../repository/index.js';
-import { type BlockClient, mountEnded } from '../block/client.js';
+import type { BlockClient } from '../block/client.js';
+import { mountEnded } from '../block/serving-process.js';
 import { stateDirFull } from '../block/state-space.js';
 import type { Driver } from '../drivers/driver.js';
 import type { VmmIdentity } from '../drivers/identity.js';
 import { openDriver } from '../drivers/open-driver.js';
-import { Mount } from '../transport/fuse/mount.js';
+import { Mount } from '../transport/mount.js';
+import { requireUblk } from '../transport/ublk/control.js';
 import { Blanks } from './blanks.js';
 import { type BootOptions, planBoot, startDisk } from './boot.js';
 import { CaptureStore } from './capture-store.js';
+import type { ControlGroups } from './control-groups.js';
 import type { StartOptions } from './launch.js';
 import type { Machine } from './machine.js';
 import { MountedSnapshots } from './mounted-snapshots.js';
@@ -40,6 +43,8 @@ export interface HostOptions {
   warmPool?: number;
   /** What a write does that finds the state directory full. A build may have filled it itself, so it must not wait. */
   whenFull?: 'wait' | 'end-machines';
+  /** Gives each VMM a control group. */
+  groups?: ControlGroups | undefined;
   logFormat?: 'text' | 'json';
   /** Is told what each guest has read, unless the settings turn learning off. */
   onObserved?(observation: Observation): void;
@@ -54,6 +59,7 @@ export class Host implements AsyncDisposable {
   readonly store: CaptureStore;
   readonly pool: WarmPool;
   readonly blanks: Blanks;
+  readonly groups: ControlGroups | undefined;
   readonly onObserved: HostOptions['onObserved'];
   /** Set if the mount has been lost or is of no more use, which ends every machine. */
   mountFailure: SnapyardError | undefined;
@@ -72,6 +78,7 @@ export class Host implements AsyncDisposable {
     this.settings = storage.settings;
     this.repository = storage.repository;
     this.onObserved = this.settings.learn === false ? undefined : options.onObserved;
+    this.groups = options.groups;
     this.store = new CaptureStore(storage);
     this.snapshots = cleanup.use(new MountedSnapshots(mount, this.store, options.idleSnapshots ?? 0));
     this.pool = cleanup.use(new WarmPool(options.warmPool ?? 0));
@@ -96,12 +103,17 @@ export class Host implements AsyncDisposable {
   static async open(storage: NodeStorage, options: HostOptions = {}): Promise<Host> {
     const { settings } = storage;
     await Host.checkSupported(settings);
+    if (settings.transport === 'ublk') await requireUblk();
     await using cleanup = new Cleanup();
     const workspace = cleanup.use(await Workspace.create(settings.stateDir));
+    const ublkFolder = settings.transport === 'ublk' ? workspace.ublkFolder : undefined;
+    if (ublkFolder) await makeFolder(ublkFolder, 0o700);
     const mount = new Mount(settings, {
       directory: workspace.mountPoint,
-      // A jailed VMM runs as another user.
+      ublkFolder,
+      // A VMM runs as another user.
       allowsOthers: process.getuid?.() === 0,
+      hidesNames: true,
       waitsOutOutages: true,
       reservePath: workspace.reservePath,
       readAheadBytes: READ_AHEAD_BYTES,

@@ -1,9 +1,10 @@
 // The steps that a boot and a restore share.
 import { mkdir } from 'node:fs/promises';
-import { Cleanup, eitherSignal, type SnapyardError, unavailable } from '../../core/index.js';
+import { Cleanup, eitherSignal, type Limits, logFailure, type SnapyardError, unavailable } from '../../core/index.js';
 import { AGENT_PORT, connectAgent } from '../agent/index.js';
 import type { Driver, Vm } from '../drivers/driver.js';
 import type { EgressRules } from '../network/guest-network.js';
+import { isExiting } from '../system/process-use.js';
 import { awaitGuest } from './guest-wait.js';
 import type { Host } from './host.js';
 import { Machine } from './machine.js';
@@ -18,9 +19,13 @@ const RESTORE_SILENCE_MS = 30_000;
 const BOOT_SILENCE_MS = 300_000;
 /** A VMM that cannot read its memory ends at once, so an older failure of a file that VMs share was another's. */
 const SHARED_FAILURE_MS = 5000;
+/** Nothing tells of a VMM that somebody else has killed, while a ublk device keeps it from going. */
+const KILL_CHECK_MS = 2000;
 
 export interface StartOptions {
   network?: EgressRules;
+  /** Without them only its console is limited. */
+  limits?: Limits | undefined;
   hostname?: string;
   /** Added to the image's environment. */
   env?: Readonly<Record<string, string>>;
@@ -50,12 +55,23 @@ export class Launch extends Cleanup {
 
   async finish(plan: Plan, signal: AbortSignal | undefined): Promise<Machine> {
     const { host } = this;
-    const { slot, origin } = plan;
+    const { slot, origin, limits } = plan;
+    if (limits) slot.network.limit(limits);
     const folder = host.workspace.newPath('machine');
-    await mkdir(folder);
+    await mkdir(folder, 0o700);
     this.defer(() => removeFolder(folder));
     const { mount, snapshots, capturesDir } = host;
-    const changes = this.use(await MachineChanges.open({ mount, snapshots, folder, capturesDir }, origin));
+    const changes = this.use(
+      await MachineChanges.open(
+        { mount, snapshots, folder, capturesDir },
+        origin,
+        {
+          limits,
+          owner: plan.hostname && `Sandbox ${plan.hostname}`,
+        },
+        signal,
+      ),
+    );
     const report = plan.isTrial ? undefined : host.onObserved;
     if (report) this.defer(observeReads(mount, origin, changes.diskFile, report));
 
@@ -69,9 +85,10 @@ export class Launch extends Cleanup {
     const vm = await plan.startVm(changes.diskPath).catch(async (error: unknown) => {
       throw (await failure()) ?? error;
     });
-    this.use(vm);
+    this.defer(() => Promise.all([vm.kill(), changes.abandon()]));
     const runningMs = performance.now();
-    const ended = this.#watch(vm, failure);
+    const confining = confine(vm, plan);
+    const ended = this.#watch(vm, changes, failure);
     const died = new AbortController();
     void ended.then((cause) => died.abort(cause));
     const wait = {
@@ -95,6 +112,7 @@ export class Launch extends Cleanup {
       throw (!wait.signal.aborted && (await failure())) || error;
     });
     void ended.then(() => agent.close());
+    await confining;
     const faults = Math.max(0, (await waitedMs()) - (await waitedBefore));
 
     const machine: Machine = new Machine({
@@ -110,6 +128,7 @@ export class Launch extends Cleanup {
       restoredFrom,
       image: origin.image,
       env: plan.env ?? {},
+      upperBytes: limits?.upperBytes || undefined,
       startMs: {
         prepare: preparedMs - this.#startedMs,
         vmm: runningMs - preparedMs,
@@ -139,13 +158,23 @@ export class Launch extends Cleanup {
     return failure;
   }
 
-  async #watch(vm: Vm, failure: Machine['failure']): Promise<SnapyardError | undefined> {
+  async #watch(vm: Vm, changes: MachineChanges, failure: Machine['failure']): Promise<SnapyardError | undefined> {
     // Without its mount a guest sees I/O errors, and must not go on to be captured in that state.
-    const forget = this.host.onMountEnded(() => void vm.kill());
+    const forget = this.host.onMountEnded(() => void Promise.all([vm.kill(), changes.abandon()]));
+    const abandonIfKilled = (): unknown => isExiting(vm.pid) && changes.abandon();
+    const timer = this.host.mount.buffersWrites ? setInterval(abandonIfKilled, KILL_CHECK_MS).unref() : undefined;
     const { wasKilled, description } = await vm.exited;
+    clearInterval(timer);
     forget();
     if (wasKilled) return this.host.mountFailure;
     const hint = 'See whether the guest ran out of memory, or its kernel panicked.';
     return (await failure()) ?? unavailable('vm-ended', `The VM has ended: ${description}`, hint);
   }
+}
+
+/** A guest that cannot be confined runs on, since its start may be the resume of all that it has done. */
+async function confine(vm: Vm, { slot, driver, limits }: Plan): Promise<void> {
+  if (limits?.consoleBytesPerSecond !== undefined) vm.limitConsole(limits.consoleBytesPerSecond);
+  void slot.group?.add(vm.pid, slot, driver.memoryCopies);
+  await slot.group?.limitCpu(limits?.cpuCores ?? slot.cpus + 1).catch(logFailure('A VMM has no control group'));
 }

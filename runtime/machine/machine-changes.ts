@@ -1,12 +1,12 @@
 import { statSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
-import { basename, join } from 'node:path';
-import { badInput, ignoring, newSnapshotId, present } from '../../core/index.js';
+import { join } from 'node:path';
+import { badInput, ignoring, newNonce, newSnapshotId, present } from '../../core/index.js';
 import { KERNEL_PARTS, type SnapshotDetails } from '../../formats/index.js';
 import type { BlockClient } from '../block/client.js';
 import type { LayerFile } from '../block/layer.js';
+import type { DeviceOptions, ModulesSource } from '../block/layout.js';
 import { PageSet } from '../block/page-set.js';
-import type { ModulesSource } from '../block/service.js';
 import type { Vm } from '../drivers/driver.js';
 import type { Capture } from './capture.js';
 import { type CapturedPart, writeCaptureFolder } from './capture-folder.js';
@@ -51,20 +51,30 @@ export class MachineChanges implements AsyncDisposable {
     this.#keepsKernel = origin.keepsKernel ?? false;
     this.#disks = origin.disks;
     this.#drives = origin.drives;
-    this.diskFile = `${basename(context.folder)}.disk`;
+    this.diskFile = `${newNonce()}.disk`;
   }
 
-  static async open(context: ChangesContext, origin: Origin): Promise<MachineChanges> {
+  static async open(
+    context: ChangesContext,
+    origin: Origin,
+    options: DeviceOptions,
+    signal?: AbortSignal,
+  ): Promise<MachineChanges> {
     const changes = new MachineChanges(context, origin);
+    // The kernel reads a new ublk device, which may wait for the store.
+    const abandon = (): void => changes.abandon();
+    signal?.addEventListener('abort', abandon);
     try {
       const bases = origin.disks.map(({ file }) => file);
       const path = origin.bootFiles?.modules;
       const modules = path ? { path } : modulesOf(origin.memory);
-      await context.mount.call('serveDisks', changes.diskFile, bases, changes.#newUppers(), modules);
+      await context.mount.serveDisks(changes.diskFile, bases, changes.#newUppers(), { ...options, modules });
       return changes;
     } catch (error) {
       await changes[Symbol.asyncDispose]();
       throw error;
+    } finally {
+      signal?.removeEventListener('abort', abandon);
     }
   }
 
@@ -73,20 +83,33 @@ export class MachineChanges implements AsyncDisposable {
   }
 
   get diskPath(): string {
-    return this.context.mount.pathOf(this.diskFile);
+    return this.context.mount.devicePathOf(this.diskFile);
   }
 
   /** Until it is disposed of, the guest's writes are answered even if there is no space, so that it can be captured. */
   async answeringWrites({ resources }: SnapshotDetails): Promise<AsyncDisposable> {
-    const allow = (bytes: number): Promise<void> => this.context.mount.call('allowOverflow', this.diskFile, bytes);
+    const allow = (bytes: number): Promise<void> => this.context.mount.allowOverflow(this.diskFile, bytes);
     // All that a guest has under way lies in its memory.
     await allow(present(resources).memoryBytes);
     return { [Symbol.asyncDispose]: () => ignoring(['mount-ended'], allow(0)) };
   }
 
-  /** The guest need not stop: a seal falls between two of its writes, as a loss of power would. */
-  async captureDisk(details: SnapshotDetails): Promise<Capture> {
-    await this.#prepareSeal()();
+  /** For a VMM that was killed, which cannot go while a ublk device holds one of its requests. */
+  abandon(): void {
+    const { mount } = this.context;
+    if (mount.buffersWrites)
+      mount.call('abandon', this.diskFile).catch(mount.logUnlessEnded('A disk was not given up'));
+  }
+
+  /** A seal falls between two of the guest's writes, as a loss of power would. It stops only if the kernel could reorder them. */
+  async captureDisk(vm: Vm, details: SnapshotDetails): Promise<Capture> {
+    const seal = this.#prepareSeal();
+    if (this.context.mount.buffersWrites)
+      await vm
+        .pause()
+        .then(seal)
+        .finally(() => vm.resume());
+    else await seal();
     return this.#finish(details, {});
   }
 
@@ -126,7 +149,7 @@ export class MachineChanges implements AsyncDisposable {
       throw badInput('foreign-disk', 'A disk read straight from a registry cannot be captured.', 'Build it first.');
     }
     const uppers = this.#newUppers();
-    return () => this.context.mount.call('seal', this.diskFile, uppers);
+    return () => this.context.mount.seal(this.diskFile, uppers);
   }
 
   async #finish(details: SnapshotDetails, parts: Record<string, CapturedPart>): Promise<Capture> {
@@ -166,12 +189,7 @@ export class MachineChanges implements AsyncDisposable {
 
   async #adopt(capture: Capture, merged: LayerFile[]): Promise<void> {
     const bases = this.#disks.map(({ part }) => capture.fileOf(part));
-    await this.context.mount.call(
-      'rebase',
-      this.diskFile,
-      bases,
-      capture.has('memory') ? modulesOf(capture) : undefined,
-    );
+    await this.context.mount.rebase(this.diskFile, bases, capture.has('memory') ? modulesOf(capture) : undefined);
     const former = [this.#parent];
     this.#parent = capture.hold();
     this.#stagingFile = undefined;

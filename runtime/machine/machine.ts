@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
-import { type Cleanup, errorCode, logFailure, type SnapyardError } from '../../core/index.js';
+import { abortable, type Cleanup, errorCode, logFailure, type SnapyardError } from '../../core/index.js';
 import type { ImageSettings, SnapshotDetails, SnapshotRecord } from '../../formats/index.js';
 import type { Agent, Command, GuestProcess } from '../agent/index.js';
 import type { BlockClient } from '../block/client.js';
@@ -43,6 +43,8 @@ export interface MachineParts {
   restoredFrom: ServedSnapshot | undefined;
   image: ImageSettings | undefined;
   env: Readonly<Record<string, string>>;
+  /** The limit of its upper, if it has one. */
+  upperBytes: number | undefined;
   ended: Promise<SnapyardError | undefined>;
   failure(): Promise<SnapyardError | undefined>;
   startMs: Record<string, number>;
@@ -76,7 +78,7 @@ export class Machine implements AsyncDisposable {
     this.image = parts.image;
     this.ended = parts.ended;
     this.startMs = parts.startMs;
-    this.#deleted = new DeletedData(parts.agent, parts.mount, parts.changes.diskFile);
+    this.#deleted = new DeletedData(parts.agent, parts.mount, parts.changes.diskFile, parts.upperBytes);
     const imageEnv = (parts.image?.env ?? []).map((entry) => entry.split(/=(.*)/s, 2));
     this.env = { ...Object.fromEntries(imageEnv.filter(([name, value]) => name && value !== undefined)), ...parts.env };
   }
@@ -138,12 +140,26 @@ export class Machine implements AsyncDisposable {
   }
 
   /** Has the guest write all that it holds for its disk. */
-  syncDisk(options: WaitOptions = {}): Promise<void> {
-    return this.#ask('sync the disk', options, (signal) => this.agent.sync(signal));
+  async syncDisk(options: WaitOptions = {}): Promise<void> {
+    const { mount, changes, upperBytes } = this.parts;
+    const stretch = async (bytes: number): Promise<void> => {
+      if (upperBytes)
+        await mount.call('stretchUpper', changes.diskFile, bytes).catch(logFailure('A limit stays', 'debug'));
+    };
+    // All that it has to write lies in its memory.
+    await stretch(this.size.memoryBytes);
+    await this.#ask('sync the disk', options, (signal) => this.agent.sync(signal)).finally(() => stretch(0));
+  }
+
+  /** Frees the guest's cold page cache, and the host's copy of its disk. The balloon hands the memory back within seconds. */
+  async dropColdCache(isIdle: boolean, signal: AbortSignal): Promise<void> {
+    await this.agent.sync(signal);
+    await abortable(this.agent.dropColdCache(isIdle), signal);
+    await this.parts.mount.dropCached(this.parts.changes.diskFile);
   }
 
   hasWrittenDisk(): Promise<boolean> {
-    return this.parts.mount.call('wasWritten', this.parts.changes.diskFile);
+    return this.parts.mount.wasWritten(this.parts.changes.diskFile);
   }
 
   /** The caller disposes of the capture. After a failure the guest runs on, and the next capture misses nothing. */
@@ -161,7 +177,7 @@ export class Machine implements AsyncDisposable {
     this.#disposal ??= (async () => {
       this.#deleted[Symbol.dispose]();
       this.agent.close();
-      await this.parts.vm.kill();
+      await Promise.all([this.parts.vm.kill(), this.parts.changes.abandon()]);
       await this.#capturing;
       await this.parts.cleanup[Symbol.asyncDispose]();
     })();
@@ -200,7 +216,7 @@ export class Machine implements AsyncDisposable {
       this.#mayBeQuiesced ||= isLast;
       if (isLast) await this.#ask('make the disk read-only', wait, (signal) => this.agent.quiesce(signal));
       const startedMs = performance.now();
-      const capture = await this.parts.changes.captureDisk(details);
+      const capture = await this.parts.changes.captureDisk(this.parts.vm, details);
       this.captureMs = { stopped: 0, vmm: 0, serve: performance.now() - startedMs };
       return capture;
     } catch (error) {

@@ -1,3 +1,4 @@
+import { newNonce } from '../../core/index.js';
 import type { RecordName, SnapshotRecord } from '../../formats/index.js';
 import type { BlockClient } from '../block/client.js';
 import { Capture } from './capture.js';
@@ -11,7 +12,6 @@ export class MountedSnapshots implements AsyncDisposable {
   /** Oldest first. */
   readonly #idle = new Set<ServedSnapshot>();
   readonly #opening = new Map<string, Promise<unknown>>();
-  #prefixes = 0;
 
   constructor(
     private readonly mount: BlockClient,
@@ -59,7 +59,7 @@ export class MountedSnapshots implements AsyncDisposable {
       const base = MEMORY_PARTS.includes(part) ? (memoryParent ?? parent) : parent;
       return { name: location.prefix + part, size, layers, below: inherits ? base?.fileOf(part) : undefined };
     });
-    await this.mount.call('serveLayers', files);
+    await this.mount.serveLayers(files);
     const capture = new Capture(location, this.store, folder, manifest, parent, memoryParent);
     this.#byId.set(capture.id, capture);
     return capture;
@@ -72,12 +72,12 @@ export class MountedSnapshots implements AsyncDisposable {
 
   async #open(record: SnapshotRecord, recordsTouches: boolean): Promise<ServedSnapshot> {
     const location = this.#newLocation();
-    await this.mount.call('serveSnapshot', location.prefix, record, recordsTouches);
+    await this.mount.serveSnapshot(location.prefix, record, recordsTouches);
     return new ServedSnapshot(location, factsOf(record), record);
   }
 
   #newLocation(): FileLocation {
-    return { mount: this.mount, prefix: `${++this.#prefixes}.`, onIdle: (snapshot) => this.#retire(snapshot) };
+    return { mount: this.mount, prefix: `${newNonce()}.`, onIdle: (snapshot) => this.#retire(snapshot) };
   }
 
   async #retire(snapshot: ServedSnapshot): Promise<void> {

@@ -39,7 +39,13 @@ export async function restoreMachine(
 
   const disks = await openDisks?.(launch);
 
-  const request = { settings: host.settings, workspace: host.workspace, size, rules: options.network };
+  const request = {
+    settings: host.settings,
+    workspace: host.workspace,
+    groups: host.groups,
+    size,
+    rules: options.network,
+  };
   const slot = launch.use(await host.pool.take(driver, request, signal));
   const memory = await serving;
   await abortable(fetching, signal);

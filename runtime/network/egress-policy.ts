@@ -15,7 +15,7 @@ export interface EgressPolicy {
 }
 
 /** Guests have no IPv6, so such an entry is valid and changes nothing. */
-function isIpv6Range(entry: string): boolean {
+export function isIpv6Range(entry: string): boolean {
   return isIPv6(entry.replace(/\/\d{1,3}$/, ''));
 }
 

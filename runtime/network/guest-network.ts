@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import type { Limits } from '../../core/index.js';
 
 /** Every guest has these addresses. They are frozen into its memory, so they are part of the machine layout. */
 export const GUEST_ADDRESS = '10.0.2.15';
@@ -24,6 +25,8 @@ interface NetworkBase extends AsyncDisposable {
   connect(port: number, signal?: AbortSignal): Promise<Socket>;
   /** Replaces all rules at once. They also apply to connections that are open. */
   setRules(rules: EgressRules): Promise<void>;
+  /** Call it once, before the guest runs. */
+  limit(limits: Limits): void;
 }
 
 /** A network namespace of the guest's own, with a tap in it. */
@@ -33,6 +36,8 @@ export interface TapNetwork extends NetworkBase {
   inside<T>(action: () => T): T;
   /** Lets a VMM without privileges open the tap. */
   giveTapTo(uid: number): void;
+  /** A descriptor for a VMM that cannot open /dev/net/tun, with no offloads. The caller closes it. */
+  openTap(): number;
 }
 
 export type ForwardPort = (hostAddress: string, guestPort: number) => Promise<number>;

@@ -13,7 +13,7 @@ const IFLA = { address: 1, name: 3, linkInfo: 18, namespaceFd: 28, kind: 1, kind
 const [IFA_LOCAL, RTA_GATEWAY, NDA_DST, NDA_LLADDR] = [2, 5, 1, 2];
 const [RT_TABLE_MAIN, RTPROT_STATIC, RTN_UNICAST, NUD_PERMANENT, IFF_UP] = [254, 4, 1, 0x80, 1];
 const [TUNSETIFF, TUNSETPERSIST, TUNSETOWNER] = [0x400454ca, 0x400454cb, 0x400454cc];
-const TAP_FLAGS = 0x0002 | 0x1000 | 0x4000; // IFF_TAP, IFF_NO_PI, IFF_VNET_HDR
+const [IFF_TAP, IFF_NO_PI] = [0x0002, 0x1000];
 
 const ioctl = systemCall<[fd: number, request: number, value: Buffer]>('int ioctl(int, unsigned long, void *)');
 const ioctlNumber = systemCall<[fd: number, request: number, value: number]>('int ioctl(int, unsigned long, long)');
@@ -82,14 +82,25 @@ export function addNeighbour(name: string, address: string, mac: string): void {
   request('adding a neighbour', RTM_NEWNEIGH, CREATE_EXCLUSIVE, words(AF_INET, indexOf(name), NUD_PERMANENT), ...entry);
 }
 
-/** Makes a tap that lasts as long as its namespace, or gives an existing one a new owner. */
-export function setUpTap(name: string, uid: number): void {
+/** It is made if it does not exist. Whoever opens it says whether packets have virtio's header. */
+export function openTap(name: string): number {
   const description = Buffer.alloc(40);
   description.write(name);
-  description.writeUInt16LE(TAP_FLAGS, 16);
+  description.writeUInt16LE(IFF_TAP | IFF_NO_PI, 16);
   const fd = openSync('/dev/net/tun', 'r+');
   try {
     ioctl(fd, TUNSETIFF, description);
+    return fd;
+  } catch (error) {
+    closeSync(fd);
+    throw error;
+  }
+}
+
+/** Makes a tap that lasts as long as its namespace, or gives an existing one a new owner. */
+export function setUpTap(name: string, uid: number): void {
+  const fd = openTap(name);
+  try {
     ioctlNumber(fd, TUNSETOWNER, uid);
     ioctlNumber(fd, TUNSETPERSIST, 1);
   } finally {

@@ -1,23 +1,22 @@
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { isIPv4 } from 'node:net';
-import { badInput, present, type Settings, unavailable } from '../../core/index.js';
+import { badInput, limitsOn, present, type Settings, unavailable } from '../../core/index.js';
+import { missingCapabilities } from '../system/capabilities.js';
 import { checkHeadroom } from '../system/headroom.js';
 import { type AddressRange, formatAddress, formatRange, parseRange, rangeHolds } from './addresses.js';
-import { parseEgressRules } from './egress-policy.js';
+import { isIpv6Range, parseEgressRules } from './egress-policy.js';
 import { type EgressRules, GUEST_ADDRESS, type GuestNetwork } from './guest-network.js';
 import type { HostRanges } from './sandbox-firewall.js';
 import { openTapNetwork } from './tap-network.js';
-import { openUserNetwork } from './user-network.js';
+import { needsRoot, openUserNetwork, refuseLimits } from './user-network.js';
 
 const GUEST_RANGE = present(parseRange(`${GUEST_ADDRESS}/24`));
 const DEFAULT_LINK_RANGE = '10.207.0.0/16';
-const [CAP_NET_ADMIN, CAP_SYS_ADMIN] = [12n, 21n];
 
 /** Why this process cannot give guests namespaces of their own, or undefined when it can. */
 function whyNoTapNetwork(): string | undefined {
   if (process.platform !== 'linux' || process.getuid?.() !== 0) return 'this is not root on Linux';
-  const held = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(readFileSync('/proc/self/status', 'latin1'))?.[1] ?? 0}`);
-  if (!((held >> CAP_NET_ADMIN) & (held >> CAP_SYS_ADMIN) & 1n)) return 'CAP_NET_ADMIN or CAP_SYS_ADMIN is missing';
+  if (missingCapabilities('NET_ADMIN', 'SYS_ADMIN').length > 0) return 'CAP_NET_ADMIN or CAP_SYS_ADMIN is missing';
   return existsSync('/dev/net/tun') ? undefined : '/dev/net/tun is missing';
 }
 
@@ -57,14 +56,31 @@ function hostRanges(settings: Settings): HostRanges {
     links,
     hostService,
     openPrivate: settings.allowPrivate?.split(',').map((text) => parse('--allow-private', text, 32)) ?? [],
+    denied: (settings.denyOut?.split(',') ?? [])
+      .filter((text) => !isIpv6Range(text.trim()))
+      .map((text) => parse('--deny-out', text, 32)),
   };
+}
+
+/** For a daemon, which should refuse its settings when it starts, and not at each create. */
+export function checkNetworkSettings(settings: Settings): void {
+  if (networkKind(settings) === 'tap') return void hostRanges(settings);
+  refuseDenied(settings);
+  refuseLimits(limitsOn(settings));
+}
+
+function refuseDenied({ denyOut }: Settings): void {
+  if (denyOut !== undefined) throw needsRoot('close the ranges of --deny-out');
 }
 
 export async function openNetwork(settings: Settings, rules: EgressRules = {}): Promise<GuestNetwork> {
   const policy = parseEgressRules(rules);
   // The network is the first thing that a start opens.
   checkHeadroom();
-  if (networkKind(settings) === 'user') return openUserNetwork(policy);
+  if (networkKind(settings) === 'user') {
+    refuseDenied(settings);
+    return openUserNetwork(policy);
+  }
   requireTapNetwork();
   return openTapNetwork(hostRanges(settings), policy);
 }

@@ -1,5 +1,5 @@
 import { networkInterfaces } from 'node:os';
-import type { ListenAddress } from '../../core/index.js';
+import { KiB, type ListenAddress } from '../../core/index.js';
 import { type AddressRange, formatRange, rangeHolds } from './addresses.js';
 import type { EgressPolicy } from './egress-policy.js';
 import { DNS_ADDRESS, GATEWAY_ADDRESS, GUEST_ADDRESS, TAP_NAME } from './guest-network.js';
@@ -18,6 +18,8 @@ export interface HostRanges {
   /** Holds the addresses of all sandboxes' links. */
   links: AddressRange;
   openPrivate: readonly AddressRange[];
+  /** The operator's, which nothing opens. */
+  denied: readonly AddressRange[];
   /** An IPv4 address. */
   hostService?: ListenAddress | undefined;
 }
@@ -42,6 +44,7 @@ export const BASE_RULES = `
     chain refuse { meta l4proto tcp reject with tcp reset; reject; }
     chain egress { goto refuse; }
     chain rules { goto refuse; }
+    chain limits {}
     chain input {
       type filter hook input priority 0; policy drop;
       iifname "${TAP_NAME}" ct state established,related accept
@@ -51,6 +54,7 @@ export const BASE_RULES = `
     chain output { type filter hook output priority 0; oifname "${UPLINK_NAME}" drop; }
     chain forward {
       type filter hook forward priority 0; policy drop;
+      jump limits
       iifname "${UPLINK_NAME}" ct state established,related accept
       ct state invalid drop
       iifname "${TAP_NAME}" ip saddr ${GUEST_ADDRESS} goto egress
@@ -58,11 +62,27 @@ export const BASE_RULES = `
     chain nat { type nat hook postrouting priority 100; oifname "${UPLINK_NAME}" masquerade; }
   }`;
 
-/** Follows `BASE_RULES`. The service answers at the gateway's address and at its own, and the sandbox's rules hold for it. */
+/** More than the largest packet, which the kernel may have joined from many. */
+const BURST_BYTES = 128 * KiB;
+
+/** What is over the rate is dropped, which makes TCP slow down. */
+export function rateScript(bytesPerSecond: number): string {
+  const over = `limit rate over ${bytesPerSecond} bytes/second burst ${BURST_BYTES} bytes drop`;
+  return ['iifname', 'oifname'].map((way) => `add rule inet sandbox limits ${way} "${TAP_NAME}" ${over}`).join('\n');
+}
+
+/** Each also takes an entry in the host's own table of connections, which all guests share. */
+export function connectionsScript(most: number): string {
+  return `add rule inet sandbox limits iifname "${TAP_NAME}" ct state new ct count over ${most} goto refuse`;
+}
+
+/** Follows `BASE_RULES`. The service answers at the gateway's address and at its own, and the sandbox's rules and limits hold for it. */
 export function hostServiceScript({ host, port }: ListenAddress): string {
   const toService = (address: string): string => `iifname "${TAP_NAME}" ip daddr ${address} tcp dport ${port}`;
   return `
     insert rule inet sandbox input ${toService(GATEWAY_ADDRESS)} goto rules
+    insert rule inet sandbox input ${toService(GATEWAY_ADDRESS)} jump limits
+    add rule inet sandbox output tcp sport ${port} jump limits
     table inet sandbox {
       chain service { type nat hook prerouting priority -100; ${toService(host)} dnat ip to ${GATEWAY_ADDRESS}; }
     }`;
@@ -78,7 +98,7 @@ export function egressScript(policy: EgressPolicy, ranges: HostRanges, resolved:
     flush set inet sandbox resolved
     table inet sandbox {
       chain egress {
-        ${toAny([...NEVER_REACHABLE, formatRange(ranges.links), ...ownAddresses], 'goto refuse')}
+        ${toAny([...NEVER_REACHABLE, ...[ranges.links, ...ranges.denied].map(formatRange), ...ownAddresses], 'goto refuse')}
         ${toAny(ranges.openPrivate.map(formatRange), 'goto rules')}
         ${toAny(PRIVATE, 'goto refuse')}
         goto rules

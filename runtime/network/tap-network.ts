@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { existsSync, writeFileSync } from 'node:fs';
 import type { Socket } from 'node:net';
-import { Cleanup, errorCode, unavailable } from '../../core/index.js';
+import { Cleanup, errorCode, errorMessage, log, unavailable } from '../../core/index.js';
 import { type AddressRange, formatAddress, formatRange } from './addresses.js';
 import { startDnsRelay } from './dns-relay.js';
 import { allowsDomain, domainAllowing, type EgressPolicy, parseEgressRules } from './egress-policy.js';
@@ -16,19 +16,26 @@ import {
 } from './guest-network.js';
 import { LINK_PREFIX, prepareHost } from './host-firewall.js';
 import { startHostRelay } from './host-relay.js';
-import { addAddress, addDefaultRoute, addNeighbour, addVethPair, bringUp, setUpTap } from './links.js';
+import { addAddress, addDefaultRoute, addNeighbour, addVethPair, bringUp, openTap, setUpTap } from './links.js';
 import { Namespace } from './namespace.js';
 import { Nftables } from './nftables.js';
 import { type Resolved, withAnswer } from './resolved-addresses.js';
 import {
   BASE_RULES,
+  connectionsScript,
   egressScript,
   type HostRanges,
   hostServiceScript,
+  rateScript,
   resolvedScript,
   UPLINK_NAME,
 } from './sandbox-firewall.js';
 import { dial, socketInside } from './sockets.js';
+
+const DEFAULT_CONNECTIONS = 4096;
+
+/** False once the kernel has turned out to lack the module for it. */
+let limitsByDefault = true;
 
 function addTap(): void {
   const noIpv6 = '/proc/sys/net/ipv6/conf/default/disable_ipv6';
@@ -118,6 +125,20 @@ export async function openTapNetwork(ranges: HostRanges, firstPolicy: EgressPoli
     kind: 'tap',
     inside: (action) => namespace.inside(action),
     giveTapTo: (uid) => namespace.inside(() => setUpTap(TAP_NAME, uid)),
+    openTap: () => namespace.inside(() => openTap(TAP_NAME)),
+    limit: ({ networkBytesPerSecond, connections }) => {
+      if (networkBytesPerSecond) apply(rateScript(networkBytesPerSecond));
+      if (connections) apply(connectionsScript(connections));
+      try {
+        if (connections === undefined && limitsByDefault) apply(connectionsScript(DEFAULT_CONNECTIONS));
+      } catch (error) {
+        if (errorCode(error) !== 'firewall-failed') throw error;
+        limitsByDefault = false;
+        log.warn(
+          `Sandboxes' connections are not limited, which needs the module nft_connlimit: ${errorMessage(error)}`,
+        );
+      }
+    },
     connect: async (port, signal) => {
       const socket = socketInside(namespace);
       sockets.add(socket.once('close', () => sockets.delete(socket)));

@@ -1,17 +1,21 @@
 import { randomInt } from 'node:crypto';
 import { Socket } from 'node:net';
-import { type SnapyardError, unavailable } from '../../core/index.js';
+import { type Limits, type SnapyardError, unavailable } from '../../core/index.js';
 import { type EgressPolicy, parseEgressRules } from './egress-policy.js';
 import type { ForwardPort, UserNetwork } from './guest-network.js';
 import { dial } from './sockets.js';
 
-function needsRoot(what: string): SnapyardError {
+export function needsRoot(what: string): SnapyardError {
   return unavailable('rules-need-root', `QEMU’s user networking cannot ${what}.`, 'Run snapyard as root.');
 }
 
 function requireAllOrNothing({ denied, deniesAll, allowed, allowedDomains }: EgressPolicy): void {
   if (denied.length === 0 || (deniesAll && allowed.length + allowedDomains.length === 0)) return;
   throw needsRoot('allow some addresses and deny others');
+}
+
+export function refuseLimits({ networkBytesPerSecond, connections }: Limits): void {
+  if (networkBytesPerSecond || connections) throw needsRoot('limit a guest’s rate or connections');
 }
 
 export function openUserNetwork(policy: EgressPolicy): UserNetwork {
@@ -26,6 +30,7 @@ export function openUserNetwork(policy: EgressPolicy): UserNetwork {
     get isRestricted(): boolean {
       return isRestricted;
     },
+    limit: refuseLimits,
     attach: (forwardPort) => {
       forward = forwardPort;
       hostPorts.clear();

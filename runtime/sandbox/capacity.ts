@@ -1,18 +1,28 @@
-import { totalmem } from 'node:os';
 import { abortable, badInput, formatSize, Gate, type Settings, unavailable } from '../../core/index.js';
+import { readHostMemory } from '../system/host-memory.js';
 import type { Reserve } from './reserve.js';
 import { nodeDraining } from './states.js';
 import { NODE_TOO_SMALL, ROOM_WAIT_MS } from './types.js';
 
 const DEFAULT_MAX_SANDBOXES = 1024;
 
-/** Counts running sandboxes, and their memory as if every guest used all of it. */
+const RESERVED_SHARE_OF_HOST = 1 / 20;
+/** Where memory in use counts, a guest that has just started is taken to use this much of its own. */
+const STARTING_SHARE = 1 / 4;
+
+/** Counts running sandboxes and their memory: as if every guest used all of it, or as it is measured. */
 export class Capacity {
   readonly maxSandboxes: number;
   readonly maxMemoryBytes: number;
   sandboxes = 0;
+  /** What is promised, and what counts against the limit. */
   memoryBytes = 0;
+  countedMemoryBytes = 0;
+  availableMemoryBytes: number;
   isDraining = false;
+  readonly #countsUse: boolean;
+  readonly #reservedBytes: number;
+  readonly #rooms = new Map<object, { firstBytes: number; countedBytes: number }>();
   #freed = new Gate();
 
   constructor(
@@ -21,6 +31,27 @@ export class Capacity {
   ) {
     this.maxSandboxes = settings.maxSandboxes ?? DEFAULT_MAX_SANDBOXES;
     this.maxMemoryBytes = nodeMemoryBytes(settings);
+    const { totalBytes, availableBytes } = readHostMemory();
+    this.availableMemoryBytes = availableBytes;
+    this.#countsUse = settings.admission === 'used';
+    this.#reservedBytes = settings.memoryReserve ?? totalBytes * RESERVED_SHARE_OF_HOST;
+  }
+
+  get isShortOfMemory(): boolean {
+    return this.availableMemoryBytes < this.#reservedBytes || this.countedMemoryBytes > this.maxMemoryBytes;
+  }
+
+  measureHost(): void {
+    this.availableMemoryBytes = readHostMemory().availableBytes;
+  }
+
+  /** `owner` is that of a `reserve`. */
+  noteUse(owner: object, usedBytes: number, hasSettled: boolean): void {
+    const room = this.#countsUse ? this.#rooms.get(owner) : undefined;
+    if (!room) return;
+    const countedBytes = hasSettled ? usedBytes : Math.max(usedBytes, room.firstBytes);
+    this.countedMemoryBytes += countedBytes - room.countedBytes;
+    room.countedBytes = countedBytes;
   }
 
   checkOpen(): void {
@@ -31,7 +62,7 @@ export class Capacity {
     return (
       !this.isDraining &&
       this.sandboxes < this.maxSandboxes &&
-      this.memoryBytes + memoryBytes <= this.maxMemoryBytes &&
+      this.#hasMemoryFor(memoryBytes) &&
       this.space.hasRoomFor(memoryBytes)
     );
   }
@@ -43,9 +74,13 @@ export class Capacity {
       const message = `This node is full: it runs its limit of ${this.maxSandboxes} sandboxes.`;
       throw unavailable('node-full', message, hint('--max-sandboxes'));
     }
-    if (this.memoryBytes + memoryBytes > this.maxMemoryBytes) {
-      const [needed, free] = [memoryBytes, this.maxMemoryBytes - this.memoryBytes].map(formatSize);
-      const state = memoryBytes > this.maxMemoryBytes ? NODE_TOO_SMALL : 'This node is full';
+    if (!this.#hasMemoryFor(memoryBytes)) {
+      const isTooSmall = memoryBytes > this.maxMemoryBytes;
+      const [needed, free] = [
+        isTooSmall ? memoryBytes : this.#firstCountOf(memoryBytes),
+        Math.max(0, this.#leftBytes),
+      ].map(formatSize);
+      const state = isTooSmall ? NODE_TOO_SMALL : 'This node is full';
       const message = `${state}: the sandbox needs ${needed} of memory, and ${free} is left.`;
       throw unavailable('node-full', message, hint('--max-memory'));
     }
@@ -53,12 +88,18 @@ export class Capacity {
   }
 
   /** Gives the function that frees the room again. */
-  reserve(memoryBytes: number): () => void {
+  reserve(memoryBytes: number, owner: object = {}): () => void {
     this.checkRoom(memoryBytes);
     this.space.cover(memoryBytes);
     this.sandboxes++;
     this.memoryBytes += memoryBytes;
+    const firstBytes = this.#firstCountOf(memoryBytes);
+    const room = { firstBytes, countedBytes: firstBytes };
+    this.#rooms.set(owner, room);
+    this.countedMemoryBytes += firstBytes;
     return () => {
+      if (this.#rooms.get(owner) === room) this.#rooms.delete(owner);
+      this.countedMemoryBytes -= room.countedBytes;
       this.sandboxes--;
       this.memoryBytes -= memoryBytes;
       this.#freed.open();
@@ -67,18 +108,31 @@ export class Capacity {
   }
 
   /** As `reserve`, after a brief wait if there is no room yet. Those that have waited longest go first. */
-  async reserveSoon(memoryBytes: number, signal?: AbortSignal): Promise<() => void> {
+  async reserveSoon(memoryBytes: number, owner?: object, signal?: AbortSignal): Promise<() => void> {
     const deadlineMs = performance.now() + ROOM_WAIT_MS;
     const isWorthWaiting = (): boolean =>
       !this.isDraining && memoryBytes <= this.maxMemoryBytes && performance.now() < deadlineMs;
     while (!this.hasRoom(memoryBytes) && isWorthWaiting())
       await abortable(this.#freed.wait(deadlineMs - performance.now()), signal);
-    return this.reserve(memoryBytes);
+    return this.reserve(memoryBytes, owner);
+  }
+
+  get #leftBytes(): number {
+    const ofHost = this.#countsUse ? this.availableMemoryBytes - this.#reservedBytes : Infinity;
+    return Math.min(this.maxMemoryBytes - this.countedMemoryBytes, ofHost);
+  }
+
+  #firstCountOf(memoryBytes: number): number {
+    return this.#countsUse ? memoryBytes * STARTING_SHARE : memoryBytes;
+  }
+
+  #hasMemoryFor(memoryBytes: number): boolean {
+    return memoryBytes <= this.maxMemoryBytes && this.#firstCountOf(memoryBytes) <= this.#leftBytes;
   }
 }
 
 function nodeMemoryBytes({ maxMemory }: Settings): number {
-  return maxMemory ?? Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  return maxMemory ?? readHostMemory().totalBytes;
 }
 
 /** For a size that the caller chose, since waiting for room would not help. */

@@ -1,6 +1,6 @@
 // Starts a sandbox's VM beside the write of its record.
 import { setTimeout as delay } from 'node:timers/promises';
-import { Cleanup, isKind, type Turns } from '../../core/index.js';
+import { Cleanup, isKind, limitsOn, type Turns } from '../../core/index.js';
 import { checkCompatible } from '../drivers/identity.js';
 import { planBoot, startDisk } from '../machine/boot.js';
 import { restoreNeeds } from '../machine/facts.js';
@@ -19,6 +19,11 @@ const STORE_WAIT_MS = 2000;
 export type HeldBack = 'reply' | 'cpus' | 'nothing';
 
 type Start = (signal: AbortSignal, mayRun?: Promise<void>) => Promise<Machine>;
+
+/** The variables that tell a guest's programs where they run. */
+export function markersOf(sandboxId: string): Record<string, string> {
+  return { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: sandboxId };
+}
 
 /** False means a start of its disk alone. It refuses memory that this node cannot restore. */
 export async function canRestore(
@@ -42,7 +47,8 @@ export async function launch(
 ): Promise<Machine> {
   const { host } = sandbox.node;
   const { network, env, cpus, memoryBytes } = sandbox.data;
-  const options = { network, env, hostname: sandbox.id, markers: { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: sandbox.id } };
+  const limits = limitsOn(host.settings, sandbox.data.limits);
+  const options = { network, env, limits, hostname: sandbox.id, markers: markersOf(sandbox.id) };
   const inTurn =
     (start: Start): Start =>
     (signal, mayRun) =>

@@ -1,6 +1,6 @@
 // Checks what a creator asks for, and makes a new sandbox's data of it.
 import { randomBytes, randomInt } from 'node:crypto';
-import { badInput, formatSize, KiB, notFound, shortened } from '../../core/index.js';
+import { badInput, checkLimit, formatSize, KiB, LIMIT_NAMES, notFound, shortened } from '../../core/index.js';
 import { recordName, type SnapshotRecord } from '../../formats/index.js';
 import { chooseSize } from '../machine/size.js';
 import { parseEgressRules } from '../network/egress-policy.js';
@@ -35,8 +35,9 @@ export function checkPausedTtl(ttlMs: number | undefined): number | undefined {
 
 export function policyOf(options: Partial<SandboxPolicy>): SandboxPolicy {
   const { onTimeout = 'pause', onLoss = 'report', autoResume = false } = options;
-  const { metadata = {}, env = {}, network = {}, extras = {} } = options;
+  const { metadata = {}, env = {}, network = {}, extras = {}, limits } = options;
   parseEgressRules(network);
+  for (const name of LIMIT_NAMES) checkLimit(name, limits?.[name] ?? 0);
   for (const [name, value] of Object.entries(env)) {
     if (Buffer.byteLength(`${name}=${value}`) >= MAX_VARIABLE_BYTES) {
       const message = `The variable ${JSON.stringify(shortened(name))} is over ${formatSize(MAX_VARIABLE_BYTES)}, so no command could start.`;
@@ -51,7 +52,7 @@ export function policyOf(options: Partial<SandboxPolicy>): SandboxPolicy {
     throw badInput('metadata-too-large', message, 'Put large values in files.');
   }
   const pausedTtlMs = checkPausedTtl(options.pausedTtlMs);
-  return { onTimeout, onLoss, autoResume, pausedTtlMs, metadata, env, network, extras };
+  return { onTimeout, onLoss, autoResume, pausedTtlMs, metadata, env, network, extras, ...(limits && { limits }) };
 }
 
 function freshFields(

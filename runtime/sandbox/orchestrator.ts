@@ -8,6 +8,7 @@ import type { Machine } from '../machine/machine.js';
 import { parseEgressRules } from '../network/egress-policy.js';
 import type { EgressRules } from '../network/guest-network.js';
 import { checkForkCount, fork } from './fork.js';
+import { MemoryWatch } from './memory-watch.js';
 import { checkPausedTtl, checkTtl } from './new-sandbox.js';
 import { adopt, describeAnywhere, isVisible, take, withSandbox } from './ownership.js';
 import { pause } from './pause.js';
@@ -48,12 +49,13 @@ export interface Outcome {
 export class Orchestrator implements AsyncDisposable {
   readonly id: string;
   readonly repository: Repository;
-  /** Resolves if the mount is lost, or another daemon has taken the id. Nothing can start after that, so it should exit. */
+  /** Resolves if somebody unmounts the mount, or another daemon has taken the id. Nothing can start after that, so it should exit. */
   readonly failed: Promise<SnapyardError>;
 
   private constructor(
     private readonly node: NodeContext,
     readonly identity: VmmIdentity,
+    private readonly memory: MemoryWatch,
     private readonly cleanup: Cleanup,
   ) {
     this.id = node.folder.nodeId;
@@ -69,7 +71,9 @@ export class Orchestrator implements AsyncDisposable {
     await using cleanup = new Cleanup();
     const node = await startUp(storage, options, cleanup, signal);
     const { identity } = await node.host.driver();
-    return new Orchestrator(node, identity, cleanup.move());
+    const memory = new MemoryWatch(node);
+    cleanup.defer(() => memory[Symbol.dispose]());
+    return new Orchestrator(node, identity, memory, cleanup.move());
   }
 
   create(options: CreateOptions, signal?: AbortSignal): Promise<SandboxInfo> {
@@ -204,6 +208,7 @@ export class Orchestrator implements AsyncDisposable {
   /** The running VM, for commands, files and ports. It wakes a sandbox that asked for that. Do not keep it. */
   reach(id: string, signal?: AbortSignal): Promise<Machine> {
     return this.#call(id, signal, async (sandbox) => {
+      sandbox.reachedAtMs = performance.now();
       if (sandbox.state === 'running' || sandbox.state === 'capturing') return sandbox.requireMachine();
       return sandbox.enqueue(async () => {
         // A short TTL would pause it again before the request that woke it was served.
@@ -256,13 +261,15 @@ export class Orchestrator implements AsyncDisposable {
       maxMemoryBytes,
       maxSandboxes,
       ...this.fitness(),
+      ...this.memory.figures,
       spareBytes: space.spareBytes,
     };
   }
 
   /** Bytes served to guests, and the cache's hits and bytes by source. */
-  readStats(): Promise<BlockStats> {
-    return this.node.host.mount.call('stats');
+  async readStats(): Promise<BlockStats & { takeovers: number }> {
+    const { mount } = this.node.host;
+    return { ...(await mount.call('stats')), takeovers: mount.takeovers };
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -10,7 +10,7 @@ import {
   type Settings,
   unavailable,
 } from '../../core/index.js';
-import { fallocate } from '../block/local-file.js';
+import { fallocate, PUNCH_HOLE_KEEPING_SIZE } from '../block/local-file.js';
 import {
   HEADROOM_BYTES,
   makeSpace,
@@ -20,7 +20,7 @@ import {
   stateDirFull,
 } from '../block/state-space.js';
 
-const [ALLOCATE, PUNCH_HOLE] = [0, 3];
+const ALLOCATE = 0;
 
 /** A pause writes at most the guest's memory, and the writes that the guest had under way. */
 const RESERVE_PER_GUEST_BYTE = 1.25;
@@ -125,7 +125,7 @@ export class Reserve implements AsyncDisposable {
     }
     this.#isLent = true;
     try {
-      this.#allocate(PUNCH_HOLE, this.#sizeBytes);
+      this.#allocate(PUNCH_HOLE_KEEPING_SIZE, this.#sizeBytes);
       const result = await work();
       this.#lastLentAtMs = performance.now();
       return result;

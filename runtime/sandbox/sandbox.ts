@@ -43,6 +43,8 @@ export class Sandbox {
   blank: RecordName | undefined;
   /** Calls that are under way. */
   callers = 0;
+  /** When it last started, or was reached for a command, a file or a port. */
+  reachedAtMs = 0;
   /** Of its last start or capture. */
   lastTiming: TimingEvent | undefined;
   #state: State;
@@ -202,6 +204,7 @@ export class Sandbox {
   run(machine: Machine, resources: Cleanup): void {
     this.#running = { machine, resources };
     this.blank = undefined;
+    this.reachedAtMs = performance.now();
     this.enter('running');
     // The record has the times of the start's beginning, and that difference is not worth a write.
     this.#data = { ...this.#data, ...timesFromNow(this.#data.ttlMs) };

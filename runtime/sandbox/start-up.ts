@@ -4,7 +4,9 @@ import type { NodeStorage } from '../../cache/index.js';
 import type { Cleanup } from '../../core/index.js';
 import { NodeClaim, sandboxPermits } from '../../repository/index.js';
 import { Committer } from '../machine/committer.js';
+import { openControlGroups } from '../machine/control-groups.js';
 import { Host } from '../machine/host.js';
+import { checkNetworkSettings } from '../network/open-network.js';
 import { Capacity } from './capacity.js';
 import { CommitQueue } from './commit-queue.js';
 import { newSandboxId } from './new-sandbox.js';
@@ -41,11 +43,13 @@ export async function startUp(
   const { onTiming = () => {}, logFormat, stopWaitMs = DEFAULT_STOP_WAIT_MS } = options;
   const { settings, repository } = storage;
   await Host.checkSupported(settings);
+  checkNetworkSettings(settings);
   const folder = cleanup.use(await NodeFolder.open(settings, repository.backend.location));
+  const groups = settings.cgroups === false ? undefined : cleanup.use(openControlGroups());
   const warmPool = settings.warmPool ?? DEFAULT_WARM_POOL;
   // Where the store checks no condition, only one process may write.
   const committer = cleanup.use(new Committer(storage, !!options.commitsInChild && !settings.singleWriter));
-  const hostOptions = { capturesDir: folder.capturesDir, idleSnapshots: IDLE_SNAPSHOTS, warmPool, logFormat };
+  const hostOptions = { capturesDir: folder.capturesDir, idleSnapshots: IDLE_SNAPSHOTS, warmPool, groups, logFormat };
   const host = cleanup.use(await Host.open(storage, { ...hostOptions, onObserved: (seen) => committer.learn(seen) }));
   await Promise.all([host.driver(), host.mount.attach()]);
   const reserve = cleanup.use(new Reserve(host.workspace.reservePath, settings, () => host.mount.hasStalledWrites));

@@ -109,7 +109,9 @@ export async function startNew(
     await using resources = new Cleanup();
     const { capacity } = node;
     resources.defer(
-      waitsForRoom ? await capacity.reserveSoon(data.memoryBytes, signal) : capacity.reserve(data.memoryBytes),
+      waitsForRoom
+        ? await capacity.reserveSoon(data.memoryBytes, sandbox, signal)
+        : capacity.reserve(data.memoryBytes, sandbox),
     );
     const snapshot = await sandbox.checkpoint.serve(signal);
     const restores = await canRestore(sandbox, snapshot, memory);
@@ -154,7 +156,7 @@ export async function resume(
   }
   const { node, data, writer, signal } = sandbox;
   await using resources = new Cleanup();
-  resources.defer(node.capacity.reserve(data.memoryBytes));
+  resources.defer(node.capacity.reserve(data.memoryBytes, sandbox));
   sandbox.enter('resuming');
   try {
     const snapshot = await sandbox.checkpoint.serve(signal);

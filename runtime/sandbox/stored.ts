@@ -1,6 +1,6 @@
 // What is stored of a sandbox: the data in its repository record, and the node's note of what is not there yet.
 import * as z from 'zod/mini';
-import { damaged, unavailable } from '../../core/index.js';
+import { damaged, limitFields, unavailable } from '../../core/index.js';
 import {
   countField,
   type DocumentFormat,
@@ -63,6 +63,7 @@ const DATA = z.object({
   metadata: pairsOf(z.string()),
   env: pairsOf(z.string()),
   extras: pairsOf(z.union([z.string(), z.number(), z.boolean()])),
+  limits: z.optional(z.object(limitFields(z.optional(z.number())))),
   network: z.object({
     internet: z.optional(z.boolean()),
     allowOut: z.optional(z.readonly(z.array(z.string()))),

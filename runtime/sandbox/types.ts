@@ -1,4 +1,4 @@
-import type { RefName, SnapyardError } from '../../core/index.js';
+import type { Limits, RefName, SnapyardError } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import type { MachineSize } from '../drivers/driver.js';
 import type { EgressRules } from '../network/guest-network.js';
@@ -28,6 +28,8 @@ export interface SandboxPolicy {
   /** Added to the environment of every command. */
   env: Record<string, string>;
   network: EgressRules;
+  /** Those that it has of its own. 0.1.0 drops them. */
+  limits?: Limits | undefined;
   /** Kept for the API's own options, and never read here. */
   extras: Record<string, string | number | boolean>;
 }
@@ -124,7 +126,19 @@ export interface TimingEvent {
   phaseMs: Record<string, number>;
 }
 
-export interface NodeUsage {
+export interface MemoryFigures {
+  /** What running sandboxes' VMMs have of their own. The page cache that they share is not in it. */
+  usedMemoryBytes: number;
+  /** What counts against `maxMemoryBytes`. */
+  countedMemoryBytes: number;
+  availableMemoryBytes: number;
+  isShortOfMemory: boolean;
+  /** Since the start: what guests gave back when they were asked, and the sandboxes that were paused to free memory. */
+  reclaimedBytes: number;
+  memoryPauses: number;
+}
+
+export interface NodeUsage extends MemoryFigures {
   running: number;
   paused: number;
   lost: number;

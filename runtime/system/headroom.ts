@@ -1,7 +1,7 @@
 // Work that takes descriptors or threads is refused a little before they run out, so that what runs can go on and be paused.
-import { closeSync, existsSync, openSync, readFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { closeSync, openSync } from 'node:fs';
 import { isOutOfDescriptors, unavailable } from '../../core/index.js';
+import { groupsOf, type Membership, ownMembership, readGroupNumber } from './own-groups.js';
 
 /** A start takes about 15 descriptors and 10 threads, and a pause with its commit about as many again. */
 const HEADROOM = 64;
@@ -16,17 +16,13 @@ export function requireDescriptors(count: number): void {
   }
 }
 
-/** How many more threads and processes a process's control groups allow. `membership` is its /proc/PID/cgroup. */
-export function tasksLeft(membership: string, root: string): number {
-  const [, controller = '', group = '/'] = /^\d+:(pids):(.*)/m.exec(membership) ?? /^0:():(.*)/m.exec(membership) ?? [];
-  let left = Infinity;
-  for (let folder = join(root, controller, group); folder.startsWith(root); folder = dirname(folder)) {
-    if (!existsSync(join(folder, 'pids.max'))) continue;
-    const count = (name: string): number =>
-      Number(readFileSync(join(folder, name), 'latin1').replace('max', 'Infinity'));
-    left = Math.min(left, count('pids.max') - count('pids.current'));
-  }
-  return left;
+/** How many more threads and processes a process's control groups allow. */
+export function tasksLeft(membership: Membership): number {
+  const left = groupsOf(membership, 'pids').folders.map((folder) => {
+    const most = readGroupNumber(folder, 'pids.max');
+    return most === Infinity ? most : most - readGroupNumber(folder, 'pids.current');
+  });
+  return Math.min(...left);
 }
 
 export function checkHeadroom(): void {
@@ -41,6 +37,5 @@ export function checkHeadroom(): void {
   } catch (error) {
     throw isOutOfDescriptors(error) ? refusal('file descriptors', 'the limit on open files (ulimit -n)') : error;
   }
-  const membership = existsSync('/proc/self/cgroup') ? readFileSync('/proc/self/cgroup', 'latin1') : '';
-  if (tasksLeft(membership, '/sys/fs/cgroup') < HEADROOM) throw refusal('threads', 'its control group’s pids.max');
+  if (tasksLeft(ownMembership()) < HEADROOM) throw refusal('threads', 'its control group’s pids.max');
 }

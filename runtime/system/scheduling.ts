@@ -1,4 +1,4 @@
-// Who goes first when every core is busy. It is all advice, so a kernel's refusal is no error.
+// Who goes first when every core is busy, or memory has run out. It is all advice, so a kernel's refusal is no error.
 import { readdirSync, writeFileSync } from 'node:fs';
 import { constants, getPriority, setPriority } from 'node:os';
 import { errorMessage, log, systemCall } from '../../core/index.js';
@@ -25,6 +25,11 @@ function advise(change: () => void): void {
  */
 export function weighSession(pid: number | undefined, niceness = getPriority()): void {
   if (pid !== undefined && niceness > 0) advise(() => writeFileSync(`/proc/${pid}/autogroup`, String(niceness)));
+}
+
+/** If the host runs out of memory after all, the kernel then ends this child, and not the processes that all guests need. */
+export function preferForKilling(pid: number | undefined): void {
+  if (pid !== undefined) advise(() => writeFileSync(`/proc/${pid}/oom_score_adj`, '1000'));
 }
 
 /** Makes a detached child that has just started nicer than this process. */

@@ -78,14 +78,28 @@ export class NodeMetrics {
     for (const [name, help, field] of [
       ['guest_memory_bytes', 'Guest memory that is promised.', 'memoryBytes'],
       ['guest_memory_limit_bytes', 'The most guest memory that may be promised.', 'maxMemoryBytes'],
+      ['guest_memory_used_bytes', 'Host memory that the VMMs of sandboxes have of their own.', 'usedMemoryBytes'],
+      ['host_memory_available_bytes', 'Host memory that is free, or cache.', 'availableMemoryBytes'],
+      ['memory_short', 'Is 1 while the node is short of memory.', 'isShortOfMemory'],
       ['pending_commits', 'Captures not yet in the repository.', 'pendingCommits'],
       ['state_full', 'Is 1 while the state directory is full.', 'isDiskFull'],
       ['state_spare_bytes', 'How much more of the state directory guests may fill.', 'spareBytes'],
     ] as const) {
       this.#sampled(Gauge, name, help, '', () => Number(sandboxes.usage()[field]));
     }
-    const stalledWrites = async (): Promise<number> => (await sandboxes.readStats()).stalledWrites;
-    this.#sampled(Gauge, 'stalled_writes', "Guests' writes that wait for space.", '', stalledWrites);
+    for (const [name, help, field] of [
+      ['memory_reclaimed_bytes_total', 'Memory that guests gave back when they were asked.', 'reclaimedBytes'],
+      ['memory_pauses_total', 'Sandboxes that were paused to free memory.', 'memoryPauses'],
+    ] as const) {
+      this.#sampled(Counter, name, help, '', () => sandboxes.usage()[field]);
+    }
+    for (const [Metric, name, help, field] of [
+      [Gauge, 'stalled_writes', "Guests' writes that wait for space.", 'stalledWrites'],
+      [Gauge, 'full_uppers', "Sandboxes whose writes wait at their upper's limit.", 'fullUppers'],
+      [Counter, 'takeovers_total', "Times that a new process took over serving guests' pages.", 'takeovers'],
+    ] as const) {
+      this.#sampled(Metric, name, help, '', async () => (await sandboxes.readStats())[field]);
+    }
     this.#sampled(Gauge, 'jobs', 'Jobs that have not ended.', 'state', () => {
       const count = (wanted: string): number => jobs.list().filter(({ state }) => state === wanted).length;
       return { waiting: count('waiting'), running: count('running') };

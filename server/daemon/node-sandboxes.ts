@@ -1,5 +1,5 @@
 import { ignoreKinds } from '../../core/index.js';
-import type { Orchestrator } from '../../runtime/index.js';
+import { markersOf, type Orchestrator } from '../../runtime/index.js';
 import type { RunningSandbox, SandboxAccess, SandboxSource } from '../traffic/sandbox-source.js';
 import { accessOf, listedSandboxOf } from './sandbox-views.js';
 
@@ -19,8 +19,7 @@ export function sandboxSourceOf(node: Orchestrator): SandboxSource {
       if (!machine || !info) return undefined;
       const { agent, image, network } = machine;
       const env = {
-        E2B_SANDBOX: 'true',
-        E2B_SANDBOX_ID: id,
+        ...markersOf(id),
         E2B_TEMPLATE_ID: listedSandboxOf(info).templateID,
         ...machine.env,
       };

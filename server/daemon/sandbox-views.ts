@@ -35,6 +35,7 @@ export function createOptionsOf(request: z.output<typeof NewSandbox>, image?: st
     pausedTtlMs: millisecondsOf(request.pausedRetentionSeconds),
     metadata: request.metadata,
     env: request.envVars,
+    limits: request.limits,
     network: { internet: request.allow_internet_access, allowOut, denyOut },
     extras: {
       ...(image !== undefined && { image }),
@@ -110,6 +111,7 @@ export function sandboxDetailOf(info: SandboxInfo, domain: string, showsTokens: 
       allowPublicTraffic: trafficToken === undefined,
       maskRequestHost,
     },
+    limits: info.limits,
     lifecycle: {
       onTimeout: info.onTimeout === 'remove' ? 'kill' : 'pause',
       autoResume: info.autoResume,

@@ -59,6 +59,12 @@ const NODE = z.object({
   pendingCommits: count,
   memoryBytes: count,
   maxMemoryBytes: count,
+  /** A node of 0.1.0 has none of these. */
+  countedMemoryBytes: count.optional(),
+  usedMemoryBytes: count.optional(),
+  reclaimedBytes: count.optional(),
+  memoryPauses: count.optional(),
+  isShortOfMemory: z.boolean().optional(),
   cache: z.object({ hits: count, misses: count, cacheBytes: count, peerBytes: count, storeBytes: count }),
   starts: z.array(START).check(ANY_NUMBER),
 });

@@ -54,7 +54,7 @@ dd, .number { text-align: right; font-variant-numeric: tabular-nums; }
 .state::before { background: var(--branch); }
 .ready::before, .running::before { background: var(--good); }
 .draining::before { background: var(--tone-2); }
-.lost::before, .disk-full::before { background: var(--bad); }
+.lost::before, .disk-full::before, .memory-short::before { background: var(--bad); }
 
 .tree div { display: flex; align-items: center; height: 33px; }
 .tree i { position: relative; flex: none; width: 24px; height: 34px; }

@@ -1,7 +1,7 @@
 import { html } from 'hono/html';
 import { formatSize } from '../../core/index.js';
 import { bar, empty, formatAge, formatCount, type Markup, NOTHING, section, sum, table } from './markup.js';
-import { MAX_LISTED_SANDBOXES, type SandboxRow, type StatusReport, type TreeRow } from './report.js';
+import { MAX_LISTED_SANDBOXES, type NodeFigures, type SandboxRow, type StatusReport, type TreeRow } from './report.js';
 import { MAX_TREE_NAMES } from './template-tree.js';
 
 /** Deeper generations are drawn at this depth. */
@@ -50,17 +50,24 @@ export function templates({ repository }: StatusReport): Markup {
   return section('templates', 'Templates', note, table(headings, 2, body));
 }
 
+function stateOf({ isDiskFull, isDraining, isShortOfMemory }: NodeFigures): string {
+  if (isDiskFull) return 'disk-full';
+  if (isDraining) return 'draining';
+  return isShortOfMemory ? 'memory-short' : 'ready';
+}
+
 export function nodes(report: StatusReport): Markup {
   if (report.nodes.length === 0) return section('nodes', 'Nodes', '', empty('No node answers.'));
-  const body = report.nodes.map(
-    (
-      node,
-    ) => html`<tr><td><b>${node.id}</b></td>${state(node.isDiskFull ? 'disk-full' : node.isDraining ? 'draining' : 'ready')}<td>${node.vmm}</td>
-      <td class="gauge">${bar([node.memoryBytes], node.maxMemoryBytes)}
-        ${formatSize(node.memoryBytes)} of ${formatSize(node.maxMemoryBytes)}</td>
-      ${numbers(...[node.running, node.paused, node.pendingCommits].map(formatCount))}</tr>`,
-  );
-  const headings = ['Node', 'State', 'VMM', 'Guest memory', 'Running', 'Paused', 'Pending commits'];
+  const body = report.nodes.map((node) => {
+    const { memoryBytes, countedMemoryBytes = memoryBytes, maxMemoryBytes, memoryPauses = 0 } = node;
+    const sizes = [memoryBytes, node.usedMemoryBytes, node.reclaimedBytes].map(sizeOrNothing);
+    return html`<tr><td><b>${node.id}</b></td>${state(stateOf(node))}<td>${node.vmm}</td>
+      <td class="gauge">${bar([countedMemoryBytes], maxMemoryBytes)}
+        ${formatSize(countedMemoryBytes)} of ${formatSize(maxMemoryBytes)}</td>
+      ${numbers(...sizes, ...[memoryPauses, node.running, node.paused, node.pendingCommits].map(formatCount))}</tr>`;
+  });
+  const memory = ['Guest memory', 'Promised', 'In use', 'Taken back', 'Paused for it'];
+  const headings = ['Node', 'State', 'VMM', ...memory, 'Running', 'Paused', 'Pending commits'];
   return section('nodes', 'Nodes', '', table(headings, 4, body));
 }
 

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, it, vi } from 'vitest';
 import { exportSource, pullSnapshot, streamPart } from '../../cache/index.js';
-import { collect, GiB, KiB, MiB, PAGE_BYTES, parseRefName, unavailable } from '../../core/index.js';
+import { collect, Gate, GiB, KiB, MiB, PAGE_BYTES, parseRefName, unavailable } from '../../core/index.js';
 import { claimedMask } from '../../formats/index.js';
 import { commitSnapshot, exportFiles, listLeases, prune, removeName } from '../../repository/index.js';
 import { commitDisk, folderRepository, smallDisks } from '../support/histories.js';
@@ -115,6 +115,39 @@ describe('reading through the cache', () => {
     release();
     expect((await pulling).complete).toBe(true);
     expect(backend.reads.filter(({ range }) => range?.offset)).toHaveLength(13);
+  });
+
+  it("sends a reader's miss while another has more stuck than may be under way", async () => {
+    const { backend, cache, record, disk } = await setUp(40 * MiB);
+    const part = () => cache.openSnapshot(record, { readsAhead: false }).part('disk');
+    const [greedy, modest] = [part(), part()];
+    for (let offset = 0; offset < disk.length; offset += MiB) await greedy.read(offset + MiB - 1, 1);
+    const before = backend.reads.length;
+    const held = new Gate();
+    backend.before = async () => void (await held.wait());
+    const stuck = Array.from({ length: 80 }, (_, at) => greedy.read((at * MiB) / 2, 1));
+    await vi.waitFor(() => expect(backend.reads).toHaveLength(before + 48));
+    backend.before = () => {};
+    expect(await modest.read(MiB / 4, 10)).toEqual(disk.subarray(MiB / 4, MiB / 4 + 10));
+    held.open();
+    expect(await Promise.all(stuck)).toEqual(stuck.map((_, at) => disk.subarray((at * MiB) / 2, (at * MiB) / 2 + 1)));
+  });
+
+  it('has workers decode what the node holds, and takes no wrong frame from them', async () => {
+    const { cache, part, repository, record, cacheDir, disk } = await setUp(MiB);
+    expect(part.decodeAside(0, MiB)).toBeUndefined();
+    await part.read(0, MiB);
+    const [{ pack }] = cache.fetcher.local.segment(record.parts.disk!.segments[0]!.digest)!.runs;
+    const { digest } = cache.fetcher.local.table(pack)!.frames[0]!;
+    const bytes = Buffer.from(cache.storedFrame(digest, 1)!).fill(0, 10, 20);
+    cache.fetcher.local.disk.put([{ kind: 'frame', digest, mask: claimedMask(bytes), bytes }], 'plain');
+
+    const later = openNode(repository, { cacheDir }).cache;
+    const again = later.openSnapshot(record).part('disk');
+    await again.decodeAside(0, MiB);
+    later.fetcher.local.disk.clear();
+    expect(again.readNow(64 * KiB, MiB)?.equals(disk.subarray(64 * KiB))).toBe(true);
+    expect(again.readNow(0, 30)).toBeUndefined();
   });
 
   it('finishes a pull when another that shared its requests is interrupted', async () => {

@@ -8,10 +8,26 @@ test.each([
   ['prune', '--keep-last', '0'],
   ['ls', '--older-than', '7'],
   ['build', '--memory', 'much'],
+  ['serve', '--sandbox-cpu-limit', '1,5'],
 ])('%s names %s when its value is bad', async (command, flag, value) => {
   const { status, stderr } = await commandLine(scratchDir()).run(command, flag, value);
   expect(status).toBe(2);
   expect(stderr).toContain(`error: ${flag}: "${value}" is not`);
+});
+
+test.each([
+  ['--deny-out', '34.118.224.0/20'],
+  ['--sandbox-network-rate', '1M'],
+])('a daemon that could not keep to %s refuses to start', async (...flag) => {
+  const { status, stderr } = await commandLine(scratchDir()).run(
+    'serve',
+    '--listen',
+    '0',
+    '--network',
+    'user',
+    ...flag,
+  );
+  expect([status, stderr]).toEqual([6, expect.stringContaining('user networking cannot')]);
 });
 
 test.each(['ls', 'du', 'prune'])('%s warns of a --repo that holds no repository', async (command) => {

@@ -1,13 +1,13 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { simulateBurst } from '../../bench/p2p-simulation.js';
+import { Pace } from '../../core/index.js';
 import { Announcer } from '../../p2p/announcer.js';
 import { Avoidance } from '../../p2p/avoidance.js';
 import { ClusterKey } from '../../p2p/cluster-key.js';
 import { Holders } from '../../p2p/holders.js';
 import { ownerOf, peerAt, rangeUnit, rankPeers } from '../../p2p/peer-choice.js';
 import { joinFrames, splitFrames } from '../../p2p/protocol.js';
-import { UploadLimit } from '../../p2p/upload-limit.js';
 
 const peersOf = (count: number) => Array.from({ length: count }, (_, at) => peerAt(`node${at}:1`));
 
@@ -69,7 +69,7 @@ describe('uploads', () => {
     const sends = fc.array(fc.record({ bytes: fc.nat(5000), afterMs: fc.nat(300) }));
     const property = fc.property(sends, (all) => {
       const clock = manualClock();
-      const limit = new UploadLimit(1000, clock);
+      const limit = new Pace(1000, clock);
       let total = 0;
       for (const { bytes, afterMs } of all) {
         clock.ms += afterMs;

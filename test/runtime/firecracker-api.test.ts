@@ -13,14 +13,14 @@ import { enterOwnHost } from './own-host.js';
 
 const DEFINITION = 'firecracker/firecracker.yaml';
 
-async function startFake(how: 'boot' | 'restore') {
+async function startFake(how: 'boot' | 'restore', changes = {}) {
   const [home, workDir] = [scratchDir(), scratchDir()];
   const [program, file] = [join(home, 'firecracker'), join(home, 'file')];
   const fake = JSON.stringify(packagePath('test/runtime/fake-firecracker.mjs'));
   writeFileSync(program, `#!${process.execPath}\nimport(${fake});`, { mode: 0o755 });
   writeFileSync(file, '');
   truncateSync(file, 128 * MiB);
-  const settings = { ...loadSettings({}, { SNAPYARD_HOME: home }), jailer: false };
+  const settings = { ...loadSettings({}, { SNAPYARD_HOME: home }), jailer: false, ...changes };
   const driver = await openFirecrackerDriver(settings, program);
   const options = { workDir, network: await openNetwork(settings), cpus: 2, memoryBytes: 128 * MiB };
   const vm =
@@ -66,6 +66,16 @@ it.runIf(hasRoot()).each([
 
 describe.runIf(hasRoot() && hasPrograms('ip', 'nft'))('the Firecracker driver', () => {
   beforeAll(enterOwnHost);
+
+  it('boots with the block engine that is chosen', async () => {
+    for (const [firecrackerIo, engine] of [
+      ['async', 'Async'],
+      ['sync', 'Sync'],
+    ] as const) {
+      const { requests } = await startFake('boot', { firecrackerIo });
+      expect(requests().find(({ path }) => path === '/drives/disk').body.io_engine).toBe(engine);
+    }
+  });
 
   it.runIf(hasPublicData(DEFINITION))('sends only requests that the API definition allows', async () => {
     const { paths, definitions } = parse(readFileSync(publicDataPath(DEFINITION), 'utf8'));

@@ -26,12 +26,14 @@ export function writeBusyboxDisk(root: string, disk: string, size = '16M') {
 export async function openGuestBench(overrides: Partial<Settings>, memoryBytes = 256 * MiB) {
   // The name holds what would split an option of QEMU's, and is too long for a socket's path.
   const folder = fs.mkdtempSync(join(tmpdir(), `snapyard-test a,b=c ${'x'.repeat(100)}-`));
+  // A QEMU with a user of its own passes through it.
+  fs.chmodSync(folder, 0o711);
   const settings = { ...loadSettings({}, { ...process.env, SNAPYARD_HOME: folder }), ...overrides };
   const driver = await openDriver(settings);
   let fileCount = 0;
   const newPath = (name: string) => join(folder, `${name}-${fileCount++}`);
 
-  /** A jailed VMM is another user. */
+  /** A VMM is another user. */
   function copyOf(source: string) {
     const path = newPath('copy');
     execFileSync('cp', ['--sparse=always', source, path]);

@@ -7,6 +7,8 @@ import { runningVm } from '../../runtime/drivers/running-vm.js';
 import { awaitGuest } from '../../runtime/machine/guest-wait.js';
 import { openSpare } from '../../runtime/machine/vmm-slot.js';
 import { WarmPool } from '../../runtime/machine/warm-pool.js';
+import { Capacity } from '../../runtime/sandbox/capacity.js';
+import { GuestUse } from '../../runtime/sandbox/guest-use.js';
 import { policyOf } from '../../runtime/sandbox/new-sandbox.js';
 import { tasksLeft } from '../../runtime/system/headroom.js';
 import { scratchDir } from '../support/scratch.js';
@@ -109,7 +111,7 @@ it.each([
 ])('counts the threads that the tightest control group of %j allows', (membership, controller) => {
   const root = mkdtempSync(join(tmpdir(), 'snapyard-test-'));
   onTestFinished(() => rmSync(root, { recursive: true }));
-  expect(tasksLeft(membership, root)).toBe(Infinity);
+  expect(tasksLeft({ text: membership, root })).toBe(Infinity);
   for (const [group, max, current] of [
     ['a', 500, 470],
     ['a/b', 'max', 20],
@@ -118,7 +120,7 @@ it.each([
     writeFileSync(join(root, controller, group, 'pids.max'), `${max}\n`);
     writeFileSync(join(root, controller, group, 'pids.current'), `${current}\n`);
   }
-  expect(tasksLeft(membership, root)).toBe(30);
+  expect(tasksLeft({ text: membership, root })).toBe(30);
 });
 
 it('refuses at create a variable with which no command could start', () => {
@@ -126,4 +128,48 @@ it('refuses at create a variable with which no command could start', () => {
     policyOf({ template: 'base', env: { A: 'x'.repeat(count - 'A=\0'.length) } });
   expect(withBytes(131_072)).not.toThrow();
   expect(withBytes(131_073)).toThrow(/^The variable "A" is over 128.0 KiB/);
+});
+
+it('tells an idle guest from a busy one, and counts only the memory that was asked back', () => {
+  const use = new GuestUse(0);
+  const note = (second: number, cpuMs: number, privateBytes: number) =>
+    use.note({ cpuMs, privateBytes }, 1000 * second);
+  expect([note(0, 0, 50), note(1, 900, 300), note(2, 950, 280), use.busyAtMs, use.grownBytes]).toEqual([
+    0, 0, 0, 1000, 230,
+  ]);
+  use.beginReclaim(2000);
+  expect(note(3, 1900, 100)).toBe(180);
+  use.endReclaim();
+  expect([note(4, 2500, 60), note(5, 2520, 70), use.busyAtMs, use.grownBytes]).toEqual([40, 0, 1000, 10]);
+  expect(note(200, 2600, 65)).toBe(0);
+});
+
+describe('admission', () => {
+  const space = { hasRoomFor: () => true, checkRoomFor() {}, cover() {} };
+  const open = (settings: object) => new Capacity({ maxMemory: 400, memoryReserve: 0, ...settings }, space);
+
+  it('counts what is promised by default, whatever is used', () => {
+    const [capacity, owner] = [open({}), {}];
+    capacity.reserve(400, owner);
+    capacity.noteUse(owner, 10, true);
+    expect([capacity.countedMemoryBytes, capacity.hasRoom(1), capacity.isShortOfMemory]).toEqual([400, false, false]);
+  });
+
+  it('counts a quarter of a young guest, and then what it uses', () => {
+    const [capacity, owners] = [open({ admission: 'used' }), [{}, {}, {}, {}]];
+    const releases = owners.map((owner) => capacity.reserve(400, owner));
+    for (const owner of owners) capacity.noteUse(owner, 10, false);
+    expect(() => capacity.reserve(400)).toThrow('This node is full');
+    for (const owner of owners) capacity.noteUse(owner, 10, true);
+    expect([capacity.memoryBytes, capacity.hasRoom(400), capacity.hasRoom(401)]).toEqual([1600, true, false]);
+    capacity.noteUse(owners[0], 390, true);
+    expect([capacity.isShortOfMemory, capacity.hasRoom(4)]).toEqual([true, false]);
+    for (const release of releases) release();
+    capacity.noteUse(owners[0], 390, true);
+    expect([capacity.memoryBytes, capacity.countedMemoryBytes]).toEqual([0, 0]);
+  });
+
+  it('starts nothing by use while the host is short', () => {
+    expect(open({ admission: 'used', memoryReserve: 2 ** 50 }).hasRoom(4)).toBe(false);
+  });
 });

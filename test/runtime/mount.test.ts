@@ -9,7 +9,7 @@ import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { describeHotSet } from '../../cache/index.js';
 import { dataRanges, KiB, loadSettings, MiB, packagePath, parseReference } from '../../core/index.js';
 import { openRepository, resolveSnapshot } from '../../repository/index.js';
-import { adviceFor, Mount } from '../../runtime/transport/fuse/mount.js';
+import { adviceFor, Mount } from '../../runtime/transport/mount.js';
 import { commandLine } from '../support/cli.js';
 import { hasPrograms, hasRoot } from '../support/requirements.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
@@ -205,7 +205,7 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
       const path = join(folder, `${name}-${bytes[0]}`);
       fs.writeFileSync(path, bytes);
       const layers = [{ path, ranges: [{ offset: 0, length: bytes.length }] }];
-      await mount.call('serveLayers', [{ name, size: bytes.length, layers }]);
+      await mount.serveLayers([{ name, size: bytes.length, layers }]);
     };
     return { folder, mount, serveFile };
   }
@@ -236,7 +236,7 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     const settings = loadSettings({}, { SNAPYARD_HOME: home });
     await using repository = await openRepository(settings);
     const { mount } = await openMount(settings.repo);
-    await mount.call('serveSnapshot', '', await resolveSnapshot(repository, parseReference('app')));
+    await mount.serveSnapshot('', await resolveSnapshot(repository, parseReference('app')));
     fs.renameSync(settings.repo, `${settings.repo}.away`);
     const reading = readFile(mount.pathOf('memory'));
     const [fetching, abandoned] = [mount.call('fetch', 'state'), mount.call('fetch', 'disk')];
@@ -256,11 +256,11 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     const settings = loadSettings({}, { SNAPYARD_HOME: home });
     await using repository = await openRepository(settings);
     const { folder, mount } = await openMount(settings.repo);
-    await mount.call('serveSnapshot', '', await resolveSnapshot(repository, parseReference('app')));
+    await mount.serveSnapshot('', await resolveSnapshot(repository, parseReference('app')));
     await mount.call('fetch', 'disk');
     const [upper, nextUpper] = [join(folder, 'upper'), join(folder, 'next')];
     for (const path of [upper, nextUpper]) fs.writeFileSync(path, '');
-    await mount.call('serveDisks', 'vm', ['disk'], [upper]);
+    await mount.serveDisks('vm', ['disk'], [upper]);
 
     // Opening a named pipe holds a thread, as a hard NFS mount does whose server is away.
     const packs = join(settings.repo, 'packs');
@@ -277,7 +277,7 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     await expect.poll(misses, { timeout: 20_000 }).toBeGreaterThan(readers.length);
 
     fs.writeFileSync(mount.pathOf('vm'), 'written', { flag: 'r+' });
-    await mount.call('seal', 'vm', [nextUpper]);
+    await mount.seal('vm', [nextUpper]);
     expect(await mount.call('sealedLayers', 'vm')).toEqual([[{ path: upper, ranges: [{ offset: 0, length: 4096 }] }]]);
     expect(
       readStart(mount.pathOf('vm'), DISK.length).equals(Buffer.concat([Buffer.from('written'), DISK.subarray(7)])),
@@ -287,19 +287,6 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
     await Promise.all(closed);
     expect(mountsUnder(folder)).toEqual([]);
   }, 60_000);
-
-  it('blames a failed read on the disk that made it, and on no other', async () => {
-    const { folder, mount, serveFile } = await openMount();
-    await serveFile('base', MEMORY);
-    for (const disk of ['unlucky', 'other']) {
-      fs.writeFileSync(join(folder, disk), '');
-      await mount.call('serveDisks', disk, ['base'], [join(folder, disk)]);
-    }
-    fs.truncateSync(join(folder, `base-${MEMORY[0]}`), MiB);
-    expect(() => readStart(mount.pathOf('unlucky'), MEMORY.length)).toThrow(/EIO/);
-    expect(await mount.call('failureOf', ['unlucky'])).toMatchObject({ code: 'file-cut-off' });
-    expect(await mount.call('failureOf', ['other', 'base'])).toBeUndefined();
-  });
 
   it('holds a read through an outage, and still lets a reader be killed', async () => {
     const { folder, mount } = await openMount();
@@ -312,7 +299,7 @@ describe.runIf(hasRoot())('a mount for VMs', () => {
         throw new SnapyardError('unavailable', 'store-away', 'The store is away.', 'Wait.');
       } });`;
     fs.writeFileSync(opener, source);
-    await mount.call('serveForeign', 'disk', { opener, argument: join(folder, 'back') });
+    await mount.serveForeign('disk', { opener, argument: join(folder, 'back') });
 
     const doomed = spawn('dd', [`if=${mount.pathOf('disk')}`, 'iflag=direct', 'bs=4096', 'count=1']);
     await vi.waitFor(async () => expect((await mount.call('stats')).servedBytes).toBeGreaterThan(8192), 20_000);

@@ -5,7 +5,7 @@ import { once } from 'node:events';
 import { createServer, type Socket } from 'node:net';
 import { buffer, text } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, it, vi } from 'vitest';
-import { Cleanup } from '../../core/index.js';
+import { Cleanup, KiB } from '../../core/index.js';
 import { AGENT_PORT } from '../../runtime/agent/index.js';
 import type { RestoreFiles } from '../../runtime/drivers/driver.js';
 import { addVethPair } from '../../runtime/network/links.js';
@@ -129,6 +129,45 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'ip', 'nft', 'iptables')
     outside.inside(() => ip(`route add 10.0.0.0/8 via ${HOST}`));
     const inward = dial(socketInside(outside), String(sandboxEnds[0]), PORT, AbortSignal.timeout(300));
     await expect(inward).rejects.toMatchObject({ name: 'AbortError' });
+  });
+
+  it('never reaches a range that the operator denies, whatever its rules say or a name resolves to', async () => {
+    const rules = { allowOut: [OTHER_PUBLIC, 'example.com'] };
+    await using guest = await bench.restore(template, rules, { denyOut: '203.0.113.0/24, 2001:db8::/32' });
+    expect(await reachable(guest, OTHER_PUBLIC, 'example.com', PUBLIC)).toEqual([PUBLIC]);
+    await expect(openNetwork({ ...bench.settings, network: 'user', denyOut: PUBLIC })).rejects.toThrow(/--deny-out/);
+    await expect(openNetwork({ ...bench.settings, denyOut: 'example.com' })).rejects.toThrow(/--deny-out: "example/);
+  });
+
+  it('holds a guest that floods to its rate, in each direction, and to its connections', async () => {
+    const [rate, burstBytes, floodBytes] = [256 * KiB, (256 + 128) * KiB, 768 * KiB];
+    let receivedBytes = 0;
+    const open = new Set<Socket>();
+    const listen = (port: number, onConnection: (socket: Socket) => void) =>
+      serve({ fd: boundSocket(outside, 'tcp', '0.0.0.0', port) }, onConnection);
+    listen(PORT + 11, (socket) => socket.on('data', ({ length }) => (receivedBytes += length)));
+    listen(PORT + 12, (socket) => socket.end(Buffer.alloc(floodBytes)));
+    listen(PORT + 13, (socket) => open.add(socket));
+    await using guest = await bench.restore(template, {});
+    guest.network.limit({ networkBytesPerSecond: rate, connections: 3 });
+
+    for (const flood of [
+      `head -c ${floodBytes} /dev/zero | nc ${PUBLIC} ${PORT + 11}; echo ${floodBytes}`,
+      `nc ${PUBLIC} ${PORT + 12} </dev/null | wc -c`,
+    ]) {
+      const startedMs = performance.now();
+      expect(await guest.sh(flood)).toBe(String(floodBytes));
+      await expect.poll(() => receivedBytes, WAIT).toBe(floodBytes);
+      expect(performance.now() - startedMs).toBeGreaterThan((1000 * (floodBytes - burstBytes)) / rate);
+    }
+    await guest.sh(
+      `for n in 1 2 3 4 5 6; do (sleep 600 | nc ${PUBLIC} ${PORT + 13} 2>>/dev/shm/refused) >/dev/null 2>&1 & sleep 0.1; done`,
+    );
+    const refused = async () => Number(await guest.sh('grep -c refused /dev/shm/refused'));
+    await expect.poll(async () => open.size + (await refused()), WAIT).toBe(6);
+    expect(open.size).toBeLessThanOrEqual(3);
+    expect(open.size).toBeGreaterThan(0);
+    for (const socket of open) socket.destroy();
   });
 
   it('reaches the private ranges that the operator opens, but still nothing link-local', async () => {

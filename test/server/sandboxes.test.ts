@@ -59,6 +59,20 @@ describe.runIf(hasRoot() && hasPrograms('qemu-system-x86_64', 'busybox', 'strace
       expect(await sandbox('ls', '--metadata', 'a b=c&%d')).toMatchObject([{ id, state: 'running' }]);
     });
 
+    it('gives a sandbox limits of its own, refuses one that it could not live with, and shows memory', async () => {
+      const flags = ['--cpu-limit', '1.5', '--disk-rate', '50M', '--connections', '0', '--deny-out', '203.0.113.7'];
+      const { id: limited } = await sandbox('create', 'base', ...flags);
+      expect(await detailOf(limited)).toMatchObject({
+        limits: { cpuCores: 1.5, diskBytesPerSecond: 50 * 2 ** 20, connections: 0 },
+        network: { denyOut: ['203.0.113.7'] },
+      });
+      await remove(limited);
+      expect(await create({ limits: { diskBytesPerSecond: 5 } })).toMatchObject({ code: 400, error_code: 'bad-limit' });
+      expect(await create({ limits: { disk: 5 } })).toMatchObject({ code: 400 });
+      const metrics = async () => (await daemon.call('GET', '/metrics')).body;
+      await expect.poll(metrics, PATIENCE).toMatch(/^snapyard_guest_memory_used_bytes [1-9]/m);
+    });
+
     it('copies a file in and out', async () => {
       writeFileSync(join(home, 'in'), 'carried');
       await sandbox('cp', join(home, 'in'), `${id}:/tmp/file`);

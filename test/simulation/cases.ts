@@ -25,6 +25,7 @@ export const HARD_CASES = {
   fromBlank: 'a disk starts behind a blank',
   fencedPermit: 'a create finds that a collector has cleared its permit',
   movedName: 'a create finds that its name has moved',
+  unansweredSeal: "the mount's process dies between a seal and its reply",
   lateRecord: 'a record that names a node lands after its daemon has gone',
 };
 

@@ -1,5 +1,6 @@
-import { existsSync } from 'node:fs';
+import { accessSync, constants, existsSync } from 'node:fs';
 import { findProgram, packagePath } from '../../core/index.js';
+import { groupsOf, ownMembership, readGroupFile } from '../../runtime/system/own-groups.js';
 
 function skipping(reason: string) {
   process.stderr.write(`Skipping tests: ${reason}.\n`);
@@ -19,6 +20,23 @@ export function hasPrograms(...names: string[]) {
 
 export function hasRoot() {
   return has('root on Linux', process.platform === 'linux' && process.getuid?.() === 0);
+}
+
+/** It is no tool that CI could install. In version 2, only the host's topmost group may be shared with the test runner. */
+export function hasControlGroups() {
+  const isUsable = (controller: 'cpu' | 'memory' | 'pids') => {
+    const {
+      version,
+      folders: [own = ''],
+    } = groupsOf(ownMembership(), controller);
+    try {
+      accessSync(`${own}/cgroup.procs`, constants.W_OK);
+      return version === 1 || !readGroupFile(own, 'cgroup.type');
+    } catch {
+      return false;
+    }
+  };
+  return (['cpu', 'memory', 'pids'] as const).every(isUsable) || skipping('they need control groups of their own');
 }
 
 /** Public test data lies beside the checkout and is not part of the project. */

@@ -1,6 +1,14 @@
 import { type Command, Option } from 'commander';
 import { SandboxClient } from '../../../client/index.js';
-import { badInput, Cleanup, isRegistryAddress, MiB, parseReference } from '../../../core/index.js';
+import {
+  badInput,
+  Cleanup,
+  isRegistryAddress,
+  LIMIT_SETTINGS,
+  MiB,
+  parseReference,
+  settingSpellings,
+} from '../../../core/index.js';
 import { addExamples, type Invocation, repeated, setAction } from '../../action.js';
 import { parseLabels, parseVariables } from '../../pairs.js';
 import {
@@ -50,6 +58,14 @@ export function defineCreate(command: Command): void {
     .option('--allow-out <TARGET>', 'an address, range or domain that it may reach; may be repeated', repeated)
     .option('--deny-out <TARGET>', 'an address or range that it may not reach; may be repeated', repeated)
     .option('--private-ports', 'let only holders of its traffic token through the proxy');
+  // Each is its node's setting, without `sandbox-`.
+  const limitOptions = Object.entries(LIMIT_SETTINGS).map(([key, { limit, parse, placeholder }]) => {
+    const { flag } = settingSpellings(key);
+    const help = `its own limit, in place of the daemon's ${flag}; 0 for none`;
+    const option = new Option(`${flag.replace('sandbox-', '')} <${placeholder}>`, help).argParser(parse);
+    command.addOption(option);
+    return [limit, option.attributeName()] as const;
+  });
   addExamples(
     command,
     'snapyard sandbox create py --ttl 1h',
@@ -61,7 +77,11 @@ export function defineCreate(command: Command): void {
     if (image === undefined) parseReference(ref ?? missingSource());
     else if (ref !== undefined)
       throw badInput('bad-usage', '--image takes the place of REF.', 'Give only one of them.');
+    const limits = limitOptions
+      .map(([limit, name]) => [limit, command.getOptionValue(name)])
+      .filter(([, value]) => value !== undefined);
     const request = {
+      limits: limits.length > 0 ? Object.fromEntries(limits) : undefined,
       cpuCount: options.cpus,
       memoryMB: wholeMiB('--memory', options.memory),
       diskSizeMB: wholeMiB('--disk-size', options.diskSize),

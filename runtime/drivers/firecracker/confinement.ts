@@ -1,11 +1,8 @@
 import { symlink } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
-import { systemCall } from '../../../core/index.js';
+import { createMemoryFile } from '../../system/memory-file.js';
 import type { SpawnOptions } from '../driver.js';
 import type { StagedFile } from './diff-staging.js';
-
-const MFD_CLOEXEC = 1;
-const createMemoryFile = systemCall<[name: string, flags: number]>('int memfd_create(const char *, uint32_t)');
 
 export const FIRECRACKER_FLAGS = ['--api-sock', 'api.sock', '--level', 'Warn'];
 
@@ -20,16 +17,12 @@ export interface Confinement {
 }
 
 export function unconfined(firecracker: string, { workDir }: SpawnOptions): Confinement {
-  const stagedFile = (name: string): StagedFile => {
-    const fd = createMemoryFile(name, MFD_CLOEXEC);
-    return { fd, path: `/proc/${process.pid}/fd/${fd}` };
-  };
   return {
     command: [firecracker, ...FIRECRACKER_FLAGS],
     folder: workDir,
     provide: async (_pid, files) => {
       await Promise.all(Object.entries(files).map(([name, path]) => symlink(resolve(path), join(workDir, name))));
     },
-    createStagedFiles: async () => [stagedFile('state'), stagedFile('memory')],
+    createStagedFiles: async () => [createMemoryFile('state'), createMemoryFile('memory')],
   };
 }

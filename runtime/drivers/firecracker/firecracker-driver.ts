@@ -10,7 +10,7 @@ import { VmmProcess } from '../vmm-process.js';
 import { ApiClient } from './api-client.js';
 import { type Confinement, unconfined } from './confinement.js';
 import { DiffStaging } from './diff-staging.js';
-import { checkPlaceForJails, INSTALL_FIRECRACKER, requireJailer } from './installation.js';
+import { checkPlaceForJails, chooseIoEngine, INSTALL_FIRECRACKER, requireJailer } from './installation.js';
 import { jailed } from './jail.js';
 import { bootRequests, createDiffRequest, LAYOUT_VERSION, loadRequest, PAUSE, RESUME } from './requests.js';
 
@@ -82,11 +82,12 @@ export async function openFirecrackerDriver(settings: Settings, path: string): P
       ...kvmCpuFeatures(),
       layout: LAYOUT_VERSION,
     },
+    memoryCopies: 2,
     boot: async (options, { kernel, initrd, disk }, signal) => {
       const instance = await spawn(options, signal);
       return instance.process.starting('boot', signal, async () => {
         await instance.confinement.provide(instance.process.pid, { kernel, initrd, disk });
-        for (const request of bootRequests(options)) await instance.api.send(request);
+        for (const request of bootRequests(options, chooseIoEngine(settings))) await instance.api.send(request);
         return running(instance);
       });
     },

@@ -1,6 +1,7 @@
-import { existsSync, realpathSync } from 'node:fs';
+import { closeSync, existsSync, readFileSync, realpathSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { findProgram, type Settings, systemCall, unavailable } from '../../../core/index.js';
+import type { IoEngine } from './requests.js';
 
 export const INSTALL_FIRECRACKER =
   'Put firecracker and jailer, 1.15 or later, from https://github.com/firecracker-microvm/firecracker/releases on PATH, or name the first with --firecracker.';
@@ -37,4 +38,20 @@ export function checkPlaceForJails(stateDir: string): void {
     `Firecracker cannot be jailed in ${stateDir}, which is mounted ${harmful.join(' and ')}.`,
     'Remount it with dev and exec, or set SNAPYARD_HOME to a folder on another file system.',
   );
+}
+
+const SYS_IO_URING_SETUP = 425;
+const IO_URING_SWITCH = '/proc/sys/kernel/io_uring_disabled';
+const setUpRing = systemCall<[call: number, entries: 1, parameters: Buffer]>('long syscall(long, long, void *)');
+
+/** Containers often forbid io_uring, and a host may keep it from a jail's user. */
+export function chooseIoEngine({ firecrackerIo }: Settings): IoEngine {
+  if (firecrackerIo) return firecrackerIo === 'async' ? 'Async' : 'Sync';
+  if (existsSync(IO_URING_SWITCH) && Number(readFileSync(IO_URING_SWITCH, 'latin1')) !== 0) return 'Sync';
+  try {
+    closeSync(setUpRing(SYS_IO_URING_SETUP, 1, Buffer.alloc(120)));
+    return 'Async';
+  } catch {
+    return 'Sync';
+  }
 }

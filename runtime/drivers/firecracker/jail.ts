@@ -1,4 +1,3 @@
-import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { fchownSync, openSync } from 'node:fs';
 import { basename, join, resolve } from 'node:path';
@@ -6,12 +5,11 @@ import { MessageChannel, Worker } from 'node:worker_threads';
 import { entryPoint } from '../../../core/index.js';
 import type { TapNetwork } from '../../network/guest-network.js';
 import type { SpawnOptions } from '../driver.js';
+import { giveIfDevice, newVmmUser } from '../vmm-user.js';
 import { type Confinement, FIRECRACKER_FLAGS } from './confinement.js';
 import { MAX_STATE_BYTES, type StagedFile } from './diff-staging.js';
 import type { JailMounts } from './jail-mounts.worker.js';
 
-/** Each jail has a user of its own, from a range that neither distributions nor systemd give out. */
-const [FIRST_UID, UID_COUNT] = [0x7000_0000, 2 ** 27];
 const JAIL_ID = 'vm';
 
 let mounter: Worker | undefined;
@@ -30,8 +28,9 @@ async function mountInJail(mounts: JailMounts): Promise<void> {
 
 /** `firecracker` is a real path, since the jailer names the jail after it. */
 export function jailed(jailer: string, firecracker: string, options: SpawnOptions, network: TapNetwork): Confinement {
-  const uid = FIRST_UID + randomInt(UID_COUNT);
+  const uid = newVmmUser();
   const workDir = resolve(options.workDir);
+  const folder = join(workDir, basename(firecracker), JAIL_ID, 'root');
   network.giveTapTo(uid);
   return {
     command: [
@@ -39,16 +38,16 @@ export function jailed(jailer: string, firecracker: string, options: SpawnOption
       ...['--id', JAIL_ID, '--exec-file', firecracker, '--chroot-base-dir', workDir],
       ...['--uid', String(uid), '--gid', String(uid), '--', ...FIRECRACKER_FLAGS],
     ],
-    folder: join(workDir, basename(firecracker), JAIL_ID, 'root'),
-    provide: (pid, files) =>
-      mountInJail({
-        pid,
-        files: Object.entries(files).map(([name, path]) => ({
-          name,
-          path: resolve(path),
-          isWritable: name === 'disk',
-        })),
-      }),
+    folder,
+    provide: async (pid, files) => {
+      const hasDevice = files.disk !== undefined && (await giveIfDevice(files.disk, join(folder, 'disk'), uid));
+      const all = Object.entries(files).map(([name, path]) => ({
+        name,
+        path: resolve(path),
+        isWritable: name === 'disk',
+      }));
+      await mountInJail({ pid, files: all.filter(({ isWritable }) => !(isWritable && hasDevice)) });
+    },
     createStagedFiles: async (pid) => {
       const tmpfs = { name: 'staging', sizeBytes: options.memoryBytes + MAX_STATE_BYTES };
       await mountInJail({ pid, files: [], tmpfs });

@@ -5,10 +5,16 @@ import { KERNEL_ARGUMENTS, type MachineSize } from '../driver.js';
 /** Raise this with any change to the devices or their names: a state holds them all, and the disk's path too. */
 export const LAYOUT_VERSION = 1;
 
+/**
+ * `Sync` reads on the one thread that runs all devices, so a cold read stalls the guest's network too. `Async` is safe
+ * to capture: a snapshot first waits for its requests, marks their pages dirty and raises their interrupt.
+ */
+export type IoEngine = 'Sync' | 'Async';
+
 export type ApiRequest = readonly [method: 'PUT' | 'PATCH', path: string, body: object];
 
 // Files go by the names of their parts, relative to Firecracker's own folder, so that every clone has its own.
-export function bootRequests({ cpus, memoryBytes }: MachineSize): ApiRequest[] {
+export function bootRequests({ cpus, memoryBytes }: MachineSize, io_engine: IoEngine): ApiRequest[] {
   const boot_args = `${KERNEL_ARGUMENTS} reboot=k i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce`;
   // The disk is only ever made durable by a capture, so the guest's flushes need not reach it.
   const disk = {
@@ -16,7 +22,7 @@ export function bootRequests({ cpus, memoryBytes }: MachineSize): ApiRequest[] {
     is_root_device: true,
     is_read_only: false,
     cache_type: 'Unsafe',
-    io_engine: 'Sync',
+    io_engine,
   };
   return [
     [

@@ -1,6 +1,7 @@
+import { statSync } from 'node:fs';
 import { MiB } from '../../../core/index.js';
 import { compiledProgram } from '../../compiled-program.js';
-import { GUEST_MAC, type GuestNetwork, TAP_NAME } from '../../network/guest-network.js';
+import { GUEST_MAC, type GuestNetwork } from '../../network/guest-network.js';
 import { KERNEL_ARGUMENTS, type SpawnOptions } from '../driver.js';
 import { hostTscKhz } from '../host-cpu.js';
 
@@ -10,12 +11,14 @@ export const LAYOUT_VERSION = 1;
 export const EMULATED_CPU = 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand';
 export const MONITOR_FD = 3;
 export const STATE_FD = 4;
+const TAP_FD = 5;
 
 export interface Qemu {
   launcher: string;
   path: string;
   accelerator: 'kvm' | 'tcg';
   hasSeccomp: boolean;
+  hasOwnUser: boolean;
 }
 
 export function qemuLauncher(): Promise<string> {
@@ -25,7 +28,7 @@ export function qemuLauncher(): Promise<string> {
 function networkBackend(network: GuestNetwork): string {
   // Only a tap can take over checksums and segmenting. Without that, a snapshot restores on either kind of network.
   return network.kind === 'tap'
-    ? `tap,id=net,ifname=${TAP_NAME},script=no,downscript=no,vnet_hdr=off`
+    ? `tap,id=net,fd=${TAP_FD}`
     : `user,id=net,ipv6=off,restrict=${network.isRestricted ? 'on' : 'off'}`;
 }
 
@@ -33,11 +36,17 @@ function networkBackend(network: GuestNetwork): string {
  * QEMU stops before it builds the machine, and takes memory and disk over the monitor. That lets it
  * start before they are known, and keeps paths out of options, where a comma would split them.
  */
-export function commandLine(qemu: Qemu, { cpus, memoryBytes, network }: SpawnOptions): [string, ...string[]] {
+export function commandLine(
+  qemu: Qemu,
+  { cpus, memoryBytes, network }: SpawnOptions,
+  uid?: number,
+): [string, ...string[]] {
   const isEmulated = qemu.accelerator === 'tcg';
   const sandbox = 'on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny';
   return [
     qemu.launcher,
+    String(uid ?? '-'),
+    String(isEmulated || uid === undefined ? '-' : statSync('/dev/kvm').gid),
     qemu.path,
     ...['-nodefaults', '-no-user-config', '-no-reboot', '-S', '--preconfig', '-display', 'none'],
     ...(qemu.hasSeccomp ? ['-sandbox', sandbox] : []),

@@ -1,6 +1,7 @@
-import { readFile, symlink } from 'node:fs/promises';
-import { join, resolve } from 'node:path';
-import { abortable, findProgram, type Settings, unavailable } from '../../../core/index.js';
+import { closeSync } from 'node:fs';
+import { chmod, copyFile, readFile, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { abortable, findProgram, log, type Settings, unavailable } from '../../../core/index.js';
 import { GUEST_ADDRESS } from '../../network/guest-network.js';
 import { askOnce } from '../ask-once.js';
 import { kvmCpuFeatures } from '../cpu-features.js';
@@ -21,6 +22,7 @@ import {
 } from './command-line.js';
 import { DirtyMemoryCopy } from './dirty-memory.js';
 import { Monitor } from './monitor.js';
+import { QemuUser, whyQemuStaysRoot } from './own-user.js';
 
 const INSTALL_QEMU = 'Install QEMU 7.2 or later: apt-get install qemu-system-x86';
 
@@ -28,6 +30,7 @@ interface Instance {
   process: VmmProcess;
   monitor: Monitor;
   options: SpawnOptions;
+  user: QemuUser;
 }
 
 async function forwardPort(monitor: Monitor, hostAddress: string, guestPort: number): Promise<number> {
@@ -40,27 +43,40 @@ async function forwardPort(monitor: Monitor, hostAddress: string, guestPort: num
 
 async function spawnQemu(qemu: Qemu, options: SpawnOptions, extra: string[], signal?: AbortSignal): Promise<Instance> {
   checkMachineSize(options);
-  const process = new VmmProcess('QEMU', [...commandLine(qemu, options), ...extra], options, 2);
+  const user = new QemuUser(options.workDir, qemu.hasOwnUser);
+  await user.enter();
+  const taps = options.network.kind === 'tap' ? [options.network.openTap()] : [];
+  let process: VmmProcess;
+  try {
+    process = new VmmProcess('QEMU', [...commandLine(qemu, options, user.uid), ...extra], options, [
+      'pipe',
+      'pipe',
+      ...taps,
+    ]);
+  } finally {
+    taps.forEach(closeSync);
+  }
   return process.starting('spawn', signal, async () => {
     const monitor = new Monitor(process.socket(MONITOR_FD));
     if (options.network.kind === 'user') options.network.attach((host, port) => forwardPort(monitor, host, port));
     await monitor.execute('qmp_capabilities');
-    return { process, monitor, options };
+    return { process, monitor, options, user };
   });
 }
 
 /** Builds the machine around a disk and a memory backend, loads a state if there is one, and runs it. */
 async function run(
-  { process, monitor, options }: Instance,
+  { process, monitor, options, user }: Instance,
   backend: object,
   disk: string,
   state?: Buffer,
   mayRun?: Promise<void>,
 ): Promise<Vm> {
   const sizeBytes = options.memoryBytes;
+  const { filename, isDevice } = await user.disk(disk);
   // The disk is only ever made durable by a capture, so the guest's flushes need not reach it.
-  const cache = { 'no-flush': true };
-  const file = { driver: 'file', filename: resolve(disk), locking: 'off', 'drop-cache': false, cache };
+  const cache = { 'no-flush': true, direct: isDevice };
+  const file = { driver: isDevice ? 'host_device' : 'file', filename, locking: 'off', 'drop-cache': false, cache };
   await Promise.all([
     monitor.execute('object-add', { id: 'ram', size: sizeBytes, share: false, merge: false, dump: false, ...backend }),
     monitor.execute('qom-set', { path: '/machine', property: 'memory-backend', value: '/objects/ram' }),
@@ -90,7 +106,9 @@ async function run(
       return {
         take: async () => {
           // Despite its name, this saves any machine's devices, as a migration stream without memory.
-          await monitor.execute('xen-save-devices-state', { filename: resolve(stateFile), live: false });
+          await user.write(stateFile, (filename) =>
+            monitor.execute('xen-save-devices-state', { filename, live: false }),
+          );
           await copy.take();
         },
         finish: async () => ({ since: 'start', ranges: await copy.finish() }),
@@ -108,7 +126,11 @@ export async function openQemuDriver(settings: Settings, accelerator: Qemu['acce
   // The microvm machine has no versions of its own, so a state is good only for the release that saved it.
   const release = Number(major) * 100 + Number(minor);
   if (!(release >= 702)) throw unavailable('no-vmm', `QEMU ${version} is too old.`, INSTALL_QEMU);
-  const qemu: Qemu = { launcher: await qemuLauncher(), path, accelerator, hasSeccomp: /^-sandbox /m.test(help) };
+  const isRoot = process.geteuid?.() === 0;
+  const obstacle = isRoot ? whyQemuStaysRoot(path, accelerator === 'kvm') : undefined;
+  if (obstacle) log.info(`QEMU runs as root, because ${obstacle}.`);
+  const [launcher, hasSeccomp] = [await qemuLauncher(), /^-sandbox /m.test(help)];
+  const qemu: Qemu = { launcher, path, accelerator, hasSeccomp, hasOwnUser: isRoot && !obstacle };
 
   return {
     identity: {
@@ -121,13 +143,17 @@ export async function openQemuDriver(settings: Settings, accelerator: Qemu['acce
       ...(accelerator === 'kvm' && kvmCpuFeatures()),
       layout: LAYOUT_VERSION,
     },
+    memoryCopies: 1,
     boot: async (options, files, signal) => {
-      await symlink(resolve(files.kernel), join(options.workDir, 'kernel'));
-      await symlink(resolve(files.initrd), join(options.workDir, 'initrd'));
+      // They are copies, since its user may not be allowed to read the files themselves.
+      const copies = (['kernel', 'initrd'] as const).map((name) => [files[name], join(options.workDir, name)] as const);
+      await Promise.all(copies.map(([source, copy]) => copyFile(source, copy).then(() => chmod(copy, 0o444))));
       const instance = await spawnQemu(qemu, options, bootArguments(qemu), signal);
-      return instance.process.starting('boot', signal, () =>
-        run(instance, { 'qom-type': 'memory-backend-ram' }, files.disk),
-      );
+      return instance.process.starting('boot', signal, async () => {
+        const vm = await run(instance, { 'qom-type': 'memory-backend-ram' }, files.disk);
+        await Promise.all(copies.map(([, copy]) => rm(copy)));
+        return vm;
+      });
     },
     prespawn: async (options, spawnSignal) => {
       const instance = await spawnQemu(qemu, options, ['-incoming', 'defer'], spawnSignal);
@@ -138,7 +164,7 @@ export async function openQemuDriver(settings: Settings, accelerator: Qemu['acce
             // The read waits for as long as the store is away, and killing QEMU does not end it.
             const reading = abortable(readFile(files.state), signal);
             const [state] = await Promise.all([reading, checkMemoryFile(files.memory, options)]);
-            const backend = { 'qom-type': 'memory-backend-file', 'mem-path': resolve(files.memory) };
+            const backend = { 'qom-type': 'memory-backend-file', 'mem-path': instance.user.pathTo(files.memory) };
             return run(instance, backend, files.disk, state, mayRun);
           }),
       };

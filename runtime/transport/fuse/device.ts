@@ -2,7 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import { closeSync, constants, openSync } from 'node:fs';
 import { errorCode, errorMessage, findProgram, koffi, log, systemCall, unavailable } from '../../../core/index.js';
-import { openSocketPair } from './socket-pair.js';
+import { openSocketPair } from '../../system/socket-pair.js';
 
 const mount = systemCall<[source: string, target: string, type: string, flags: number, options: string]>(
   'int mount(const char *, const char *, const char *, unsigned long, const char *)',

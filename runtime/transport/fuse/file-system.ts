@@ -23,7 +23,12 @@ import {
 /** A reply's body, or a positive errno. */
 export type Answer = Buffer | number;
 
-const { ENOENT, ENOSPC, ENOSYS, ENXIO, EOPNOTSUPP, EROFS, ESTALE } = system.errno;
+export interface FileSystemOptions {
+  readAheadBytes: number;
+  hidesNames?: boolean | undefined;
+}
+
+const { EACCES, ENOENT, ENOSPC, ENOSYS, ENXIO, EOPNOTSUPP, EROFS, ESTALE } = system.errno;
 const DONE = Buffer.alloc(0);
 
 /** The served files as one flat folder. */
@@ -32,10 +37,10 @@ export class FileSystem {
 
   constructor(
     private readonly files: ServedFiles,
-    private readonly readAheadBytes: number,
+    private readonly options: FileSystemOptions,
   ) {}
 
-  handle({ opcode, inode, body }: Request, work: WorkOptions): Answer | Promise<Answer> {
+  handle({ opcode, inode, uid, body }: Request, work: WorkOptions): Answer | Promise<Answer> {
     switch (opcode) {
       case OPCODES.read:
       case OPCODES.write:
@@ -46,7 +51,7 @@ export class FileSystem {
         return file ? this.#handleOnFile(opcode, file, body, work) : ESTALE;
       }
       case OPCODES.init:
-        return encodeInit(body, this.readAheadBytes);
+        return encodeInit(body, this.options.readAheadBytes);
       case OPCODES.lookup: {
         const file = this.files.named(decodeName(body));
         return file ? encodeEntry(this.#attributesOf(file)) : ENOENT;
@@ -59,7 +64,7 @@ export class FileSystem {
         // Unlinking a file that was removed is how its owner makes the kernel drop the cached pages.
         return this.files.named(decodeName(body)) ? EROFS : DONE;
       case OPCODES.opendir:
-        return encodeOpened(false);
+        return this.options.hidesNames && uid !== process.geteuid?.() ? EACCES : encodeOpened(false);
       case OPCODES.readdir:
         return this.#list(...decodePosition(body));
       case OPCODES.statfs:
@@ -94,8 +99,7 @@ export class FileSystem {
         if (!file.isWritable) return EROFS;
         const [offset, bytes] = decodeWrite(body);
         if (offset + bytes.length > file.size) return ENOSPC;
-        const reply = encodeCount(bytes.length);
-        return file.write(offset, bytes, work)?.then(() => reply) ?? reply;
+        return file.write(offset, bytes, work).then(() => encodeCount(bytes.length));
       }
       case OPCODES.open:
         // Read-write is let through, because QEMU opens a memory file so even to map it privately.

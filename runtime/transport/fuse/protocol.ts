@@ -34,15 +34,17 @@ export const OPCODES = {
 export const ROOT_INODE = 1;
 export const SEEK_DATA = 3;
 
-const MAX_TRANSFER_BYTES = MiB;
+const MAX_READ_BYTES = MiB;
+/** Every other request waits while a write is copied in. */
+const MAX_WRITE_BYTES = 256 * KiB;
 /** The kernel refuses a read of the device that could not take its largest message. */
-export const MAX_REQUEST_BYTES = MAX_TRANSFER_BYTES + 8 * KiB;
+export const MAX_REQUEST_BYTES = MAX_WRITE_BYTES + 8 * KiB;
 
 const REQUEST_HEADER_BYTES = 40;
 const WRITE_HEADER_BYTES = 40;
 const VERSION = { major: 7, minor: 31 };
 const [ASYNC_READ, BIG_WRITES, PARALLEL_DIROPS, MAX_PAGES] = [1 << 0, 1 << 5, 1 << 18, 1 << 22];
-const FOPEN_KEEP_CACHE = 1 << 1;
+const [FOPEN_KEEP_CACHE, FOPEN_NOFLUSH] = [1 << 1, 1 << 5];
 /** The most there can be. At the limit, one guest that waits for the store would block the read-ahead of all. */
 const MAX_BACKGROUND_REQUESTS = 0xffff;
 /** A name or an attribute never changes, so the kernel need not ask twice. */
@@ -52,9 +54,10 @@ export interface Request {
   opcode: number;
   unique: bigint;
   inode: number;
+  uid: number;
   /** The thread that waits for the reply. */
   pid: number;
-  /** Valid only until the next request is read. */
+  /** A write's is valid until it is answered, and any other only until the next request is read. */
   body: Buffer;
 }
 
@@ -78,8 +81,9 @@ export function decodeRequest(message: Buffer): Request {
     opcode: message.readUInt32LE(4),
     unique: message.readBigUInt64LE(8),
     inode: readNumber(message, 16),
+    uid: message.readUInt32LE(24),
     pid: message.readUInt32LE(32),
-    body: message.subarray(REQUEST_HEADER_BYTES),
+    body: message.subarray(REQUEST_HEADER_BYTES, message.readUInt32LE(0)),
   };
 }
 
@@ -113,8 +117,8 @@ export function encodeInit(request: Buffer, readAheadBytes: number): Buffer {
   reply.writeUInt32LE(request.readUInt32LE(12) & (ASYNC_READ | BIG_WRITES | PARALLEL_DIROPS | MAX_PAGES), 12);
   reply.writeUInt16LE(MAX_BACKGROUND_REQUESTS, 16);
   reply.writeUInt16LE(MAX_BACKGROUND_REQUESTS, 18);
-  reply.writeUInt32LE(MAX_TRANSFER_BYTES, 20);
-  reply.writeUInt16LE(MAX_TRANSFER_BYTES / PAGE_BYTES, 28);
+  reply.writeUInt32LE(MAX_WRITE_BYTES, 20);
+  reply.writeUInt16LE(MAX_READ_BYTES / PAGE_BYTES, 28);
   return reply;
 }
 
@@ -146,7 +150,8 @@ export function encodeEntry(attributes: Attributes): Buffer {
 
 export function encodeOpened(keepsCache: boolean): Buffer {
   const reply = Buffer.alloc(16);
-  reply.writeUInt32LE(keepsCache ? FOPEN_KEEP_CACHE : 0, 8);
+  // A process that closes a file must not wait for a server, which may be dead.
+  reply.writeUInt32LE(keepsCache ? FOPEN_KEEP_CACHE | FOPEN_NOFLUSH : 0, 8);
   return reply;
 }
 

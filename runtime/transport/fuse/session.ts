@@ -1,69 +1,100 @@
-import { closeSync, readFileSync, writevSync } from 'node:fs';
+import { readFileSync, writevSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { setTimeout as delay } from 'node:timers/promises';
 import { errorCode } from '../../../core/index.js';
 import type { ServedFiles } from '../../block/served-files.js';
-import { type BlockOptions, type OpenStorage, serveBlocks } from '../../block/service.js';
-import { mountDevice, unmountDevice } from './device.js';
-import { type Answer, FileSystem } from './file-system.js';
-import { decodeRequest, encodeReplyHeader, OPCODES, type Request } from './protocol.js';
-import { readRequests } from './read-requests.js';
+import { readMessages } from '../../system/read-messages.js';
+import { unmountDevice } from './device.js';
+import { type Answer, FileSystem, type FileSystemOptions } from './file-system.js';
+import { decodeRequest, encodeReplyHeader, MAX_REQUEST_BYTES, OPCODES } from './protocol.js';
+import { RequestSlots } from './request-slots.js';
 
-export interface MountOptions extends BlockOptions {
+export interface SessionOptions extends FileSystemOptions {
   directory: string;
-  allowsOthers: boolean;
-  readAheadBytes: number;
+  /** The mounted device, and the two files of its requests. Earlier processes may have used them. */
+  descriptors: [device: number, largeSlots: number, smallSlots: number];
 }
 
 const { EINTR, EIO } = constants.errno;
 const KILL_CHECK_MS = 100;
+/** Holds any request that waits, but a write. */
+const SMALL_SLOT_BYTES = 128;
 
-/** Makes this process serve one mount for its parent. */
-export function serveMount(openStorage: OpenStorage): void {
-  serveBlocks((files, options: MountOptions, onUnmounted) => new Session(files, options, onUnmounted), openStorage);
-}
-
-/** Mounts the folder, takes requests from the device and writes their replies, in any order. */
-class Session implements Disposable {
+/** Takes requests from a mount's device and writes their replies, in any order. */
+export class Session implements Disposable {
   readonly #waiting = new Map<bigint, { pid: number; abandonment: AbortController }>();
   readonly #fileSystem: FileSystem;
   readonly #fd: number;
+  /** The kernel copies each request straight into a large one. Only writes stay there, since thousands of reads may wait. */
+  readonly #slots: Record<'large' | 'small', RequestSlots>;
   readonly #requests: Socket;
   #mountPoint: string | undefined;
 
-  constructor(files: ServedFiles, { directory, allowsOthers, readAheadBytes }: MountOptions, onUnmounted: () => void) {
-    this.#fileSystem = new FileSystem(files, readAheadBytes);
-    this.#fd = mountDevice(directory, allowsOthers);
+  constructor(files: ServedFiles, { directory, descriptors, ...options }: SessionOptions, onUnmounted: () => void) {
+    const [fd, largeFd, smallFd] = descriptors;
+    this.#fileSystem = new FileSystem(files, options);
+    this.#fd = fd;
     this.#mountPoint = directory;
-    const onEnd = (): void => {
+    const [large, small] = [new RequestSlots(largeFd, MAX_REQUEST_BYTES), new RequestSlots(smallFd, SMALL_SLOT_BYTES)];
+    this.#slots = { large, small };
+    for (const slots of [small, large]) for (const slot of slots.left) this.#takeOver(slot, slots);
+    this.#requests = readMessages(
+      fd,
+      () => large.take(),
+      (slot) => this.#receive(slot, large),
+    );
+    // The error is ENODEV, which is how the kernel reports an unmount.
+    this.#requests.on('error', () => {
       this.#mountPoint = undefined;
       onUnmounted();
-    };
-    this.#requests = readRequests(this.#fd, (message) => this.#receive(decodeRequest(message)), onEnd);
+    });
   }
 
   /** Fails every request, now and later. */
   [Symbol.dispose](): void {
-    for (const { abandonment } of this.#waiting.values()) abandonment.abort();
+    for (const [unique, { abandonment }] of this.#waiting) {
+      this.#reply(unique, EIO);
+      abandonment.abort();
+    }
     this.#waiting.clear();
     this.#requests.destroy();
-    closeSync(this.#fd);
     if (this.#mountPoint !== undefined) unmountDevice(this.#mountPoint);
   }
 
-  #receive(request: Request): void {
+  /** The dead process may have answered it, or copied it, or died while the kernel was still filling it in. */
+  #takeOver(slot: Buffer, slots: RequestSlots): void {
+    const { unique } = decodeRequest(slot);
+    // An empty reply to a request's interrupt does nothing, and is refused unless the kernel waits for that request.
+    if (this.#waiting.has(unique) || !this.#reply(unique | 1n, 0)) return void slots.free(slot);
+    this.#receive(slot, slots);
+    // The kernel interrupts a request once, and the dead process may have been the one to hear it.
+    void this.#abandonIfKilled(unique);
+  }
+
+  #receive(slot: Buffer, slots: RequestSlots): void {
+    const request = decodeRequest(slot);
     const { opcode, unique, pid } = request;
-    if (opcode === OPCODES.forget || opcode === OPCODES.batchForget) return;
-    if (opcode === OPCODES.interrupt) return void this.#abandonIfKilled(request.body.readBigUInt64LE(0));
+    if (opcode === OPCODES.interrupt) void this.#abandonIfKilled(request.body.readBigUInt64LE(0));
+    if (opcode === OPCODES.interrupt || opcode === OPCODES.forget || opcode === OPCODES.batchForget)
+      return void slots.free(slot);
     // Its signal is made only when a request has to wait.
     const abandonment = new AbortController();
     const answer = this.#fileSystem.handle(request, abandonment);
-    if (!(answer instanceof Promise)) return void this.#reply(unique, answer);
+    if (!(answer instanceof Promise)) {
+      this.#reply(unique, answer);
+      return void slots.free(slot);
+    }
+    const holder = opcode === OPCODES.write ? slots : this.#slots.small;
+    const kept = holder === slots ? slot : holder.keepCopy(slot);
+    if (kept !== slot) slots.free(slot);
     this.#waiting.set(unique, { pid, abandonment });
     void answer
       .catch(() => (abandonment.signal.aborted ? EINTR : EIO))
-      .then((settled) => this.#waiting.delete(unique) && this.#reply(unique, settled));
+      .then((settled) => {
+        if (this.#waiting.delete(unique)) this.#reply(unique, settled);
+        holder.free(kept);
+      });
   }
 
   /**
@@ -77,14 +108,16 @@ class Session implements Disposable {
     }
   }
 
-  #reply(unique: bigint, answer: Answer): void {
+  /** False when the kernel has dropped the request, or the whole mount. */
+  #reply(unique: bigint, answer: Answer): boolean {
     const isError = typeof answer === 'number';
     const header = encodeReplyHeader(unique, isError ? answer : 0, isError ? 0 : answer.length);
     try {
       writevSync(this.#fd, isError ? [header] : [header, answer]);
+      return true;
     } catch (error) {
-      // The kernel has dropped the request, or the whole mount.
       if (!['ENOENT', 'ENODEV'].includes(errorCode(error) ?? '')) throw error;
+      return false;
     }
   }
 }

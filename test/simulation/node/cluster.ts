@@ -188,12 +188,24 @@ export class Cluster {
       await scheduler.sleep(dice.below(7000));
       const { daemon, orchestrator } = node;
       const untilMs = scheduler.nowMs + dice.below(dice.pick([4000, 25_000]));
-      const fault = dice.pick(['kill', 'power', 'power', 'stop', 'drain', 'freeze', 'cut off', 'cut off', 'panic']);
+      const fault = dice.pick([
+        'kill',
+        'power',
+        'power',
+        'stop',
+        'drain',
+        'freeze',
+        'cut off',
+        'cut off',
+        'panic',
+        'mount',
+      ]);
       environment.note(`${node.id} meets: ${fault}`);
       if (fault === 'kill' || fault === 'power') await node.kill({ losesPower: fault === 'power' });
       if (!daemon) continue;
       if (fault === 'freeze') daemon.frozenUntilMs = Math.max(daemon.frozenUntilMs, untilMs);
       if (fault === 'cut off') daemon.cutOffUntilMs = untilMs;
+      if (fault === 'mount') daemon.after(0, () => node.mount?.kill());
       if (fault === 'panic') daemon.after(0, () => dice.pick(node.guests)?.crash());
       if (fault === 'drain' && orchestrator)
         await this.call(node, async function drain() {
@@ -257,7 +269,7 @@ export class Cluster {
       for (const { id, usage, guests, disk } of nodes) {
         if (guests.length > 0 || usage?.memoryBytes) return `${id} keeps a VM`;
         const paths = [...disk.inodes.keys(), ...[...disk.openFiles.values()].map(({ path }) => path)];
-        const kept = paths.find((path) => /\/(notes\/|captures\/|(machine|vmm)-)/.test(path));
+        const kept = paths.find((path) => /\/(notes\/|captures\/|(machine|vmm)-|ledger|fd\/)/.test(path));
         if (kept) return `${id} keeps ${kept}`;
       }
       return undefined;

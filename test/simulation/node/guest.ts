@@ -3,6 +3,7 @@ import { basename } from 'node:path';
 import { abortable, errorMessage, PAGE_BYTES, unavailable } from '../../../core/index.js';
 import { disconnected } from '../../../runtime/agent/errors.js';
 import { AGENT_PROTOCOL_VERSION } from '../../../runtime/agent/index.js';
+import type { ServedFile } from '../../../runtime/block/served-files.js';
 import type { CaptureOptions, CaptureResult, VmmExit } from '../../../runtime/drivers/driver.js';
 import { HARD_CASES } from '../cases.js';
 import { type Disk, kindOf, pageOf } from '../pages.js';
@@ -39,6 +40,7 @@ export class Guest {
   readonly #daemon: SimulatedProcess;
   #files!: Files;
   #isStopped = false;
+  #writes: Promise<unknown> = Promise.resolve();
   readonly #privateMemory = new Set<number>();
   readonly #dirtyMemory = new Set<number>();
   #onExit: (exit: VmmExit) => void = () => {};
@@ -106,12 +108,14 @@ export class Guest {
     }
     if (this.hasExited || this.#isStopped) throw disconnected();
     this.#become(states.add(dice, this.state));
+    await this.#writes;
   }
 
   async capture({ stateFile, memoryFile, stayPaused, whileStopped }: CaptureOptions): Promise<CaptureResult> {
     const { disk, cluster } = this.node;
     this.#isStopped = true;
     await this.#takeTime();
+    await this.#writes;
     await whileStopped?.();
     if (this.hasExited || this.#mishap()) throw unavailable('vmm-failed', 'The VMM did not capture.', '');
     const dirty = [...this.#dirtyMemory].sort();
@@ -136,6 +140,7 @@ export class Guest {
     await this.#takeTime();
     if (this.hasExited) throw disconnected();
     if (!this.#isStopped && dice.chance(0.3)) this.#become(states.add(dice, this.state));
+    await this.#writes;
   }
 
   async quiesce() {
@@ -176,14 +181,15 @@ export class Guest {
     return this.node.cluster.dice.chance(this.#daemon.weather.failure * 10);
   }
 
-  #file(path: string) {
-    return this.node.mount!.files.named(basename(path))!;
+  #request<T>(path: string, make: (file: ServedFile) => T | Promise<T>) {
+    return this.node.connection.request((files) => make(files.named(basename(path))!));
   }
 
   /** A read that fails ends the VM. */
   async #read(sandboxId: string, path: string, page: number) {
     try {
-      return kindOf(await this.#file(path).read(page * PAGE_BYTES, PAGE_BYTES, {}));
+      for (let awaited: unknown; awaited !== this.#writes; await awaited) awaited = this.#writes;
+      return kindOf(await this.#request(path, (file) => file.read(page * PAGE_BYTES, PAGE_BYTES, {})));
     } catch (error) {
       if (!this.hasExited) this.node.cluster.promises.onReadFailed(this.node, sandboxId, errorMessage(error));
       return void this.crash();
@@ -192,7 +198,11 @@ export class Guest {
 
   #become(next: GuestState, memory: Disk = this.state.memory) {
     for (const [page, kind] of next.disk.entries()) {
-      if (kind !== this.state.disk[page]) void this.#file(this.#files.disk).write(page * PAGE_BYTES, pageOf(kind), {});
+      if (kind === this.state.disk[page]) continue;
+      const write = this.#request(this.#files.disk, (file) => file.write(page * PAGE_BYTES, pageOf(kind), {}));
+      const onFailure = (error: unknown) =>
+        this.hasExited || this.#daemon.environment.fail(`A write failed: ${errorMessage(error)}`);
+      this.#writes = Promise.all([this.#writes, write.catch(onFailure)]);
     }
     for (const [page, kind] of next.memory.entries()) {
       if (kind === memory[page]) continue;

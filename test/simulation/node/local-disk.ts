@@ -32,6 +32,7 @@ export class LocalDisk {
 
   readonly promises = {
     mkdir: (path: string) => this.#later(() => this.mkdirSync(path)),
+    chmod: async () => {},
     mkdtemp: (prefix: string) => {
       const path = `${prefix}${++this.#counter}`;
       return this.promises.mkdir(path).then(() => path);
@@ -117,8 +118,16 @@ export class LocalDisk {
     this.#change([[path, undefined]]);
   }
 
+  /** It is found for as long as its descriptor is open. */
+  createMemoryFile(name: string) {
+    const [fd, path] = [++this.#counter, `/fd/${this.#counter}`];
+    this.openFiles.set(fd, { path: `/${name}`, inode: { ino: fd, bytes: EMPTY } });
+    return { fd, path };
+  }
+
   openSync(path: string, flags: string) {
-    const inode = flags.startsWith('w') ? this.#create(path, EMPTY) : this.#find(path);
+    const inMemory = path.startsWith('/fd/') ? this.#opened(Number(path.slice(4))) : undefined;
+    const inode = inMemory ?? (flags.startsWith('w') ? this.#create(path, EMPTY) : this.#find(path));
     this.openFiles.set(++this.#counter, { path, inode });
     return this.#counter;
   }
@@ -148,6 +157,19 @@ export class LocalDisk {
     const inode = this.#opened(fd);
     inode.bytes = Buffer.concat([inode.bytes!], Math.max(inode.bytes!.length, position + length));
     return source.copy(inode.bytes, position, at, at + length);
+  }
+
+  // These take no time, since their turns are shared by all runs, and a process that dies would keep its own.
+  read(fd: number, target: Buffer, at: number, length: number, position: number, onDone) {
+    onDone(null, this.readSync(fd, target, at, length, position));
+  }
+
+  write(fd: number, source: Buffer, at: number, length: number, position: number, onDone) {
+    onDone(null, this.writeSync(fd, source, at, length, position));
+  }
+
+  close(fd: number) {
+    this.closeSync(fd);
   }
 
   #handle(fd: number) {

@@ -8,7 +8,7 @@ import { running } from '../scheduler.js';
 import type { Cluster } from './cluster.js';
 import { Guest, IDENTITY } from './guest.js';
 import { LocalDisk } from './local-disk.js';
-import { MountProcess, storageOf } from './mount.js';
+import { Connection, MountProcess, storageOf } from './mount.js';
 
 /** A host: its disk, its clock, its VMs, and one daemon after another. */
 export class SimulatedNode {
@@ -21,6 +21,7 @@ export class SimulatedNode {
   readonly startedTemplates = new Set<number>();
   daemon: SimulatedProcess | undefined;
   mount: MountProcess | undefined;
+  connection = new Connection();
   /** Set while the daemon takes calls. */
   orchestrator: Orchestrator | undefined;
   #guests: Guest[] = [];
@@ -65,7 +66,7 @@ export class SimulatedNode {
   }
 
   forkMount() {
-    this.mount = new MountProcess(this.daemon!);
+    this.mount = new MountProcess(this.daemon!, this.connection);
     return this.mount;
   }
 
@@ -82,6 +83,7 @@ export class SimulatedNode {
       nodeId: this.id,
       warmPool: 0,
       learn: false,
+      cgroups: false,
       maxMemory: GiB,
       logLevel: 'silent',
     };
@@ -127,6 +129,8 @@ export class SimulatedNode {
     this.daemon = undefined;
     this.orchestrator = undefined;
     this.#guests = [];
+    this.mount = undefined;
+    this.connection = new Connection();
     this.disk.openFiles.clear();
   }
 

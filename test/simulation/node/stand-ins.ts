@@ -15,6 +15,7 @@ export async function openNetwork() {
     guest: undefined,
     connect: () => network.guest,
     async setRules() {},
+    limit() {},
     async [Symbol.asyncDispose]() {},
   };
   return network;
@@ -31,6 +32,13 @@ export function connectAgent(
 export function systemCall() {
   return () => 0;
 }
+
+export const mountDevice = () => running.process!.node!.disk.openSync('/dev/null', 'r');
+export const createMemoryFile = (name: string) => running.process!.node!.disk.createMemoryFile(name);
+
+/** A node is never short. */
+export const readHostMemory = () => ({ totalBytes: 2 ** 40, availableBytes: 2 ** 40 });
+export function readProcessUse() {}
 
 /** The few pages of a run are hashed in place. */
 export function warmWorkers() {}

@@ -1,11 +1,11 @@
 import { readdir } from 'node:fs/promises';
 import { resolve } from 'node:path';
-import { type NodeStorage, storeHotSet } from '../../../cache/index.js';
-import { badInput, Cleanup, errorCode, KiB, notFound, type Reference, unavailable } from '../../../core/index.js';
-import type { SnapshotRecord } from '../../../formats/index.js';
-import { Lease } from '../../../repository/index.js';
-import type { ForeignDisk } from '../../block/foreign-disk.js';
-import { unmountDevice } from './device.js';
+import { type NodeStorage, storeHotSet } from '../../cache/index.js';
+import { badInput, Cleanup, errorCode, KiB, notFound, type Reference, unavailable } from '../../core/index.js';
+import type { SnapshotRecord } from '../../formats/index.js';
+import { Lease } from '../../repository/index.js';
+import type { ForeignDisk } from '../block/foreign-disk.js';
+import { unmountDevice } from './fuse/device.js';
 import { Mount } from './mount.js';
 
 const READ_AHEAD_BYTES = 128 * KiB;
@@ -22,7 +22,7 @@ export interface MountRequest {
 export interface MountedSnapshot extends AsyncDisposable {
   directory: string;
   files: string[];
-  /** Resolves when somebody else unmounts it, and rejects when its process dies. */
+  /** Resolves when somebody else unmounts it, and rejects when no process can serve it. */
   unmounted(): Promise<void>;
   /** Stores what was read as the hot set, unless that is nothing. Gives the number of pages. */
   storeHotSet(): Promise<number>;
@@ -43,10 +43,10 @@ export async function mountSnapshot(
   );
   const files = 'foreign' in source ? ['disk'] : Object.keys(source.record.parts);
   if ('foreign' in source) {
-    await mount.call('serveForeign', 'disk', source.foreign);
+    await mount.serveForeign('disk', source.foreign);
   } else {
     cleanup.use(new Lease(storage.repository, source.record, 'mount'));
-    await mount.call('serveSnapshot', '', source.record, recordsTouches);
+    await mount.serveSnapshot('', source.record, recordsTouches);
     mount.noteName(source.record, source.reference);
   }
   // Last, so that whoever sees the mount also finds its files.

@@ -1,4 +1,4 @@
-import { systemCall } from '../../../core/index.js';
+import { systemCall } from '../../core/index.js';
 
 const [AF_UNIX, SOCK_STREAM] = [1, 1];
 export const O_CLOEXEC = 0o2000000;

@@ -1,0 +1,3 @@
+import { describeControlGroups } from './control-groups.js';
+
+describeControlGroups();
