@@ -2,7 +2,7 @@
 import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { execInSandbox } from '../../client/index.js';
-import { KiB, unavailable } from '../../core/index.js';
+import { KiB } from '../../core/index.js';
 import type { Chance } from './chance.js';
 import { type Node, PATIENCE_MS } from './node.js';
 
@@ -22,8 +22,7 @@ async function shell(node: Node, id: string, script: string): Promise<string> {
   const status = await execInSandbox(address, { argv, user: 'root', stdout: output, stderr: output, signal });
   output.end();
   if (status === 0) return collected;
-  // A guest whose mount is killed sees I/O errors for a moment.
-  throw unavailable('guest-failed', `A command exited with ${status}: ${await collected}`, 'See the journal.');
+  throw new Error(`A command exited with ${status}: ${await collected}`);
 }
 
 /** The hash is of what went in, and not of what can be read back. Nothing is synced. */

@@ -12,6 +12,7 @@ const SEARCH_MS = 10_000;
 export const TARGETS = [
   'daemon',
   'mount',
+  'steady mount',
   'committer',
   'VMM',
   'steady VMM',
@@ -20,8 +21,17 @@ export const TARGETS = [
   'prune',
 ] as const;
 
-/** Sends SIGKILL to one process after another, each a descendant of this one, until `signal` aborts. */
-export async function killAtRandom(rig: Rig, upkeep: Upkeep, chance: Chance, signal: AbortSignal): Promise<void> {
+/**
+ * Sends SIGKILL to one process after another, each a descendant of this one, until `signal` aborts.
+ * The steady node's mount process is spared after the first third, so that its memory can be judged.
+ */
+export async function killAtRandom(
+  rig: Rig,
+  upkeep: Upkeep,
+  chance: Chance,
+  runMs: number,
+  signal: AbortSignal,
+): Promise<void> {
   const { journal, steady, victim } = rig;
   const anyOf = (processes: Descendant[]): number | undefined => chance.pick(processes)?.pid;
   const noteOn = (id: string): void => void journal.kills.push({ victim: id, untilMs: Date.now(), isOfOneVm: true });
@@ -30,8 +40,9 @@ export async function killAtRandom(rig: Rig, upkeep: Upkeep, chance: Chance, sig
     pid && anyOf([...vmmsOf(pid), ...mountProcessesOf(pid)]);
   const targets: Record<(typeof TARGETS)[number], Target> = {
     daemon: { find: () => victim.pid || undefined, note: () => victim.doom() },
-    mount: { find: () => anyOf(mountProcessesOf(victim.pid)), note: () => victim.doom() },
-    // Its commits are made again, so it excuses no failure.
+    // Another process takes over from each of these three, so they excuse no failure.
+    mount: { find: () => anyOf(mountProcessesOf(victim.pid)), note: () => {} },
+    'steady mount': { find: () => anyOf(mountProcessesOf(steady.pid)), note: () => {} },
     committer: {
       find: () => anyOf(descendantsOf(victim.pid).filter(({ command }) => command.includes('commit.process'))),
       note: () => {},
@@ -44,8 +55,10 @@ export async function killAtRandom(rig: Rig, upkeep: Upkeep, chance: Chance, sig
   };
   const wait = (ms: number): Promise<boolean> => delay(ms, true, { signal }).catch(() => false);
 
+  const sparedFromMs = Date.now() + runMs / 3;
   for (const name of chance.deal(TARGETS)) {
     if (!(await wait(chance.below(MAX_GAP_MS)))) return;
+    if (name === 'steady mount' && Date.now() > sparedFromMs) continue;
     for (const endMs = Date.now() + SEARCH_MS; Date.now() < endMs && (await wait(chance.below(1000))); ) {
       const pid = targets[name].find();
       if (pid === undefined || !kill(pid)) continue;

@@ -68,7 +68,7 @@ async function soak(rig: Rig, { corpusDir, minutes, seed }: Plan, findings: verd
   const [builds, prunes] = [chanceOf('builds'), chanceOf('prunes')];
   const actors = [
     verdict.watchMemory(rig, signal).then((rows) => findings.push(...rows)),
-    killAtRandom(rig, upkeep, chanceOf('kills'), signal),
+    killAtRandom(rig, upkeep, chanceOf('kills'), minutes * 60_000, signal),
     causeOutages(rig, workload, chanceOf('outages'), signal),
     repeat(() => workload.build(builds), builds, signal),
     repeat(() => upkeep.prune(), prunes, signal),

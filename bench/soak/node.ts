@@ -89,7 +89,6 @@ export class Node implements AsyncDisposable {
       this.#child = child;
       createInterface(child.stderr).on('line', (line) => {
         appendFileSync(`${this.home}.log`, `${line}\n`);
-        // A daemon whose mount was killed says so as it exits.
         if (!/^\{"level":"(info|warn)"/.test(line) && !isDoomed() && !isRefusedByOutage())
           this.journal.fault(`${this.id} logged ${line}`);
       });

@@ -29,7 +29,7 @@ export interface Rig {
   folder: string;
   journal: Journal;
   store: Store;
-  /** Its daemon and its mount are never killed, so that their memory and descriptors can be judged. */
+  /** Its daemon is never killed, so that its memory and descriptors can be judged. */
   steady: Node;
   victim: Node;
   nodes: Node[];

@@ -3,7 +3,7 @@ import { readdirSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import type { ListedSandbox } from '../../client/index.js';
-import { collect, errorCode, formatSize, present } from '../../core/index.js';
+import { collect, errorCode, formatSize } from '../../core/index.js';
 import { PREFIXES } from '../../repository/index.js';
 import { ip } from '../../test/runtime/own-host.js';
 import { mountsUnder } from '../../test/runtime/test-template.js';
@@ -49,19 +49,20 @@ async function eventually(waitMs: number, look: () => Promise<Finding[]> | Findi
   }
 }
 
-function steadyProcesses({ steady }: Rig): Array<[name: string, pid: number]> {
+function steadyProcesses({ steady }: Rig): Array<[name: string, findPid: () => number]> {
   return [
-    ['daemon', steady.pid],
-    ['mount', present(mountProcessesOf(steady.pid)[0]).pid],
+    ['daemon', () => steady.pid],
+    ['mount', () => mountProcessesOf(steady.pid)[0]?.pid ?? 0],
   ];
 }
 
 export function watchMemory(rig: Rig, signal: AbortSignal): Promise<Finding[]> {
   return Promise.all(
-    steadyProcesses(rig).map(async ([name, pid]) => {
+    steadyProcesses(rig).map(async ([name, findPid]) => {
       const samples: number[] = [];
       const startedMs = Date.now();
-      while (await delay(SAMPLE_INTERVAL_MS, true, { signal }).catch(() => false)) samples.push(residentMiB(pid));
+      while (await delay(SAMPLE_INTERVAL_MS, true, { signal }).catch(() => false))
+        samples.push(residentMiB(findPid()) || 0);
       rig.journal.note(`memory of the ${name}: ${samples.map(Math.round).join(' ')}`);
       const third = (index: number): number =>
         Math.round(median(samples.slice((index * samples.length) / 3, ((index + 1) * samples.length) / 3)));
@@ -85,7 +86,7 @@ export async function watchIdleNodes(rig: Rig): Promise<() => Promise<Finding[]>
   // Both counts must find the warm pool refilled, and the connection that a list leaves open.
   await delay(LOOK_INTERVAL_MS);
   await listAll();
-  const before = steadyProcesses(rig).map(([name, pid]) => ({ name, pid, count: countDescriptors(pid) }));
+  const before = steadyProcesses(rig).map(([name, findPid]) => ({ name, findPid, count: countDescriptors(findPid()) }));
   const look = async (): Promise<Finding[]> => {
     const listed = await listAll();
     // Each node keeps one VMM in its warm pool.
@@ -99,7 +100,8 @@ export async function watchIdleNodes(rig: Rig): Promise<() => Promise<Finding[]>
         listed.flat().map(({ sandboxID }) => sandboxID),
       ),
       noneOf('VMMs and guest files of idle nodes', [...vmms.map(({ pid }) => `VMM ${pid}`), ...uppers]),
-      ...before.map(({ name, pid, count }) => {
+      ...before.map(({ name, findPid, count }) => {
+        const pid = findPid();
         const now = countDescriptors(pid);
         if (now > count) rig.journal.note(`descriptors of the ${name}: ${descriptorsOf(pid).join(' ')}`);
         return { check: `Descriptors of the steady ${name}`, found: `${count}, then ${now}`, isGood: now <= count };

@@ -1,4 +1,4 @@
-// What the mount costs: mapped and direct reads on the host, and random I/O in a guest, each beside a local file.
+// What the mount costs: mapped reads on the host, and random I/O in a guest, each beside a local file.
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { buildPythonTemplate, exportLocally, prespawnBare, runInGuest } from '../guests.js';
@@ -51,8 +51,6 @@ export async function run(context: BenchContext): Promise<void> {
       const row = { measure: 'Mapped reads of a warm memory file', unit: 'ms', target: { atMost: 1.1 } };
       report({ ...row, ours: median(ours), peer: { name, value: median(theirs) } });
     }
-    const perSecond = await python(RANDOM_IO, join(directory, 'disk'), 'reads');
-    report({ measure: 'A 4 KiB read that misses the page cache', unit: 'µs', ours: 1e6 / perSecond });
   }
 
   await using node = await ServedNode.start(template);
