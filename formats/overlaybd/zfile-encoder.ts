@@ -1,5 +1,5 @@
+import { rawCrc32c } from '../crc32c.js';
 import { type BlockCodec, blockCodec } from './block-codecs.js';
-import { rawCrc32c } from './crc32c.js';
 import {
   BLOCK_CRC_BYTES,
   BLOCK_CRC_SEED,

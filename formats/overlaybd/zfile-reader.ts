@@ -1,7 +1,7 @@
 import { present } from '../../core/index.js';
+import { rawCrc32c } from '../crc32c.js';
 import { type BlockCodec, blockCodec } from './block-codecs.js';
 import { type ByteSource, type ReadOptions, readNamedRange } from './byte-source.js';
-import { rawCrc32c } from './crc32c.js';
 import { damagedLayer, unsupportedLayer } from './errors.js';
 import {
   BLOCK_CRC_BYTES,

@@ -1,7 +1,7 @@
 import { KiB } from '../../core/index.js';
+import { rawCrc32c } from '../crc32c.js';
 import type { BlockCompression } from './block-codecs.js';
 import { readUint64 } from './byte-source.js';
-import { rawCrc32c } from './crc32c.js';
 import { damagedLayer, unsupportedLayer } from './errors.js';
 
 export const ZFILE_RECORD_BYTES = 512;

@@ -6,7 +6,7 @@ import fc from 'fast-check';
 import { pack } from 'tar-stream';
 import { describe, expect, it, vi } from 'vitest';
 import { GiB, MiB, SnapyardError } from '../../core/index.js';
-import { rawCrc32c } from '../../formats/overlaybd/crc32c.js';
+import { rawCrc32c } from '../../formats/crc32c.js';
 import {
   OverlaybdLayerWriter,
   OverlaybdStack,

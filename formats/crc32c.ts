@@ -16,7 +16,7 @@ function makeTables(): Int32Array {
   return made;
 }
 
-/** CRC-32C as overlaybd uses it: the register starts at `seed`, and is inverted at neither end. */
+/** CRC-32C as overlaybd and ext4 use it: the register starts at `seed`, and is inverted at neither end. */
 export function rawCrc32c(seed: number, bytes: Uint8Array): number {
   tables ??= makeTables();
   const table = tables;
