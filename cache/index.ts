@@ -13,6 +13,7 @@ export * from './reading/node-cache.js';
 export * from './reading/part-reader.js';
 export * from './reading/part-stream.js';
 
+export * from './reading/snapshot-files.js';
 export type { SnapshotPart } from './reading/snapshot-part.js';
 export type { SnapshotReader } from './reading/snapshot-reader.js';
 export * from './transfer/export-source.js';

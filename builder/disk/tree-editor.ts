@@ -12,12 +12,12 @@ import {
   quoteName,
   type TreeWriter,
   unstorablePart,
+  WHITEOUT_PREFIX,
 } from '../../formats/index.js';
 import { checkLimit, LIMITS, type Limits } from '../layers/limits.js';
 import { findEntry, findInode, type PathStep, resolvePath } from './resolve-path.js';
 
 const MAX_NAME_BYTES = 255;
-const WHITEOUT_PREFIX = '.wh.';
 /** Names that start so are the union file system's own. Only the opaque marker means anything. */
 const RESERVED_PREFIX = '.wh..wh.';
 const OPAQUE_MARKER = '.wh..wh..opq';

@@ -6,6 +6,7 @@ import { badInput, collect, ignoring, KiB, shortened } from '../../core/index.js
 import {
   ByteStream,
   checkDocumentSize,
+  denseContent,
   type FileData,
   fromByteString,
   pathComponents,
@@ -13,7 +14,6 @@ import {
 } from '../../formats/index.js';
 import { decompress } from '../layers/decompress.js';
 import { fileChunks } from '../layers/file-chunks.js';
-import { denseContent } from '../layers/file-tree.js';
 import { checkLimit, LIMITS } from '../layers/limits.js';
 
 const MAX_LINKS_FOLLOWED = 8;

@@ -2,6 +2,7 @@ import { badInput, collect, MiB } from '../../core/index.js';
 import {
   type Attributes,
   type ByteString,
+  denseContent,
   type Entry,
   type Inode,
   lookingUp,
@@ -9,7 +10,7 @@ import {
   toByteString,
 } from '../../formats/index.js';
 import { findInode } from '../disk/resolve-path.js';
-import { bytesData, denseContent, type FileTree, treeEntries } from '../layers/file-tree.js';
+import { bytesData, type FileTree, treeEntries } from '../layers/file-tree.js';
 
 const MAX_TABLE_BYTES = 16 * MiB;
 const FIRST_USER_ID = 1000;

@@ -5,6 +5,7 @@ import {
   type ByteString,
   compileGlob,
   DAMAGED_ARCHIVE,
+  denseContent,
   type Entry,
   type FileData,
   fromByteString,
@@ -22,7 +23,7 @@ import { findEntry, findInode } from '../disk/resolve-path.js';
 import { archiveEntries } from '../layers/archive-entries.js';
 import { decompress } from '../layers/decompress.js';
 import { fileChunks } from '../layers/file-chunks.js';
-import { bytesData, denseContent, type FileTree, treeEntries } from '../layers/file-tree.js';
+import { bytesData, type FileTree, treeEntries } from '../layers/file-tree.js';
 import type { CopyAction, CopySource } from '../recipe/recipe.js';
 import { download, downloadName } from './download.js';
 

@@ -27,6 +27,8 @@ export interface Requester {
   counters: Counters;
   /** Aborts when nothing more should be fetched ahead for it. */
   signal: AbortSignal;
+  /** The most that is fetched along with one of its misses, whatever the link could carry. */
+  maxWindowBytes?: number | undefined;
 }
 
 export interface Wanted extends FrameWant {
@@ -130,7 +132,8 @@ export class FrameRequests {
   /** What is worth fetching in the same request as these misses. */
   #neighboursOf(misses: readonly Pending[]): Pending[] {
     const { pack, index: last, inUse, requesters } = present(misses.at(-1));
-    const { windowBytes } = this.link;
+    const { maxWindowBytes = Infinity } = present(requesters.values().next().value);
+    const windowBytes = Math.min(this.link.windowBytes, maxWindowBytes);
     const [masks, table] = windowBytes > 0 ? [inUse?.(), this.local.table(pack)] : [];
     if (!masks || !table) return [];
     const isAtHand = (entry: FrameEntry, mask: number): boolean =>

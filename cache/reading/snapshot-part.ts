@@ -26,6 +26,8 @@ import type { PartReader } from './part-reader.js';
 import type { ReadAhead, SequentialRun } from './read-ahead.js';
 
 const CONCURRENT_SEGMENTS = 8;
+/** What `loadMapAndTables` fetches at most, which is about half a mebibyte. */
+const AHEAD = { segments: 32, tables: 32, frames: 10_000 };
 
 /** One part of a snapshot, read through the cache. The buffers that it gives belong to the caller. */
 export class SnapshotPart implements PartReader {
@@ -94,12 +96,33 @@ export class SnapshotPart implements PartReader {
   }
 
   /** A file system's metadata is spread over its disk, so a mount would fetch these one after the other. Gives its packs. */
-  async loadMapIfSmall(): Promise<PackRef[]> {
-    if (this.#segments.size > CONCURRENT_SEGMENTS) return [];
+  async loadMapIfSmall(maxSegments = CONCURRENT_SEGMENTS): Promise<PackRef[]> {
+    if (this.#segments.size > maxSegments) return [];
     const segments = await Promise.all(
       [...this.#segments.values()].map((ref) => this.fetcher.segment(ref, this.reading)),
     );
     return distinctPacks(segments.flatMap(({ packs }) => packs));
+  }
+
+  /** For a reader that follows pointers, each of which could otherwise cost a segment and a table before its frame. */
+  async loadMapAndTables(): Promise<void> {
+    const packs = await this.loadMapIfSmall(AHEAD.segments);
+    if (packs.length > AHEAD.tables || packs.reduce((sum, { frameCount }) => sum + frameCount, 0) > AHEAD.frames)
+      return;
+    await Promise.all(packs.map((pack) => this.fetcher.table(pack, this.reading)));
+  }
+
+  /** Where a range is stored. Two ranges of one length and address, in any parts of one repository, are equal. */
+  async addressOf(offset: number, length: number): Promise<string> {
+    const firstPage = Math.floor(offset / PAGE_BYTES);
+    let address = String(offset % PAGE_BYTES);
+    for (const { ref, first, end } of this.#stretches(offset, length)) {
+      const { runs } = await this.fetcher.segment(ref, this.reading);
+      for (const { page, pack, frame, mask } of framePieces(runs, first, end)) {
+        address += ` ${ref.index * SEGMENT_PAGES + page - firstPage}:${pack.id}:${frame}:${mask}`;
+      }
+    }
+    return address;
   }
 
   /** What is not a hole, in order. */

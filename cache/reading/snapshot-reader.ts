@@ -20,6 +20,8 @@ export interface ReaderOptions {
   name?: string;
   /** False for a reader that knows what it will read, and asks for it early. */
   readsAhead?: boolean;
+  /** Bounds what is fetched along with each miss. */
+  maxWindowBytes?: number | undefined;
 }
 
 /** One snapshot, read lazily through the cache. */
@@ -43,7 +45,8 @@ export class SnapshotReader implements AsyncDisposable {
     this.counters = new Counters(cache.counters);
     this.#stop = linkedAbort(cache.fetcher.signal);
     const { signal } = this.#stop;
-    this.#reading = { counters: this.counters, signal, awaitHotSet: (name) => this.#awaitItem(name) };
+    const { maxWindowBytes } = options;
+    this.#reading = { counters: this.counters, signal, maxWindowBytes, awaitHotSet: (name) => this.#awaitItem(name) };
     this.lease = options.lease === undefined ? undefined : new Lease(cache.fetcher.repository, record, options.lease);
   }
 

@@ -9,7 +9,9 @@ export const INODES_PER_BLOCK = BLOCK_BYTES / INODE_BYTES;
 export const DESCRIPTOR_BYTES = 32;
 export const SUPERBLOCK_OFFSET = 1024;
 export const EXT4_MAGIC = 0xef53;
+export const JOURNAL_MAGIC = 0xc03b3998;
 
+export const MAX_FILE_BYTES = (2 ** 32 - 1) * BLOCK_BYTES;
 export const MAX_DISK_BYTES = 4 * TiB;
 /** Data is placed before the disk's size is known, so it starts past the largest table of group descriptors. */
 export const FIRST_DATA_BLOCK =

@@ -1,4 +1,4 @@
-import { MiB } from '../../core/index.js';
+import { MiB, present } from '../../core/index.js';
 import type { FileData } from '../tar/entry.js';
 import { BLOCK_BYTES, INODE_BODY } from './constants.js';
 import type { Extent, RegularFile } from './tree.js';
@@ -53,11 +53,23 @@ export function encodeExtentTree(extents: readonly Extent[], store: StoreBlocks)
   return { root: encodeNode(INODE_BODY.length, depth, level), blockCount };
 }
 
+/** The first extent that ends after a file's block `logical`. */
+export function extentAt(extents: readonly Extent[], logical: number): Extent | undefined {
+  let [low, high] = [0, extents.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    const extent = present(extents[middle]);
+    if (extent.logical + extent.count <= logical) low = middle + 1;
+    else high = middle;
+  }
+  return extents[low];
+}
+
 /** A file's bytes, read from where its extents lie. */
-export function extentData({ size, extents }: RegularFile, read: ReadDisk): FileData {
+export function extentData({ size, extents }: RegularFile, read: ReadDisk, blockBytes = BLOCK_BYTES): FileData {
   const pieces = extents.map(({ logical, start, count }) => {
-    const offset = logical * BLOCK_BYTES;
-    return { offset, length: Math.min(count * BLOCK_BYTES, size - offset), diskOffset: start * BLOCK_BYTES };
+    const offset = logical * blockBytes;
+    return { offset, length: Math.min(count * blockBytes, size - offset), diskOffset: start * blockBytes };
   });
   async function* content(): AsyncGenerator<Buffer> {
     for (const { diskOffset, length } of pieces) {

@@ -1,5 +1,5 @@
 import type { Attributes } from '../tar/entry.js';
-import { BLOCK_BYTES, blocksFor, FILE_TYPES, INODE_BODY, INODE_FLAGS } from './constants.js';
+import { BLOCK_BYTES, FILE_TYPES, INODE_BODY, INODE_FLAGS } from './constants.js';
 import { EXTENT_MAGIC, EXTENT_RECORD_BYTES, MAX_EXTENT_BLOCKS } from './extents.js';
 import type { Extent, Leaf } from './tree.js';
 import { unsupportedDisk, type Volume } from './volume.js';
@@ -7,6 +7,7 @@ import { decodeXattrs } from './xattrs.js';
 
 const MAX_EXTENT_DEPTH = 5;
 const TYPE_MASK = 0o170000;
+const SOCKET_BITS = 0o140000;
 
 /** Counts bytes that will be kept in memory, and throws when there are too many. */
 export type CountBytes = (bytes: number) => void;
@@ -16,6 +17,10 @@ const sizeOf = (record: Buffer): number => record.readUInt32LE(4) + record.readU
 
 export function hasType(record: Buffer, type: keyof typeof FILE_TYPES): boolean {
   return (record.readUInt16LE(0) & TYPE_MASK) === FILE_TYPES[type].modeBits;
+}
+
+export function isSocket(record: Buffer): boolean {
+  return (record.readUInt16LE(0) & TYPE_MASK) === SOCKET_BITS;
 }
 
 export async function readAttributes(volume: Volume, record: Buffer, countBytes: CountBytes): Promise<Attributes> {
@@ -39,7 +44,7 @@ export async function readAttributes(volume: Volume, record: Buffer, countBytes:
 
 /** The extents that hold data. Those that were only reserved, or lie past the end, are holes. */
 export async function readExtents(volume: Volume, record: Buffer, countBytes: CountBytes): Promise<Extent[]> {
-  const endBlock = blocksFor(sizeOf(record));
+  const endBlock = Math.ceil(sizeOf(record) / volume.blockBytes);
   if (endBlock === 0) return [];
   if (!(record.readUInt32LE(32) & INODE_FLAGS.extents)) throw unsupportedDisk('a file has no extents');
   const extents: Extent[] = [];

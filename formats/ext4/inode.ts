@@ -7,13 +7,13 @@ import {
   INODE_EXTRA_BYTES,
   INODE_FLAGS,
   LINKS_OFFSET,
+  MAX_FILE_BYTES,
   SECTORS_OFFSET,
 } from './constants.js';
 import { encodeExtentTree, type StoreBlocks } from './extents.js';
 import type { Extent, Inode, Leaf } from './tree.js';
 import { encodeInlineXattrs, encodeXattrBlock, INLINE_XATTR_OFFSET, layOutXattrs } from './xattrs.js';
 
-const MAX_FILE_BYTES = (2 ** 32 - 1) * BLOCK_BYTES;
 const MAX_ID = 2 ** 32 - 2;
 /** From 1901 to 2446. */
 const TIME_RANGE_SECONDS = { least: -(2 ** 31), most: 2 ** 34 - 2 ** 31 - 1 };

@@ -1,11 +1,11 @@
-import { errorCode, forEachConcurrent } from '../../core/index.js';
+import { forEachConcurrent } from '../../core/index.js';
 import { type ByteString, quoteName } from '../tar/entry.js';
 import { blocksIn, mergeRuns } from './allocator.js';
-import { BLOCK_BYTES, LOST_AND_FOUND, MAX_LINKS, ROOT_INODE } from './constants.js';
+import { LOST_AND_FOUND, MAX_LINKS, ROOT_INODE } from './constants.js';
 import { unstorablePart } from './inode.js';
 import { type CountBytes, hasType, readAttributes, readExtents, readLeaf } from './inode-reader.js';
 import type { Directory, Extent, Inode, Leaf, RegularFile } from './tree.js';
-import { type ReadDisk, unsupportedDisk, Volume } from './volume.js';
+import { explainOverrun, type ReadDisk, unsupportedDisk, Volume } from './volume.js';
 
 const CONCURRENT_DIRECTORIES = 16;
 
@@ -45,8 +45,7 @@ export async function readExt4(read: ReadDisk, sizeBytes: number, check: CheckTo
     }
     return { ...tree, sizeBytes, read };
   } catch (error) {
-    const isOverrun = ['ERR_OUT_OF_RANGE', 'ERR_BUFFER_OUT_OF_BOUNDS'].includes(errorCode(error) ?? '');
-    throw isOverrun ? unsupportedDisk('a record reaches past its end') : error;
+    return explainOverrun(error);
   }
 }
 
@@ -120,7 +119,7 @@ export async function* readNames(
     for (let number = start; number < start + count; number++) {
       countBytes(256);
       const block = await volume.block(number);
-      for (let at = 0; at < BLOCK_BYTES; at += block.readUInt16LE(at + 4)) {
+      for (let at = 0; at < block.length; at += block.readUInt16LE(at + 4)) {
         const [inode, nameBytes] = [block.readUInt32LE(at), block.readUInt8(at + 6)];
         if (block.readUInt16LE(at + 4) < 8 + nameBytes) throw unsupportedDisk('a directory is damaged');
         const name = block.toString('latin1', at + 8, at + 8 + nameBytes);

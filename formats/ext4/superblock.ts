@@ -7,6 +7,7 @@ import {
   INODE_BYTES,
   INODE_EXTRA_BYTES,
   JOURNAL_INODE,
+  JOURNAL_MAGIC,
 } from './constants.js';
 import { completeGeometry, type Geometry, MAX_INODES_PER_GROUP } from './geometry.js';
 import { HASH_SEED } from './name-hash.js';
@@ -86,7 +87,7 @@ export function decodeOwnSuperblock(
 /** The first block of an empty journal. The rest stays a hole. */
 export function encodeJournalSuperblock(journalBlocks: number): Buffer {
   const block = Buffer.alloc(BLOCK_BYTES);
-  block.writeUInt32BE(0xc03b3998, 0);
+  block.writeUInt32BE(JOURNAL_MAGIC, 0);
   block.writeUInt32BE(4, 4); // A version 2 superblock
   block.writeUInt32BE(BLOCK_BYTES, 12);
   block.writeUInt32BE(journalBlocks, 16);

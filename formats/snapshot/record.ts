@@ -58,6 +58,9 @@ export interface DriveMount {
   readOnly: boolean;
 }
 
+/** Marks a named snapshot whose guest did not sync its disk first. */
+export const UNSYNCED_LABEL = 'snapyard.unsynced';
+
 /** What a boot of the snapshot runs. They go together. */
 export const KERNEL_PARTS = ['kernel', 'initrd', 'modules'];
 

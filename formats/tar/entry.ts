@@ -45,6 +45,9 @@ export type EntryBody =
 /** One member of an archive, or of anything else that is read as one. */
 export type Entry = { path: ByteString; attributes: Attributes } & EntryBody;
 
+/** In an image's layer, this and a name deletes that name from the layers below. */
+export const WHITEOUT_PREFIX = '.wh.';
+
 export const DAMAGED_ARCHIVE = 'damaged-archive';
 
 export function damagedArchive(cause: string): Error {

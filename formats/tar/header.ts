@@ -1,8 +1,8 @@
 import { type ByteString, damagedArchive } from './entry.js';
 
 export const TAR_BLOCK_BYTES = 512;
-const CHECKSUM_OFFSET = 148;
-const CHECKSUM_BYTES = 8;
+export const CHECKSUM_OFFSET = 148;
+export const CHECKSUM_BYTES = 8;
 
 export function textField(block: Buffer, offset: number, length: number): ByteString {
   let end = offset;

@@ -2,7 +2,17 @@ import { type Attributes, type ByteString, damagedArchive } from './entry.js';
 
 export type PaxRecords = Map<ByteString, ByteString>;
 
-const XATTR_PREFIX = 'SCHILY.xattr.';
+export const XATTR_PREFIX = 'SCHILY.xattr.';
+
+export function encodePaxRecords(records: PaxRecords): Buffer {
+  const lines = [...records].map(([key, value]) => {
+    const rest = ` ${key}=${value}\n`;
+    // The length counts its own digits, which can make it one digit longer.
+    const digits = String(rest.length + String(rest.length).length).length;
+    return `${rest.length + digits}${rest}`;
+  });
+  return Buffer.from(lines.join(''), 'latin1');
+}
 
 export function parsePaxRecords(bytes: Buffer): PaxRecords {
   const records: PaxRecords = new Map();
