@@ -1,8 +1,8 @@
-import { collect, type WorkOptions } from '../../core/index.js';
+import { collect, nameOfSource, type WorkOptions, writeHostTree } from '../../core/index.js';
 import { encodeEnvelope, FLAGS, writeWithBackPressure } from '../wire/envelopes.js';
-import { decodeTree, encodeTree, nameOfSource } from '../wire/tree-stream.js';
+import { decodeTree, encodeTree } from '../wire/tree-stream.js';
 import { type EnvdAddress, envelopesOf, openRequest } from './client.js';
-import { readHostTree, writeHostTree } from './host-tree.js';
+import { readHostTree } from './host-tree.js';
 
 const TREE_PATH = '/snapyard/tree';
 

@@ -1,6 +1,5 @@
 // How `sandbox cp` carries a file or a tree. Entries nest and have no paths, so none can lead out of the copy.
 import { z } from 'zod';
-import { badInput, type SnapyardError } from '../../core/index.js';
 import { type Envelope, encodeEnvelope, FLAGS } from './envelopes.js';
 import { badRequest, parseMessage } from './messages.js';
 
@@ -31,10 +30,6 @@ export interface TreeItem extends TreeEntry {
   content?: AsyncIterable<Buffer> | Iterable<Buffer>;
 }
 
-export function joinName(directory: Buffer, name: string): Buffer {
-  return Buffer.concat([directory, Buffer.from(`/${name}`, 'latin1')]);
-}
-
 /** A message for each entry; after a file's, its bytes and then an empty envelope of bytes. The caller adds the end. */
 export async function* encodeTree(items: AsyncIterable<TreeItem>): AsyncGenerator<Buffer> {
   for await (const { content = [], ...entry } of items) {
@@ -63,33 +58,4 @@ export async function* decodeTree(envelopes: AsyncGenerator<Envelope, void>): As
     yield entry.type === 'file' ? { ...entry, content: readContent() } : entry;
   }
   if (allowed.least === 0) throw badRequest('The copy is empty.');
-}
-
-/** The name that a source takes inside a directory. Undefined for `dir/.` and the like, which mean what it holds. */
-export function nameOfSource(path: string): string | undefined {
-  const last = path.replace(/\/+$/, '').split('/').at(-1) ?? '';
-  return ['', '.', '..'].includes(last) || /^~\/*$/.test(path) ? undefined : Buffer.from(last).toString('latin1');
-}
-
-export function cannotCopy(message: string): SnapyardError {
-  return badInput('bad-destination', message, 'Choose another destination.');
-}
-
-/** Where the root of a copy goes, by the rules of `docker cp`. */
-export function pathOfRoot(
-  root: TreeEntry,
-  sourceName: string | undefined,
-  destination: { path: string; holds: 'directory' | 'other' | 'nothing'; endsInSlash: boolean },
-): Buffer {
-  const path = Buffer.from(destination.path);
-  if (destination.holds === 'directory') {
-    if (sourceName !== undefined) return joinName(path, sourceName);
-    // The dot makes a destination that is a link to a directory count as that directory.
-    if (root.type === 'directory') return joinName(path, '.');
-    throw cannotCopy('The source is not a directory.');
-  }
-  if (root.type === 'directory' ? destination.holds === 'other' : destination.endsInSlash) {
-    throw cannotCopy(`${destination.path} is not a directory.`);
-  }
-  return path;
 }

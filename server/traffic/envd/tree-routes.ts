@@ -7,14 +7,12 @@ import {
   type Envelope,
   encodeTree,
   FLAGS,
-  joinName,
-  pathOfRoot,
   readEnvelopes,
   type TreeEntry,
   type TreeItem,
   writeWithBackPressure,
 } from '../../../client/index.js';
-import { ChunkList, errorCode, ignoring, KiB, present, TaskGroup } from '../../../core/index.js';
+import { ChunkList, errorCode, ignoring, joinName, KiB, pathOfRoot, present, TaskGroup } from '../../../core/index.js';
 import type { DirectoryEntry, FileStatus, GuestFiles } from '../../../runtime/index.js';
 import { bodyOf } from '../../http/plain-http.js';
 import { type Call, openFiles, resolvePath } from './call.js';
