@@ -1,3 +1,4 @@
+export { exportOci } from './oci-export/export.js';
 export { exportOverlaybd } from './overlaybd/export.js';
 export { openOverlaybdDisk, resolveForeignDisk } from './overlaybd/lazy-disk.js';
 export type { Base, BuildLog, Stage, Step } from './recipe/recipe.js';

@@ -5,6 +5,11 @@ export function printable(text: string): string {
   );
 }
 
+/** As `printable`, but it keeps line breaks and tabs. */
+export function printableLines(text: string): string {
+  return text.replace(/[^\n\t]+/g, printable);
+}
+
 /** Aligns rows in columns. */
 export function formatTable(rows: ReadonlyArray<readonly string[]>): string {
   const cells = rows.map((row) => row.map(printable));

@@ -1,13 +1,22 @@
 import { exportSource, inheritHotSet } from '../cache/index.js';
 import { badInput, parseReference, parseRefName, type RefName, type WorkOptions } from '../core/index.js';
 import { exportFiles, type ImportRequest, importFiles } from '../repository/index.js';
+import { type FilesOptions, warnIfUnsynced } from './disk-files/open.js';
 import { findSnapshot } from './find.js';
 import type { Node } from './open-node.js';
+import { nameOf } from './read.js';
 
 export interface PartFiles {
   diskFile?: string;
   memoryFile?: string;
   stateFile?: string;
+}
+
+export interface ImageOutputs {
+  overlaybd?: string;
+  oci?: string;
+  /** The image whose layers `oci` starts with. */
+  base?: string;
 }
 
 function partPaths(files: PartFiles): Record<string, string> {
@@ -34,16 +43,19 @@ export async function importSnapshot(
 export async function exportSnapshot(
   node: Node,
   ref: string,
-  options: PartFiles & WorkOptions & { overlaybd?: string },
-): Promise<{ id: string; files: Record<string, string>; manifestDigest?: string }> {
+  options: PartFiles & WorkOptions & ImageOutputs & Pick<FilesOptions, 'onWarning'>,
+): Promise<{ id: string; files: Record<string, string>; manifestDigest?: string; digest?: string }> {
   const { settings, repository } = node;
   const files = partPaths(options);
   const hasFiles = Object.keys(files).length > 0;
-  if (!hasFiles && options.overlaybd === undefined) {
+  if (options.base !== undefined && options.oci === undefined) {
+    throw badInput('bad-usage', '--base is only for an ordinary image.', 'Give --oci too.');
+  }
+  if (!hasFiles && options.overlaybd === undefined && options.oci === undefined) {
     throw badInput(
       'bad-usage',
       'No part was asked for.',
-      'Give --disk-file, --memory-file, --state-file or --overlaybd.',
+      'Give --disk-file, --memory-file, --state-file, --oci or --overlaybd.',
     );
   }
   const record = await findSnapshot(node, ref, options.signal);
@@ -52,6 +64,12 @@ export async function exportSnapshot(
     const { exportOverlaybd } = await import('../builder/index.js');
     manifestDigest = await exportOverlaybd(repository, record, options.overlaybd, { ...options, settings });
   }
+  let digest: string | undefined;
+  if (options.oci !== undefined) {
+    const { exportOci } = await import('../builder/index.js');
+    warnIfUnsynced(record, ref, options);
+    digest = await exportOci(node, record, options.oci, { ...options, name: nameOf(ref) });
+  }
   if (hasFiles) await exportFiles(repository, record, files, { ...options, frames: exportSource(await node.cache()) });
-  return { id: record.id, files, manifestDigest };
+  return { id: record.id, files, manifestDigest, digest };
 }

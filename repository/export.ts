@@ -55,8 +55,7 @@ export async function exportFiles(
 ): Promise<void> {
   const outputs = await mapConcurrent(Object.entries(paths), 1, async ([part, path]) => {
     const target = await outputPath(path);
-    const temporary = join(dirname(target), `.${basename(target).slice(0, 50)}.${newNonce()}.partial`);
-    return { part, map: partOf(record, part), target, temporary };
+    return { part, map: partOf(record, part), target, temporary: partialPath(target) };
   });
   if (new Set(outputs.map(({ target }) => target)).size < outputs.length) {
     throw badInput('bad-output', 'Two parts would be written to one file.', 'Give each part a path of its own.');
@@ -78,7 +77,13 @@ export async function exportFiles(
   for (const { temporary, target } of outputs) await rename(temporary, target);
 }
 
-async function outputPath(path: string): Promise<string> {
+/** Where a file is written until it is whole. */
+export function partialPath(target: string): string {
+  return join(dirname(target), `.${basename(target).slice(0, 50)}.${newNonce()}.partial`);
+}
+
+/** Where a file that is written to `path` lands. */
+export async function outputPath(path: string): Promise<string> {
   if (path === '' || path === '-' || path.endsWith('/')) {
     throw badInput(
       'bad-output',

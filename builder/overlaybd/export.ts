@@ -1,21 +1,14 @@
 import { createHash } from 'node:crypto';
 import { join } from 'node:path';
-import { Readable } from 'node:stream';
 import { type ByteRange, formatUuid, GiB, type Settings, type WorkOptions } from '../../core/index.js';
-import {
-  OCI_MEDIA_TYPES,
-  OverlaybdLayerWriter,
-  ociDigest,
-  overlaybdAnnotations,
-  SECTOR_BYTES,
-  type SnapshotRecord,
-} from '../../formats/index.js';
+import { OverlaybdLayerWriter, overlaybdAnnotations, SECTOR_BYTES, type SnapshotRecord } from '../../formats/index.js';
 import type { BlobId, RegistryOptions } from '../../registry/index.js';
 import { exportFiles, openFileSource, type PartSource, type Repository } from '../../repository/index.js';
+import { encodeImageConfig } from '../destinations/image-config.js';
+import { openDestination } from '../destinations/open-destination.js';
+import { putImage, putLayer } from '../destinations/put-image.js';
 import { openStaging } from '../staging/folder.js';
 import { UnnamedFile } from '../staging/unnamed-file.js';
-import { type ImageDestination, openDestination } from './destinations.js';
-import { encodeImageConfig } from './image-config.js';
 import { type StoredRun, storedRuns, windowsOf } from './stored-runs.js';
 
 const LAYER_MEDIA_TYPE = 'application/vnd.oci.image.layer.v1.tar';
@@ -60,17 +53,14 @@ export async function exportOverlaybd(
     layers.push(await putLayer(destination, file, options));
   }
 
-  const configBytes = encodeImageConfig(record, layers);
-  const config = { mediaType: OCI_MEDIA_TYPES.config, digest: ociDigest(configBytes), size: configBytes.length };
-  await destination.putBlob(config, () => configBytes, signal);
-  const manifest = JSON.stringify({
-    schemaVersion: 2,
-    mediaType: OCI_MEDIA_TYPES.manifest,
-    config,
-    layers: layers.map((blob) => ({ mediaType: LAYER_MEDIA_TYPE, ...blob, annotations: overlaybdAnnotations(blob) })),
-  });
-  await destination.putManifest(Buffer.from(manifest), signal);
-  return ociDigest(manifest);
+  const described = layers.map((blob) => ({
+    mediaType: LAYER_MEDIA_TYPE,
+    ...blob,
+    annotations: overlaybdAnnotations(blob),
+  }));
+  // The blobs are not compressed as tars, so each is its own diff id.
+  const diffIds = layers.map(({ digest }) => digest);
+  return await putImage(destination, encodeImageConfig(record, diffIds), described, signal);
 }
 
 function layerUuid({ id }: SnapshotRecord, layerIndex: number): string {
@@ -92,20 +82,4 @@ async function* runsOf(disk: PartSource, { signal, onProgress }: WorkOptions): A
     done += length;
     onProgress?.({ phase: 'Compressing', done, total });
   }
-}
-
-async function putLayer(destination: ImageDestination, file: UnnamedFile, work: WorkOptions): Promise<BlobId> {
-  const hash = createHash('sha256');
-  for await (const chunk of file.chunks()) hash.update(chunk);
-  const blob = { digest: `sha256:${hash.digest('hex')}`, size: file.size };
-  async function* withProgress(): AsyncGenerator<Buffer> {
-    let done = 0;
-    for await (const chunk of file.chunks()) {
-      yield chunk;
-      done += chunk.length;
-      work.onProgress?.({ phase: 'Writing the layer', done, total: blob.size });
-    }
-  }
-  await destination.putBlob(blob, () => Readable.from(withProgress(), { objectMode: false }), work.signal);
-  return blob;
 }

@@ -2,32 +2,13 @@ import { existsSync } from 'node:fs';
 import { readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
-import { badInput, Cleanup, errorCode, ignoring, isRegistryAddress, makeFolder, newNonce } from '../../core/index.js';
-import { OCI_MEDIA_TYPES, ociDigest, parseManifest } from '../../formats/index.js';
-import type { BlobId, RegistryOptions } from '../../registry/index.js';
-import { parseImageName, RegistryPusher } from '../../registry/index.js';
-
-const TAG_ANNOTATION = 'org.opencontainers.image.ref.name';
-
-/** Where an image is written. Nothing there names it until its manifest is put. */
-export interface ImageDestination extends AsyncDisposable {
-  /** `content` may be called more than once. */
-  putBlob(blob: BlobId, content: () => Buffer | Readable, signal?: AbortSignal): Promise<void>;
-  putManifest(manifest: Buffer, signal?: AbortSignal): Promise<void>;
-}
-
-/** `docker://IMAGE`, `oci:FOLDER[:TAG]`, or a folder. */
-export async function openDestination(text: string, options: RegistryOptions): Promise<ImageDestination> {
-  if (isRegistryAddress(text)) return new RegistryPusher(parseImageName(text), options);
-  const [, directory = text, tag = 'latest'] = /^oci:([^:]*)(?::(.+))?$/.exec(text) ?? [];
-  if (directory === '' || text.includes('://')) {
-    throw badInput('bad-output', `${JSON.stringify(text)} is not a destination.`, 'Give a folder or docker://IMAGE.');
-  }
-  return LayoutFolder.open(directory, tag);
-}
+import { badInput, Cleanup, errorCode, ignoring, makeFolder, newNonce } from '../../core/index.js';
+import { ociDigest, parseManifest } from '../../formats/index.js';
+import type { BlobId } from '../../registry/index.js';
+import { type ImageDestination, layoutFiles, TAG_ANNOTATION } from './destination.js';
 
 /** A new OCI layout, or an existing one whose other tags are kept. What a failed export added is removed. */
-class LayoutFolder implements ImageDestination {
+export class LayoutFolder implements ImageDestination {
   readonly #undo = new Cleanup();
 
   private constructor(
@@ -57,10 +38,8 @@ class LayoutFolder implements ImageDestination {
   async putManifest(manifest: Buffer, signal?: AbortSignal): Promise<void> {
     const blob = { digest: ociDigest(manifest), size: manifest.length };
     await this.putBlob(blob, () => manifest, signal);
-    await this.#write('oci-layout', JSON.stringify({ imageLayoutVersion: '1.0.0' }));
-    const entry = { mediaType: OCI_MEDIA_TYPES.manifest, ...blob, annotations: { [TAG_ANNOTATION]: this.tag } };
-    const manifests = [...(await this.#otherEntries()), entry];
-    await this.#write('index.json', JSON.stringify({ schemaVersion: 2, mediaType: OCI_MEDIA_TYPES.index, manifests }));
+    const files = layoutFiles(blob, { [TAG_ANNOTATION]: this.tag }, await this.#otherEntries());
+    for (const [name, content] of Object.entries(files)) await this.#write(name, JSON.stringify(content));
     this.#undo.move();
   }
 

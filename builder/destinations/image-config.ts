@@ -1,11 +1,8 @@
-import { hostPlatform, parsePlatform, type SnapshotRecord } from '../../formats/index.js';
+import { hostPlatform, parsePlatform, type SnapshotDetails } from '../../formats/index.js';
 import { unlessEmpty } from '../recipe/image-settings.js';
 
 /** An OCI config that says how to run the snapshot's disk. It has no date, so every export gives the same digest. */
-export function encodeImageConfig(
-  { image, labels }: SnapshotRecord,
-  layers: ReadonlyArray<{ digest: string }>,
-): Buffer {
+export function encodeImageConfig({ image, labels }: SnapshotDetails, diffIds: readonly string[]): Buffer {
   const config = {
     ...(image?.platform ? parsePlatform(image.platform) : hostPlatform()),
     config: {
@@ -18,8 +15,7 @@ export function encodeImageConfig(
       ExposedPorts: image?.exposedPorts && Object.fromEntries(image.exposedPorts.map((port) => [port, {}])),
       Labels: labels,
     },
-    // The blobs are not compressed as tars, so each is its own diff id.
-    rootfs: { type: 'layers', diff_ids: layers.map(({ digest }) => digest) },
+    rootfs: { type: 'layers', diff_ids: diffIds },
   };
   return Buffer.from(JSON.stringify(config));
 }

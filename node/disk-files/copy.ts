@@ -1,0 +1,122 @@
+import { badInput, cannotCopy, errorCode, type HostItem, nameOfSource, writeHostTree } from '../../core/index.js';
+import {
+  ByteStream,
+  baseName,
+  type DiskInode,
+  type Entry,
+  EntryMaker,
+  encodeTar,
+  type FileData,
+  FileReader,
+  type FileSystem,
+  type Pair,
+  quoteName,
+  walk,
+} from '../../formats/index.js';
+import type { Node } from '../open-node.js';
+import { type FilesOptions, type FoundFile, openFiles, requireTarget } from './open.js';
+
+function walkFrom(fileSystem: FileSystem, { path, inode }: FoundFile): AsyncGenerator<Pair> {
+  return walk({ path, after: inode }, { after: new FileReader(fileSystem) });
+}
+
+/** Reads the whole tree once, so that a damaged one is refused before any of it is given out. */
+async function checkedTree(
+  fileSystem: FileSystem,
+  path: string,
+  ref: string,
+): Promise<FoundFile & { dataBytes: number }> {
+  const top = await requireTarget(new FileReader(fileSystem), path, ref);
+  if (top.inode.type !== 'file' && top.inode.type !== 'directory') {
+    const message = `${quoteName(top.path)} is a ${top.inode.type.replace('-', ' ')}.`;
+    throw badInput('not-a-file', message, 'Name a regular file or a folder.');
+  }
+  let dataBytes = 0;
+  for await (const { after } of walkFrom(fileSystem, top)) if (after?.type === 'file') dataBytes += after.size;
+  return { ...top, dataBytes };
+}
+
+/** A file's data, with the length of each hole in its place. */
+async function* withHoles(
+  { size, ranges, content }: FileData,
+  onBytes: (count: number) => void,
+): AsyncGenerator<Buffer | number> {
+  const chunks = new ByteStream(content()[Symbol.asyncIterator]());
+  let at = 0;
+  for (const { offset, length } of [...ranges, { offset: size, length: 0 }]) {
+    if (offset > at) yield offset - at;
+    onBytes(offset - at);
+    for (at = offset; at < offset + length; ) {
+      const piece = await chunks.readSome(offset + length - at);
+      if (piece.length === 0) throw new Error('A file ends before its extents do.');
+      onBytes(piece.length);
+      at += piece.length;
+      yield piece;
+    }
+  }
+}
+
+function hostFieldsOf({ type, attributes }: DiskInode): Pick<HostItem, 'type' | 'mode' | 'modifiedMs'> {
+  return {
+    type: type === 'file' || type === 'directory' || type === 'symlink' ? type : 'other',
+    // A guest's setuid and setgid bits must not take effect on the host.
+    mode: attributes.mode & 0o777,
+    modifiedMs: Math.max(0, attributes.mtimeSeconds * 1000 + attributes.mtimeNanoseconds / 1e6),
+  };
+}
+
+/** Copies a file or a folder to the host, where `docker cp` would put it. Links below it are copied, and never followed. */
+export async function copyFiles(
+  node: Node,
+  ref: string,
+  path: string,
+  destination: string,
+  options: FilesOptions,
+): Promise<void> {
+  if (destination === '') throw cannotCopy('The destination is empty.');
+  await using files = await openFiles(node, ref, { ...options, isBulk: true });
+  const { fileSystem } = files;
+  const top = await checkedTree(fileSystem, path, ref);
+  let done = 0;
+  const onBytes = (count: number): void => {
+    done += count;
+    options.onProgress?.({ phase: 'Copying', done, total: top.dataBytes });
+  };
+  async function* items(): AsyncGenerator<HostItem> {
+    for await (const { path: itemPath, depth, after } of walkFrom(fileSystem, top)) {
+      options.signal?.throwIfAborted();
+      if (!after) continue;
+      yield {
+        ...hostFieldsOf(after),
+        name: baseName(itemPath),
+        depth,
+        target: after.type === 'symlink' ? after.target : undefined,
+        content: after.type === 'file' ? withHoles(fileSystem.dataOf(after), onBytes) : undefined,
+        identity: after.type === 'file' && after.links > 1 ? after.number : undefined,
+      };
+    }
+  }
+  await writeHostTree(items(), nameOfSource(path), destination).catch((error: unknown) => {
+    throw errorCode(error) === 'ENAMETOOLONG' ? cannotCopy('A path in the copy is too long for this system.') : error;
+  });
+}
+
+/** A file or a folder as a tar, with owners, devices and attributes. Its top has the last name of `path`. */
+export async function* archiveFiles(
+  node: Node,
+  ref: string,
+  path: string,
+  options: FilesOptions,
+): AsyncGenerator<Buffer> {
+  await using files = await openFiles(node, ref, { ...options, isBulk: true });
+  const { fileSystem } = files;
+  const top = await checkedTree(fileSystem, path, ref);
+  const maker = new EntryMaker(fileSystem);
+  async function* entries(): AsyncGenerator<Entry> {
+    for await (const pair of walkFrom(fileSystem, { path: nameOfSource(path) ?? '.', inode: top.inode })) {
+      const entry = pair.after && maker.entryOf(pair.path, pair.after);
+      if (entry) yield entry;
+    }
+  }
+  yield* encodeTar(entries());
+}
