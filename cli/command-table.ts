@@ -10,6 +10,7 @@ export const COMMANDS: Record<string, () => Promise<CommandModule>> = {
   import: () => import('./commands/import.js'),
   export: () => import('./commands/export.js'),
   cat: () => import('./commands/cat.js'),
+  files: () => import('./commands/files.js'),
   pull: () => import('./commands/pull.js'),
   cache: () => import('./commands/cache.js'),
   mount: () => import('./commands/mount.js'),
