@@ -1,6 +1,7 @@
 import { Cleanup, collect, isoTime, loadSettings, parseInteger, parseRefName, toSnapyardError } from '../core/index.js';
 import { parsePlatform } from '../formats/index.js';
 import * as useCases from '../node/index.js';
+import { fileMethods } from './files.js';
 import type * as Public from './types.js';
 
 /** Opens a repository and this node's cache. Close the result, or declare it with `await using`. */
@@ -40,6 +41,7 @@ function snapyardOf(node: useCases.Node): Public.Snapyard {
   cleanup.use(node);
   const close = (): Promise<void> => cleanup[Symbol.asyncDispose]();
   return {
+    ...fileMethods(node),
     build: explained(async (source, options) => {
       const { dockerfile, buildArgs = {} } = options;
       const secrets = new Map(Object.entries(options.secrets ?? {}).map(([id, content]) => [id, Buffer.from(content)]));

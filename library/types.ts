@@ -1,5 +1,6 @@
 // The public types. They stand apart from the internal ones, so that those can change while these are kept.
 /// <reference lib="esnext.disposable" preserve="true" />
+import type { FileMethods } from './file-types.js';
 
 /** Each overrides the environment and the settings file, as the flag of the same name does. */
 export interface SnapyardOptions {
@@ -159,7 +160,7 @@ export interface PruneResult {
 }
 
 /** The commands of the same names. A `ref` is `name`, `name:tag` or an id. Failures are SnapyardErrors. */
-export interface Snapyard extends AsyncDisposable {
+export interface Snapyard extends AsyncDisposable, FileMethods {
   build(source: string, options: BuildOptions): Promise<NamedSnapshot>;
   /** As `build --list`. The results are in the same order, and an image that fails is one of them. */
   buildList(
