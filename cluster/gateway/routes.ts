@@ -3,7 +3,16 @@ import type { RouteConfig } from '@hono/zod-openapi';
 import { ListedNode } from '../../client/index.js';
 import { present } from '../../core/index.js';
 import type { Api } from '../../server/index.js';
-import { addStatusRoute, JOB_ROUTES, REPOSITORY_ROUTES, SANDBOX_ROUTES, TEMPLATE_ROUTES } from '../../server/index.js';
+import {
+  addStatusRoute,
+  BROWSE_PATH,
+  FILE_ROUTES,
+  JOB_ROUTES,
+  needs,
+  REPOSITORY_ROUTES,
+  SANDBOX_ROUTES,
+  TEMPLATE_ROUTES,
+} from '../../server/index.js';
 import { NODE_CALLS } from '../protocol.js';
 import type { Cluster, Handler } from './cluster.js';
 import { namedNode, toAnyNode } from './forwarding.js';
@@ -56,7 +65,9 @@ export function addGatewayRoutes(api: Api, cluster: Cluster): void {
     status: toBuild,
   });
   add(REPOSITORY_ROUTES, {});
+  add(FILE_ROUTES, {});
   add(JOB_ROUTES, { list: listJobs, get: toJob, cancel: toJob });
   add(NODE_ROUTES, { list: listNodes, drain: drainNode });
   addStatusRoute(api, () => gatherStatus(cluster.fleet));
+  api.get(BROWSE_PATH, needs('read-only').middleware, (c) => toAnyNode(cluster, c));
 }

@@ -26,6 +26,7 @@ import { Uploads } from '../templates/uploads.js';
 import { SandboxTraffic } from '../traffic/sandbox-traffic.js';
 import { addCatalogueRoutes } from './catalogue-handlers.js';
 import type { Daemon } from './daemon.js';
+import { addFileRoutes } from './file-handlers.js';
 import { addJobRoutes } from './job-handlers.js';
 import { NodeMetrics } from './node-metrics.js';
 import { sandboxSourceOf } from './node-sandboxes.js';
@@ -122,6 +123,7 @@ export async function serve(settings: Settings, { membership, signal, onReady }:
     addTemplateRoutes,
     addCatalogueRoutes,
     addRepositoryRoutes,
+    addFileRoutes,
     addJobRoutes,
   ]) {
     add(api, daemon);

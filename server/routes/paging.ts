@@ -10,7 +10,7 @@ export interface Page<Item> {
 }
 
 /** `sorted` holds more than `limit` items when there is another page. */
-function pageOf<Item>(sorted: Item[], limit: number, placeOfItem: (item: Item) => string): Page<Item> {
+export function pageOf<Item>(sorted: Item[], limit: number, placeOfItem: (item: Item) => string): Page<Item> {
   const last = sorted.length > limit ? sorted[limit - 1] : undefined;
   const headers: Record<string, string> = last
     ? { [NEXT_TOKEN_HEADER]: Buffer.from(placeOfItem(last)).toString('base64url') }
@@ -18,7 +18,7 @@ function pageOf<Item>(sorted: Item[], limit: number, placeOfItem: (item: Item) =
   return { items: sorted.slice(0, limit), headers };
 }
 
-function placeOfToken(nextToken: string, shape: RegExp): string {
+export function placeOfToken(nextToken: string, shape: RegExp): string {
   const place = Buffer.from(nextToken, 'base64url').toString();
   if (shape.test(place)) return place;
   throw badInput('bad-token', 'That is not a nextToken of this list.', `Send the last ${NEXT_TOKEN_HEADER} as it is.`);

@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { html, raw } from 'hono/html';
 import type { Markup } from './markup.js';
+import { link } from './place.js';
 import type { StatusReport } from './report.js';
 import { SCRIPT } from './script.js';
 import { STYLE } from './style.js';
@@ -11,7 +12,7 @@ function hashSource(text: string): string {
   return `'sha256-${createHash('sha256').update(text).digest('base64')}'`;
 }
 
-async function respond(status: number, content: Markup): Promise<Response> {
+export async function pageWith(status: number, content: Markup): Promise<Response> {
   const policy = [
     "default-src 'none'",
     `script-src ${hashSource(SCRIPT)}`,
@@ -30,7 +31,9 @@ async function respond(status: number, content: Markup): Promise<Response> {
 <style>${raw(STYLE)}</style>
 </head>
 <body>
-<header><h1>snapyard <span>status</span></h1><p id="notice" role="status"></p></header>
+<header><h1>snapyard <span>status</span></h1>
+<nav><a href="#">Overview</a> ${link({ view: 'names' }, 'Names')} ${link({ view: 'tree' }, 'Fork tree')}</nav>
+<p id="notice" role="status"></p></header>
 <main>${content}</main>
 <script type="module">${raw(SCRIPT)}</script>
 </body>
@@ -48,18 +51,18 @@ async function respond(status: number, content: Markup): Promise<Response> {
 
 export function statusPage(report: StatusReport): Promise<Response> {
   const problems = report.problems.map((problem) => html`<p class="problem">${problem}</p>`);
-  return respond(200, html`${problems}${summary(report)}${templates(report)}${nodes(report)}${sandboxes(report)}`);
+  return pageWith(200, html`${problems}${summary(report)}${templates(report)}${nodes(report)}${sandboxes(report)}`);
 }
 
 /** What a request without a good key gets. The field has no name, so that no form submission can carry it. */
 export function keyPrompt(): Promise<Response> {
-  return respond(
+  return pageWith(
     401,
     html`<form>
 <label for="key">API key</label>
 <input id="key" type="password" autocomplete="current-password" required autofocus>
 <button>Show status</button>
-<p>A read-only key is enough. This tab forgets it when you close or reload it.</p>
+<p>A read-only key is enough for all but files. This tab forgets it when you close or reload it.</p>
 <noscript><p>Sending the key needs JavaScript.</p></noscript>
 </form>`,
   );

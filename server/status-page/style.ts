@@ -68,4 +68,22 @@ form p { font-size: 13px; }
 input, button { padding: 9px 12px; border: 1px solid var(--branch); border-radius: 7px; font: inherit; }
 input { background: var(--page); color: inherit; }
 button { border: 0; background: var(--tone-0); color: var(--card); font-weight: 600; cursor: pointer; }
+
+a { color: var(--tone-0); text-decoration: none; }
+a:hover { text-decoration: underline; }
+nav a, .number a { margin-left: 12px; }
+form.place { display: flex; align-items: center; width: auto; margin: 10px 0; padding: 0; border: 0; }
+.place label { font-weight: 400; white-space: nowrap; }
+.place input { width: 340px; margin-left: 8px; }
+.place input, .place button { padding: 5px 10px; }
+.crumbs a { padding: 0 3px; }
+.more, pre { margin-top: 16px; }
+pre { padding: 12px; border-radius: 7px; background: var(--page); font-size: 12.5px; overflow-x: auto; }
+.changes { margin-top: 8px; padding: 0; list-style: none; }
+.changes li { padding: 6px 0; border-top: 1px solid var(--line); overflow-wrap: anywhere; }
+.changes pre { margin-top: 4px; }
+.change { display: inline-block; width: 70px; color: var(--quiet); }
+summary { margin-left: 74px; color: var(--quiet); cursor: pointer; }
+.added { color: var(--good); }
+.removed { color: var(--bad); }
 `;

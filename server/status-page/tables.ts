@@ -1,6 +1,7 @@
 import { html } from 'hono/html';
 import { formatSize } from '../../core/index.js';
 import { bar, empty, formatAge, formatCount, type Markup, NOTHING, section, sum, table } from './markup.js';
+import { link } from './place.js';
 import { MAX_LISTED_SANDBOXES, type NodeFigures, type SandboxRow, type StatusReport, type TreeRow } from './report.js';
 import { MAX_TREE_NAMES } from './template-tree.js';
 
@@ -31,23 +32,31 @@ function treeLines(rows: readonly TreeRow[]): string[][] {
   });
 }
 
+/** `freedBytes` adds a column, by `name:tag`. Each row leads to its files, and to its changes since its parent row. */
+export function forkTable(rows: readonly TreeRow[], freedBytes?: Record<string, number>): Markup {
+  const lines = treeLines(rows);
+  const ancestors: string[] = [];
+  const body = rows.map(({ id, names, depth, logicalBytes, createdMs }, index) => {
+    const [ref = id] = names;
+    const from = ancestors[depth - 1];
+    ancestors[depth] = ref;
+    const label = names.length > 0 ? html`<b>${names.join(', ')}</b>` : html`<em>no name</em>`;
+    const sizes = [logicalBytes, ...(freedBytes ? [freedBytes[ref]] : [])].map(sizeOrNothing);
+    return html`<tr><td class="tree"><div>${lines[index]?.map((line) => html`<i class="${line}"></i>`)}${label}</div></td>
+      <td class="id">${id}</td>${numbers(...sizes, createdMs === null ? NOTHING : formatAge(createdMs))}
+      <td class="number">${from && link({ view: 'diff', from, ref }, 'Changes')} ${link({ view: 'files', ref }, 'Files')}</td></tr>`;
+  });
+  return table(['Name', 'Snapshot', 'Logical', ...(freedBytes ? ['Removal would free'] : []), 'Made', ''], 2, body);
+}
+
 export function templates({ repository }: StatusReport): Markup {
   const { rows = [], isCut = false } = repository?.tree ?? {};
   if (rows.length === 0) {
     const text = repository?.tree ? 'None yet. Make one with snapyard build.' : 'Not read yet.';
     return section('templates', 'Templates', '', empty(text));
   }
-  const lines = treeLines(rows);
-  const body = rows.map(({ id, names, logicalBytes, createdMs }, index) => {
-    const label = names.length > 0 ? html`<b>${names.join(', ')}</b>` : html`<em>no name</em>`;
-    const freedBytes = repository?.usage?.freedBytes[names[0] ?? ''];
-    const age = createdMs === null ? NOTHING : formatAge(createdMs);
-    return html`<tr><td class="tree"><div>${lines[index]?.map((line) => html`<i class="${line}"></i>`)}${label}</div></td>
-      <td class="id">${id}</td>${numbers(sizeOrNothing(logicalBytes), sizeOrNothing(freedBytes), age)}</tr>`;
-  });
   const note = isCut ? `the first ${MAX_TREE_NAMES} names; snapyard ls --tree has all` : 'and their forks';
-  const headings = ['Name', 'Snapshot', 'Logical', 'Removal would free', 'Made'];
-  return section('templates', 'Templates', note, table(headings, 2, body));
+  return section('templates', 'Templates', note, forkTable(rows, repository?.usage?.freedBytes ?? {}));
 }
 
 function stateOf({ isDiskFull, isDraining, isShortOfMemory }: NodeFigures): string {

@@ -7,8 +7,9 @@ export const MAX_TREE_NAMES = 300;
 export async function readTemplateTree(
   repository: Repository,
   signal: AbortSignal,
+  pattern?: string,
 ): Promise<{ rows: TreeRow[]; isCut: boolean }> {
-  const refs = await collect(findRefs(repository, { limit: MAX_TREE_NAMES + 1 }, { signal }));
+  const refs = await collect(findRefs(repository, { pattern, limit: MAX_TREE_NAMES + 1 }, { signal }));
   const nodes = await forkTree(repository, refs.slice(0, MAX_TREE_NAMES), signal);
   return { rows: withoutSteps(nodes), isCut: refs.length > MAX_TREE_NAMES };
 }
