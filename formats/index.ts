@@ -7,7 +7,7 @@ export { Comparison, type IsStoredOnce, withParents } from './ext4/changes.js';
 export { LOST_AND_FOUND, MAX_LINKS } from './ext4/constants.js';
 export { EntryMaker } from './ext4/entries.js';
 export { extentData } from './ext4/extents.js';
-export { type DiskInode, FileReader } from './ext4/file-reader.js';
+export { type DiskInode, FileReader, LINK_LOOP } from './ext4/file-reader.js';
 export { FileSystem } from './ext4/file-system.js';
 export { checkDiskSize, type DiskSizing } from './ext4/geometry.js';
 export { unstorablePart } from './ext4/inode.js';

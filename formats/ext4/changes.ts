@@ -1,10 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isAllZero, MiB } from '../../core/index.js';
+import { isAllZero, KiB } from '../../core/index.js';
 import { extentAt } from './extents.js';
 import type { DiskInode } from './file-reader.js';
 import type { FileSystem } from './file-system.js';
 import type { RegularFile } from './tree.js';
 import type { Pair } from './walk.js';
+
+/** One page that differs costs the reading of this much. */
+const PIECE_BYTES = 256 * KiB;
 
 /** True if two ranges of the stored disks are known to be equal without reading them. */
 export type IsStoredOnce = (offsetBefore: number, offsetAfter: number, length: number) => Promise<boolean>;
@@ -19,7 +22,7 @@ function placeOf(
   const start = extent ? extent.logical * blockBytes : size;
   if (!extent || start > offset) return { length: start - offset };
   const end = Math.min(size, start + extent.count * blockBytes);
-  return { diskOffset: extent.start * blockBytes + offset - start, length: Math.min(MiB, end - offset) };
+  return { diskOffset: extent.start * blockBytes + offset - start, length: Math.min(PIECE_BYTES, end - offset) };
 }
 
 /** Compares the inodes of two file systems. */

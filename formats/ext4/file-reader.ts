@@ -9,6 +9,8 @@ import { readNames } from './reader.js';
 import type { Extent, RegularFile } from './tree.js';
 import { explainOverrun, unsupportedDisk } from './volume.js';
 
+export const LINK_LOOP = 'link-loop';
+
 /** As in Linux. */
 const MAX_LINKS_FOLLOWED = 40;
 
@@ -98,7 +100,7 @@ export class FileReader {
       }
       if (++linksFollowed > MAX_LINKS_FOLLOWED) {
         const message = `The path ${quoteName(path)} runs through a loop of symbolic links.`;
-        throw badInput('link-loop', message, 'List its folder to see where they lead.');
+        throw badInput(LINK_LOOP, message, 'List its folder to see where they lead.');
       }
       if (inode.target.startsWith('/')) steps.length = 0;
       pending.push(...inode.target.split('/').reverse());

@@ -1,9 +1,10 @@
 import { SnapshotFiles } from '../../cache/index.js';
-import { log, notFound, parseReference, type WorkOptions } from '../../core/index.js';
+import { errorCode, log, notFound, parseReference, type WorkOptions } from '../../core/index.js';
 import {
   type ByteString,
   type DiskInode,
   type FileReader,
+  LINK_LOOP,
   pathComponents,
   quoteName,
   type SnapshotRecord,
@@ -58,11 +59,15 @@ export async function requireTarget(reader: FileReader, path: string, ref: strin
   return found;
 }
 
+function ignoreLoop(error: unknown): undefined {
+  if (errorCode(error) !== LINK_LOOP) throw error;
+}
+
 /** The directory that a path leads to, or else what stands there, be it a link. It keeps the path that was asked for. */
 export async function findTop(reader: FileReader, path: string): Promise<FoundFile | undefined> {
   const bytes = toByteString(path);
   const entry = await reader.find(bytes, { followsLastLink: false });
-  const target = entry?.inode.type === 'symlink' ? await reader.find(bytes) : entry;
+  const target = entry?.inode.type === 'symlink' ? await reader.find(bytes).catch(ignoreLoop) : entry;
   const found = target?.inode.type === 'directory' ? target : entry;
   // After a link, `..` does not undo the name before it.
   if (!found || bytes.split('/').includes('..')) return found;

@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
@@ -104,6 +105,91 @@ describe.runIf(hasRoot() && hasPrograms('chromium', 'qemu-system-x86_64', 'busyb
     expect((await rowsOf('nodes')).map(([id]) => id)).toEqual(['alpha']);
     expect((await rowsOf('sandboxes')).map(([id]) => id)).toContain(parent);
     expect(faults).toEqual([]);
+  });
+
+  describe("a real guest's files", () => {
+    const NAME = `<img src=x onerror=alert(1)>&"'#?`;
+    const TEXT = '</pre><script>alert(1)</script>\n';
+    let key: string;
+    const get = (path: string, as = key) =>
+      fetch(`${gatewayUrl}/repository/refs/${path}`, { headers: { 'x-api-key': as } });
+
+    beforeAll(async () => {
+      key = (await snapyard.ok('key', 'show')).stdout.trim();
+      const script = 'mkdir -p /work/many; cd /work; printf %s "$2" > "$1"; cd many; touch $(seq 210)';
+      await snapyard.ok('sandbox', 'exec', parent, '--', 'sh', '-c', script, 'sh', NAME, TEXT);
+      await snapyard.ok('sandbox', 'snapshot', parent, '--name', 'work/done:v2');
+    });
+
+    it('are read through a gateway, in pages, by a user and not by a read-only key', async () => {
+      const paths: string[] = [];
+      for (let token: string | null = ''; token !== null; ) {
+        const response = await get(`work%2Fdone:v2/files?path=/work&recursive=true&limit=150&nextToken=${token}`);
+        paths.push(...((await response.json()) as Array<{ path: string }>).map(({ path }) => path));
+        token = response.headers.get('x-next-token');
+      }
+      const found = await snapyard.ok('sandbox', 'exec', parent, '--', 'find', '/work', '-mindepth', '1');
+      expect(paths).toEqual(found.stdout.trim().split('\n').sort());
+
+      const path = encodeURIComponent(`/work/${NAME}`);
+      const content = await get(`work%2Fdone:v2/files/content?path=${path}`);
+      expect([await content.text(), content.headers.get('content-disposition')]).toEqual([TEXT, 'attachment']);
+      expect(await (await get(`branch:v1/files/diff/work%2Fdone:v2?path=${path}&patch=true`)).json()).toMatchObject([
+        { path: `/work/${NAME}`, change: 'added', patch: expect.stringContaining(`+${TEXT}`) },
+      ]);
+      const input = Buffer.from(await (await get('work%2Fdone:v2/files/archive?path=/work')).arrayBuffer());
+      expect(String(execFileSync('tar', ['-xO', `work/${NAME}`], { input }))).toBe(TEXT);
+      expect((await get('work%2Fdone:v2/files/content?path=/none')).status).toBe(404);
+      const viewer = await snapyard.json('key', 'add', 'no-files', '--role', 'read-only');
+      expect((await get('work%2Fdone:v2/files', viewer.key)).status).toBe(403);
+
+      const { page, giveKey } = await openStatusPage(browser, gatewayUrl);
+      await giveKey(viewer.key);
+      await page.getByRole('link', { name: 'Names' }).click();
+      await page.getByRole('link', { name: 'work/done:v2' }).click();
+      await page.getByText('Files need a key with the role user').waitFor();
+    });
+
+    it('are browsed as text, from the names and from the fork tree', async () => {
+      const { page, giveKey, rowsOf, faults } = await openStatusPage(browser, gatewayUrl);
+      const follow = (name: string) => page.getByRole('link', { name, exact: true }).click();
+      await giveKey(key);
+      await page.locator('#nodes').waitFor();
+      await follow('Names');
+      await page.getByLabel('Name or pattern').fill('work/*');
+      await page.getByRole('button', { name: 'Filter' }).click();
+      await expect.poll(async () => (await rowsOf('names')).map(([name]) => name), SOON).toEqual(['work/done:v2']);
+      for (const name of ['work/done:v2', 'work', NAME]) await follow(name);
+      expect(await page.locator('#files pre').textContent()).toBe(TEXT);
+      expect(await page.locator('main img, main script').count()).toBe(0);
+      await page.goBack();
+      for (const name of ['many', 'Next page']) await follow(name);
+      await expect.poll(async () => (await rowsOf('files')).length, SOON).toBe(10);
+
+      await follow('Fork tree');
+      await page.locator('#tree tr:has-text("work/done:v2")').getByRole('link', { name: 'Changes' }).click();
+      await page.getByText('from branch:v1 to work/done:v2').waitFor();
+      const row = page.locator('#diff li', { hasText: NAME }).first();
+      await row.getByText('Patch').click();
+      expect(await row.innerText()).toContain(`+${TEXT.trim()}`);
+      expect(await page.locator('main img, main script').count()).toBe(0);
+      await page.getByLabel('Changes since').fill('absent');
+      await page.getByRole('button', { name: 'Compare' }).click();
+      await page.locator('.problem', { hasText: 'absent' }).waitFor();
+      expect(faults).toEqual([]);
+    });
+
+    it("come with a warning from a paused sandbox's checkpoint, which has what the guest synced", async () => {
+      const { id } = await snapyard.json('sandbox', 'create', 'base');
+      await snapyard.ok('sandbox', 'exec', id, '--', 'sh', '-c', 'echo kept | dd of=/synced conv=fsync');
+      const { checkpoint } = await snapyard.json('sandbox', 'pause', id, '--wait');
+      expect(await snapyard.ok('files', 'cat', checkpoint.id, '/synced')).toMatchObject({
+        stdout: 'kept\n',
+        stderr: expect.stringContaining('unsynced writes may be missing'),
+      });
+      expect((await get(`${checkpoint.id}/files`)).headers.get('snapyard-warning')).toContain('unsynced writes');
+      expect((await snapyard.ok('files', 'ls', 'work/done:v2')).stderr).not.toContain('unsynced writes');
+    });
   });
 
   it('takes the key from a header only, offers nothing but reading, and gives out no token', async () => {

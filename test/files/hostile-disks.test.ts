@@ -1,0 +1,157 @@
+import { lstatSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import fc from 'fast-check';
+import { describe, expect, it } from 'vitest';
+import { isAllZero, MiB, SnapyardError } from '../../core/index.js';
+import { Comparison, FileReader, FileSystem, walk } from '../../formats/index.js';
+import { diskOfLayers, savedAs } from '../builder/build-disk.js';
+import { dir, file, hardLink, symlink } from '../support/images.js';
+import { hasPrograms } from '../support/requirements.js';
+import { scratchDir, seededBytes } from '../support/scratch.js';
+import { debugfs, newHome } from './fixture.js';
+
+const XATTRS = { 'SCHILY.xattr.user.a': 'b', 'SCHILY.xattr.user.c': 'd'.repeat(99) };
+const MEMBERS = [
+  ...[dir('d/e'), file('d/f', 'f', { pax: XATTRS }), hardLink('h', 'd/f'), symlink('s', `${'./'.repeat(40)}d`)],
+  ...[file('d/name-one'), file('d/name-two'), symlink('loop', 'loop'), symlink('up', '../../../d/f')],
+];
+const newDisk = (...more: typeof MEMBERS) => diskOfLayers([[...MEMBERS, ...more]], { sizeBytes: 6 * MiB });
+
+function renaming(from: string, to: string) {
+  return (disk: string) => {
+    const bytes = readFileSync(disk);
+    bytes.write(to, bytes.indexOf(from), 'latin1');
+    writeFileSync(disk, bytes);
+  };
+}
+
+/** Gives a file or a folder two extents, which both start at the same block. */
+function repeatingBlocks(path: string, count: number) {
+  const words = [0x2f30a, 4, 0, 0, count, 1, count, count, 1];
+  const places = words.map((word, index) => `sif ${path} block[${index}] ${word}`);
+  return (disk: string) => debugfs(disk, ...places, `sif ${path} size ${2 * count * 4096}`);
+}
+
+describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
+  it.each<[string, (disk: string) => unknown, RegExp]>([
+    ['a folder inside itself', (disk) => debugfs(disk, 'ln /d /d/e/back'), /no tree/],
+    ['a name that leads out', renaming('name-one', '../../up'), /holds a slash/],
+    ['one name twice', renaming('name-one', 'name-two'), /two entries/],
+    ['a file of 16 EiB', (disk) => debugfs(disk, 'sif /d/f size 0xffffffffffffff00'), /16 TiB/],
+    ['a folder that repeats its blocks', repeatingBlocks('/d/e', 100), /repeats its blocks/],
+    ['a file larger than its disk', repeatingBlocks('/d/f', 1000), /share blocks/],
+    ['a name of a deleted inode', (disk) => debugfs(disk, 'sif /d/f links_count 0'), /deleted inode/],
+    ['inodes of no size', (disk) => debugfs(disk, 'ssv inode_size 0'), /superblock is damaged/],
+    ['no file system', (disk) => writeFileSync(disk, seededBytes(1, MiB)), /is not an ext4 file system/],
+  ])('with %s is refused, and nothing is written', async (_name, damage, message) => {
+    const [{ library }, disk, out] = [await newHome(), await newDisk(), scratchDir()];
+    await library.import({ name: 'sound', diskFile: disk });
+    damage(disk);
+    await library.import({ name: 'bad', diskFile: disk });
+    const refusal = { kind: 'bad-input', message: expect.stringMatching(message) };
+    await expect(library.files.ls('bad', '/', { recursive: true })).rejects.toMatchObject(refusal);
+    await expect(library.files.diff('sound', 'bad')).rejects.toMatchObject(refusal);
+    await expect(library.files.cp('bad', '/', join(out, 'copy'))).rejects.toMatchObject(refusal);
+    await expect(library.exportOci('bad', `oci-archive:${out}/image.tar`)).rejects.toMatchObject(refusal);
+    expect(readdirSync(out)).toEqual([]);
+  });
+
+  it('has its links followed only inside the disk, and never on the host', async () => {
+    const [{ library, cli }, outside, out] = [await newHome(), scratchDir(), scratchDir()];
+    writeFileSync(join(outside, 'secret'), 'of the host');
+    await library.import({ name: 'app', diskFile: await newDisk(symlink('d/out', outside)) });
+    const cat = (path: string) => buffer(library.files.cat('app', path)).then(String, ({ code }) => code);
+    const paths = ['/up', '/s/f', '/loop', '/d/out/secret', '/d', '/d/f/'];
+    expect(await Promise.all(paths.map(cat))).toEqual([
+      'f',
+      'f',
+      'link-loop',
+      'no-such-file',
+      'not-a-file',
+      'no-such-file',
+    ]);
+    expect(await library.files.ls('app', '/loop')).toMatchObject([{ path: '/loop', type: 'symlink', target: 'loop' }]);
+    expect(await cli.run('files', 'cat', 'app', '/none')).toMatchObject({ status: 3, stdout: '' });
+
+    mkdirSync(join(out, 'd'));
+    symlinkSync(outside, join(out, 'd/e'));
+    await expect(library.files.cp('app', '/d', out)).rejects.toMatchObject({ code: 'bad-destination' });
+    symlinkSync(join(outside, 'secret'), join(out, 'f'));
+    await cli.ok('files', 'cp', 'app', '/d/f', out);
+    await library.files.cp('app', '/d', join(out, 'new'));
+    expect(lstatSync(join(out, 'new/out')).isSymbolicLink()).toBe(true);
+    expect([readdirSync(outside), readFileSync(join(outside, 'secret'), 'utf8')]).toEqual([['secret'], 'of the host']);
+  });
+
+  it('is refused at once when it is too deep, or its holes would fill an image', async () => {
+    const deep = Array(500).fill('a').join('/');
+    const [{ library }, disk] = [
+      await newHome(),
+      await diskOfLayers([[...MEMBERS, dir(deep)]], { sizeBytes: 16 * MiB }),
+    ];
+    debugfs(disk, 'sif /d/f size 0xf0000000000');
+    await library.import({ name: 'sparse', diskFile: disk });
+    await expect(library.exportOci('sparse', scratchDir())).rejects.toMatchObject({ code: 'over-limit' });
+    debugfs(disk, `cd ${deep}`, ...Array(13).fill('mkdir b\ncd b'));
+    await library.import({ name: 'deep', diskFile: disk });
+    await expect(library.files.ls('deep', '/', { recursive: true })).rejects.toMatchObject({ code: 'over-limit' });
+  });
+
+  it('gives a tree or a clear error, whatever is changed in its metadata and its journal', async () => {
+    const path = await newDisk();
+    const sound = readFileSync(path);
+    const blocks = [
+      /\d+\s*$/.exec(debugfs(path, 'blocks /d'))![0],
+      /block (\d+),/.exec(debugfs(path, 'imap /d'))![1],
+    ].map(Number);
+    const logged = savedAs(
+      'logged',
+      Buffer.concat(blocks.map((block) => sound.subarray(block * 4096, (block + 1) * 4096))),
+    );
+    debugfs(path, 'jo', `jw -b ${blocks} ${logged}`, 'jw -r 700,701', 'jc');
+    const disk = readFileSync(path);
+    // Only the journal has these now.
+    for (const block of blocks.slice(0, 1)) disk.fill(0, block * 4096, (block + 1) * 4096);
+
+    const open = (bytes: Buffer) =>
+      FileSystem.open(async (at, length) => bytes.subarray(at, at + length), bytes.length, 'it');
+    async function changedPaths() {
+      const [a, b] = [await open(sound), await open(disk)];
+      const [before, after, comparison] = [new FileReader(a), new FileReader(b), new Comparison(a, b)];
+      await after.find('/s/f');
+      const changed: string[] = [];
+      for await (const pair of walk(
+        { path: '/', before: await before.root(), after: await after.root() },
+        { before, after },
+      )) {
+        if (await comparison.isChanged(pair)) changed.push(pair.path);
+      }
+      return changed;
+    }
+    expect(await changedPaths()).toEqual([]);
+
+    const places: number[] = [];
+    for (let at = 0; at < disk.length; at += 4) {
+      if (!isAllZero(disk, at, at + 4) && disk.readInt32LE(at) !== -1) places.push(at, at + 1, at + 2, at + 3);
+    }
+    const edit = fc.tuple(fc.constantFrom(...places), fc.constantFrom(0, 1, 2, 5, 11, 47, 0x7f, 0x80, 0xff));
+    const outcomes = new Set<string>();
+    const property = fc.asyncProperty(fc.array(edit, { minLength: 1, maxLength: 6, size: 'max' }), async (edits) => {
+      const originals = edits.map(([at]) => disk[at]!);
+      for (const [at, byte] of edits) disk[at] = byte;
+      try {
+        outcomes.add((await changedPaths()).length > 0 ? 'changed' : 'same');
+      } catch (error) {
+        if (!(error instanceof SnapyardError)) throw error;
+        outcomes.add(error.message);
+      } finally {
+        for (const [index, [at]] of edits.entries()) disk[at] = originals[index]!;
+      }
+    });
+    await fc.assert(property, { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 2000) });
+    expect([...outcomes]).toEqual(
+      expect.arrayContaining(['changed', 'same', expect.stringContaining('journal is damaged')]),
+    );
+  });
+});
