@@ -1,6 +1,6 @@
 // Looking inside a snapshot from a node that has nothing, and exporting it as an ordinary image.
 import { mkdirSync, statSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { loadSettings, MiB, parseRefName } from '../../core/index.js';
 import { findSnapshot, openNode } from '../../node/index.js';
 import { Host } from '../../runtime/index.js';
@@ -17,50 +17,58 @@ const EDIT = `for file in $(find ${PACKAGE} -name '*.py' | sort | awk 'NR % 20 =
   echo '# edited' >> $file; done`;
 
 export async function run(context: BenchContext): Promise<void> {
-  await lookInside(context);
+  const { corpusDir } = context;
+  await lookInside(context, 'built', ['build', join(corpusDir, 'numpy.oci'), '--no-boot']);
+  // mke2fs spreads directories among the files' data, where a build keeps them together.
+  await lookInside(context, 'imported', ['import', '--disk-file', join(corpusDir, 'numpy.ext4')]);
   await exportImage(context);
 }
 
 /** A real guest edits the files, and is captured with its disk mounted, as by `sandbox snapshot`. */
-async function commitRollout(store: RemoteStore): Promise<void> {
+async function commitRollout(store: RemoteStore, name: string): Promise<void> {
   const environment = store.environment(store.newCacheDir(), store.server.endpoint);
   await using node = await openNode(loadSettings({}, { ...process.env, ...environment }));
   await using host = await Host.open(node);
-  await using machine = await host.boot({ disk: { snapshot: await findSnapshot(node, 'numpy') } });
+  await using machine = await host.boot({ disk: { snapshot: await findSnapshot(node, name) } });
   const { status, stderr } = await machine.run({ argv: ['sh', '-ec', EDIT] });
   if (status !== 0) throw new Error(stderr);
   await machine.syncDisk();
   await using capture = await machine.capture({ isLast: true });
-  await capture.commit({ names: [parseRefName('rollout')] });
+  await capture.commit({ names: [parseRefName(`${name}:rollout`)] });
 }
 
-async function lookInside({ corpusDir, scratchDir, report }: BenchContext): Promise<void> {
-  await using store = await RemoteStore.start(scratchDir, { SNAPYARD_KERNEL: await wholeKernel() });
-  await store.prepare(['build', join(corpusDir, 'numpy.oci'), '--name', 'numpy', '--no-boot']);
-  await commitRollout(store);
+async function lookInside({ scratchDir, report }: BenchContext, name: string, make: string[]): Promise<void> {
+  await using store = await RemoteStore.start(join(scratchDir, name), { SNAPYARD_KERNEL: await wholeKernel() });
+  mkdirSync(store.scratchDir);
+  await store.prepare([...make, '--name', name]);
+  await commitRollout(store, name);
   store.proxy.delayMs = DELAY_MS;
   store.proxy.bytesPerSecond = GIGABIT_BYTES_PER_SECOND;
 
-  for (const ref of ['numpy', 'rollout']) {
+  for (const ref of [name, `${name}:rollout`]) {
     for (const path of ['/etc/passwd', `${PACKAGE}/version.py`]) {
       const { inARow, fetchedMiB } = await store.measure(['files', 'cat', ref, path]);
-      const measure = `\`files cat ${ref} ${path}\`: requests in a row`;
+      const measure = `\`files cat\` of ${basename(path)} in ${ref}: requests in a row`;
       report({ measure, unit: '', ours: inARow, target: { atMost: 12 } });
       report({ measure: 'Fetched for that', unit: 'MiB', ours: fetchedMiB, target: { atMost: 2 } });
     }
   }
 
-  const { stdout, fetchedMiB, seconds } = await store.measure(['files', 'diff', 'numpy', 'rollout']);
+  const { stdout, fetchedMiB, seconds } = await store.measure(['files', 'diff', name, `${name}:rollout`]);
   const edited = stdout.match(/^C .*\.py$/gm)?.length;
   if (edited !== CHANGED_FILES) throw new Error(`files diff found ${edited} edited files: ${stdout}`);
-  const measure = '`files diff` of a rollout that changed ten files: fetched';
-  report({ measure, unit: 'MiB', ours: fetchedMiB, peer: await store.storedSize('numpy'), target: { atMost: 0.05 } });
+  const measure = `\`files diff\` of ${name}:rollout, which changed ten files: fetched`;
+  report({ measure, unit: 'MiB', ours: fetchedMiB, peer: await store.storedSize(name), target: { atMost: 0.05 } });
   report({ measure: 'Time for that', unit: 's', ours: seconds });
 }
 
 async function exportImage({ corpusDir, scratchDir, report }: BenchContext): Promise<void> {
   const [home, disk] = [join(scratchDir, 'home'), join(corpusDir, 'numpy.ext4')];
-  const [layout, archive, mountPoint] = [join(scratchDir, 'layout'), join(scratchDir, 'tar'), join(scratchDir, 'mount')];
+  const [layout, archive, mountPoint] = [
+    join(scratchDir, 'layout'),
+    join(scratchDir, 'tar'),
+    join(scratchDir, 'mount'),
+  ];
   mkdirSync(mountPoint);
   await runSnapyard(home, ['import', '--name', 'numpy', '--disk-file', disk]);
   // The mount is private, and ends with the script.

@@ -23,7 +23,7 @@ export async function* gzipInParallel(chunks: AsyncIterator<Buffer>): AsyncGener
     if (piece.length > 0) checksum = crc32(piece, checksum);
     // A flush ends a piece on a whole byte, so that the next one can follow it.
     const finishFlush = isLast ? constants.Z_FINISH : constants.Z_SYNC_FLUSH;
-    const deflating = promisify(deflateRaw)(piece, { finishFlush, dictionary, chunkSize: 2 * PIECE_BYTES });
+    const deflating = promisify(deflateRaw)(piece, { finishFlush, dictionary, chunkSize: PIECE_BYTES / 2 });
     // Its failure is thrown when its turn comes.
     deflating.catch(() => {});
     running.push(deflating);

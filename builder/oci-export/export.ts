@@ -30,7 +30,7 @@ export async function exportOci(
   const work = { signal, onProgress };
   await using cleanup = new Cleanup();
   const destination = cleanup.use(await openDestination(destinationText, { settings, signal, name }));
-  const files = cleanup.use(await SnapshotFiles.open(await storage.cache(), record, { name, isBulk: true, signal }));
+  const files = cleanup.use(await SnapshotFiles.open(await storage.cache(), record, { name, purpose: 'copy', signal }));
   const { dir: stagingDir } = cleanup.use(await openStaging(settings));
   const platform = record.image?.platform ? parsePlatform(record.image.platform) : undefined;
   const sourceOptions = { settings, stagingDir, platform, ...work };

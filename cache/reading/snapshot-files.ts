@@ -5,16 +5,18 @@ import type { NodeCache } from './node-cache.js';
 import type { SnapshotPart } from './snapshot-part.js';
 import type { SnapshotReader } from './snapshot-reader.js';
 
-/** Inodes and directories compress so well that this much of them saves most of a look-up's round trips. */
-const LOOK_UP_WINDOW_BYTES = 256 * KiB;
+/**
+ * The most that is fetched along with a miss. Inodes and directories compress so well that a little saves most of a
+ * look-up's round trips. A comparison makes many look-ups, and a copy will want whatever is near.
+ */
+const WINDOW_BYTES = { 'look-up': 256 * KiB, comparison: 32 * KiB, copy: Infinity };
 /** Reads that hit the cache never wait, and a long run of them would hold up the daemon. */
 const READS_BETWEEN_YIELDS = 256;
 
 export interface SnapshotFilesOptions {
   /** What `cache ls` and messages call the snapshot. */
   name?: string | undefined;
-  /** Whether much file data will be read, so that it pays to fetch more around each miss. */
-  isBulk?: boolean | undefined;
+  purpose: keyof typeof WINDOW_BYTES;
   signal?: AbortSignal | undefined;
 }
 
@@ -27,9 +29,8 @@ export class SnapshotFiles implements AsyncDisposable {
   ) {}
 
   static async open(cache: NodeCache, record: SnapshotRecord, options: SnapshotFilesOptions): Promise<SnapshotFiles> {
-    const { name, isBulk, signal } = options;
-    const maxWindowBytes = isBulk ? undefined : LOOK_UP_WINDOW_BYTES;
-    const reader = cache.openSnapshot(record, { name, lease: 'files', maxWindowBytes });
+    const { name, purpose, signal } = options;
+    const reader = cache.openSnapshot(record, { name, lease: 'files', maxWindowBytes: WINDOW_BYTES[purpose] });
     try {
       const disk = reader.part('disk');
       disk.loadMapAndTables().catch(logFailure('Prefetching failed', 'debug'));
@@ -43,6 +44,10 @@ export class SnapshotFiles implements AsyncDisposable {
       await reader[Symbol.asyncDispose]();
       throw error;
     }
+  }
+
+  get record(): SnapshotRecord {
+    return this.reader.record;
   }
 
   /** Tells by the two maps alone. */

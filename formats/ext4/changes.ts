@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isAllZero, KiB } from '../../core/index.js';
+import { isAllZero, KiB, present } from '../../core/index.js';
 import { extentAt } from './extents.js';
-import type { DiskInode } from './file-reader.js';
+import type { DiskDirectory, DiskInode } from './file-reader.js';
 import type { FileSystem } from './file-system.js';
 import type { RegularFile } from './tree.js';
 import type { Pair } from './walk.js';
@@ -37,13 +37,30 @@ export class Comparison {
   ) {}
 
   /** As in Docker, a directory's time does not count. */
-  async isChanged({ before, after }: Pair): Promise<boolean> {
+  async isChanged({ before, after }: Pick<Pair, 'before' | 'after'>): Promise<boolean> {
     if (!before || !after || !isDeepStrictEqual(comparedPartOf(before), comparedPartOf(after))) return true;
     if (before.type !== 'file' || after.type !== 'file') return false;
     const key = `${before.number} ${after.number}`;
     const isSame = this.#verdicts.get(key) ?? (await this.#hasSameBytes(before, after));
     if (after.links > 1) this.#verdicts.set(key, isSame);
     return !isSame;
+  }
+
+  /** Tells by the maps alone, so false only means that they may differ. */
+  async hasSameBlocks(was: DiskDirectory, is: DiskDirectory): Promise<boolean> {
+    const { blockBytes } = this.after.volume;
+    if (this.before?.volume.blockBytes !== blockBytes || was.extents.length !== is.extents.length) return false;
+    for (const [index, { start, count }] of was.extents.entries()) {
+      const other = present(is.extents[index]);
+      if (other.count !== count) return false;
+      if (!(await this.#isKnownEqual(start * blockBytes, other.start * blockBytes, count * blockBytes))) return false;
+    }
+    return true;
+  }
+
+  async #isKnownEqual(offsetBefore: number, offsetAfter: number, length: number): Promise<boolean> {
+    if (this.before?.isReplayed(offsetBefore, length) || this.after.isReplayed(offsetAfter, length)) return false;
+    return (await this.isStoredOnce?.(offsetBefore, offsetAfter, length)) ?? false;
   }
 
   async #hasSameBytes(fileBefore: RegularFile, fileAfter: RegularFile): Promise<boolean> {
@@ -57,8 +74,7 @@ export class Comparison {
         if (is.diskOffset !== undefined && !isAllZero(await after.volume.read(is.diskOffset, length))) return false;
         continue;
       }
-      const isReplayed = before.isReplayed(was.diskOffset, length) || after.isReplayed(is.diskOffset, length);
-      if (!isReplayed && (await this.isStoredOnce?.(was.diskOffset, is.diskOffset, length))) continue;
+      if (await this.#isKnownEqual(was.diskOffset, is.diskOffset, length)) continue;
       const reads = [before.volume.read(was.diskOffset, length), after.volume.read(is.diskOffset, length)] as const;
       if (Buffer.compare(...(await Promise.all(reads))) !== 0) return false;
     }

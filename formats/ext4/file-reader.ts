@@ -33,7 +33,13 @@ export class FileReader {
 
   constructor(readonly fileSystem: FileSystem) {}
 
-  inode(number: number): Promise<DiskInode> {
+  async inode(number: number): Promise<DiskInode> {
+    const inode = await this.inodeIfLinked(number);
+    if (!inode) throw unsupportedDisk('a name leads to a deleted inode');
+    return inode;
+  }
+
+  inodeIfLinked(number: number): Promise<DiskInode | undefined> {
     return this.#readInode(number).catch(explainOverrun);
   }
 
@@ -108,12 +114,12 @@ export class FileReader {
     return { path: `/${steps.map(({ name }) => name).join('/')}`, inode: steps.at(-1)?.inode ?? root };
   }
 
-  async #readInode(number: number): Promise<DiskInode> {
+  async #readInode(number: number): Promise<DiskInode | undefined> {
     const { volume } = this.fileSystem;
     const { countBytes } = this.budget;
     const record = await volume.inodeRecord(number);
     const links = record.readUInt16LE(LINKS_OFFSET);
-    if (links === 0) throw unsupportedDisk('a name leads to a deleted inode');
+    if (links === 0) return undefined;
     if (hasType(record, 'directory') || isSocket(record)) {
       const shared = { number, links, attributes: await readAttributes(volume, record, countBytes) };
       if (isSocket(record)) return { ...shared, type: 'socket' };

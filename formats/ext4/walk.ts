@@ -20,6 +20,8 @@ export interface WalkOptions {
   maxDepth?: number | undefined;
   /** Whether to go into a directory that only `before` has. */
   entersRemoved?: boolean | undefined;
+  /** From `findChangedDirectories`. It does not go into a directory that is known to be the same in both. */
+  changedDirectories?: ReadonlySet<number> | undefined;
   /** A path that an earlier walk from the same top gave. This one gives what comes after it. */
   resumeAfter?: ByteString | undefined;
 }
@@ -30,6 +32,14 @@ function childPath(parent: ByteString, name: ByteString): ByteString {
 
 export function baseName(path: ByteString): ByteString {
   return path.slice(path.lastIndexOf('/') + 1);
+}
+
+function isEntered({ before, after, depth }: Pair, options: WalkOptions): boolean {
+  const { maxDepth = Infinity, entersRemoved = false, changedDirectories } = options;
+  if (depth >= maxDepth) return false;
+  if (after?.type !== 'directory') return entersRemoved && before?.type === 'directory';
+  const isSameDirectory = before?.type === 'directory' && before.number === after.number;
+  return !isSameDirectory || (changedDirectories?.has(after.number) ?? true);
 }
 
 async function namesOf(reader?: FileReader, inode?: DiskInode): Promise<Map<ByteString, number>> {
@@ -55,7 +65,7 @@ async function* childrenOf(parent: Pair, { before, after }: WalkOptions, firstNa
 
 /** The top and all under it, each directory before its children. */
 export async function* walk(top: Omit<Pair, 'depth'>, options: WalkOptions): AsyncGenerator<Pair> {
-  const { before, after, maxDepth = Infinity, entersRemoved, resumeAfter } = options;
+  const { before, after, resumeAfter } = options;
   const resumeNames = resumeAfter?.slice(top.path.length).match(/[^/]+/g) ?? [];
   const levels: Array<Iterator<Pair> | AsyncIterator<Pair>> = [[{ ...top, depth: 0 }].values()];
   for (let level = levels.at(-1); level; level = levels.at(-1)) {
@@ -71,8 +81,7 @@ export async function* walk(top: Omit<Pair, 'depth'>, options: WalkOptions): Asy
     if (pair.after) after.meet(pair.after, path);
     const wasGiven = resumeAfter !== undefined && (depth === 0 || `${resumeAfter}/`.startsWith(`${path}/`));
     if (!wasGiven) yield pair;
-    const hasChildren = pair.after?.type === 'directory' || (entersRemoved && pair.before?.type === 'directory');
-    if (hasChildren && depth < maxDepth) {
+    if (isEntered(pair, options)) {
       levels.push(childrenOf(pair, options, wasGiven ? resumeNames[depth] : undefined));
     }
   }

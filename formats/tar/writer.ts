@@ -55,7 +55,8 @@ function encodeHeader(
   header.write(typeFlag, 156, 'latin1');
   header.write('ustar\u000000', 257, 'latin1');
   header.fill(' ', CHECKSUM_OFFSET, CHECKSUM_OFFSET + CHECKSUM_BYTES);
-  const checksum = header.reduce((sum, byte) => sum + byte, 0);
+  let checksum = 0;
+  for (let at = 0; at < TAR_BLOCK_BYTES; at++) checksum += header[at] ?? 0;
   header.write(`${checksum.toString(8).padStart(6, '0')}\0`, CHECKSUM_OFFSET, 'latin1');
   return header;
 }

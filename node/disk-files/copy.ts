@@ -74,7 +74,7 @@ export async function copyFiles(
   options: FilesOptions,
 ): Promise<void> {
   if (destination === '') throw cannotCopy('The destination is empty.');
-  await using files = await openFiles(node, ref, { ...options, isBulk: true });
+  await using files = await openFiles(node, ref, { ...options, purpose: 'copy' });
   const { fileSystem } = files;
   const top = await checkedTree(fileSystem, path, ref);
   let done = 0;
@@ -108,7 +108,7 @@ export async function* archiveFiles(
   path: string,
   options: FilesOptions,
 ): AsyncGenerator<Buffer> {
-  await using files = await openFiles(node, ref, { ...options, isBulk: true });
+  await using files = await openFiles(node, ref, { ...options, purpose: 'copy' });
   const { fileSystem } = files;
   const top = await checkedTree(fileSystem, path, ref);
   const maker = new EntryMaker(fileSystem);

@@ -5,6 +5,7 @@ import {
   Comparison,
   type DiskInode,
   FileReader,
+  findChangedDirectories,
   fromByteString,
   type Pair,
   walk,
@@ -46,7 +47,8 @@ export async function* diffFiles(
 ): AsyncGenerator<Placed<FileChange> & { patchBytes?: Buffer }> {
   const { path = '/', patch: wantsPatch, resumeAfter } = options;
   await using cleanup = new Cleanup();
-  const open = async (ref: string): Promise<SnapshotFiles> => cleanup.use(await openFiles(node, ref, options));
+  const open = async (ref: string): Promise<SnapshotFiles> =>
+    cleanup.use(await openFiles(node, ref, { ...options, purpose: 'comparison' }));
   const [a, b] = await sideBySide(open(refA), open(refB));
   const [before, after] = [new FileReader(a.fileSystem), new FileReader(b.fileSystem)];
   const [topA, topB] = await sideBySide(findTop(before, path), findTop(after, path));
@@ -55,7 +57,12 @@ export async function* diffFiles(
 
   const comparison = new Comparison(a.fileSystem, b.fileSystem, a.sharingWith(b));
   const top = { path: topPath, before: topA?.inode, after: topB?.inode };
-  const pairs = walk(top, { before, after, resumeAfter, entersRemoved: wantsPatch });
+  // A sandbox could forge what the short cut relies on. It reads every inode, which only a whole comparison repays.
+  const takesShortCut = a.record.origin !== 'sandbox' && !a.record.fromSandbox && topPath === '/' && !resumeAfter;
+  const changedDirectories = takesShortCut
+    ? await findChangedDirectories(a.fileSystem, b.fileSystem, comparison)
+    : undefined;
+  const pairs = walk(top, { before, after, resumeAfter, changedDirectories, entersRemoved: wantsPatch });
   for await (const pair of withParents(pairs, (each) => comparison.isChanged(each))) {
     if (pair.path === '/') continue;
     const patch = wantsPatch ? await patchOf(pair, [a.fileSystem, b.fileSystem]) : undefined;

@@ -47,7 +47,7 @@ export async function* listFiles(
   options: ListFilesOptions,
 ): AsyncGenerator<Placed<ListedFile>> {
   const { path = '/', recursive, resumeAfter } = options;
-  await using files = await openFiles(node, ref, options);
+  await using files = await openFiles(node, ref, { ...options, purpose: 'look-up' });
   const reader = new FileReader(files.fileSystem);
   const top = await findTop(reader, path);
   if (!top) throw noSuchFile(path, ref);

@@ -1,4 +1,4 @@
-import { SnapshotFiles } from '../../cache/index.js';
+import { SnapshotFiles, type SnapshotFilesOptions } from '../../cache/index.js';
 import { errorCode, log, notFound, parseReference, type WorkOptions } from '../../core/index.js';
 import {
   type ByteString,
@@ -35,7 +35,7 @@ export function warnIfUnsynced(record: SnapshotRecord, ref: string, { onWarning 
 export async function openFiles(
   node: Node,
   ref: string,
-  options: FilesOptions & { isBulk?: boolean },
+  options: FilesOptions & Pick<SnapshotFilesOptions, 'purpose'>,
 ): Promise<SnapshotFiles> {
   const [cache, record] = await Promise.all([node.cache(), findSnapshot(node, ref, options.signal)]);
   warnIfUnsynced(record, ref, options);

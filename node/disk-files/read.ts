@@ -10,7 +10,7 @@ export async function* readFile(
   path: string,
   options: FilesOptions & { onSize?(bytes: number): void },
 ): AsyncGenerator<Buffer> {
-  await using files = await openFiles(node, ref, options);
+  await using files = await openFiles(node, ref, { ...options, purpose: 'look-up' });
   const { inode, path: found } = await requireTarget(new FileReader(files.fileSystem), path, ref);
   if (inode.type !== 'file') {
     const hint = 'Name a regular file. For a folder, use snapyard files ls or snapyard files cp.';
