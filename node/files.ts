@@ -1,6 +1,6 @@
 import { exportSource, inheritHotSet } from '../cache/index.js';
 import { badInput, parseReference, parseRefName, type RefName, type WorkOptions } from '../core/index.js';
-import { exportFiles, type ImportRequest, importFiles } from '../repository/index.js';
+import { exportFiles, type ImportRequest, importFiles, warmWorkers } from '../repository/index.js';
 import { type FilesOptions, warnIfUnsynced } from './disk-files/open.js';
 import { findSnapshot } from './find.js';
 import type { Node } from './open-node.js';
@@ -58,6 +58,8 @@ export async function exportSnapshot(
       'Give --disk-file, --memory-file, --state-file, --oci or --overlaybd.',
     );
   }
+  // They load while the name is resolved.
+  if (files.disk ?? files.memory) warmWorkers();
   const record = await findSnapshot(node, ref, options.signal);
   let manifestDigest: string | undefined;
   if (options.overlaybd !== undefined) {

@@ -24,18 +24,18 @@ import {
 import { Lease } from './handshake/lease.js';
 import { groupIntoRequests } from './pages/frame-groups.js';
 import { fetchSegment, partOf } from './pages/maps.js';
-import type { PackReader } from './pages/pack-reader.js';
+import type { FetchedFrame, PackReader } from './pages/pack-reader.js';
 import { runPageJob, warmWorkers } from './pages/workers.js';
 import type { Repository } from './repository.js';
 
 /** A gibibyte of the map is planned at a time, which bounds memory and still reads each frame about once. */
 const SEGMENTS_AT_ONCE = 8;
-/** At most 4 MiB each, of which a worker gets a copy. */
+/** At most 4 MiB each. */
 const CONCURRENT_REQUESTS = 8;
 const REQUEST_FRAMES = 64;
 
 export interface ExportOptions extends WorkOptions {
-  /** Where frames come from, when that is not only the store. */
+  /** Where frames come from, when that is not only the store. The export takes their buffers away. */
   frames?: Pick<PackReader, 'readFrames'>;
 }
 
@@ -129,7 +129,7 @@ async function writePart(
             digest,
             writes: present(writes.get(index)),
           }));
-          return runPageJob('write', { fd, frames }, frames.length * FRAME_PAGES);
+          return runPageJob('write', { fd, frames }, frames.length * FRAME_PAGES, ownBuffersOf(fetched));
         },
         signal,
       );
@@ -137,6 +137,14 @@ async function writePart(
       onProgress?.({ phase, done: Math.round(share * map.size), total: map.size });
     });
   }
+}
+
+/** What a worker can take over in place of a copy. Small buffers share a pool. */
+function ownBuffersOf(frames: readonly FetchedFrame[]): ArrayBuffer[] {
+  const buffers = [...new Set(frames.map(({ stored }) => stored.buffer))];
+  return buffers
+    .filter((buffer) => buffer instanceof ArrayBuffer)
+    .filter(({ byteLength }) => byteLength > Buffer.poolSize);
 }
 
 async function planReads(

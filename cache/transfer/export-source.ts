@@ -21,11 +21,13 @@ export function exportSource({ fetcher }: NodeCache): NonNullable<ExportOptions[
       if (peers && found.length < wants.length) {
         found.push(...(await peers.frames(pack, missing(), { isUrgent: false, signal: signal ?? fetcher.signal })));
       }
+      // The cache may still hold these, and a read that is repeated needs them again.
+      const copies = (): FetchedFrame[] => found.map((frame) => ({ ...frame, stored: Buffer.from(frame.stored) }));
       try {
         if (found.length > 0) {
           const rest = missing().map(({ index }) => index);
-          if (rest.length === 0) return await use(found);
-          return await packs.readFrames(pack, rest, (fetched) => use([...found, ...fetched]), signal);
+          if (rest.length === 0) return await use(copies());
+          return await packs.readFrames(pack, rest, (fetched) => use([...copies(), ...fetched]), signal);
         }
       } catch (error) {
         if (!isKind(error, 'damaged')) throw error;
