@@ -1,6 +1,6 @@
 import { badInput } from '../../core/index.js';
-import { denseContent } from './dense-content.js';
 import { type Attributes, type ByteString, type Entry, quoteName } from './entry.js';
+import { denseContent } from './file-content.js';
 import { CHECKSUM_BYTES, CHECKSUM_OFFSET, TAR_BLOCK_BYTES } from './header.js';
 import { encodePaxRecords, type PaxRecords, XATTR_PREFIX } from './pax.js';
 

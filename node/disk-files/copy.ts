@@ -1,6 +1,5 @@
 import { badInput, cannotCopy, errorCode, type HostItem, nameOfSource, writeHostTree } from '../../core/index.js';
 import {
-  ByteStream,
   baseName,
   type DiskInode,
   type Entry,
@@ -11,6 +10,7 @@ import {
   type FileSystem,
   type Pair,
   quoteName,
+  sparseContent,
   walk,
 } from '../../formats/index.js';
 import type { Node } from '../open-node.js';
@@ -36,26 +36,6 @@ async function checkedTree(
   return { ...top, dataBytes };
 }
 
-/** A file's data, with the length of each hole in its place. */
-async function* withHoles(
-  { size, ranges, content }: FileData,
-  onBytes: (count: number) => void,
-): AsyncGenerator<Buffer | number> {
-  const chunks = new ByteStream(content()[Symbol.asyncIterator]());
-  let at = 0;
-  for (const { offset, length } of [...ranges, { offset: size, length: 0 }]) {
-    if (offset > at) yield offset - at;
-    onBytes(offset - at);
-    for (at = offset; at < offset + length; ) {
-      const piece = await chunks.readSome(offset + length - at);
-      if (piece.length === 0) throw new Error('A file ends before its extents do.');
-      onBytes(piece.length);
-      at += piece.length;
-      yield piece;
-    }
-  }
-}
-
 function hostFieldsOf({ type, attributes }: DiskInode): Pick<HostItem, 'type' | 'mode' | 'modifiedMs'> {
   return {
     type: type === 'file' || type === 'directory' || type === 'symlink' ? type : 'other',
@@ -78,10 +58,13 @@ export async function copyFiles(
   const { fileSystem } = files;
   const top = await checkedTree(fileSystem, path, ref);
   let done = 0;
-  const onBytes = (count: number): void => {
-    done += count;
-    options.onProgress?.({ phase: 'Copying', done, total: top.dataBytes });
-  };
+  async function* contentOf(data: FileData): AsyncGenerator<Buffer | number> {
+    for await (const piece of sparseContent(data)) {
+      done += typeof piece === 'number' ? piece : piece.length;
+      options.onProgress?.({ phase: 'Copying', done, total: top.dataBytes });
+      yield piece;
+    }
+  }
   async function* items(): AsyncGenerator<HostItem> {
     for await (const { path: itemPath, depth, after } of walkFrom(fileSystem, top)) {
       options.signal?.throwIfAborted();
@@ -91,7 +74,7 @@ export async function copyFiles(
         name: baseName(itemPath),
         depth,
         target: after.type === 'symlink' ? after.target : undefined,
-        content: after.type === 'file' ? withHoles(fileSystem.dataOf(after), onBytes) : undefined,
+        content: after.type === 'file' ? contentOf(fileSystem.dataOf(after)) : undefined,
         identity: after.type === 'file' && after.links > 1 ? after.number : undefined,
       };
     }

@@ -1,17 +1,17 @@
 // One image, and what the kernel then does to its disk: as a diff, as a patch, and as a layer.
 import { execFileSync } from 'node:child_process';
-import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { linkSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import { loadSettings, MiB } from '../../core/index.js';
-import { diffFiles, openNode } from '../../node/index.js';
+import { collect, loadSettings, MiB } from '../../core/index.js';
+import { diffFiles, openNode, rowsOf } from '../../node/index.js';
 import { buildDisk } from '../builder/build-disk.js';
 import { canMountDisks, diskTree, folderTree, inMountedDisk, withoutFields } from '../support/disk-tree.js';
 import { skopeo, startDockerRegistry } from '../support/docker-registry.js';
 import { blobPath, dir, file, hardLink, symlink, writeLayout } from '../support/images.js';
 import { hasPrograms } from '../support/requirements.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
-import { newHome, unpacked } from './fixture.js';
+import { formattedDisk, newHome, unpacked } from './fixture.js';
 
 const LINES = Array.from({ length: 3000 }, (_, line) => `line ${line}\n`).join('');
 const LAYERS = [
@@ -70,6 +70,25 @@ describe.runIf(canMountDisks() && hasPrograms('umoci', 'skopeo', 'docker-registr
     }
     expect(paths).toEqual((await library.files.diff('app:v1', 'app:v2')).map(({ path }) => path));
     expect(counters.values.storeBytes).toBeLessThan(MiB);
+  });
+
+  it('is compared without reading every folder, where mke2fs has put them among the data', async () => {
+    const [{ home, library }, root] = [await newHome(), scratchDir()];
+    for (let folder = 0; folder < 100; folder++) {
+      mkdirSync(join(root, `${folder}/inner`), { recursive: true });
+      writeFileSync(join(root, `${folder}/inner/data`), seededBytes(folder, 100_000));
+    }
+    linkSync(join(root, '7/inner/data'), join(root, '8/link'));
+    const disk = formattedDisk('-b', '4096', '-d', root);
+    await library.import({ name: 'before', diskFile: disk });
+    inMountedDisk(disk, 'rw', 'echo >> 7/inner/data; chmod 600 50/inner/data');
+    await library.import({ name: 'after', parent: 'before', diskFile: disk });
+
+    await using node = await openNode(loadSettings({}, { SNAPYARD_HOME: home }));
+    const changes = await collect(rowsOf(diffFiles(node, 'before', 'after', {})));
+    const files = changes.filter(({ type }) => type === 'file').map(({ path }) => path);
+    expect(files).toEqual(['/50/inner/data', '/7/inner/data', '/8/link']);
+    expect((await node.cache()).counters.values.storeBytes).toBeLessThan(2 * MiB);
   });
 
   it('gives a patch that turns the old files into the new', async () => {
@@ -142,6 +161,6 @@ describe.runIf(canMountDisks() && hasPrograms('umoci', 'skopeo', 'docker-registr
     expect(await failure('app:v2', `oci:${out}/d`, { base })).toBe('digest-mismatch');
     expect((await cli.run('export', 'app:v2', '--base', base, '--disk-file', `${out}/e`)).status).toBe(2);
     expect(readdirSync(out)).toEqual([]);
-    expect(existsSync(join(home, 'state/staging')) && readdirSync(join(home, 'state/staging'))).toEqual([]);
+    expect(readdirSync(join(home, 'state/staging'))).toEqual([]);
   });
 });

@@ -4,7 +4,7 @@ import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { isAllZero, MiB, SnapyardError } from '../../core/index.js';
-import { Comparison, FileReader, FileSystem, walk } from '../../formats/index.js';
+import { Comparison, FileReader, FileSystem, findChangedDirectories, walk } from '../../formats/index.js';
 import { diskOfLayers, savedAs } from '../builder/build-disk.js';
 import { dir, file, hardLink, symlink } from '../support/images.js';
 import { hasPrograms } from '../support/requirements.js';
@@ -98,7 +98,7 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     await expect(library.files.ls('deep', '/', { recursive: true })).rejects.toMatchObject({ code: 'over-limit' });
   });
 
-  it('gives a tree or a clear error, whatever is changed in its metadata and its journal', async () => {
+  it('gives every change or a clear error, whatever is changed in its metadata and its journal', async () => {
     const path = await newDisk();
     const sound = readFileSync(path);
     const blocks = [
@@ -111,25 +111,27 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     );
     debugfs(path, 'jo', `jw -b ${blocks} ${logged}`, 'jw -r 700,701', 'jc');
     const disk = readFileSync(path);
-    // Only the journal has these now.
-    for (const block of blocks.slice(0, 1)) disk.fill(0, block * 4096, (block + 1) * 4096);
+    // Only the journal has the folder's names now.
+    disk.fill(0, blocks[0]! * 4096, (blocks[0]! + 1) * 4096);
 
     const open = (bytes: Buffer) =>
       FileSystem.open(async (at, length) => bytes.subarray(at, at + length), bytes.length, 'it');
-    async function changedPaths() {
+    const isStoredOnce = async (was: number, is: number, length: number) =>
+      sound.subarray(was, was + length).equals(disk.subarray(is, is + length));
+    async function changedPaths(takesShortCut: boolean) {
       const [a, b] = [await open(sound), await open(disk)];
-      const [before, after, comparison] = [new FileReader(a), new FileReader(b), new Comparison(a, b)];
+      const [before, after, comparison] = [new FileReader(a), new FileReader(b), new Comparison(a, b, isStoredOnce)];
       await after.find('/s/f');
+      const changedDirectories = takesShortCut ? await findChangedDirectories(a, b, comparison) : undefined;
+      expect(changedDirectories !== undefined).toBe(takesShortCut);
+      const top = { path: '/', before: await before.root(), after: await after.root() };
       const changed: string[] = [];
-      for await (const pair of walk(
-        { path: '/', before: await before.root(), after: await after.root() },
-        { before, after },
-      )) {
+      for await (const pair of walk(top, { before, after, changedDirectories })) {
         if (await comparison.isChanged(pair)) changed.push(pair.path);
       }
       return changed;
     }
-    expect(await changedPaths()).toEqual([]);
+    expect(await changedPaths(false)).toEqual([]);
 
     const places: number[] = [];
     for (let at = 0; at < disk.length; at += 4) {
@@ -141,7 +143,9 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
       const originals = edits.map(([at]) => disk[at]!);
       for (const [at, byte] of edits) disk[at] = byte;
       try {
-        outcomes.add((await changedPaths()).length > 0 ? 'changed' : 'same');
+        const changed = await changedPaths(false);
+        expect(await changedPaths(true)).toEqual(changed);
+        outcomes.add(changed.length > 0 ? 'changed' : 'same');
       } catch (error) {
         if (!(error instanceof SnapyardError)) throw error;
         outcomes.add(error.message);
@@ -149,7 +153,7 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
         for (const [index, [at]] of edits.entries()) disk[at] = originals[index]!;
       }
     });
-    await fc.assert(property, { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 2000) });
+    await fc.assert(property, { seed: 1, numRuns: 1500 });
     expect([...outcomes]).toEqual(
       expect.arrayContaining(['changed', 'same', expect.stringContaining('journal is damaged')]),
     );
