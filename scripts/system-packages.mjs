@@ -16,6 +16,7 @@ const TEST = {
   lz4: 'lz4',
   xz: 'xz-utils',
   iptables: 'iptables',
+  patch: 'patch',
   umoci: 'umoci',
   unshare: 'util-linux',
   buildah: 'buildah',
