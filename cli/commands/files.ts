@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import type { Command } from 'commander';
 import { badInput } from '../../core/index.js';
-import { copyFiles, diffFiles, type ListedFile, listFiles, readFile, rowsOf } from '../../node/index.js';
-import { addExamples } from '../action.js';
+import { archiveFiles, copyFiles, diffFiles, type ListedFile, listFiles, readFile, rowsOf } from '../../node/index.js';
+import { addExamples, type Invocation } from '../action.js';
 import { setNodeAction } from '../node-action.js';
 import { printable, printableLines } from '../output.js';
 import { printRows } from '../print-rows.js';
@@ -21,6 +21,11 @@ export function define(command: Command): void {
 
 async function write(output: string | Buffer, signal: AbortSignal): Promise<void> {
   if (!process.stdout.write(output)) await once(process.stdout, 'drain', { signal });
+}
+
+async function writeRaw(chunks: AsyncIterable<Buffer>, { signal, isJson }: Invocation): Promise<void> {
+  if (isJson) throw badInput('bad-usage', 'This writes raw bytes, not JSON.', 'Leave out --json.');
+  for await (const chunk of chunks) await write(chunk, signal);
 }
 
 function cellsOf({ path, type, size, mode, uid, gid, modifiedAt, target }: ListedFile): string[] {
@@ -49,10 +54,9 @@ function defineCat(command: Command): void {
   command.description('write a file to stdout').argument('<REF>', REF).argument('<PATH>', 'the file');
   addExamples(command, 'snapyard files cat app:v2 /etc/os-release');
 
-  setNodeAction(command, async (node, { signal, isJson }, ref: string, path: string) => {
-    if (isJson) throw badInput('bad-usage', 'files cat writes raw bytes, not JSON.', 'Leave out --json.');
-    for await (const chunk of readFile(node, ref, path, { signal })) await write(chunk, signal);
-  });
+  setNodeAction(command, (node, invocation, ref: string, path: string) =>
+    writeRaw(readFile(node, ref, path, invocation), invocation),
+  );
 }
 
 function defineCopy(command: Command): void {
@@ -60,10 +64,11 @@ function defineCopy(command: Command): void {
     .description('copy a file or a folder out, to where docker cp would put it')
     .argument('<REF>', REF)
     .argument('<PATH>', 'the file or folder')
-    .argument('<DEST>', 'a new name, or a folder to copy into');
+    .argument('<DEST>', 'a new name, a folder to copy into, or - for a tar on stdout');
   addExamples(command, 'snapyard files cp app:v2 /app/results .');
 
   setNodeAction(command, async (node, invocation, ref: string, source: string, destination: string) => {
+    if (destination === '-') return writeRaw(archiveFiles(node, ref, source, invocation), invocation);
     await copyFiles(node, ref, source, destination, invocation);
     invocation.print({ source, destination });
   });

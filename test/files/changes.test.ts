@@ -54,6 +54,8 @@ describe.runIf(canMountDisks() && hasPrograms('umoci', 'skopeo', 'docker-registr
     expect(await cli.json('files', 'diff', 'app:v2', 'app:v1', 'app/new')).toEqual([
       { path: '/app/new', change: 'removed', type: 'directory' },
     ]);
+    const input = (await cli.ok('files', 'cp', 'app:v2', '/links', '-')).bytes;
+    expect(String(execFileSync('tar', ['-tv'], { input }))).toContain('links/c link to links/a');
     expect(await library.files.diff('app:v2', 'app:v2')).toEqual([]);
     await expect(library.files.diff('app:v1', 'app:v2', '/none')).rejects.toMatchObject({ code: 'no-such-file' });
 
