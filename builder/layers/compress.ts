@@ -4,6 +4,8 @@ import { constants, crc32, deflateRaw } from 'node:zlib';
 import { KiB, MiB } from '../../core/index.js';
 import { ByteStream } from '../../formats/index.js';
 
+/** On a Debian tree, the usual 6 is slower and only 3% smaller. */
+const LEVEL = 4;
 const PIECE_BYTES = MiB;
 const WINDOW_BYTES = 32 * KiB;
 const PIECES_AHEAD = Math.min(8, availableParallelism() + 1);
@@ -23,7 +25,12 @@ export async function* gzipInParallel(chunks: AsyncIterator<Buffer>): AsyncGener
     if (piece.length > 0) checksum = crc32(piece, checksum);
     // A flush ends a piece on a whole byte, so that the next one can follow it.
     const finishFlush = isLast ? constants.Z_FINISH : constants.Z_SYNC_FLUSH;
-    const deflating = promisify(deflateRaw)(piece, { finishFlush, dictionary, chunkSize: PIECE_BYTES / 2 });
+    const deflating = promisify(deflateRaw)(piece, {
+      level: LEVEL,
+      finishFlush,
+      dictionary,
+      chunkSize: PIECE_BYTES / 2,
+    });
     // Its failure is thrown when its turn comes.
     deflating.catch(() => {});
     running.push(deflating);
