@@ -58,6 +58,11 @@ export const SETTING_DEFINITIONS = {
     placeholder: 'STYLE',
     description: 'where the bucket goes in a request: path or virtual (the host name)',
   },
+  s3Provider: {
+    parse: oneOf(['generic', 'alibaba']),
+    placeholder: 'KIND',
+    description: 'generic or alibaba; by default, alibaba for an endpoint under aliyuncs.com',
+  },
   compression: {
     parse: oneOf(['fast', 'small']),
     placeholder: 'KIND',
