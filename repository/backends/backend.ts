@@ -6,6 +6,10 @@ export function checkReadSize(bytes: number): void {
   if (bytes >= 2 * GiB) throw malformed('object', 'has 2 GiB or more');
 }
 
+export function isCellKey(key: string): boolean {
+  return key.endsWith('.cell');
+}
+
 export interface CallOptions {
   signal?: AbortSignal;
 }

@@ -72,3 +72,16 @@ test.each(['EIO', 'ETIMEDOUT', 'ENOTCONN'])('takes %s from a soft mount for an o
     await expect(call()).rejects.toMatchObject({ kind: 'unavailable', code: 'io-error' });
   }
 });
+
+test('never takes a stale handle for a cell or a folder that is gone', async () => {
+  const backend = new PosixBackend(scratchDir());
+  await backend.replaceCell('refs/a/b.cell', text('value'), undefined);
+  const stale = Object.assign(new Error('stale file handle'), { code: 'ESTALE' });
+  onTestFinished(() => void vi.mocked(fs.readdir).mockReset());
+  for (const call of [() => backend.getCell('refs/a/b.cell'), async () => (await collect(backend.list('refs/')))[0]]) {
+    vi.mocked(fs.readdir).mockReset().mockRejectedValueOnce(stale);
+    expect(await call()).toBeDefined();
+    vi.mocked(fs.readdir).mockRejectedValue(stale);
+    await expect(call()).rejects.toMatchObject({ kind: 'unavailable', code: 'io-error' });
+  }
+});

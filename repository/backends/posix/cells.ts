@@ -7,6 +7,7 @@ import { errorCode, ignoring, newNonce } from '../../../core/index.js';
 import { malformed } from '../../../formats/index.js';
 import type { CellValue } from '../backend.js';
 import { syncDirectory, writeNewFile } from './durable.js';
+import { unlessAbsent } from './nfs-caches.js';
 
 const NO_BYTES = Buffer.alloc(0);
 /** Each attempt fails only when another writer has just won. */
@@ -23,7 +24,7 @@ function versionsIn(names: readonly string[], kind: 'head' | 'value'): string[] 
 
 async function listCell(directory: string): Promise<string[] | undefined> {
   try {
-    return await ignoring(['ENOENT', 'ESTALE'], readdir(directory));
+    return await unlessAbsent(() => readdir(directory));
   } catch (error) {
     if (errorCode(error) !== 'ENOTDIR' || !(await ignoring(['ENOTDIR'], stat(directory)))) throw error;
     throw malformed('cell', 'is a plain file, as in a bucket. Only snapyard copy turns a bucket into a folder');

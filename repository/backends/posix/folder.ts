@@ -1,13 +1,18 @@
 import { errorCode, errorMessage, SnapyardError, toSnapyardError, unavailable } from '../../../core/index.js';
 import type { CallOptions } from '../backend.js';
 import { callFolder, type FolderCall, type FolderWork } from './bounded-calls.js';
+import { NfsCaches } from './nfs-caches.js';
 
 /** What a failing disk, or a network file system that is mounted `soft` or has lost its server, answers. */
 const IO_CODES = ['EIO', 'ESTALE', 'ETIMEDOUT', 'ENOTCONN', 'EHOSTDOWN'];
 
 /** The only way to a repository's folder. Each call has a bound, and its failure a name. */
 export class Folder {
-  constructor(readonly path: string) {}
+  readonly caches: NfsCaches;
+
+  constructor(readonly path: string) {
+    this.caches = new NfsCaches(path);
+  }
 
   read<T>({ signal }: CallOptions, work: FolderWork<T>): Promise<T> {
     return this.#call({ folder: this.path, signal }, work);

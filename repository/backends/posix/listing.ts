@@ -1,21 +1,18 @@
 import type { Dir, Dirent } from 'node:fs';
 import { opendir, readdir, stat } from 'node:fs/promises';
-import { join } from 'node:path';
-import { badInput, ignoring, isKind, mapConcurrent } from '../../../core/index.js';
-import type { ListedObject } from '../backend.js';
+import { dirname, join } from 'node:path';
+import { badInput, errorCode, isKind, mapConcurrent } from '../../../core/index.js';
+import { isCellKey, type ListedObject } from '../backend.js';
 import { statCell } from './cells.js';
 import type { Folder } from './folder.js';
+import { unlessAbsent } from './nfs-caches.js';
 
 export const STAGING_DIRECTORY = '.staging';
 
 /** What the backend itself, or the system, keeps in a folder. */
-const NOT_OBJECTS = /^(\.staging|lost\+found|\.DS_Store|\.nfs[0-9a-f]+)$/;
+export const NOT_OBJECTS = /^(\.staging|lost\+found|\.DS_Store|\.nfs[0-9a-f]+)$/;
 const BATCH_ENTRIES = 256;
 const CONCURRENT_CALLS = 8;
-
-export function isCellKey(key: string): boolean {
-  return key.endsWith('.cell');
-}
 
 export async function* listFolder(folder: Folder, prefix: string, signal?: AbortSignal): AsyncGenerator<ListedObject> {
   const folderKey = prefix.slice(0, prefix.lastIndexOf('/') + 1);
@@ -39,7 +36,7 @@ export async function* listFolder(folder: Folder, prefix: string, signal?: Abort
 async function walk(folder: Folder, folderKey: string, signal?: AbortSignal): Promise<ListedObject[]> {
   signal?.throwIfAborted();
   const entries = await folder.read({ signal }, () =>
-    ignoring(['ENOENT', 'ESTALE'], readdir(join(folder.path, folderKey), { withFileTypes: true })),
+    unlessAbsent(() => readdir(join(folder.path, folderKey), { withFileTypes: true })),
   );
   const { keys, folders } = sortOut(folderKey, entries ?? []);
   const deeper = await mapConcurrent(folders, CONCURRENT_CALLS, (below) => walk(folder, below, signal));
@@ -57,9 +54,10 @@ function sortOut(folderKey: string, entries: readonly Dirent[]): { keys: string[
 }
 
 async function* entryBatches(folder: Folder, folderKey: string, signal?: AbortSignal): AsyncGenerator<Dirent[]> {
-  const directory = await folder.open({ signal }, () =>
-    ignoring(['ENOENT'], opendir(join(folder.path, folderKey), { bufferSize: BATCH_ENTRIES })),
-  );
+  const directory = await folder.open({ signal }, async () => {
+    await folder.caches.refresh(dirname(folderKey));
+    return unlessAbsent(() => opendir(join(folder.path, folderKey), { bufferSize: BATCH_ENTRIES }));
+  });
   if (!directory) return;
   try {
     for (let isLast = false; !isLast; ) {
@@ -75,7 +73,10 @@ async function* entryBatches(folder: Folder, folderKey: string, signal?: AbortSi
 async function readBatch(directory: Dir): Promise<Dirent[]> {
   const batch: Dirent[] = [];
   while (batch.length < BATCH_ENTRIES) {
-    const entry = await directory.read();
+    const entry = await directory.read().catch(async (error: unknown) => {
+      // On NFS a directory that another machine has removed, for being empty, fails instead of ending.
+      if (errorCode(error) !== 'ESTALE' || (await unlessAbsent(() => readdir(directory.path)))) throw error;
+    });
     if (!entry) break;
     batch.push(entry);
   }
@@ -92,7 +93,7 @@ async function describeAll(folder: Folder, keys: readonly string[], signal?: Abo
 async function describe(folder: Folder, key: string): Promise<ListedObject | undefined> {
   try {
     const path = join(folder.path, key);
-    const stats = await (isCellKey(key) ? statCell(path) : ignoring(['ENOENT', 'ESTALE'], stat(path)));
+    const stats = await (isCellKey(key) ? statCell(path) : unlessAbsent(() => stat(path)));
     // Passing over what lies behind a link would make prune take live data for dead.
     if (stats?.isDirectory()) {
       throw badInput(

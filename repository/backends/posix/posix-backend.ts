@@ -19,6 +19,7 @@ import {
   type CallOptions,
   type CellValue,
   checkReadSize,
+  isCellKey,
   type ListedObject,
   type ReadOptions,
   type StagedWrite,
@@ -26,7 +27,7 @@ import {
 import { advanceCell, prepareCell, readCell } from './cells.js';
 import { makeDurableDirectory, removeEntry, syncDirectory, syncParents, writeNewFile } from './durable.js';
 import { Folder } from './folder.js';
-import { isCellKey, listFolder, STAGING_DIRECTORY } from './listing.js';
+import { listFolder, NOT_OBJECTS, STAGING_DIRECTORY } from './listing.js';
 
 const MOVE_ATTEMPTS = 8;
 const STALE_READ_ATTEMPTS = 4;
@@ -117,8 +118,8 @@ export class PosixBackend implements Backend {
   }
 
   getCell(key: string, { signal }: CallOptions = {}): Promise<CellValue | undefined> {
-    return this.folder.read({ signal }, () =>
-      readCell(this.#path(key)).catch((error: unknown) => this.#explain(error)),
+    return this.folder.read({ signal }, async () =>
+      readCell(await this.#refreshedPath(key)).catch((error: unknown) => this.#explain(error)),
     );
   }
 
@@ -130,7 +131,11 @@ export class PosixBackend implements Backend {
   ): Promise<string | undefined> {
     return this.folder.write({ signal }, async ({ checkWanted, allowFor }) => {
       allowFor(bytes.length);
-      if (version !== undefined) return advanceCell(this.#path(key), bytes, version, checkWanted);
+      if (version !== undefined) {
+        const path = this.#path(key);
+        await this.folder.caches.refresh(key);
+        return advanceCell(path, bytes, version, checkWanted);
+      }
       const temporary = await this.#temporaryPath(key, signal);
       try {
         const firstVersion = await prepareCell(temporary, bytes);
@@ -141,7 +146,7 @@ export class PosixBackend implements Backend {
         await removeEntry(temporary);
         if (errorCode(error) === 'ENOTEMPTY' || errorCode(error) === 'EEXIST') return undefined;
         // Another writer may have replaced our value before we could recognise it.
-        if (errorCode(error) === 'write-aborted' && (await readCell(this.#path(key)))) return undefined;
+        if (errorCode(error) === 'write-aborted' && (await readCell(await this.#refreshedPath(key)))) return undefined;
         throw error;
       }
     });
@@ -173,12 +178,17 @@ export class PosixBackend implements Backend {
   }
 
   abortStaged({ token }: StagedWrite, { signal }: CallOptions = {}): Promise<void> {
-    return this.folder.write({ signal }, () => removeEntry(join(this.#staging, token)));
+    return this.folder.write({ signal }, async () => {
+      await this.folder.caches.refresh(STAGING_DIRECTORY);
+      await removeEntry(join(this.#staging, token));
+    });
   }
 
   async *listStaged({ signal }: CallOptions = {}): AsyncGenerator<StagedWrite> {
-    for (const token of (await this.folder.read({ signal }, () => ignoring(['ENOENT'], readdir(this.#staging)))) ??
-      []) {
+    const names = await this.folder.read({ signal }, async () =>
+      ignoring(['ENOENT'], readdir(await this.#refreshedPath(STAGING_DIRECTORY))),
+    );
+    for (const token of names?.filter((name) => !NOT_OBJECTS.test(name)) ?? []) {
       const stats = await this.folder.read({ signal }, () => ignoring(['ENOENT'], stat(join(this.#staging, token))));
       const key = Buffer.from(token.slice(token.indexOf('.') + 1), 'base64url').toString();
       if (stats) yield { key, token, startedMs: stats.mtimeMs };
@@ -197,17 +207,20 @@ export class PosixBackend implements Backend {
       forEachConcurrent(items, 8, (item) =>
         this.folder.write({ signal }, ({ checkWanted }) => work(item, checkWanted)),
       );
+    const folders = new Set(keys.map(dirname));
+    await forEach(folders, (folder) => this.folder.caches.refresh(folder));
     await forEach(keys, async (key, checkWanted) => {
       signal?.throwIfAborted();
       if (!isCellKey(key)) return ignoring(['ENOENT'], unlink(this.#path(key)));
       const discarded = await this.#temporaryPath(key, signal);
       checkWanted();
       await ignoring(['ENOENT'], rename(this.#path(key), discarded));
-      return removeEntry(discarded);
+      // NFS keeps a value that is being read, under another name. Prune finds what is left among the staged writes.
+      return ignoring(['EBUSY', 'ENOTEMPTY'], removeEntry(discarded));
     });
     const emptied = new Set(keys.filter((key) => key.split('/').length > 2).map(dirname));
     const changed = new Set<string>();
-    await forEach(new Set(keys.map(dirname)), async (folder) => {
+    await forEach(folders, async (folder) => {
       changed.add(emptied.has(folder) && (await removeIfEmpty(this.#path(folder))) ? dirname(folder) : folder);
     });
     await forEach(changed, (folder) => syncDirectory(join(this.location, folder)));
@@ -216,7 +229,7 @@ export class PosixBackend implements Backend {
   /** The time that the file system stamps on a new file, which on NFS is the server's. */
   nowMs({ signal }: CallOptions = {}): Promise<number> {
     return this.folder.write({ signal }, async () => {
-      const probe = join(this.#staging, newNonce());
+      const probe = join(await this.#refreshedPath(STAGING_DIRECTORY), newNonce());
       // Where nothing can be written, no decision that is made with this time can do harm.
       const file = await ignoring(['ENOENT', 'EACCES', 'EROFS', 'EPERM'], open(probe, 'wx'));
       if (!file) return Date.now();
@@ -252,8 +265,15 @@ export class PosixBackend implements Backend {
     return join(this.location, key);
   }
 
-  #open(key: string): Promise<FileHandle | undefined> {
-    return ignoring(['ENOENT'], open(this.#path(key), 'r')).catch((error: unknown) => this.#explain(error));
+  async #refreshedPath(key: string): Promise<string> {
+    const path = this.#path(key);
+    await this.folder.caches.refresh(dirname(key));
+    return path;
+  }
+
+  async #open(key: string): Promise<FileHandle | undefined> {
+    const path = await this.#refreshedPath(key);
+    return ignoring(['ENOENT'], open(path, 'r')).catch((error: unknown) => this.#explain(error));
   }
 
   #explain(error: unknown): never {
@@ -278,6 +298,7 @@ export class PosixBackend implements Backend {
         await by(temporary, path);
         break;
       } catch (error) {
+        await Promise.all([STAGING_DIRECTORY, dirname(key)].map((folder) => this.folder.caches.refresh(folder)));
         const isGone = errorCode(error) === 'ENOENT' && !(await ignoring(['ENOENT'], stat(temporary)));
         if ((isGone || errorCode(error) === 'EEXIST') && (await ignoring(['ENOENT'], isOwn(path)))) break;
         if (isGone) {
