@@ -1,5 +1,6 @@
 import type { Settings } from '../../core/index.js';
 import type { Backend } from './backend.js';
+import { isAlibaba } from './oss/address.js';
 import { PosixBackend } from './posix/posix-backend.js';
 
 export interface BackendOptions {
@@ -13,6 +14,10 @@ export async function openBackend(settings: Settings, { writesInChild }: Backend
     if (!writesInChild) return new PosixBackend(settings.repo);
     const { PosixBackendWithWriter } = await import('./posix/separate-writer.js');
     return new PosixBackendWithWriter(settings.repo);
+  }
+  if (isAlibaba(settings)) {
+    const { AlibabaBackend } = await import('./oss/alibaba/alibaba-backend.js');
+    return new AlibabaBackend(settings.repo, settings);
   }
   const { OssBackend } = await import('./oss/oss-backend.js');
   return new OssBackend(settings.repo, settings);

@@ -87,6 +87,22 @@ export function startSeaweed(): Promise<S3Server> {
   });
 }
 
+export function s3Environment(
+  endpoint: string,
+  region: string,
+  { accessKeyId, secretAccessKey }: S3Server['credentials'],
+): Record<string, string> {
+  return {
+    SNAPYARD_S3_ENDPOINT: endpoint,
+    SNAPYARD_S3_REGION: region,
+    AWS_ACCESS_KEY_ID: accessKeyId,
+    AWS_SECRET_ACCESS_KEY: secretAccessKey,
+    AWS_SESSION_TOKEN: '',
+    AWS_PROFILE: '',
+    AWS_EC2_METADATA_DISABLED: 'true',
+  };
+}
+
 export async function freePort(): Promise<number> {
   const server = createServer().listen(0, '127.0.0.1');
   await once(server, 'listening');
@@ -141,15 +157,7 @@ async function startServer(
     credentials,
     client,
     newLocation: () => `s3://${BUCKET}/${randomBytes(6).toString('hex')}`,
-    environment: (endpoint = ownEndpoint) => ({
-      SNAPYARD_S3_ENDPOINT: endpoint,
-      SNAPYARD_S3_REGION: REGION,
-      AWS_ACCESS_KEY_ID: accessKey,
-      AWS_SECRET_ACCESS_KEY: secretKey,
-      AWS_SESSION_TOKEN: '',
-      AWS_PROFILE: '',
-      AWS_EC2_METADATA_DISABLED: 'true',
-    }),
+    environment: (endpoint = ownEndpoint) => s3Environment(endpoint, REGION, credentials),
     [Symbol.asyncDispose]: () => owned[Symbol.asyncDispose](),
   };
 }

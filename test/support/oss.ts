@@ -1,9 +1,12 @@
 import { onTestFinished } from 'vitest';
 import { realWorld } from '../../core/index.js';
+import { AlibabaBackend } from '../../repository/backends/oss/alibaba/alibaba-backend.js';
 import { OssBackend, type OssSettings } from '../../repository/backends/oss/oss-backend.js';
 import { FaultProxy } from './fault-proxy.js';
 import type { S3Server } from './minio.js';
 import { scratchDir } from './scratch.js';
+
+export type Store = Omit<S3Server, 'client'> & { provider?: 'generic' | 'alibaba' };
 
 /** Time passes this much faster, so that pauses and deadlines cost a test little. */
 export function fastWorld(speed: number) {
@@ -16,7 +19,7 @@ export function fastWorld(speed: number) {
 
 /** A backend that closes when the running test ends. */
 export function ossBackend(
-  server: S3Server,
+  server: Store,
   location = server.newLocation(),
   {
     world = realWorld,
@@ -24,7 +27,7 @@ export function ossBackend(
     ...settings
   }: Partial<OssSettings> & Record<string, unknown> = {},
 ) {
-  const backend = new OssBackend(
+  const backend = new (server.provider === 'alibaba' ? AlibabaBackend : OssBackend)(
     location,
     { s3Endpoint: server.endpoint, s3Region: server.region, stateDir: scratchDir(), ...settings },
     { world, credentials: async () => credentials },
@@ -34,7 +37,7 @@ export function ossBackend(
 }
 
 /** A proxy that closes when the running test ends. */
-export async function proxyTo(server: S3Server) {
+export async function proxyTo(server: Store) {
   const proxy = await FaultProxy.start(server.endpoint);
   onTestFinished(() => proxy[Symbol.asyncDispose]());
   return proxy;

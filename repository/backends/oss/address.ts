@@ -45,6 +45,11 @@ export function parseBucketAddress(location: string, settings: S3Settings): Buck
   return { location: ['s3:/', bucket, ...folders].join('/'), bucket, prefix, region, endpoint, isPathStyle };
 }
 
+export function isAlibaba({ s3Provider, s3Endpoint = '' }: Pick<Settings, 's3Provider' | 's3Endpoint'>): boolean {
+  if (s3Provider !== undefined) return s3Provider === 'alibaba';
+  return URL.canParse(s3Endpoint) && new URL(s3Endpoint).hostname.endsWith('.aliyuncs.com');
+}
+
 function parseRegion(region: string | undefined): string {
   const hint = "Give the bucket's region in --s3-region, SNAPYARD_S3_REGION or AWS_REGION. MinIO's is us-east-1.";
   if (region === undefined) throw badInput('s3-no-region', 'An s3:// repository needs a region.', hint);

@@ -5,7 +5,7 @@ import { SecondRequests } from '../second-request.js';
 import { type BucketAddress, objectTarget } from './address.js';
 import type { CredentialSource } from './credentials.js';
 import { parseRefusal, type Refusal, refusalError } from './refusals.js';
-import { bodySha256, Signer } from './signature.js';
+import { bodySha256, type RequestSigner, Signer } from './signature.js';
 import { Transport } from './transport.js';
 
 /** The backend's own objects lie here, and are left out of listings. */
@@ -14,8 +14,10 @@ export const PRIVATE_FOLDER = '.oss/';
 export const CHECKSUM_HEADER = 'x-amz-meta-sha256';
 
 export interface ObjectRequest {
-  method: 'GET' | 'PUT' | 'DELETE';
+  method: 'GET' | 'PUT' | 'POST' | 'DELETE';
   key: string;
+  /** Escaped and sorted. */
+  query?: string;
   headers?: Record<string, string>;
   body?: Buffer;
   signal?: AbortSignal;
@@ -33,27 +35,27 @@ export class Bucket {
   readonly transport: Transport;
   readonly retrier: Retrier;
   readonly secondRequests: SecondRequests;
-  readonly #signer: Signer;
 
   constructor(
     readonly address: BucketAddress,
     readonly credentials: CredentialSource,
     readonly world: World,
+    private readonly signer: RequestSigner = new Signer(address.region),
   ) {
     this.transport = new Transport(address);
     this.retrier = new Retrier(world);
     this.secondRequests = new SecondRequests(world);
-    this.#signer = new Signer(address.region);
   }
 
   /** One attempt. The caller must read the reply's body. */
-  async send({ method, key, body, signal, expects, ...request }: ObjectRequest): Promise<Outcome> {
+  async send({ method, key, query, body, signal, expects, ...request }: ObjectRequest): Promise<Outcome> {
     const { host, path } = objectTarget(this.address, key);
     const sha256 = await bodySha256(body ?? Buffer.alloc(0));
-    const described = body && { 'content-length': String(body.length), [CHECKSUM_HEADER]: sha256 };
-    const unsigned = { method, path, sha256, headers: { host, ...described, ...request.headers } };
-    const headers = this.#signer.sign(unsigned, await abortable(this.credentials(), signal), Date.now());
-    const reply = await this.transport.send({ method, path, headers, body, signal });
+    const checksum = method === 'PUT' && { [CHECKSUM_HEADER]: sha256 };
+    const described = body && { 'content-length': String(body.length), ...checksum };
+    const unsigned = { method, path, query, sha256, headers: { host, ...described, ...request.headers } };
+    const headers = this.signer.sign(unsigned, await abortable(this.credentials(), signal), Date.now());
+    const reply = await this.transport.send({ method, path: query ? `${path}?${query}` : path, headers, body, signal });
     const status = reply.statusCode ?? 0;
     if (status < 300) return { reply };
     const refusal = parseRefusal(method, status, reply.headers, await this.transport.readBody(reply));

@@ -11,7 +11,7 @@ import { sha256Hex } from './signature.js';
 /** Lets a writer recognise its own write. */
 const NONCE_HEADER = 'x-amz-meta-write';
 /** Far less than the time for which a tombstone stays, so a cell that was seen within it has not been deleted. */
-const REMEMBERED_TAGS = { max: 20_000, ttl: 3_600_000 };
+export const REMEMBERED_VERSIONS = { max: 20_000, ttl: 3_600_000 };
 
 /** A cell never holds the same bytes twice, so their digest serves as its version. */
 export function versionOf(bytes: Buffer): string {
@@ -22,7 +22,7 @@ type Condition = { 'if-match': string } | { 'if-none-match': string };
 
 export class ConditionalWrites {
   /** The ETags of versions that were read or written here. */
-  readonly #tags = new LRUCache<string, string>(REMEMBERED_TAGS);
+  readonly #tags = new LRUCache<string, string>(REMEMBERED_VERSIONS);
   #isConditional: Promise<boolean> | undefined;
   /** Where the store checks nothing, this process's own writes take turns. */
   #lastTurn: Promise<unknown> = Promise.resolve();

@@ -4,6 +4,8 @@ import { fetchObject } from './reads.js';
 import { garbledReply } from './refusals.js';
 import { type Sdk, s3 } from './sdk.js';
 
+/** The most that S3 gives, and its default. Alibaba's default is 100. */
+const PAGE_KEYS = 1000;
 const MAX_READINGS = 4;
 const CONCURRENT_LOOKUPS = 16;
 const MAX_PAGES_TO_ONE_PLACE = 8;
@@ -44,7 +46,7 @@ function readPage(sdk: Sdk, prefix: string, cursor: Cursor, abortSignal?: AbortS
   const { address } = sdk.bucket;
   const Prefix = address.prefix + prefix;
   return sdk.retrying(async (client) => {
-    const command = new (s3().ListObjectsV2Command)({ Bucket: address.bucket, Prefix, ...cursor });
+    const command = new (s3().ListObjectsV2Command)({ Bucket: address.bucket, Prefix, MaxKeys: PAGE_KEYS, ...cursor });
     const { Contents = [], IsTruncated, NextContinuationToken } = await client.send(command, { abortSignal });
     if (IsTruncated === undefined || (IsTruncated && !NextContinuationToken)) {
       throw garbledReply(address, 'a listing with no end');

@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { type ByteRange, joinChunks, KiB, unavailable } from '../../../core/index.js';
-import { checkReadSize, type ReadOptions } from '../backend.js';
+import { type CallOptions, checkReadSize, type ReadOptions } from '../backend.js';
 import { TransientError } from '../retry.js';
 import { type Bucket, CHECKSUM_HEADER, isMissingKey } from './bucket.js';
 import { garbledReply } from './refusals.js';
@@ -29,7 +29,17 @@ export interface FetchedObject extends Pick<OpenObject, 'headers' | 'size'> {
   bytes: Buffer;
 }
 
-export function fetchObject(bucket: Bucket, key: string, options: ReadOptions): Promise<FetchedObject | undefined> {
+/** The end of an object whose size is not known. */
+interface LastBytes {
+  offset?: undefined;
+  length: number;
+}
+
+export function fetchObject(
+  bucket: Bucket,
+  key: string,
+  options: CallOptions & { range?: ByteRange | LastBytes },
+): Promise<FetchedObject | undefined> {
   const { range, signal } = options;
   // The same wrong bytes three times are what is stored, and it is for the repository to call them damaged.
   const wrongDigests: Array<string | undefined> = [];
@@ -114,15 +124,14 @@ export async function streamObject(
 async function openObject(
   bucket: Bucket,
   key: string,
-  range: ByteRange | undefined,
+  range: ByteRange | LastBytes | undefined,
   signal: AbortSignal,
 ): Promise<OpenObject | undefined> {
   const { reply, refusal } = await bucket.send({
     method: 'GET',
     key,
     signal,
-    // HTTP has no empty range.
-    headers: range && { range: `bytes=${range.offset}-${range.offset + Math.max(1, range.length) - 1}` },
+    headers: range && { range: rangeHeader(range) },
     expects: (refusal) => isMissingKey(refusal) || refusal.status === 416,
   });
   if (refusal) {
@@ -130,7 +139,7 @@ async function openObject(
     return { headers: refusal.headers, size: 0, chunks: (async function* () {})(), close: () => {} };
   }
   const sent = sentRange(reply);
-  const offset = range?.offset ?? 0;
+  const offset = range ? (range.offset ?? Math.max(0, sent.size - range.length)) : 0;
   const end = Math.min(sent.size, range ? offset + range.length : sent.size);
   if (!(sent.offset <= offset && sent.offset + sent.length >= end)) {
     reply.destroy();
@@ -140,6 +149,11 @@ async function openObject(
   const isExact = sent.offset === offset && sent.offset + sent.length === end;
   const chunks = isExact ? body : slice(body, offset - sent.offset, end - sent.offset);
   return { headers: reply.headers, size: sent.size, chunks, close: () => reply.destroy() };
+}
+
+function rangeHeader({ offset, length }: ByteRange | LastBytes): string {
+  // HTTP has no empty range.
+  return offset === undefined ? `bytes=-${length}` : `bytes=${offset}-${offset + Math.max(1, length) - 1}`;
 }
 
 /** A server may ignore Range and send everything. Headers that are missing or disagree give NaN. */

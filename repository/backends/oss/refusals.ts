@@ -16,7 +16,8 @@ export function parseRefusal(method: string, status: number, headers: IncomingHt
   return { method, status, code, headers };
 }
 
-const CREDENTIAL_CODES = /^(InvalidAccessKeyId|SignatureDoesNotMatch|InvalidToken|InvalidTokenId|ExpiredToken)$/;
+const CREDENTIAL_CODES =
+  /^(InvalidAccessKeyId|SignatureDoesNotMatch|InvalidToken|InvalidTokenId|ExpiredToken|InvalidSecurityToken|SecurityTokenExpired)$/;
 const REGION_CODES =
   /^(PermanentRedirect|AuthorizationHeaderMalformed|InvalidRegion|IllegalLocationConstraintException)$/;
 const FULL_CODES = /^(XMinioStorageFull|XMinioAdminBucketQuotaExceeded|QuotaExceeded)$/;

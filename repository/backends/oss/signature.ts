@@ -18,20 +18,45 @@ export interface UnsignedRequest {
   method: string;
   /** Escaped, with no query. */
   path: string;
+  /** Escaped and sorted. */
+  query?: string;
   /** Lower-case names, `host` among them, and values without surplus spaces. */
   headers: Record<string, string>;
   sha256: string;
 }
 
-/** AWS Signature Version 4, for a request about one object. */
-export class Signer {
+export interface RequestSigner {
+  /** Gives the headers to send. */
+  sign(request: UnsignedRequest, credentials: Credentials, nowMs: number): Record<string, string>;
+}
+
+export function signingTime(nowMs: number): string {
+  return new Date(nowMs).toISOString().replace(/[-:]|\.\d+/g, '');
+}
+
+/** Signs with a key that is derived from a secret for one day and place, and keeps that key. */
+export class ScopedKey {
   #derived: { scope: string; secret: string; key: Buffer } | undefined;
+
+  signatureOf(canonicalRequest: string, algorithm: string, time: string, scope: string, secret: string): string {
+    if (this.#derived?.scope !== scope || this.#derived.secret !== secret) {
+      let key: Buffer = Buffer.from(secret);
+      for (const term of scope.split('/')) key = createHmac('sha256', key).update(term).digest();
+      this.#derived = { scope, secret, key };
+    }
+    const text = [algorithm, time, scope, sha256Hex(canonicalRequest)].join('\n');
+    return createHmac('sha256', this.#derived.key).update(text).digest('hex');
+  }
+}
+
+/** AWS Signature Version 4, for a request about one object. */
+export class Signer implements RequestSigner {
+  readonly #key = new ScopedKey();
 
   constructor(private readonly region: string) {}
 
-  /** Gives the headers to send. */
   sign(request: UnsignedRequest, credentials: Credentials, nowMs: number): Record<string, string> {
-    const time = new Date(nowMs).toISOString().replace(/[-:]|\.\d+/g, '');
+    const time = signingTime(nowMs);
     const scope = `${time.slice(0, 8)}/${this.region}/s3/aws4_request`;
     const headers: Record<string, string> = {
       ...request.headers,
@@ -41,20 +66,11 @@ export class Signer {
     if (credentials.sessionToken) headers['x-amz-security-token'] = credentials.sessionToken;
     const names = Object.keys(headers).sort();
     const lines = names.map((name) => `${name}:${headers[name]}`);
-    const canonical = [request.method, request.path, '', ...lines, '', names.join(';'), request.sha256].join('\n');
-    const signature = createHmac('sha256', this.#keyFor(scope, credentials.secretAccessKey))
-      .update(['AWS4-HMAC-SHA256', time, scope, sha256Hex(canonical)].join('\n'))
-      .digest('hex');
+    const { method, path, query = '', sha256 } = request;
+    const canonical = [method, path, query, ...lines, '', names.join(';'), sha256].join('\n');
+    const secret = `AWS4${credentials.secretAccessKey}`;
+    const signature = this.#key.signatureOf(canonical, 'AWS4-HMAC-SHA256', time, scope, secret);
     headers.authorization = `AWS4-HMAC-SHA256 Credential=${credentials.accessKeyId}/${scope}, SignedHeaders=${names.join(';')}, Signature=${signature}`;
     return headers;
-  }
-
-  #keyFor(scope: string, secret: string): Buffer {
-    if (this.#derived?.scope !== scope || this.#derived.secret !== secret) {
-      let key: Buffer = Buffer.from(`AWS4${secret}`);
-      for (const term of scope.split('/')) key = createHmac('sha256', key).update(term).digest();
-      this.#derived = { scope, secret, key };
-    }
-    return this.#derived.key;
   }
 }
