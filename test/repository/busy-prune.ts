@@ -1,5 +1,5 @@
 // Real processes: writers that reuse just-removed data, a mounted reader, and prune in a loop, some killed.
-import type { ChildProcess } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { Dice } from '../simulation/scheduler.js';
-import { commandLine } from '../support/cli.js';
+import { commandLine, PROGRAM } from '../support/cli.js';
 import { pagesOf } from '../support/histories.js';
 import { scratchDir } from '../support/scratch.js';
 
@@ -30,7 +30,7 @@ export async function busyPrune(
 ): Promise<void> {
   const home = scratchDir();
   const [one, two] = [commandLine(home, environment), commandLine(home, secondEnvironment)];
-  const { start, ok, json } = one;
+  const { env, ok, json } = one;
   const dice = new Dice('busy');
   const newDisk = (path: string) => {
     const first = dice.below(4) * 50;
@@ -60,7 +60,9 @@ export async function busyPrune(
   const { id } = await json('import', '--name', 'mounted', '--disk-file', join(home, 'mounted'));
   const mountPoint = join(home, 'mnt');
   mkdirSync(mountPoint);
-  const mount = start('mount', 'mounted', mountPoint);
+  // It must outlast all the other commands.
+  const timeout = BUSY_PRUNE_TIMEOUT_MS * slowness;
+  const mount = spawn(process.execPath, [PROGRAM, 'mount', 'mounted', mountPoint], { env, timeout });
   const unmounted = once(mount, 'close');
   const acknowledged = new Map<string, Buffer>();
   try {
