@@ -1,6 +1,5 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
-import { blake3, blake3Hex, newNonce, newSnapshotId, PAGE_BYTES } from '../core/index.js';
+import { blake3, blake3Hex, newNonce, newSnapshotId, PAGE_BYTES, type RefName } from '../core/index.js';
 import {
   CELL,
   draftSegment,
@@ -15,23 +14,29 @@ import {
   REF,
 } from '../formats/index.js';
 import { PosixBackend, Repository } from '../repository/index.js';
-import { committedKey, indexKey, packKey, recordKey, refKey, segmentKey } from '../repository/keys.js';
+import { committedKey, indexKey, PREFIXES, packKey, recordKey, refKey, segmentKey, snapshotPrefix } from '../repository/keys.js';
 
 /** One snapshot in ten has no name, and is there for prune to take. */
 const UNNAMED_EVERY = 10;
 const TAGS_PER_NAME = 100;
 
+export function nameOfSnapshot(number: number): RefName {
+  return { name: `app${Math.floor(number / TAGS_PER_NAME)}`, tag: `${number % TAGS_PER_NAME}` };
+}
+
 /**
  * Fills a folder with snapshots that each have a pack, a map, a record, an index entry and a ref of their own.
  * It writes the files itself, since a real commit's fsyncs would make this take an hour.
  */
-export async function makeManySnapshots(folder: string, count: number): Promise<void> {
+export async function makeManySnapshots(folder: string, count: number, first = 0): Promise<void> {
   await new Repository(new PosixBackend(folder)).create();
   const write = (key: string, bytes: Buffer | string): void => {
-    mkdirSync(dirname(join(folder, key)), { recursive: true });
-    writeFileSync(join(folder, key), bytes);
+    writeFileSync(`${folder}/${key}`, bytes);
   };
-  for (let number = 0; number < count; number++) {
+  const makeFolder = (key: string): void => void mkdirSync(`${folder}/${key}`, { recursive: true });
+  for (const prefix of [PREFIXES.packs, PREFIXES.maps, PREFIXES.index])
+    for (let byte = 0; byte < 256; byte++) makeFolder(prefix + byte.toString(16).padStart(2, '0'));
+  for (let number = first; number < first + count; number++) {
     const pages = Buffer.alloc(PAGE_BYTES, `${number} `);
     const hashes = blake3(pages);
     const digest = frameDigest(hashes);
@@ -45,11 +50,13 @@ export async function makeManySnapshots(folder: string, count: number): Promise<
     const name = { id: newSnapshotId(), nonce: newNonce() };
     const parts = { disk: { size: PAGE_BYTES, segments: [segment] } };
     const record = encodeDocument(RECORD, { ...name, parent: null, createdMs: Date.now(), parts });
+    makeFolder(snapshotPrefix(name.id));
     write(recordKey(name), record);
     write(committedKey(name), '');
     if (number % UNNAMED_EVERY === UNNAMED_EVERY - 1) continue;
 
-    const key = refKey({ name: `app${Math.floor(number / TAGS_PER_NAME)}`, tag: `${number % TAGS_PER_NAME}` });
+    const key = refKey(nameOfSnapshot(number));
+    makeFolder(key);
     const value = encodeDocument(REF, { record, taggedMs: Date.now(), pinned: false });
     write(`${key}/value.1-${name.nonce}`, encodeDocument(CELL, { key, nonce: name.nonce, value }));
     write(`${key}/head.1-${name.nonce}`, '');
