@@ -12,6 +12,8 @@ export interface CellState {
   version: string | undefined;
   /** The version in its header, where that is more than 1. */
   format?: number;
+  /** As `CellValue` has it, when the cell was read. */
+  stamp?: string | undefined;
 }
 
 /** Gives a cell's next value, null for a tombstone, or `unchanged`. It may run again, even on its own result. */
@@ -24,7 +26,7 @@ export function readCell({ backend }: Repository, key: string, signal?: AbortSig
     const cell = decodeDocument(CELL, stored.bytes);
     if (cell.key !== key) throw malformed('cell', `belongs at ${shortened(cell.key)}`);
     const format = versionOf(stored.bytes);
-    return { value: cell.value, version: stored.version, ...(format > CELL.version && { format }) };
+    return { value: cell.value, version: stored.version, stamp: stored.stamp, ...(format > CELL.version && { format }) };
   });
 }
 

@@ -29,12 +29,16 @@ export interface ListedObject {
   size: number;
   /** By the store's clock. */
   modifiedMs: number;
+  /** Of a cell, where the store lists one. While it equals the `stamp` of a value that was read, the cell holds that value. */
+  stamp?: string | undefined;
 }
 
 /** What a cell held, and the token that `replaceCell` needs to change it. */
 export interface CellValue {
   bytes: Buffer;
   version: string;
+  /** What a listing shows for this value, and for no other. */
+  stamp?: string | undefined;
 }
 
 /** A write that has begun and is not yet visible: a temporary file, or an unfinished multipart upload. */

@@ -2,6 +2,7 @@
 import { buffer } from 'node:stream/consumers';
 import { expect, it } from 'vitest';
 import { collect, KiB } from '../../core/index.js';
+import { AlibabaBackend } from '../../repository/backends/oss/alibaba/alibaba-backend.js';
 import type { Backend } from '../../repository/backends/backend.js';
 import { seededBytes } from '../support/scratch.js';
 
@@ -61,11 +62,11 @@ export function backendContract(newStore: NewStore): void {
     const backend = await newBackend();
     expect(await backend.getCell('x/a.cell')).toBeUndefined();
     const first = await backend.replaceCell('x/a.cell', text('1'), undefined);
-    expect(await backend.getCell('x/a.cell')).toEqual({ bytes: text('1'), version: first });
+    expect(await backend.getCell('x/a.cell')).toMatchObject({ bytes: text('1'), version: first });
     expect(await backend.replaceCell('x/a.cell', text('2'), undefined)).toBeUndefined();
     const second = await backend.replaceCell('x/a.cell', text('3'), first);
     expect(await backend.replaceCell('x/a.cell', text('4'), first)).toBeUndefined();
-    expect(await backend.getCell('x/a.cell')).toEqual({ bytes: text('3'), version: second });
+    expect(await backend.getCell('x/a.cell')).toMatchObject({ bytes: text('3'), version: second });
   });
 
   it('does not bring back a deleted cell for a writer that had read it', async () => {
@@ -87,7 +88,7 @@ export function backendContract(newStore: NewStore): void {
       );
       expect(won.filter(Boolean)).toHaveLength(1);
       version = won.find(Boolean);
-      expect(await open().getCell('a.cell')).toEqual({ bytes: text(`${round}/${won.indexOf(version)}`), version });
+      expect(await open().getCell('a.cell')).toMatchObject({ bytes: text(`${round}/${won.indexOf(version)}`), version });
     }
   });
 
@@ -170,6 +171,19 @@ export function backendContract(newStore: NewStore): void {
     expect(await writer.completeStaged(staged)).toBe(false);
     expect(await writer.get('packs/a')).toEqual(text('old'));
     expect(await collect(collector.listStaged())).toEqual([]);
+  });
+
+  it('lists a cell with the stamp of its value, which changes with every write, or with none', async () => {
+    const backend = await newBackend();
+    const stamps: string[] = [];
+    let version: string | undefined;
+    for (const value of ['one', 'two', 'six']) {
+      version = await backend.replaceCell('a.cell', text(value), version);
+      const [{ stamp }] = await collect(backend.list('a'));
+      expect((await backend.getCell('a.cell'))?.stamp).toBe(stamp);
+      if (stamp !== undefined) stamps.push(stamp);
+    }
+    expect(new Set(stamps).size).toBe(backend instanceof AlibabaBackend ? stamps.length : 3);
   });
 
   it('lists objects and cells by any prefix, with sizes and times by its own clock', async () => {

@@ -57,7 +57,7 @@ describe.runIf(hasRoot() && hasPrograms('fsfreeze', 'mkfs.ext4'))('a frozen fold
     await expect.poll(() => readdirSync(join(folder.path, '.staging')), { timeout: 20_000 }).toEqual([]);
     expect((await collect(backend.list(''))).map(({ key }) => key).sort()).toEqual(['a.cell', 'after', 'kept']);
     expect(await backend.get('kept')).toEqual(text('old'));
-    expect(await backend.getCell('a.cell')).toEqual({ bytes: text('old'), version });
+    expect(await backend.getCell('a.cell')).toMatchObject({ bytes: text('old'), version });
     expect(await backend.replaceCell('a.cell', text('new'), version)).toBeDefined();
   });
 

@@ -244,7 +244,7 @@ describe.runIf(hasMinio())('oss under faults', () => {
         expect(await faulty(() => backend.create('a', text('a')))).toBe(false);
         const first = await faulty(() => backend.replaceCell('a.cell', text('1'), undefined));
         const second = await faulty(() => backend.replaceCell('a.cell', text('2'), first));
-        expect(await direct.getCell('a.cell')).toEqual({ bytes: text('2'), version: second });
+        expect(await direct.getCell('a.cell')).toMatchObject({ bytes: text('2'), version: second });
       },
     );
 

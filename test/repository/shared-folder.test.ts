@@ -40,10 +40,10 @@ test('recognises its own write when NFS sends a rename, a link or a mkdir twice'
   expect(await backend.create('b/created', text('same'))).toBe(false);
 
   const first = await backend.replaceCell('c/d.cell', text('first'), undefined);
-  expect(await backend.getCell('c/d.cell')).toEqual({ bytes: text('first'), version: first });
+  expect(await backend.getCell('c/d.cell')).toMatchObject({ bytes: text('first'), version: first });
   expect(await backend.replaceCell('c/d.cell', text('late'), undefined)).toBeUndefined();
   const second = await backend.replaceCell('c/d.cell', text('second'), first);
-  expect(await backend.getCell('c/d.cell')).toEqual({ bytes: text('second'), version: second });
+  expect(await backend.getCell('c/d.cell')).toMatchObject({ bytes: text('second'), version: second });
 
   await backend.delete(['c/d.cell']);
   expect(await backend.getCell('c/d.cell')).toBeUndefined();

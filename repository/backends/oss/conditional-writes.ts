@@ -13,6 +13,11 @@ const NONCE_HEADER = 'x-amz-meta-write';
 /** Far less than the time for which a tombstone stays, so a cell that was seen within it has not been deleted. */
 export const REMEMBERED_VERSIONS = { max: 20_000, ttl: 3_600_000 };
 
+/** Only an ETag that has the form of a digest is taken to change with every write. */
+export function stampOf(etag: string | undefined): string | undefined {
+  return /^"?([0-9a-f]{32})"?$/i.exec(etag ?? '')?.[1];
+}
+
 /** A cell never holds the same bytes twice, so their digest serves as its version. */
 export function versionOf(bytes: Buffer): string {
   return sha256Hex(bytes);
@@ -37,7 +42,7 @@ export class ConditionalWrites {
     if (!current) return undefined;
     const version = versionOf(current.bytes);
     this.#tags.set(version, current.headers.etag);
-    return { bytes: current.bytes, version };
+    return { bytes: current.bytes, version, stamp: stampOf(current.headers.etag) };
   }
 
   /** Writes only if the key is at `version`, or is absent for undefined. */

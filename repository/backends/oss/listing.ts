@@ -1,5 +1,6 @@
 import { mapConcurrent } from '../../../core/index.js';
 import type { ListedObject } from '../backend.js';
+import { stampOf } from './conditional-writes.js';
 import { fetchObject } from './reads.js';
 import { garbledReply } from './refusals.js';
 import { type Sdk, s3 } from './sdk.js';
@@ -51,11 +52,16 @@ function readPage(sdk: Sdk, prefix: string, cursor: Cursor, abortSignal?: AbortS
     if (IsTruncated === undefined || (IsTruncated && !NextContinuationToken)) {
       throw garbledReply(address, 'a listing with no end');
     }
-    const objects = Contents.map(({ Key, Size, LastModified }) => {
+    const objects = Contents.map(({ Key, Size, LastModified, ETag }) => {
       if (!Key?.startsWith(Prefix) || Size === undefined || LastModified === undefined) {
         throw garbledReply(address, 'a listing with a broken entry');
       }
-      return { key: Key.slice(address.prefix.length), size: Size, modifiedMs: LastModified.getTime() };
+      return {
+        key: Key.slice(address.prefix.length),
+        size: Size,
+        modifiedMs: LastModified.getTime(),
+        stamp: stampOf(ETag),
+      };
     });
     return { objects, next: IsTruncated ? { ContinuationToken: NextContinuationToken } : undefined };
   }, abortSignal);

@@ -47,11 +47,15 @@ async function useCurrentValue<T>(
 }
 
 export function readCell(directory: string): Promise<CellValue | undefined> {
-  return useCurrentValue(directory, async (path, version) => ({ bytes: await readFile(path), version }));
+  return useCurrentValue(directory, async (path, version) => ({
+    bytes: await readFile(path),
+    version,
+    stamp: version,
+  }));
 }
 
-export function statCell(directory: string): Promise<Stats | undefined> {
-  return useCurrentValue(directory, (path) => stat(path));
+export function statCell(directory: string): Promise<(Stats & { stamp: string }) | undefined> {
+  return useCurrentValue(directory, async (path, stamp) => Object.assign(await stat(path), { stamp }));
 }
 
 /** Fills a new directory with a cell's first value, ready to be renamed into place. */

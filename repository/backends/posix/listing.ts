@@ -93,7 +93,8 @@ async function describeAll(folder: Folder, keys: readonly string[], signal?: Abo
 async function describe(folder: Folder, key: string): Promise<ListedObject | undefined> {
   try {
     const path = join(folder.path, key);
-    const stats = await (isCellKey(key) ? statCell(path) : unlessAbsent(() => stat(path)));
+    const cell = isCellKey(key) ? await statCell(path) : undefined;
+    const stats = isCellKey(key) ? cell : await unlessAbsent(() => stat(path));
     // Passing over what lies behind a link would make prune take live data for dead.
     if (stats?.isDirectory()) {
       throw badInput(
@@ -102,7 +103,7 @@ async function describe(folder: Folder, key: string): Promise<ListedObject | und
         'Put the folder itself there, or bind-mount it.',
       );
     }
-    return stats && { key, size: stats.size, modifiedMs: stats.mtimeMs };
+    return stats && { key, size: stats.size, modifiedMs: stats.mtimeMs, stamp: cell?.stamp };
   } catch (error) {
     // A broken cell is still listed, so that whoever reads it learns of the damage.
     if (isKind(error, 'damaged')) return { key, size: 0, modifiedMs: 0 };

@@ -74,7 +74,8 @@ export class AlibabaBackend extends OssBackend {
     for await (const object of super.list(prefix, options)) {
       const isLog = isCellKey(object.key) && (await this.#layout.hasLogs(options.signal));
       const size = isLog ? valueSizeOf(object.size) : object.size;
-      if (size !== undefined) yield { ...object, size };
+      // A log's ETag does not follow its value, which may go on in another object.
+      if (size !== undefined) yield { ...object, size, stamp: isLog ? undefined : object.stamp };
       else if (unread.push(object.key) === CELLS_READ_TOGETHER) yield* await this.#describe(unread.splice(0), options);
     }
     yield* await this.#describe(unread, options);
