@@ -14,7 +14,16 @@ import {
   REF,
 } from '../formats/index.js';
 import { PosixBackend, Repository } from '../repository/index.js';
-import { committedKey, indexKey, PREFIXES, packKey, recordKey, refKey, segmentKey, snapshotPrefix } from '../repository/keys.js';
+import {
+  committedKey,
+  indexKey,
+  PREFIXES,
+  packKey,
+  recordKey,
+  refKey,
+  segmentKey,
+  snapshotPrefix,
+} from '../repository/keys.js';
 
 /** One snapshot in ten has no name, and is there for prune to take. */
 const UNNAMED_EVERY = 10;

@@ -10,6 +10,8 @@ export interface Invocation extends Required<WorkOptions> {
   print(value: unknown, text?: string): void;
   /** Writes a line about the work to stderr, above the progress bar. */
   note(text: string): void;
+  /** Erases the progress bar, for a command that prints its result itself. */
+  endProgress(): void;
   /** From here on a signal is the command's normal end, so a failure after it is not shown as an interruption. */
   expectSignal(): void;
   isJson: boolean;
@@ -44,6 +46,7 @@ export function setAction<Arguments extends unknown[]>(
         isSignalExpected = true;
       },
       onProgress: (progress) => bar.show(progress),
+      endProgress: () => bar.clear(),
       note: (text) => {
         bar.clear();
         process.stderr.write(`${printable(text.replaceAll('\t', '    '))}\n`);

@@ -101,3 +101,15 @@ export function sharedWork<T>(running: Map<string, Promise<T>>, key: string, sta
 export function inGroupsOf<T>(size: number, items: readonly T[]): T[][] {
   return Array.from({ length: Math.ceil(items.length / size) }, (_, at) => items.slice(at * size, (at + 1) * size));
 }
+
+/** As `map`, for items that are not all in memory. Node 20 has no iterator helpers. */
+export function* mapped<T, R>(items: Iterable<T>, change: (item: T) => R): Generator<R> {
+  for (const item of items) yield change(item);
+}
+
+/** As `inGroupsOf`, for items that are not all in memory. */
+export async function* inBatchesOf<T>(size: number, items: Iterable<T> | AsyncIterable<T>): AsyncGenerator<T[]> {
+  const batch: T[] = [];
+  for await (const item of items) if (batch.push(item) === size) yield batch.splice(0);
+  if (batch.length > 0) yield batch;
+}

@@ -96,14 +96,28 @@ function snapyardOf(node: useCases.Node): Public.Snapyard {
       return { id: await useCases.addNames(node, ref, [name]), ...name };
     }),
     rm: explained(async (...refs) => void (await useCases.removeNames(node, refs))),
+    rmMatching: explained(async ({ match, labels, dryRun, ...work }) => {
+      const { removed, pinned } = await useCases.removeSelection(node, { match, labels, dryRun }, work);
+      return { removed, pinned };
+    }),
+    du: explained(async ({ byName, limit, ...options } = {}) => {
+      const { format: _, ...usage } = await useCases.measureRepository(node, {
+        ...options,
+        isByName: byName,
+        limit: whole(limit, 1),
+      });
+      return usage;
+    }),
     check: explained(async ({ readData, ...work } = {}) => {
       const { damaged, objects } = await useCases.checkRepository(node, { ...work, readShare: readData ? 1 : 0 });
       return { damaged, objects: objects.map(({ key, problem }) => ({ key, problem })) };
     }),
     prune: explained(async ({ graceMs, keepLast, olderThanMs, ...options } = {}) => {
       const numbers = { graceMs: whole(graceMs), keepLast: whole(keepLast, 1), olderThanMs: whole(olderThanMs) };
-      const { reclaimedBytes, droppedNames } = await useCases.pruneRepository(node, { ...options, ...numbers });
-      return { reclaimedBytes, droppedNames };
+      const budget = { maxDurationMs: whole(options.maxDurationMs), maxBytes: whole(options.maxBytes) };
+      const report = await useCases.pruneRepository(node, { ...options, ...numbers, ...budget });
+      const { reclaimedBytes, droppedNames, youngBytes, youngUntil, finished } = report;
+      return { reclaimedBytes, droppedNames, youngBytes, youngUntil, finished };
     }),
     close,
     [Symbol.asyncDispose]: close,

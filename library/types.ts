@@ -152,11 +152,52 @@ export interface PruneOptions extends CallOptions {
   keepLast?: number;
   olderThanMs?: number;
   match?: string;
+  /** Each is `KEY` or `KEY=VALUE`. */
+  labels?: string[];
+  maxDurationMs?: number;
+  maxBytes?: number;
 }
 
 export interface PruneResult {
   reclaimedBytes: number;
   droppedNames: NamedSnapshot[];
+  /** What the grace period keeps, and when the last of it can be taken. */
+  youngBytes: number;
+  youngUntil: string | null;
+  /** False when the budget ended the run. The next one carries on. */
+  finished: boolean;
+}
+
+/** It needs `match`, `labels` or both. */
+export interface RemoveOptions extends CallOptions {
+  match?: string;
+  /** Each is `KEY` or `KEY=VALUE`. */
+  labels?: string[];
+  dryRun?: boolean;
+}
+
+export interface RemoveResult {
+  removed: Array<{ name: string; tag: string }>;
+  /** Those that matched, and stay because they are pinned. */
+  pinned: Array<{ name: string; tag: string }>;
+}
+
+export interface UsageOptions extends CallOptions {
+  pattern?: string;
+  byName?: boolean;
+  /** Only the names that free the most. */
+  limit?: number;
+}
+
+export interface UsageResult {
+  snapshots: number;
+  logicalBytes: number;
+  storedBytes: number;
+  sharedBytes: number;
+  reclaimableBytes: number;
+  /** Such as `names`, `sandboxes` and `buildCache`. They add up to `storedBytes`. */
+  owners: Array<{ owner: string; storedBytes: number }>;
+  names: Array<{ name: string; tag: string | null; logicalBytes: number; freedBytes: number }>;
 }
 
 /** The commands of the same names. A `ref` is `name`, `name:tag` or an id. Failures are SnapyardErrors. */
@@ -178,6 +219,9 @@ export interface Snapyard extends AsyncDisposable, FileMethods {
   inspect(ref: string): Promise<SnapshotInfo>;
   tag(ref: string, name: string): Promise<NamedSnapshot>;
   rm(...refs: string[]): Promise<void>;
+  /** As `rm --match` and `rm --label`. */
+  rmMatching(options: RemoveOptions): Promise<RemoveResult>;
+  du(options?: UsageOptions): Promise<UsageResult>;
   check(options?: CheckOptions): Promise<CheckResult>;
   prune(options?: PruneOptions): Promise<PruneResult>;
   close(): Promise<void>;

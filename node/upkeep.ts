@@ -1,5 +1,8 @@
+import { join } from 'node:path';
 import type { WorkOptions } from '../core/index.js';
 import {
+  type LocalFiles,
+  localFolder,
   measureUsage,
   type PruneOptions,
   type PruneReport,
@@ -7,18 +10,30 @@ import {
   type Upgraded,
   type Usage,
   type UsageOptions,
+  type UseUsage,
   upgrade,
+  withUsage,
 } from '../repository/index.js';
 import type { Node } from './open-node.js';
 
-export function measureRepository({ repository }: Node, options: UsageOptions): Promise<Usage> {
-  return measureUsage(repository, options);
+/** Where prune, `check` and `du` spill their lists, and where prune and `du` keep what they have learnt. */
+export function upkeepFiles({ settings }: Node): { localFiles: LocalFiles } {
+  return { localFiles: localFolder(join(settings.stateDir, 'upkeep')) };
 }
 
-export function pruneRepository({ repository }: Node, options: PruneOptions): Promise<PruneReport> {
-  return prune(repository, options);
+export function measureRepository(node: Node, options: UsageOptions): Promise<Usage> {
+  return measureUsage(node.repository, { ...options, ...upkeepFiles(node) });
 }
 
-export function upgradeRepository({ repository }: Node, options: WorkOptions): Promise<Upgraded> {
-  return upgrade(repository, options);
+/** As `measureRepository`, without holding the rows for names. */
+export function streamRepositoryUsage(node: Node, options: UsageOptions, use: UseUsage<void>): Promise<void> {
+  return withUsage(node.repository, { ...options, ...upkeepFiles(node) }, use);
+}
+
+export function pruneRepository(node: Node, options: PruneOptions): Promise<PruneReport> {
+  return prune(node.repository, { ...options, ...upkeepFiles(node) });
+}
+
+export function upgradeRepository(node: Node, options: WorkOptions): Promise<Upgraded> {
+  return upgrade(node.repository, { ...options, ...upkeepFiles(node) });
 }

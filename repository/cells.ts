@@ -26,7 +26,12 @@ export function readCell({ backend }: Repository, key: string, signal?: AbortSig
     const cell = decodeDocument(CELL, stored.bytes);
     if (cell.key !== key) throw malformed('cell', `belongs at ${shortened(cell.key)}`);
     const format = versionOf(stored.bytes);
-    return { value: cell.value, version: stored.version, stamp: stored.stamp, ...(format > CELL.version && { format }) };
+    return {
+      value: cell.value,
+      version: stored.version,
+      stamp: stored.stamp,
+      ...(format > CELL.version && { format }),
+    };
   });
 }
 

@@ -22,10 +22,13 @@ export { DEFAULT_MAX_ANCESTORS, describeSnapshot, type SnapshotDescription } fro
 export * from './inspect/diff.js';
 export * from './inspect/find-refs.js';
 export * from './inspect/fork-tree.js';
+export type { NameUsage } from './inspect/name-rows.js';
+export { OWNERS, type Owner } from './inspect/owners.js';
+export { removeChosenNames } from './inspect/remove-chosen.js';
 export * from './inspect/usage.js';
 export { hotSetKey, PREFIXES, packKey } from './keys.js';
 export { readMember, writeMember } from './members.js';
-export { BLANKS, BUILD_CACHE_PREFIX, writableName } from './names/pattern.js';
+export { BLANKS, BUILD_CACHE_PREFIX, parseLabels, writableName } from './names/pattern.js';
 export { PlannedTag } from './names/planned-tag.js';
 export { hasBeenUsed, listRefNames, listRefs, type Ref, readRef, resolveSnapshot } from './names/refs.js';
 export { noteUse, removeName, removeReferences, setPinned, tagSnapshot } from './names/tagging.js';
@@ -47,6 +50,7 @@ export {
   sandboxPermits,
 } from './sandbox-records.js';
 export { type FoundSketch, findSketches, putSketch } from './sketches.js';
+export { type LocalFiles, localFolder } from './spill/local-files.js';
 export * from './upgrade.js';
 export * from './vanished-store.js';
 export { retryingDamage } from './verified-read.js';

@@ -51,3 +51,7 @@ export async function findRecord(
   }
   return undefined;
 }
+
+export function logicalBytesOf({ parts }: SnapshotRecord): number {
+  return Object.values(parts).reduce((sum, { size }) => sum + size, 0);
+}

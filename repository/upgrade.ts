@@ -1,4 +1,4 @@
-import { present, type WorkOptions } from '../core/index.js';
+import { present } from '../core/index.js';
 import { CONFIG, encodeDocument } from '../formats/index.js';
 import { readRound, writeRound } from './handshake/round.js';
 import { CONFIG_KEY } from './keys.js';
@@ -6,6 +6,7 @@ import { emptyTally } from './prune/carry-out.js';
 import { outlastCommits } from './prune/commits.js';
 import { finishRound } from './prune/rounds.js';
 import type { Repository } from './repository.js';
+import type { ScanOptions } from './spill/scan.js';
 
 export interface Upgraded {
   from: number;
@@ -22,7 +23,7 @@ export function adviseUpgrade(format: number | null | undefined): { detail: stri
 }
 
 /** Moves a repository to the newest format. It rewrites no data, and may be killed and run again at any time. */
-export async function upgrade(repository: Repository, work: WorkOptions = {}): Promise<Upgraded> {
+export async function upgrade(repository: Repository, work: ScanOptions = {}): Promise<Upgraded> {
   const { signal, onProgress } = work;
   await repository.require(signal);
   const [{ id, format: from }, to] = [present(await repository.readConfig(signal)), CONFIG.version];

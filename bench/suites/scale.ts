@@ -14,6 +14,7 @@ import {
 } from '../../repository/index.js';
 import { planPrune } from '../../repository/prune/plan.js';
 import { clearRound, publishRound } from '../../repository/prune/rounds.js';
+import { Scan } from '../../repository/spill/scan.js';
 
 import { CountedFolder } from '../counted-folder.js';
 import { makeManySnapshots } from '../many-snapshots.js';
@@ -57,7 +58,9 @@ export async function run(context: BenchContext): Promise<void> {
   await compare(context, folderOf(FEW), folderOf(MANY), '');
   const repositories = [FEW, MANY].map((count) => new Repository(new PosixBackend(folderOf(count))));
   for (const repository of repositories) {
-    const { condemned } = await planPrune(repository, { graceMs: 0 });
+    using scan = new Scan(repository, {});
+    const { garbage } = await planPrune(scan, { graceMs: 0 });
+    const condemned = { deletions: Array.from(garbage, ([, object]) => object), compactions: [] };
     await publishRound(repository, 'open', condemned, await readRound(repository));
   }
   await compare(context, folderOf(FEW), folderOf(MANY), ', during a prune');

@@ -12,6 +12,7 @@ export * from './pack-ref.js';
 export * from './record.js';
 export * from './roots.js';
 export * from './round.js';
+export * from './row-block.js';
 export * from './segment.js';
 export * from './sketch.js';
 export * from './working-sets.js';

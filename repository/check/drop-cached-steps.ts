@@ -1,6 +1,6 @@
 import { committedKey, parseRefKey } from '../keys.js';
+import { isCachedStep } from '../names/pattern.js';
 import { removeName, removeReferences } from '../names/tagging.js';
-import { isCachedStep } from '../prune/retention.js';
 import type { Repository } from '../repository.js';
 import type { Impact } from './impact.js';
 

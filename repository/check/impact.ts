@@ -1,14 +1,17 @@
-import { forEachConcurrent, formatReference, ignoreKinds } from '../../core/index.js';
+import { forEachConcurrent, formatReference, ignoreKinds, RecentCache } from '../../core/index.js';
 import { type BaseRef, framePieces, type PackRef, type PackTable, type SegmentRef } from '../../formats/index.js';
 import { packKey, parseRefKey, parseSandboxKey, recordKey, segmentKey } from '../keys.js';
 import { fetchSegment } from '../pages/maps.js';
-import { segmentsOf } from '../prune/marks.js';
-import { CONCURRENT_READS } from '../prune/roots.js';
+import { segmentsOf } from '../prune/facts.js';
 import type { Repository } from '../repository.js';
 import { readSandboxRecord } from '../sandbox-records.js';
+import { CONCURRENT_READS } from '../spill/memo.js';
+import type { Scan } from '../spill/scan.js';
 import { exists } from '../verified-read.js';
 import { Findings } from './findings.js';
 import { readSubject, type Subject } from './snapshots.js';
+
+const REMEMBERED_SEGMENTS = 20_000;
 
 export interface DamagedObject {
   key: string;
@@ -22,27 +25,28 @@ export interface DamagedObject {
 export interface Impact {
   objects: DamagedObject[];
   subjects: Subject[];
+  /** By the key of its record, each subject whose record is damaged. */
+  damagedRecords: Map<string, Subject>;
   /** By id, the packs with deltas in use that have lost a base. */
   baseless: Map<string, PackRef>;
 }
 
 /** Works out whom each finding affects, and drops those that were only a prune at work. */
-export async function findImpact(
-  repository: Repository,
-  subjects: Iterable<Subject>,
-  findings: Findings,
-  signal?: AbortSignal,
-): Promise<Impact> {
+export async function findImpact(scan: Scan, subjects: Iterable<Subject>, findings: Findings): Promise<Impact> {
+  const { repository, signal } = scan;
   const affected = new Map<string, Subject[]>([...findings.keys()].map((key) => [key, []]));
   const baseless: Impact['baseless'] = new Map();
-  const bySegment = new Map<string, Promise<string[]>>();
-  await forEachConcurrent(findings.size > 0 ? subjects : [], CONCURRENT_READS, async (subject) => {
+  const damagedRecords: Impact['damagedRecords'] = new Map();
+  const bySegment = new RecentCache<Promise<string[]>>({ max: REMEMBERED_SEGMENTS });
+  const suspects = findings.size > 0 ? scan.inPhase('Finding what the damage affects', subjects) : [];
+  await forEachConcurrent(suspects, CONCURRENT_READS, async (subject) => {
     const record = await readSubject(repository, subject, new Findings(), signal);
     const keys = new Set(findings.has(recordKey(subject)) ? [recordKey(subject)] : []);
+    if (keys.size > 0) damagedRecords.set(recordKey(subject), subject);
     for (const segment of record ? segmentsOf(record) : []) {
-      if (!bySegment.has(segment.id))
-        bySegment.set(segment.id, lossesUnder(repository, segment, findings, baseless, signal));
-      for (const key of (await bySegment.get(segment.id)) ?? []) keys.add(key);
+      const losses = bySegment.get(segment.id) ?? lossesUnder(repository, segment, findings, baseless, signal);
+      bySegment.set(segment.id, losses);
+      for (const key of await losses) keys.add(key);
     }
     if (keys.size === 0 || !(await stillStands(repository, subject, signal))) return;
     for (const key of keys) affected.get(key)?.push(subject);
@@ -54,6 +58,7 @@ export async function findImpact(
   return {
     objects: objects.sort((a, b) => (a.key < b.key ? -1 : 1)),
     subjects: [...new Set([...affected.values()].flat())],
+    damagedRecords,
     baseless,
   };
 }

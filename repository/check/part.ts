@@ -1,7 +1,9 @@
 import { forEachConcurrent } from '../../core/index.js';
 import type { PartMap } from '../../formats/index.js';
+import { CLAIMS } from '../prune/claims.js';
 import { Marks } from '../prune/marks.js';
 import type { Repository } from '../repository.js';
+import { Scan } from '../spill/scan.js';
 
 const CONCURRENT_READS = 16;
 
@@ -11,10 +13,16 @@ export async function checkPartStored(
   { segments }: PartMap,
   signal?: AbortSignal,
 ): Promise<void> {
-  const marks = new Marks(repository, signal);
-  await forEachConcurrent(segments, CONCURRENT_READS, (ref) => marks.addSegment(ref));
-  await marks.addBases();
-  await forEachConcurrent(marks.packs.values(), CONCURRENT_READS, ({ ref }) =>
-    repository.packs.freshTable(ref, signal),
-  );
+  using scan = new Scan(repository, { signal });
+  // A listing would cost as much as the repository is large.
+  const marks = new Marks(scan, async () => []);
+  marks.addSegments(segments, { flags: CLAIMS.whole });
+  const readKeys = new Set<string>();
+  await marks.followSegments((key, read) => {
+    readKeys.add(key);
+    return read();
+  });
+  await forEachConcurrent(marks.packs(), CONCURRENT_READS, async ({ key, ref }) => {
+    if (!readKeys.has(key)) await repository.packs.freshTable(ref, signal);
+  });
 }

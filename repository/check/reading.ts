@@ -7,9 +7,13 @@ export function isChosen(reading: Reading, key: string, world: World): boolean {
   return typeof reading === 'number' ? randomFraction(world) < reading : reading.has(key);
 }
 
-/** Rounds a share up, so that even a small share of a small repository reads something. */
-export function chooseAmong(reading: Reading, keys: readonly string[], world: World): string[] {
-  if (typeof reading !== 'number') return keys.filter((key) => reading.has(key));
-  const shuffled = keys.map((key) => ({ key, rank: randomFraction(world) })).sort((a, b) => a.rank - b.rank);
-  return shuffled.slice(0, Math.ceil(keys.length * reading)).map(({ key }) => key);
+/** Ask it about each of `count` keys. It rounds a share up, so that even a small share of a small repository reads something. */
+export function chooserAmong(reading: Reading, count: number, world: World): (key: string) => boolean {
+  if (typeof reading !== 'number') return (key) => reading.has(key);
+  let [wanted, left] = [Math.ceil(count * reading), count];
+  return () => {
+    const isTaken = wanted > 0 && randomFraction(world) * left-- < wanted;
+    if (isTaken) wanted--;
+    return isTaken;
+  };
 }

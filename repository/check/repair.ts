@@ -7,13 +7,15 @@ import {
   committedKey,
   markerKey,
   PREFIXES,
+  packKey,
   parseSnapshotKey,
   ROUND_KEY,
   recordKey,
   refKey,
   segmentKey,
 } from '../keys.js';
-import { segmentsOf } from '../prune/marks.js';
+import { segmentsOf } from '../prune/facts.js';
+import type { Marks } from '../prune/marks.js';
 import { getRecord } from '../records.js';
 import type { Repository } from '../repository.js';
 import { clearStaleSketchEntries } from '../sketches.js';
@@ -42,15 +44,20 @@ export async function repair(repository: Repository, options: RepairOptions = {}
   const { signal } = options;
   const seen = new Set<string>();
   let examination = await examine(repository, options.readShare ?? 0, options);
+  using _last = { [Symbol.dispose]: (): void => examination[Symbol.dispose]() };
   const { readBytes } = examination.report;
   // Data that was sound is not read again.
-  const examineAgain = (): Promise<Examination> => examine(repository, seen, options);
+  const examineAgain = (): Promise<Examination> => {
+    examination[Symbol.dispose]();
+    return examine(repository, seen, options);
+  };
   // Mending a record or a segment can bring to light damage that lay behind it.
   while (examination.report.objects.some(({ key }) => !seen.has(key))) {
     const unseen = examination.report.objects.map(({ key }) => key).filter((key) => !seen.has(key));
+    const needed = pagesInUse(examination.inventory.marks, new Set(unseen));
     for (const key of unseen.sort((a, b) => mendingOrder(a) - mendingOrder(b))) {
       seen.add(key);
-      await mend(repository, key, examination, options);
+      await mend(repository, key, examination, needed.get(key), options);
     }
     examination = await examineAgain();
   }
@@ -58,8 +65,8 @@ export async function repair(repository: Repository, options: RepairOptions = {}
   const baseless = new Map(examination.impact.baseless);
   // And one that was mended may have come after its deltas.
   for (const { pack } of examination.findings.values()) if (pack?.hasDeltas) baseless.set(pack.id, pack);
-  for (const pack of baseless.values())
-    await mendPack(repository, pack, examination.inventory.marks.packs.get(pack.id)?.masks, options);
+  const needed = pagesInUse(examination.inventory.marks, new Set([...baseless.keys()].map(packKey)));
+  for (const pack of baseless.values()) await mendPack(repository, pack, needed.get(packKey(pack.id)), options);
   if (baseless.size > 0) examination = await examineAgain();
   if (options.backup && examination.impact.subjects.length > 0) {
     for (const subject of examination.impact.subjects) await copyAgain(repository, options.backup, subject, options);
@@ -72,8 +79,15 @@ export async function repair(repository: Repository, options: RepairOptions = {}
     ...examination.report,
     readBytes,
     repaired: [...seen].filter((key) => !remaining.has(key)).sort(),
-    addedIndexEntries: await rebuildIndex(repository, examination.inventory.marks, signal),
+    addedIndexEntries: await rebuildIndex(examination.inventory.marks),
   };
+}
+
+/** The masks of those among `keys` that are packs in use. */
+function pagesInUse(marks: Marks, keys: ReadonlySet<string>): Map<string, Uint16Array> {
+  const needed = new Map<string, Uint16Array>();
+  for (const { key, masks } of keys.size > 0 ? marks.packs() : []) if (keys.has(key)) needed.set(key, masks);
+  return needed;
 }
 
 /** Mending a pack needs the round, and rebuilding a hot set needs everything else. */
@@ -84,13 +98,14 @@ function mendingOrder(key: string): number {
 async function mend(
   repository: Repository,
   key: string,
-  { findings, inventory, impact }: Examination,
+  { findings, impact }: Examination,
+  needed: Uint16Array | undefined,
   options: RepairOptions,
 ): Promise<void> {
   const { backend } = repository;
   const { signal } = options;
   const pack = findings.get(key)?.pack;
-  const subject = inventory.subjects.get(key);
+  const subject = impact.damagedRecords.get(key);
   if (key === CONFIG_KEY)
     await backend.put(key, repository.newConfig((await readRound(repository, signal)).format), { signal });
   else if (key === ROUND_KEY) await resetRound(repository, signal);
@@ -103,7 +118,7 @@ async function mend(
   else if (parseSnapshotKey(key)?.kind === 'committed') await backend.put(key, Buffer.alloc(0), { signal });
   else if (subject) await restoreRecord(repository, subject, signal);
   else if (key.startsWith(PREFIXES.maps)) await restoreSegment(repository, key, impact.subjects, options);
-  else if (pack) await mendPack(repository, pack, inventory.marks.packs.get(pack.id)?.masks, options);
+  else if (pack) await mendPack(repository, pack, needed, options);
 }
 
 /** No collector can go on from a round that cannot be read, and what it has deleted so far had no root. */

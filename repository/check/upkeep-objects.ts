@@ -14,9 +14,10 @@ import {
   SKETCH_ENTRY,
 } from '../../formats/index.js';
 import { readRound } from '../handshake/round.js';
-import { condemnedListKey, PREFIXES, ROUND_KEY } from '../keys.js';
-import { CONCURRENT_READS } from '../prune/roots.js';
+import { condemnedListKey, PREFIXES, parseSnapshotKey, ROUND_KEY } from '../keys.js';
 import type { Repository } from '../repository.js';
+import { CONCURRENT_READS } from '../spill/memo.js';
+import type { Scan } from '../spill/scan.js';
 import { getDocument, getVerified } from '../verified-read.js';
 import type { Findings } from './findings.js';
 import { isChosen, type Reading } from './reading.js';
@@ -33,23 +34,25 @@ export async function checkHandshake(repository: Repository, findings: Findings,
   );
 }
 
-export async function checkDerived(
-  repository: Repository,
-  hintKeys: readonly string[],
-  reading: Reading,
-  findings: Findings,
-  signal?: AbortSignal,
-): Promise<void> {
+export async function checkDerived(scan: Scan, reading: Reading, findings: Findings): Promise<void> {
+  const { repository, signal } = scan;
   const { backend, world } = repository;
   const isRead = (key: string): boolean => isChosen(reading, key, world);
-  await forEachConcurrent(hintKeys.filter(isRead), 4, async (key) => {
-    if (key.endsWith('.hot')) await checkHotSet(repository, key, findings, signal);
+  const besideRecords = scan.inPhase('Checking hot sets', await scan.list(PREFIXES.snapshots));
+  await forEachConcurrent(besideRecords, 4, async ([key]) => {
+    const kind = parseSnapshotKey(key)?.kind;
+    if ((kind !== 'hot' && kind !== 'sketch') || !isRead(key)) return;
+    if (kind === 'hot') await checkHotSet(repository, key, findings, signal);
     else await findings.attempt(key, () => getDocument(backend, key, SKETCH, signal));
   });
   const checkAll = <T>(prefix: string, format: DocumentFormat<T>): Promise<void> =>
-    forEachConcurrent(backend.list(prefix, { signal }), CONCURRENT_READS, async ({ key }) => {
-      if (isRead(key)) await findings.attempt(key, () => getDocument(backend, key, format, signal));
-    });
+    forEachConcurrent(
+      scan.inPhase('Checking the index', backend.list(prefix, { signal })),
+      CONCURRENT_READS,
+      async ({ key }) => {
+        if (isRead(key)) await findings.attempt(key, () => getDocument(backend, key, format, signal));
+      },
+    );
   await checkAll(PREFIXES.index, INDEX_ENTRY);
   await checkAll(PREFIXES.sketches, SKETCH_ENTRY);
 }

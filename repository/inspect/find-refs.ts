@@ -1,7 +1,7 @@
 import { isKind, isoTime, mapConcurrent, type RefName, type SnapyardError } from '../../core/index.js';
-import type { SnapshotRecord } from '../../formats/index.js';
-import { BUILD_CACHE_PREFIX, parseRefPattern } from '../names/pattern.js';
+import { BUILD_CACHE_PREFIX, hasLabels, type LabelQuery, parseRefPattern } from '../names/pattern.js';
 import { listRefNames, type Ref, readRef } from '../names/refs.js';
+import { logicalBytesOf } from '../records.js';
 import type { Repository } from '../repository.js';
 
 /** Backends list in no set order. Sorting holds twice this many names, and lists again for each such share. */
@@ -12,8 +12,8 @@ const CONCURRENT_READS = 32;
 export interface RefQuery {
   /** As `parseRefPattern` reads it. */
   pattern?: string;
-  /** All must be there. Undefined allows any value. */
-  labels?: ReadonlyArray<{ key: string; value?: string }>;
+  /** All must be there. */
+  labels?: LabelQuery;
   /** By when the name last moved, and by the store's clock, as in retention policies. */
   olderThanMs?: number;
   newerThanMs?: number;
@@ -54,9 +54,11 @@ export async function* findRefs(
   const nowMs = isTimed && (await repository.exists(signal)) ? await repository.backend.nowMs({ signal }) : 0;
   const isWanted = ({ record, taggedMs }: Ref): boolean => {
     const ageMs = Math.max(0, nowMs - taggedMs);
-    const held = new Map(Object.entries(record.labels ?? {}));
-    const hasLabels = labels.every(({ key, value }) => (value === undefined ? held.has(key) : held.get(key) === value));
-    return hasLabels && ageMs >= (olderThanMs ?? 0) && ageMs < (newerThanMs ?? Number.POSITIVE_INFINITY);
+    return (
+      hasLabels(record.labels, labels) &&
+      ageMs >= (olderThanMs ?? 0) &&
+      ageMs < (newerThanMs ?? Number.POSITIVE_INFINITY)
+    );
   };
   const read = (sortKey: string): Promise<Ref | undefined> =>
     readRef(repository, nameOf(sortKey), signal).catch((error: unknown) => {
@@ -109,10 +111,6 @@ async function* sortedPasses(
     yield lowest.sort();
     after = ceiling;
   }
-}
-
-export function logicalBytesOf({ parts }: SnapshotRecord): number {
-  return Object.values(parts).reduce((sum, { size }) => sum + size, 0);
 }
 
 function summarize({ name, tag, record, taggedMs, pinned }: Ref): RefSummary {

@@ -1,37 +1,31 @@
-import { forEachConcurrent, formatReference, type WorkOptions } from '../../core/index.js';
-import type { SegmentRef, SnapshotRecord } from '../../formats/index.js';
-import { readRound } from '../handshake/round.js';
-import { PREFIXES, parseObjectId, parseSnapshotKey, recordKey } from '../keys.js';
-import { BUILD_CACHE_PREFIX, parseRefPattern } from '../names/pattern.js';
-import { listRefs, type Ref } from '../names/refs.js';
-import { Marks, segmentsOf } from '../prune/marks.js';
-import { planPrune } from '../prune/plan.js';
-import { isCachedStep } from '../prune/retention.js';
-import { CONCURRENT_READS, markRoots } from '../prune/roots.js';
-import { wasOvertaken } from '../prune/rounds.js';
+import { mapped } from '../../core/index.js';
+import { PREFIXES } from '../keys.js';
+import { parseRefPattern } from '../names/pattern.js';
+import { type ClaimedObject, packObjects, segmentObjects, snapshotObjects } from '../prune/claimed-objects.js';
+import { CLAIMS, type Claim, hasAny, isKept } from '../prune/claims.js';
+import { Marks } from '../prune/marks.js';
+import { compactionBytes, markForPlan } from '../prune/plan.js';
+import { untilNotOvertaken } from '../prune/rounds.js';
 import type { Repository } from '../repository.js';
-import { logicalBytesOf } from './find-refs.js';
-import { type Owner, PageOwners } from './page-owners.js';
+import { Cursor } from '../spill/cursor.js';
+import { openMemo, Scan, type ScanOptions } from '../spill/scan.js';
+import { NameRows, type NameUsage } from './name-rows.js';
+import { OWNERS, type Owner, ownerOfClaim, ownerOfKey, ownerOfSnapshotObject } from './owners.js';
+import { pageShares } from './page-shares.js';
 
-const MAX_ATTEMPTS = 5;
+const SNAPSHOT_PREFIXES = [PREFIXES.snapshots, PREFIXES.maps, PREFIXES.packs];
+const CELL_PREFIXES = [PREFIXES.refs, PREFIXES.sandboxes];
 
-export interface UsageOptions extends WorkOptions {
+export interface UsageOptions extends ScanOptions {
   /** Which rows to give, as `parseRefPattern` reads it. The totals are always the whole repository's. */
   pattern?: string;
   /** One row for all the tags of a name. */
   isByName?: boolean;
+  /** Only so many rows for names. */
+  limit?: number;
 }
 
-export interface NameUsage {
-  name: string;
-  /** Null in a row for several tags. */
-  tag: string | null;
-  logicalBytes: number;
-  /** What only this row keeps stored, and prune could free once it is removed. */
-  freedBytes: number;
-}
-
-export interface Usage {
+export interface UsageTotals {
   /** The repository's format version. Null while there is no repository. */
   format: number | null;
   /** How many have a name. */
@@ -44,139 +38,106 @@ export interface Usage {
   sharedBytes: number;
   /** What prune would free now, with no grace period. */
   reclaimableBytes: number;
+  /** They add up to `storedBytes`. */
+  owners: Array<{ owner: Owner; storedBytes: number }>;
+}
+
+export interface Usage extends UsageTotals {
   /** The largest `freedBytes` first. */
   names: NameUsage[];
 }
 
-interface Row extends NameUsage {
-  isWanted: boolean;
+export type UseUsage<T> = (totals: UsageTotals, names: Iterable<NameUsage>) => Promise<T>;
+
+export function measureUsage(repository: Repository, options: UsageOptions = {}): Promise<Usage> {
+  return withUsage(repository, options, async (totals, names) => ({ ...totals, names: [...names] }));
 }
 
-/** Who refers to each record and segment. Undefined stands for several rows. */
-interface Ownership {
-  rows: Row[];
-  records: Map<string, Row | undefined>;
-  segments: Map<string, { ref: SegmentRef; owner: Row | undefined }>;
-  logicalBytes: number;
-}
-
-/** Reads refs, maps and pack tables, and no page. It writes nothing, so it starts again if prune gets ahead of it. */
-export async function measureUsage(repository: Repository, options: UsageOptions = {}): Promise<Usage> {
-  const { signal } = options;
-  parseRefPattern(options.pattern ?? '*');
-  if (!(await repository.exists(signal))) {
-    return {
-      format: null,
-      snapshots: 0,
-      logicalBytes: 0,
-      storedBytes: 0,
-      sharedBytes: 0,
-      reclaimableBytes: 0,
-      names: [],
-    };
-  }
-  for (let attempt = 1; ; attempt++) {
-    const round = await readRound(repository, signal);
-    try {
-      return await measure(repository, options);
-    } catch (error) {
-      if (attempt === MAX_ATTEMPTS || !(await wasOvertaken(repository, round, error, signal))) throw error;
-    }
-  }
-}
-
-async function measure(repository: Repository, options: UsageOptions): Promise<Usage> {
-  const { signal, onProgress } = options;
-  const { condemned, compactionBytes } = await planPrune(repository, { signal, onProgress, graceMs: 0 });
-  const reclaimableBytes = condemned.deletions.reduce((sum, { size }) => sum + size, compactionBytes);
-  onProgress?.({ phase: 'Comparing names', done: 0 });
-  const { rows, records, segments, logicalBytes } = await findOwnership(repository, options);
-  const held = new Marks(repository, signal);
-  await markRoots(repository, held, { signal, isDropped: () => true, isCleared: () => true });
-  await held.addBases();
-  const sharedBytes = await (await findPageOwners(repository, segments, signal)).settle(repository, held, signal);
-
-  const ownerOf = (key: string): Owner | undefined => {
-    const name = parseSnapshotKey(key);
-    if (name) return held.has(name) ? undefined : records.get(recordKey(name));
-    const id = (key.startsWith(PREFIXES.maps) && parseObjectId(key)) || '';
-    return held.segmentIds.has(id) ? undefined : segments.get(id)?.owner;
-  };
-  let storedBytes = 0;
-  for await (const { key, size } of repository.backend.list('', { signal })) {
-    storedBytes += size;
-    const owner = ownerOf(key);
-    if (owner) owner.freedBytes += size;
-  }
-
-  const names = rows
-    .filter(({ isWanted }) => isWanted)
-    .map(({ name, tag, logicalBytes, freedBytes }) => ({ name, tag, logicalBytes, freedBytes: Math.round(freedBytes) }))
-    .sort((a, b) => b.freedBytes - a.freedBytes || (`${a.name} ${a.tag}` < `${b.name} ${b.tag}` ? -1 : 1));
-  const format = (await repository.readConfig(signal))?.format ?? null;
-  return { format, snapshots: records.size, logicalBytes, storedBytes, sharedBytes, reclaimableBytes, names };
-}
-
-async function findOwnership(repository: Repository, options: UsageOptions): Promise<Ownership> {
+/** Reads refs, maps and pack tables, and no page. `use` gets the rows for names one by one, since there may be millions. */
+export async function withUsage<T>(repository: Repository, options: UsageOptions, use: UseUsage<T>): Promise<T> {
+  const { signal, limit = Number.POSITIVE_INFINITY } = options;
   const pattern = parseRefPattern(options.pattern ?? '*');
-  const rows = new Map<string, Row>();
-  const counted = new Set<string>();
-  const ownership: Omit<Ownership, 'rows'> = { records: new Map(), segments: new Map(), logicalBytes: 0 };
-  const { records, segments } = ownership;
-  const own = (record: SnapshotRecord, row: Row | undefined): void => {
-    for (const segment of segmentsOf(record)) {
-      const known = segments.get(segment.id);
-      segments.set(segment.id, { ref: segment, owner: !known || known.owner === row ? row : undefined });
-    }
+  if (!(await repository.exists(signal))) return use(emptyTotals(), []);
+  using memo = openMemo(repository, options);
+  const measure = async (): Promise<T> => {
+    using scan = new Scan(repository, options, memo);
+    const marks = new Marks(scan);
+    const rows = new NameRows(marks, pattern, options.isByName);
+    const totals = await countBytes(marks, rows);
+    const { names, ...named } = await rows.finish();
+    const format = (await repository.readConfig(signal))?.format ?? null;
+    return await use(
+      { ...totals, ...named, format },
+      firstOf(
+        limit,
+        mapped(names, ([, row]) => row),
+      ),
+    );
   };
-  const add = (ref: Ref): Row => {
-    const name = isCachedStep(ref) ? `${BUILD_CACHE_PREFIX}*` : ref.name;
-    const tag = isCachedStep(ref) || options.isByName ? null : ref.tag;
-    const rowKey = formatReference({ name, tag: tag ?? '' });
-    const row = rows.get(rowKey) ?? { name, tag, logicalBytes: 0, freedBytes: 0, isWanted: false };
-    rows.set(rowKey, row);
-    row.isWanted ||= pattern.matches(ref);
-
-    const key = recordKey(ref.record);
-    if (counted.has(`${rowKey} ${key}`)) return row;
-    if (tag === null) counted.add(`${rowKey} ${key}`);
-    row.logicalBytes += logicalBytesOf(ref.record);
-    if (!records.has(key)) ownership.logicalBytes += logicalBytesOf(ref.record);
-    records.set(key, records.has(key) ? undefined : row);
-    own(ref.record, row);
-    return row;
-  };
-
-  // A cached step goes with the templates that were made from it, so it counts as theirs.
-  const stepUsers = new Map<string, Row | undefined>();
-  for await (const ref of listRefs(repository, {}, options.signal)) {
-    if (isCachedStep(ref)) continue;
-    const [row, { id, steps }] = [add(ref), ref.record];
-    for (const step of steps ? [id, ...steps] : []) {
-      stepUsers.set(step, !stepUsers.has(step) || stepUsers.get(step) === row ? row : undefined);
-    }
-  }
-  for await (const ref of listRefs(repository, { namePrefix: BUILD_CACHE_PREFIX }, options.signal)) {
-    if (stepUsers.has(ref.record.id)) own(ref.record, stepUsers.get(ref.record.id));
-    else add(ref);
-  }
-  return { ...ownership, rows: [...rows.values()] };
+  return await untilNotOvertaken(repository, measure, signal);
 }
 
-async function findPageOwners(
-  repository: Repository,
-  segments: Ownership['segments'],
-  signal?: AbortSignal,
-): Promise<PageOwners> {
-  const byOwner = new Map<Owner | undefined, SegmentRef[]>();
-  for (const { ref, owner } of segments.values()) if (!byOwner.get(owner)?.push(ref)) byOwner.set(owner, [ref]);
-  const owners = new PageOwners();
-  await forEachConcurrent(byOwner, CONCURRENT_READS / 2, async ([owner, refs]) => {
-    const marks = new Marks(repository, signal);
-    await forEachConcurrent(refs, owner ? 4 : CONCURRENT_READS, (ref) => marks.addSegment(ref));
-    // A base counts for every row whose deltas need it.
-    await marks.addBases((pack) => repository.packs.table(pack));
-    owners.add(owner, marks);
+function emptyTotals(): UsageTotals {
+  const owners = OWNERS.map((owner) => ({ owner, storedBytes: 0 }));
+  return { format: null, snapshots: 0, logicalBytes: 0, storedBytes: 0, sharedBytes: 0, reclaimableBytes: 0, owners };
+}
+
+function* firstOf<T>(count: number, items: Iterable<T>): Generator<T> {
+  let given = 0;
+  for (const item of items) {
+    if (given++ === count) return;
+    yield item;
+  }
+}
+
+async function countBytes(marks: Marks, rows: NameRows): Promise<UsageTotals> {
+  const { scan } = marks;
+  const totals = emptyTotals();
+  const own = (owner: Owner, bytes: number): void => {
+    for (const row of totals.owners) if (row.owner === owner) row.storedBytes += bytes;
+  };
+  const credit = (claim: Claim, bytes: number): void => {
+    if (claim.row !== undefined && !hasAny(claim, CLAIMS.sandbox | CLAIMS.lease | CLAIMS.commit))
+      rows.credit(claim.row, bytes);
+  };
+  // It stays foreign unless one of the walks below meets it.
+  const takeOver = ({ size, claim }: ClaimedObject): void => {
+    own('foreign', -size);
+    if (!isKept(claim)) totals.reclaimableBytes += size;
+  };
+  const countWhole = (object: ClaimedObject, owner: Owner): void => {
+    takeOver(object);
+    own(owner, object.size);
+    credit(object.claim, object.size);
+  };
+
+  await scan.listAhead('', [...SNAPSHOT_PREFIXES, ...CELL_PREFIXES], (object) => {
+    totals.storedBytes += object.size;
+    own(
+      SNAPSHOT_PREFIXES.some((prefix) => object.key.startsWith(prefix)) ? 'foreign' : ownerOfKey(object),
+      object.size,
+    );
   });
-  return owners;
+  await markForPlan(marks, { graceMs: 0 }, (ref, claim) => rows.mark(ref, claim));
+  for await (const object of snapshotObjects(marks, 'Counting snapshots'))
+    countWhole(object, ownerOfSnapshotObject(object.key, object.claim));
+  for await (const object of segmentObjects(marks, 'Counting maps')) countWhole(object, ownerOfClaim(object.claim));
+
+  const uses = new Cursor(marks.packUses);
+  for await (const pack of packObjects(marks, 'Counting pages', ({ ref }) => marks.readTable(ref))) {
+    const { key, size, claim, live, table } = pack;
+    takeOver(pack);
+    if (live && isKept(claim)) totals.reclaimableBytes += compactionBytes(pack, live.masks);
+    let restBytes = size;
+    for (const [pageClaim, bytes] of table ? pageShares(table, uses.take(key)) : []) {
+      const wholeBytes = Math.min(restBytes, Math.floor(bytes));
+      restBytes -= wholeBytes;
+      own(ownerOfClaim(pageClaim), wholeBytes);
+      credit(pageClaim, bytes);
+      if (hasAny(pageClaim, CLAIMS.severalRows)) totals.sharedBytes += bytes;
+    }
+    // Its table, and what rounding left.
+    own(ownerOfClaim(claim), restBytes);
+  }
+  return { ...totals, sharedBytes: Math.round(totals.sharedBytes) };
 }

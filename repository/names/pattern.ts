@@ -8,9 +8,13 @@ export const BUILD_CACHE_PREFIX = 'build-cache/';
 export const BLANKS = `${BUILD_CACHE_PREFIX}blank`;
 const MAX_PATTERN_LENGTH = 300;
 
+export function isCachedStep({ name }: RefName): boolean {
+  return name.startsWith(BUILD_CACHE_PREFIX);
+}
+
 /** For a name that a user gives. Prune would age out one in the step cache, and others' builds would trust it. */
 export function writableName(name: RefName): RefName {
-  if (!name.name.startsWith(BUILD_CACHE_PREFIX)) return name;
+  if (!isCachedStep(name)) return name;
   throw badInput(
     'reserved-name',
     `Names under ${BUILD_CACHE_PREFIX} belong to the step cache.`,
@@ -37,4 +41,20 @@ export function parseRefPattern(text: string): RefPattern {
     filter: wildcardAt < 0 ? { name: parseRefName(name).name } : { namePrefix: name.slice(0, wildcardAt) },
     matches: (ref) => matchesText(ref.name) || matchesText(`${ref.name}:${ref.tag}`),
   };
+}
+
+/** An undefined value allows any. */
+export type LabelQuery = ReadonlyArray<{ key: string; value?: string }>;
+
+/** Each is KEY or KEY=VALUE. */
+export function parseLabels(entries: readonly string[]): LabelQuery {
+  return entries.map((entry) => {
+    const [, key, value] = /^([^=]+)(?:=(.*))?$/s.exec(entry) ?? [];
+    if (key) return { key, value };
+    throw badInput('bad-label', `${JSON.stringify(shortened(entry))} is not a label.`, 'Write KEY or KEY=VALUE.');
+  });
+}
+
+export function hasLabels(labels: Record<string, string> = {}, wanted: LabelQuery): boolean {
+  return wanted.every(({ key, value }) => Object.hasOwn(labels, key) && (value === undefined || labels[key] === value));
 }

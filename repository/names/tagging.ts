@@ -82,31 +82,36 @@ export async function removeReferences(
   repository: Repository,
   references: readonly Reference[],
   signal?: AbortSignal,
+  dryRun = false,
 ): Promise<RefName[]> {
   await repository.exists(signal);
-  const removals: Array<() => Promise<RefName | undefined>> = [];
-  for (const reference of references) removals.push(...(await planRemoval(repository, reference, signal)));
+  const removals = new Map<string, PlannedRemoval>();
+  for (const reference of references)
+    for (const removal of await planRemoval(repository, reference, signal)) removals.set(refKey(removal), removal);
   const removed: RefName[] = [];
-  for (const remove of removals) {
-    const name = await withRoom(repository, remove, signal);
-    if (name) removed.push({ name: name.name, tag: name.tag });
-  }
+  for (const { name, tag, remove } of removals.values())
+    if (dryRun || (await withRoom(repository, remove, signal))) removed.push({ name, tag });
   return removed;
+}
+
+interface PlannedRemoval extends RefName {
+  /** Gives whether it did. */
+  remove(): Promise<boolean>;
 }
 
 async function planRemoval(
   repository: Repository,
   reference: Reference,
   signal?: AbortSignal,
-): Promise<Array<() => Promise<RefName | undefined>>> {
+): Promise<PlannedRemoval[]> {
   if (!('id' in reference)) {
     try {
       if (!(await readRef(repository, reference, signal))) throw nameNotFound(repository, reference);
     } catch (error) {
       if (errorCode(error) !== 'damaged-data') throw error;
-      return [() => removeDamagedName(repository, reference, signal)];
+      return [{ ...reference, remove: () => removeDamagedName(repository, reference, signal) }];
     }
-    return [async () => ((await removeName(repository, reference, undefined, signal)) ? reference : undefined)];
+    return [{ ...reference, remove: () => removeName(repository, reference, undefined, signal) }];
   }
   const isTarget = (ref: Ref): boolean => ref.record.id === reference.id;
   const names: Ref[] = [];
@@ -114,19 +119,15 @@ async function planRemoval(
   if (names.length === 0) {
     throw notFound('name-not-found', `No name points at ${reference.id}.`, 'Prune reclaims snapshots that have none.');
   }
-  return names.map((name) => async () => ((await removeName(repository, name, isTarget, signal)) ? name : undefined));
+  return names.map((name) => ({ ...name, remove: () => removeName(repository, name, isTarget, signal) }));
 }
 
 /** A ref that cannot be read stops prune, so it must be possible to remove it. */
-async function removeDamagedName(
-  repository: Repository,
-  name: RefName,
-  signal?: AbortSignal,
-): Promise<RefName | undefined> {
+async function removeDamagedName(repository: Repository, name: RefName, signal?: AbortSignal): Promise<boolean> {
   const key = refKey(name);
   const stored = await repository.backend.getCell(key, { signal }).catch((error: unknown) => {
     if (errorCode(error) !== 'damaged-object') throw error;
     return repository.backend.delete([key], { signal }).then(() => undefined);
   });
-  return (await writeCell(repository, key, { value: null, version: stored?.version }, signal)) ? name : undefined;
+  return (await writeCell(repository, key, { value: null, version: stored?.version }, signal)) !== undefined;
 }

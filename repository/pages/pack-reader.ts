@@ -27,6 +27,8 @@ import { explainMissing, getVerified, retryingDamage } from '../verified-read.js
 import { BaseFrames } from './base-frames.js';
 
 const CACHED_FRAME_ENTRIES = 200_000;
+/** What a table takes in memory besides its entries. */
+const ENTRIES_PER_TABLE = 16;
 
 /** A frame as it came from the store, with the digest that it must have. */
 export interface FetchedFrame extends DecodableFrame {
@@ -44,7 +46,7 @@ type UseFrames<T> = (frames: FetchedFrame[]) => T | Promise<T>;
 export class PackReader {
   readonly #tables = new RecentCache<PackTable>({
     maxSize: CACHED_FRAME_ENTRIES,
-    sizeCalculation: ({ frames }) => frames.length + 1,
+    sizeCalculation: ({ frames }) => frames.length + ENTRIES_PER_TABLE,
   });
   readonly #arriving = new Map<string, Promise<PackTable>>();
 

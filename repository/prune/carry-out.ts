@@ -12,10 +12,11 @@ import { PREFIXES, packKey, parseObjectId } from '../keys.js';
 import { WORKER_COUNT } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
 import { unindexSketches } from '../sketches.js';
+import type { Budget } from './budget.js';
 import { compactPack } from './compact.js';
 import { sampleKeysOf, unindexPack } from './index-upkeep.js';
 
-const DELETE_BATCH = 1000;
+export const DELETE_BATCH = 1000;
 const CONCURRENT_PACKS = 16;
 
 /** What was done to a repository, or would be. */
@@ -48,7 +49,7 @@ export async function carryOut(
   { deletions, compactions }: CondemnedList,
   setId: string,
   tally: Tally,
-  { signal, onProgress }: WorkOptions,
+  { signal, onProgress, budget }: WorkOptions & { budget?: Budget },
 ): Promise<void> {
   let done = 0;
   const advance = (count: number): void => {
@@ -69,6 +70,8 @@ export async function carryOut(
   }
 
   await forEachConcurrent(compactions, Math.max(2, WORKER_COUNT), async (compaction) => {
+    // A deletion cannot be left out like this, as a stalled collector may still make it after the round.
+    if (budget?.mayCompact() === false) return;
     try {
       const savedBytes = await compactPack(repository, compaction, setId, signal);
       tally.reclaimedBytes += savedBytes;

@@ -1,28 +1,33 @@
-import { forEachConcurrent, ignoreKinds } from '../../core/index.js';
+import { ignoreKinds, mapped } from '../../core/index.js';
 import { decodeHotSetBases, HOT_SET_PREFIX_BYTES } from '../../formats/index.js';
-import type { ListedObject } from '../backends/backend.js';
-import { hotSetKey, parseSnapshotKey } from '../keys.js';
-import type { Repository } from '../repository.js';
+import { hotSetKey } from '../keys.js';
 import { getVerified } from '../verified-read.js';
-import { CONCURRENT_READS } from './roots.js';
+import { type ClaimedObject, snapshotObjects } from './claimed-objects.js';
+import { CLAIMS, type Claim, hasAny, isKept, mergeClaims } from './claims.js';
+import { type Marks, questionAbout } from './marks.js';
 
-const isHotSet = ({ key }: ListedObject): boolean => parseSnapshotKey(key)?.kind === 'hot';
-
-/** The keys of the hot sets that living ones build on. They outlive their own snapshots. */
-export async function findHotSetBases(
-  { backend }: Repository,
-  objects: readonly ListedObject[],
-  dead: readonly ListedObject[],
-  signal?: AbortSignal,
-): Promise<Set<string>> {
-  const bases = new Set<string>();
-  const deadSets = new Set(dead.filter(isHotSet));
-  if (deadSets.size === 0) return bases;
-  const living = objects.filter((object) => isHotSet(object) && !deadSets.has(object));
-  await forEachConcurrent(living, CONCURRENT_READS, async ({ key }) => {
-    const range = { offset: 0, length: HOT_SET_PREFIX_BYTES };
-    const names = await getVerified(backend, key, decodeHotSetBases, { range, signal }).catch(ignoreKinds('damaged'));
-    for (const base of names ?? []) bases.add(hotSetKey(base));
+/** Marks the hot sets that living ones build on. They outlive their own snapshots. `claimByAge` is that of a young object. */
+export async function markHotSetBases(marks: Marks, claimByAge: (object: ClaimedObject) => Claim): Promise<void> {
+  const { repository, signal } = marks.scan;
+  using living = marks.scan.rows<ClaimedObject>();
+  let isAnyUnrooted = false;
+  for await (const object of snapshotObjects(marks, 'Comparing hot sets', '.hot')) {
+    const claim = mergeClaims(object.claim, claimByAge(object));
+    isAnyUnrooted ||= !hasAny(claim, CLAIMS.root);
+    if (isKept(claim)) living.add(object.key, { ...object, claim });
+  }
+  if (!isAnyUnrooted) return;
+  const answers = marks.scan.recall({
+    kind: 'hot-sets',
+    questions: mapped(living, ([, object]) => questionAbout(object, object)),
+    read: async ({ key, stamp }) => {
+      const options = { range: { offset: 0, length: HOT_SET_PREFIX_BYTES }, signal };
+      const bases = await getVerified(repository.backend, key, decodeHotSetBases, options).catch(
+        ignoreKinds('damaged'),
+      );
+      return bases && { value: bases.map(hotSetKey), stamp };
+    },
   });
-  return bases;
+  for await (const [{ claim }, bases = []] of marks.scan.inPhase('Reading hot sets', answers, living.count))
+    for (const key of bases) marks.sharedSets.add(key, claim);
 }

@@ -1,31 +1,31 @@
-import { collect, forEachConcurrent } from '../../core/index.js';
-import { OUTCOME, type RecordName } from '../../formats/index.js';
+import { forEachConcurrent, mapped, type RefName } from '../../core/index.js';
+import { decodeDocument, OUTCOME, SANDBOX } from '../../formats/index.js';
 import type { ListedObject } from '../backends/backend.js';
-import {
-  committedKey,
-  PERMIT_PREFIX,
-  PREFIXES,
-  parseLeaseKey,
-  parseRefKey,
-  parseSandboxKey,
-  parseSnapshotKey,
-  recordKey,
-} from '../keys.js';
-import { type Ref, readRef } from '../names/refs.js';
-import { getRecord } from '../records.js';
-import type { Repository } from '../repository.js';
-import { readSandboxRecord } from '../sandbox-records.js';
-import { exists, getDocument, missingObject } from '../verified-read.js';
+import { readCell } from '../cells.js';
+import { PERMIT_PREFIX, PREFIXES, parseLeaseKey, parseRefKey, parseSandboxKey, parseSnapshotKey } from '../keys.js';
+import { BLANKS, isCachedStep } from '../names/pattern.js';
+import { decodeRef } from '../names/refs.js';
+import { CONCURRENT_READS } from '../spill/memo.js';
+import type { Scan } from '../spill/scan.js';
+import { getDocument } from '../verified-read.js';
+import { CLAIMS, type Claim } from './claims.js';
+import { type RefFacts, refFacts } from './facts.js';
 import type { Marks } from './marks.js';
 
-export const CONCURRENT_READS = 32;
+export type NamedFacts = RefName & RefFacts;
 
 export interface RootOptions {
-  /** Refs to pass over, because a policy is about to drop them. */
-  isDropped?(ref: Ref): boolean;
-  /** Permits to pass over, because they are cleared before a plan is carried out. */
-  isCleared?(permit: ListedObject): boolean;
-  signal?: AbortSignal;
+  /** Marks from the refs, where not all of them are roots. */
+  markRefs?(refs: AsyncIterable<NamedFacts>): Promise<void>;
+  /** Undefined for a permit that is cleared before a plan is carried out. */
+  claimOfPermit?(permit: ListedObject): Claim | undefined;
+}
+
+const COMMIT_CLAIM: Claim = { flags: CLAIMS.root | CLAIMS.commit };
+
+/** What a ref claims, but for whether prune keeps it. */
+export function flagsOfRef(ref: RefName): number {
+  return CLAIMS.whole | (ref.name === BLANKS ? CLAIMS.blank : isCachedStep(ref) ? CLAIMS.buildCache : CLAIMS.name);
 }
 
 /**
@@ -33,67 +33,69 @@ export interface RootOptions {
  * an outcome to one of the others, so reading outcomes first cannot miss it. What cannot be read throws.
  */
 export async function markRoots(
-  repository: Repository,
   marks: Marks,
-  { isDropped, isCleared, signal }: RootOptions = {},
+  { markRefs, claimOfPermit = () => COMMIT_CLAIM }: RootOptions = {},
 ): Promise<void> {
-  const { backend, timing } = repository;
-  const forEachUnder = (prefix: string, work: (object: ListedObject) => Promise<void>): Promise<void> =>
-    forEachConcurrent(backend.list(prefix, { signal }), CONCURRENT_READS, work);
+  const { scan } = marks;
+  const { signal } = scan;
+  const { backend, timing } = scan.repository;
 
-  await forEachUnder(PREFIXES.outcomes, async (object) => {
-    const { key } = object;
-    if (key.startsWith(PERMIT_PREFIX) && isCleared?.(object)) return;
-    const outcome = await getDocument(backend, key, OUTCOME, signal);
-    for (const name of outcome?.kind === 'commit' ? outcome.records : [])
-      await markIfStored(repository, marks, name, signal);
+  await forEachConcurrent(backend.list(PREFIXES.outcomes, { signal }), CONCURRENT_READS, async (object) => {
+    const claim = object.key.startsWith(PERMIT_PREFIX) ? claimOfPermit(object) : COMMIT_CLAIM;
+    if (!claim) return;
+    const outcome = await getDocument(backend, object.key, OUTCOME, signal);
+    for (const name of outcome?.kind === 'commit' ? outcome.records : []) marks.addRecord(name, claim);
   });
 
   // The time comes first, so that a stall here cannot make a renewed lease look expired.
   const oldestLeaseMs = (await backend.nowMs({ signal })) - timing.leaseExpiryMs;
-  await forEachConcurrent(backend.list(PREFIXES.leases, { signal }), CONCURRENT_READS, async ({ key, modifiedMs }) => {
+  for await (const { key, modifiedMs } of backend.list(PREFIXES.leases, { signal })) {
     const name = parseLeaseKey(key);
-    if (name && modifiedMs >= oldestLeaseMs) await markIfStored(repository, marks, name, signal);
-  });
+    if (name && modifiedMs >= oldestLeaseMs) marks.addRecord(name, { flags: CLAIMS.root | CLAIMS.lease });
+  }
 
-  await forEachUnder(PREFIXES.refs, async ({ key }) => {
-    const name = parseRefKey(key);
-    const ref = name && (await readRef(repository, name, signal));
-    if (ref && !isDropped?.(ref)) await marks.add(ref.record);
-  });
+  const refs = readCells(scan, 'refs', parseRefKey, (name, value) => ({
+    ...name,
+    ...refFacts(decodeRef(name, value)),
+  }));
+  if (markRefs) await markRefs(refs);
+  else for await (const ref of refs) marks.addRecord(ref, { flags: CLAIMS.root | flagsOfRef(ref) }, ref);
 
-  await forEachUnder(PREFIXES.sandboxes, async ({ key }) => {
-    const id = parseSandboxKey(key);
-    const sandbox = id === undefined ? undefined : await readSandboxRecord(repository, id, signal);
-    for (const pin of sandbox?.pins ?? []) {
-      if (!(await markIfStored(repository, marks, pin, signal))) throw missingObject(backend, recordKey(pin));
-    }
-  });
+  const sandboxes = readCells(scan, 'sandboxes', parseSandboxKey, (_, value) => decodeDocument(SANDBOX, value).pins);
+  for await (const pins of sandboxes)
+    for (const pin of pins) marks.addRecord(pin, { flags: CLAIMS.root | CLAIMS.sandbox });
 }
 
-/** Marks from every stored record whose key is not in `condemnedKeys`. */
-export async function markUncondemned(
-  repository: Repository,
+/** The listing shows each cell's stamp at some moment after it began, and so stands in for a read of those that are remembered. */
+async function* readCells<Name, Value>(
+  scan: Scan,
+  kind: 'refs' | 'sandboxes',
+  parseKey: (key: string) => Name | undefined,
+  decode: (name: Name, value: Buffer) => Value,
+): AsyncGenerator<Value> {
+  const listed = await scan.list(PREFIXES[kind]);
+  const answers = scan.recall({
+    kind,
+    questions: mapped(listed, ([key, { stamp }]) => ({ key, stamp })),
+    read: async ({ key }) => {
+      const name = parseKey(key);
+      if (name === undefined) return undefined;
+      const { value, stamp } = await readCell(scan.repository, key, scan.signal);
+      return { value: value && decode(name, value), stamp };
+    },
+  });
+  for await (const [, value] of scan.inPhase(`Reading ${kind}`, answers, listed.count)) if (value) yield value;
+}
+
+/** Marks each stored record to which `claimOf` gives a claim. */
+export async function markStoredRecords(
   marks: Marks,
-  condemnedKeys: ReadonlySet<string>,
-  signal?: AbortSignal,
+  claimOf: (record: ListedObject) => Claim | undefined,
 ): Promise<void> {
-  const keys = await collect(repository.backend.list(PREFIXES.snapshots, { signal }));
-  await forEachConcurrent(keys, CONCURRENT_READS, async ({ key }) => {
-    const name = parseSnapshotKey(key);
-    if (name?.kind === 'record' && !condemnedKeys.has(key)) await markIfStored(repository, marks, name, signal);
-  });
-}
-
-export async function markIfStored(
-  repository: Repository,
-  marks: Marks,
-  name: RecordName,
-  signal?: AbortSignal,
-): Promise<boolean> {
-  if (marks.has(name)) return true;
-  const isCommitted = await exists(repository.backend, committedKey(name), signal);
-  const stored = await getRecord(repository, name, signal);
-  if (stored) await marks.add(stored.record, !isCommitted);
-  return stored !== undefined;
+  const listed = await marks.scan.list(PREFIXES.snapshots);
+  for await (const [key, object] of marks.scan.inPhase('Marking', listed, listed.count)) {
+    const claim = key.endsWith('.record') ? claimOf({ key, ...object }) : undefined;
+    const name = claim && parseSnapshotKey(key);
+    if (claim && name) marks.addRecord(name, claim);
+  }
 }

@@ -1,5 +1,5 @@
 // The collector's half of the handshake. Each phase is entered by a conditional write, and anyone may do the next.
-import { collect, isKind, newNonce, type WorkOptions } from '../../core/index.js';
+import { collect, isKind, newNonce } from '../../core/index.js';
 import {
   CONDEMNED_LIST,
   type CondemnedList,
@@ -10,12 +10,21 @@ import {
 import { type RoundState, readRound, writeRound } from '../handshake/round.js';
 import { condemnedListKey, condemnedSetKey, PREFIXES, packKey } from '../keys.js';
 import type { Repository } from '../repository.js';
+import type { Memo } from '../spill/memo.js';
+import { Scan, type ScanOptions } from '../spill/scan.js';
 import { getDocument, missingObject } from '../verified-read.js';
+import type { Budget } from './budget.js';
 import { carryOut, type Tally } from './carry-out.js';
 import { awaitCommits } from './commits.js';
-import { Marks } from './marks.js';
-import { compactionOf, isDead } from './plan.js';
-import { markRoots, markUncondemned } from './roots.js';
+import { markAgain } from './second-marking.js';
+
+const MAX_OVERTAKEN_ATTEMPTS = 5;
+
+interface RoundOptions extends ScanOptions {
+  /** Saves the second marking from reading again what the first has read. */
+  memo?: Memo;
+  budget?: Budget;
+}
 
 /** Stores a condemned list, and makes it the round's if the cell is still as in `state`. */
 export async function publishRound(
@@ -37,28 +46,13 @@ export async function publishRound(
   return { setId: set.id, isPublished: written !== undefined };
 }
 
-/**
- * Drives whatever round is open to its close, and gives the state of the cell then. `known` holds the
- * marks from which this collector condemned a set, which save it from reading those records again.
- */
-export async function finishRound(
-  repository: Repository,
-  tally: Tally,
-  work: WorkOptions,
-  known?: { setId: string; marks: Marks },
-): Promise<RoundState> {
+/** Drives whatever round is open to its close, and gives the state of the cell then. */
+export async function finishRound(repository: Repository, tally: Tally, work: RoundOptions): Promise<RoundState> {
   for (;;) {
     const state = await readRound(repository, work.signal);
     if (!state.round) return state;
     try {
-      await advance(
-        repository,
-        state.round,
-        state,
-        tally,
-        work,
-        known?.setId === state.round.condemned.id ? known.marks : undefined,
-      );
+      await advance(repository, state.round, state, tally, work);
     } catch (error) {
       if (await wasOvertaken(repository, state, error, work.signal)) continue;
       // A round that damage keeps open would be in the way of its repair. Nothing is deleted before the verdict.
@@ -78,13 +72,28 @@ export async function wasOvertaken(
   return isKind(error, 'damaged') && (await readRound(repository, signal)).version !== version;
 }
 
+/** For a scan that writes nothing, and so can only start again if a collector gets ahead of it. */
+export async function untilNotOvertaken<T>(
+  repository: Repository,
+  scan: () => Promise<T>,
+  signal?: AbortSignal,
+): Promise<T> {
+  for (let attempt = 1; ; attempt++) {
+    const state = await readRound(repository, signal);
+    try {
+      return await scan();
+    } catch (error) {
+      if (attempt === MAX_OVERTAKEN_ATTEMPTS || !(await wasOvertaken(repository, state, error, signal))) throw error;
+    }
+  }
+}
+
 async function advance(
   repository: Repository,
   round: Round,
   state: RoundState,
   tally: Tally,
-  work: WorkOptions,
-  marks = new Marks(repository, work.signal),
+  work: RoundOptions,
 ): Promise<void> {
   const { backend } = repository;
   const { signal } = work;
@@ -93,7 +102,7 @@ async function advance(
   if (!condemned) throw missingObject(backend, condemnedListKey(setId));
 
   if (round.phase === 'open') {
-    await publishRound(repository, 'verdict', await reconsider(repository, condemned, marks, work), state, signal);
+    await publishRound(repository, 'verdict', await reconsider(repository, condemned, work), state, signal);
   } else if (round.phase === 'verdict') {
     await carryOut(repository, condemned, setId, tally, work);
     await writeRound(repository, { ...state, round: { ...round, phase: 'closing' } }, signal);
@@ -106,22 +115,13 @@ async function advance(
 async function reconsider(
   repository: Repository,
   condemned: CondemnedList,
-  marks: Marks,
-  { signal, onProgress }: WorkOptions,
+  work: RoundOptions,
 ): Promise<CondemnedList> {
-  onProgress?.({ phase: 'Waiting for commits that are under way', done: 0 });
-  await awaitCommits(repository, signal);
-  onProgress?.({ phase: 'Marking again', done: 0 });
-  await markRoots(repository, marks, { signal });
-  await markUncondemned(repository, marks, new Set(condemned.deletions.map(({ key }) => key)), signal);
-  await marks.addBases();
-  return {
-    deletions: condemned.deletions.filter(({ key }) => isDead(key, marks)),
-    compactions: condemned.compactions.flatMap(({ pack }) => {
-      const live = marks.packs.get(pack.id);
-      return live ? [compactionOf(live)] : [];
-    }),
-  };
+  work.onProgress?.({ phase: 'Waiting for commits that are under way', done: 0 });
+  await awaitCommits(repository, work.signal);
+  // A new scan, since only what is listed from now on counts.
+  using scan = new Scan(repository, work, work.memo);
+  return await markAgain(scan, condemned);
 }
 
 async function close(

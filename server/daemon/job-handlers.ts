@@ -63,11 +63,13 @@ export function addJobRoutes(api: Api, { node, jobs }: Daemon): void {
   });
 
   api.openapi(ROUTES.prune, (c) => {
-    const { grace, olderThan, buildCacheAge, ...rest } = c.req.valid('json');
-    const [graceMs, olderThanMs, buildCacheMs] = [grace, olderThan, buildCacheAge].map((text) =>
-      text === undefined ? undefined : parseDuration(text),
+    const { grace, olderThan, buildCacheAge, maxDuration, maxBytes, ...rest } = c.req.valid('json');
+    const [graceMs, olderThanMs, buildCacheMs, maxDurationMs] = [grace, olderThan, buildCacheAge, maxDuration].map(
+      (text) => (text === undefined ? undefined : parseDuration(text)),
     );
-    return c.json(viewOf(jobs.start({ kind: 'prune', policy: { ...rest, graceMs, olderThanMs, buildCacheMs } })), 202);
+    const budget = { maxDurationMs, maxBytes: maxBytes === undefined ? undefined : parseSize(maxBytes) };
+    const policy = { ...rest, graceMs, olderThanMs, buildCacheMs, ...budget };
+    return c.json(viewOf(jobs.start({ kind: 'prune', policy })), 202);
   });
 
   api.openapi(ROUTES.check, (c) =>

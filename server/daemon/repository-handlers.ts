@@ -1,7 +1,7 @@
 import { pipeline } from 'node:stream/promises';
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { type ByteRange, errorCode, errorFromData, parseRefName, unavailable } from '../../core/index.js';
-import { addNames, inspect, listNames, openPart, removeNames } from '../../node/index.js';
+import { addNames, inspect, listNames, openPart, removeNames, removeSelection } from '../../node/index.js';
 import type { Api } from '../http/api.js';
 import { parseByteRange } from '../http/byte-range.js';
 import { HttpError } from '../http/failures.js';
@@ -41,6 +41,10 @@ export function addRepositoryRoutes(api: Api, { node, jobs }: Daemon): void {
     return c.body(null, 204);
   });
 
+  api.openapi(ROUTES.removeMany, async (c) =>
+    c.json(await removeSelection(node, c.req.valid('json'), { signal: c.req.raw.signal }), 200),
+  );
+
   api.openapi(ROUTES.read, async (c) => {
     const { ref, part } = c.req.valid('param');
     const { id, size, read } = await openPart(node, ref, part, c.req.raw.signal);
@@ -70,8 +74,8 @@ export function addRepositoryRoutes(api: Api, { node, jobs }: Daemon): void {
   });
 
   api.openapi(ROUTES.usage, async (c) => {
-    const { pattern, byName } = c.req.valid('query');
-    const job = jobs.start({ kind: 'usage', pattern, isByName: byName });
+    const { pattern, byName, limit } = c.req.valid('query');
+    const job = jobs.start({ kind: 'usage', pattern, isByName: byName, limit });
     c.req.raw.signal.addEventListener('abort', () => jobs.cancel(job));
     await job.ended;
     const { result, failure } = job;

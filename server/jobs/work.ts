@@ -7,7 +7,7 @@ import type { CheckReport, PruneOptions, PruneReport, Usage } from '../../reposi
 /** How long a job may take to clean up when it is told to stop, or when the daemon has died. */
 export const STOP_WAIT_MS = 10_000;
 
-export type PrunePolicy = Omit<PruneOptions, 'signal' | 'onProgress'>;
+export type PrunePolicy = Omit<PruneOptions, 'signal' | 'onProgress' | 'localFiles'>;
 
 export type Work =
   | { kind: 'build'; request: BuildRequest; moreNames: RefName[] }
@@ -15,7 +15,7 @@ export type Work =
   | { kind: 'pull'; refs: string | string[]; isHotOnly: boolean | undefined }
   | { kind: 'prune'; policy: PrunePolicy }
   | { kind: 'check'; readShare: number | undefined }
-  | { kind: 'usage'; pattern: string | undefined; isByName: boolean | undefined };
+  | { kind: 'usage'; pattern: string | undefined; isByName: boolean | undefined; limit?: number | undefined };
 
 export type WorkResult =
   | { id: string }

@@ -4,9 +4,11 @@ import { Failure, time } from '../../client/index.js';
 import { atMost } from '../../core/index.js';
 import { MAX_PULLED_REFS } from '../../node/index.js';
 import { FAILURES, json, needs } from '../http/declare.js';
+import { labelQuery } from './repository-routes.js';
 
 const tags = ['jobs'];
 const params = z.object({ jobID: z.string() });
+const size = z.string().optional().describe('Such as 512M or 8G.');
 const duration = z.string().optional().describe('Such as 90s, 12h or 7d.');
 
 const JobView = z
@@ -55,14 +57,15 @@ const PruneRequest = z.strictObject({
   keepLast: z.int().min(1).optional(),
   olderThan: duration,
   match: z.string().max(300).optional(),
+  labels: labelQuery,
   buildCacheAge: duration,
+  maxDuration: duration,
+  maxBytes: size,
 });
 
 const CheckRequest = z.strictObject({
   readShare: z.number().min(0).max(1).optional().describe('The share of packs whose every byte is verified.'),
 });
-
-const size = z.string().optional().describe('Such as 512M or 8G.');
 
 const BuildListRequest = z.strictObject({
   images: z

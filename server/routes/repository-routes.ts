@@ -1,6 +1,8 @@
 import { createRoute } from '@hono/zod-openapi';
 import { z } from 'zod';
 import { flag, PAGING, textMap, time } from '../../client/index.js';
+import { atMost } from '../../core/index.js';
+import { OWNERS } from '../../repository/index.js';
 import { FAILURES, json, NEXT_PAGE, NO_CONTENT, needs } from '../http/declare.js';
 
 const tags = ['repository'];
@@ -9,6 +11,11 @@ const READ = { method: 'get' as const, tags, ...needs('read-only') };
 const ref = z.string().describe('A name, name:tag or snapshot id, with "/" written as %2F.');
 const params = z.object({ ref });
 const pattern = z.string().optional().describe('A name, name:tag, or a pattern with * and ?.');
+export const labelQuery = z
+  .array(z.string())
+  .check(atMost(64))
+  .optional()
+  .describe('Each is KEY or KEY=VALUE, and all must be there.');
 
 const Ref = z
   .object({
@@ -38,10 +45,13 @@ const Usage = z.object({
   storedBytes: z.number(),
   sharedBytes: z.number(),
   reclaimableBytes: z.number(),
+  owners: z.array(z.object({ owner: z.enum(OWNERS), storedBytes: z.number() })).describe('They add up to storedBytes.'),
   names: z.array(
     z.object({ name: z.string(), tag: z.string().nullable(), logicalBytes: z.number(), freedBytes: z.number() }),
   ),
 });
+
+const Names = z.array(Ref.pick({ name: true, tag: true }));
 
 const BYTES = { content: { 'application/octet-stream': { schema: { type: 'string' as const, format: 'binary' } } } };
 
@@ -78,6 +88,24 @@ export const REPOSITORY_ROUTES = {
     request: { params },
     responses: NO_CONTENT,
   }),
+  removeMany: createRoute({
+    method: 'post',
+    tags,
+    ...needs('user'),
+    path: '/repository/remove',
+    summary: 'Remove the names that are given, or those that a pattern and labels choose',
+    request: {
+      body: json(
+        z.strictObject({
+          refs: z.array(z.string()).check(atMost(1000)).optional(),
+          match: pattern,
+          labels: labelQuery,
+          dryRun: z.boolean().optional(),
+        }),
+      ),
+    },
+    responses: { 200: json(z.object({ dryRun: z.boolean(), removed: Names, pinned: Names })), ...FAILURES },
+  }),
   read: createRoute({
     method: 'get',
     tags,
@@ -96,7 +124,13 @@ export const REPOSITORY_ROUTES = {
     ...READ,
     path: '/repository/usage',
     summary: 'Logical, stored, shared and reclaimable bytes',
-    request: { query: z.object({ pattern, byName: flag.optional() }) },
+    request: {
+      query: z.object({
+        pattern,
+        byName: flag.optional(),
+        limit: z.coerce.number().int().min(1).optional().describe('Only the names that free the most.'),
+      }),
+    },
     responses: { 200: json(Usage), ...FAILURES },
   }),
 };

@@ -148,7 +148,11 @@ function asOldCollector({ repository }: SimulatedProcess) {
 export const collect: Act = async (process) => {
   const { dice } = process.environment;
   const policy = { keepLast: dice.chance(0.4) ? 1 : undefined, buildCacheMs: dice.chance(0.5) ? 0 : undefined };
-  const repository =
-    process.environment.startsAtFormat1 && dice.chance(0.6) ? asOldCollector(process) : process.repository;
-  await prune(repository, { graceMs: dice.chance(0.85) ? 0 : 7500, ...policy });
+  const isOld = process.environment.startsAtFormat1 && dice.chance(0.6);
+  // 0.1.0 has no budget, and remembers nothing.
+  const maxBytes = dice.chance(0.15) ? dice.below(4000) : undefined;
+  const maxDurationMs = dice.chance(0.15) ? dice.below(3000) : undefined;
+  const additions = isOld ? {} : { maxBytes, maxDurationMs, localFiles: process.environment.localFiles };
+  const repository = isOld ? asOldCollector(process) : process.repository;
+  await prune(repository, { graceMs: dice.chance(0.85) ? 0 : 7500, ...policy, ...additions });
 };

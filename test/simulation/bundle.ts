@@ -46,8 +46,14 @@ const SWAPPED_FUNCTIONS = [
 ];
 
 /** A run's commits have a few pages each, and room for thousands would cost more than all their work. So would
- * a collector's fence around hundreds of cells. */
-const SWAPPED_CONSTANTS = { PACK_FRAMES: 16, BATCH_FRAMES: 4, SPARE_CELLS: 1, SPARE_CELLS_BESIDE_PRUNE: 0 };
+ * a collector's fence around hundreds of cells. Little garbage must take several rounds. */
+const SWAPPED_CONSTANTS = {
+  PACK_FRAMES: 16,
+  BATCH_FRAMES: 4,
+  SPARE_CELLS: 1,
+  SPARE_CELLS_BESIDE_PRUNE: 0,
+  ROUND_OBJECTS: 10,
+};
 
 const isProduct = (path = '') => path.startsWith(ROOT) && !/^(test|node_modules)\//.test(path.slice(ROOT.length));
 
@@ -71,8 +77,8 @@ function swapEdges(): Plugin {
     },
     transform(code, id) {
       if (!isProduct(id)) return undefined;
-      if (/\/(pack-writer|permits)\.ts$/.test(id)) {
-        return code.replace(/^const (\w+) = \d+;/gm, (line, name) =>
+      if (/\/(pack-writer|permits|condemned-lists)\.ts$/.test(id)) {
+        return code.replace(/^const (\w+) = [\d_]+;/gm, (line, name) =>
           unswapped.delete(name) ? `const ${name} = ${SWAPPED_CONSTANTS[name]};` : line,
         );
       }

@@ -1,5 +1,12 @@
 import { unavailable, type World } from '../../core/index.js';
-import { type Backend, type ReadOptions, Repository, type StagedWrite, type Timing } from '../../repository/index.js';
+import {
+  type Backend,
+  type LocalFiles,
+  type ReadOptions,
+  Repository,
+  type StagedWrite,
+  type Timing,
+} from '../../repository/index.js';
 import type { SimulatedNode } from './node/node.js';
 import type { Omission } from './omissions.js';
 import { type Dice, running, type Scheduler } from './scheduler.js';
@@ -47,6 +54,7 @@ export interface Environment {
   fail(reason: string): void;
   omission?: Omission;
   startsAtFormat1: boolean;
+  localFiles: LocalFiles;
 }
 
 /** One process's timers, and its view of the store over a network that delays, repeats and loses requests. */

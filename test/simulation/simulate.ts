@@ -18,6 +18,7 @@ import {
 } from './actors.js';
 import { derived, findBrokenPromise } from './audit.js';
 import { caseOf, HARD_CASES } from './cases.js';
+import { unreliableFiles } from './local-files.js';
 import { world } from './node/built-ins.js';
 import { Cluster } from './node/cluster.js';
 import type { Script } from './node/races.js';
@@ -128,7 +129,18 @@ export async function simulate(seed: number, omission?: Omission, script?: Scrip
     cluster?.observe(process, request, result);
   };
   const startsAtFormat1 = dice.chance(0.35);
-  const environment = { scheduler, store, dice, observe, note, reach, fail, omission, startsAtFormat1 };
+  const environment = {
+    scheduler,
+    store,
+    dice,
+    observe,
+    note,
+    reach,
+    fail,
+    omission,
+    startsAtFormat1,
+    localFiles: unreliableFiles(dice),
+  };
   const weather = drawWeather(dice, STEPS_TO_HOLD, 3);
   const cluster = omission?.needsNoNodes
     ? undefined
@@ -174,7 +186,7 @@ export async function simulate(seed: number, omission?: Omission, script?: Scrip
 
 /** Every name must read back exactly, and once nothing has a root, all of it must go, even on a full disk. */
 async function windDown({ repository, world, environment }: SimulatedProcess, disks: Disks) {
-  const { store, dice, reach, fail } = environment;
+  const { store, dice, reach, fail, localFiles } = environment;
   await repository.create();
   for await (const ref of listRefs(repository)) {
     const [disk, wanted] = [
@@ -194,7 +206,7 @@ async function windDown({ repository, world, environment }: SimulatedProcess, di
     store.objects.has('reserve') &&
     store.keys('packs/').length > 0;
   if (isFull) store.capacityBytes = store.usedBytes;
-  await prune(repository, { graceMs: 0 });
+  await prune(repository, { graceMs: 0, localFiles });
   if (isFull && store.keys('packs/').length === 0) reach(HARD_CASES.fullDisk);
 
   const permanent = /^(config|reserve|round\.cell|refs\/|sandboxes\/|nodes\/|index\/)/;

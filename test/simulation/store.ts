@@ -4,6 +4,7 @@ interface Stored {
   bytes: Buffer;
   modifiedMs: number;
   version: string;
+  stamp: string;
 }
 
 /** The store's state. Each method is one atomic step of a real store. */
@@ -30,7 +31,7 @@ export class Store {
   put(key: string, bytes: Buffer) {
     this.#checkRoom(bytes);
     const version = String(++this.#counter);
-    this.objects.set(key, { bytes, modifiedMs: this.clock.nowMs, version });
+    this.objects.set(key, { bytes, modifiedMs: this.clock.nowMs, version, stamp: version });
     return version;
   }
 
@@ -60,8 +61,8 @@ export class Store {
   page(prefix: string, after: string, limit: number): ListedObject[] {
     const keys = this.keys(prefix).filter((key) => key > after);
     return keys.slice(0, limit).map((key) => {
-      const { bytes, modifiedMs } = this.objects.get(key)!;
-      return { key, size: bytes.length, modifiedMs };
+      const { bytes, modifiedMs, stamp } = this.objects.get(key)!;
+      return { key, size: bytes.length, modifiedMs, stamp };
     });
   }
 }
