@@ -36,12 +36,13 @@ export async function runTimed(
   program: string,
   args: string[],
   environment: NodeJS.ProcessEnv = {},
+  timeoutMs = 900_000,
 ): Promise<Finished> {
   const startedMs = performance.now();
   const child = spawn(program, args, {
     env: { ...process.env, ...environment },
     stdio: ['ignore', 'pipe', 'pipe'],
-    timeout: 900_000,
+    timeout: timeoutMs,
   });
   const [stdout, stderr, [status, signal]] = await Promise.all([
     text(child.stdout),
@@ -57,11 +58,16 @@ export function runSnapyard(home: string, args: string[], environment: NodeJS.Pr
 }
 
 /** The most resident memory of a snapyard command, in MiB, as GNU time reports it. */
-export async function peakMemoryMiB(home: string, args: string[]): Promise<number> {
+export async function peakMemoryMiB(home: string, args: string[], timeoutMs?: number): Promise<number> {
   const timed = ['-f', '%M', '-o', '/dev/fd/1', process.execPath, SNAPYARD, ...args];
-  const { stdout } = await runTimed('sh', ['-c', '/usr/bin/time "$@" | tail -n 1', 'sh', ...timed], {
-    SNAPYARD_HOME: home,
-  });
+  const { stdout } = await runTimed(
+    'sh',
+    ['-c', '/usr/bin/time "$@" | tail -n 1', 'sh', ...timed],
+    {
+      SNAPYARD_HOME: home,
+    },
+    timeoutMs,
+  );
   return Number(stdout) / 1024;
 }
 
