@@ -87,7 +87,7 @@ export class Learner {
     const reading = { counters, signal: stop.signal };
     const hot = agesOf(keptHead(disk, record, 'pass'));
     const touched = [...agesOf({ touches }).keys()].filter((key) => !hot.has(key));
-    const map = await PageMap.load(fetcher, record, touched, reading);
+    const map = await PageMap.load((ref) => fetcher.segment(ref, reading), record, touched);
     const read = touched.filter((key) => map.addressOf(key) !== undefined);
     const { diskPages } = map;
     if (read.filter((key) => placeOf(key).part === 'disk').length > Math.max(SMALL_PAGES, diskPages * SCAN_SHARE))
@@ -133,7 +133,8 @@ async function divide(
       id === record.id
         ? record
         : await findRecord(fetcher.repository, id, reading.signal).catch(ignoreKinds('damaged'));
-    const tierMap = source === record ? map : source && (await PageMap.load(fetcher, source, rest, reading));
+    const tierMap =
+      source === record ? map : source && (await PageMap.load((ref) => fetcher.segment(ref, reading), source, rest));
     // Prune may have taken the snapshot, and left its set as it is.
     const kept = source ? undefined : agesOf(keptHead(fetcher.local.disk, name, 'pass'));
     const isShared = (key: PageKey): boolean => kept?.has(key) ?? tierMap?.addressOf(key) === map.addressOf(key);

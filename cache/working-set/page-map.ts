@@ -1,7 +1,6 @@
 import { mapConcurrent } from '../../core/index.js';
-import { SEGMENT_PAGES, type Segment, type SnapshotRecord } from '../../formats/index.js';
+import { SEGMENT_PAGES, type Segment, type SegmentRef, type SnapshotRecord } from '../../formats/index.js';
 import { storedPageAt } from '../../repository/index.js';
-import type { Fetcher, Reading } from '../fetch/fetcher.js';
 import { type PageKey, placeOf } from './page-ages.js';
 
 const CONCURRENT_READS = 8;
@@ -11,10 +10,9 @@ export class PageMap {
   private constructor(private readonly segments: Map<string, Segment>) {}
 
   static async load(
-    fetcher: Fetcher,
+    readSegment: (ref: SegmentRef) => Promise<Segment>,
     record: SnapshotRecord,
     keys: readonly PageKey[],
-    reading: Reading,
   ): Promise<PageMap> {
     const wanted = new Set(keys.map(segmentKeyOf));
     const refs = Object.entries(record.parts).flatMap(([part, { segments }]) =>
@@ -22,7 +20,7 @@ export class PageMap {
     );
     const load = async ({ key, ref }: (typeof refs)[number]): Promise<[string, Segment]> => [
       key,
-      await fetcher.segment(ref, reading),
+      await readSegment(ref),
     ];
     return new PageMap(new Map(await mapConcurrent(refs, CONCURRENT_READS, load)));
   }

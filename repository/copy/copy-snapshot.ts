@@ -15,7 +15,7 @@ const LEASE_WAIT_MS = 20_000;
 export interface Route {
   source: Repository;
   target: Repository;
-  /** A hot set depends on the layout of its repository, so the cache layer has to make it anew. */
+  /** Hot sets and working sets depend on the layout of their repository, so the cache layer has to make them anew. */
   carryHotSet?(original: SnapshotRecord, copy: SnapshotRecord): Promise<void>;
 }
 

@@ -39,7 +39,7 @@ interface Chosen {
 }
 
 /**
- * Copies snapshots with their ids, names, pins and hot sets. Only pages that the target lacks are read
+ * Copies snapshots with their ids, names, pins, hot sets and working sets. Only pages that the target lacks are read
  * and sent, so running it again after an interruption goes on where it stopped.
  */
 export async function* copySnapshots(

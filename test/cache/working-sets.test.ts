@@ -7,7 +7,7 @@ import { describeWorkingSets, Learner, type Touch } from '../../cache/index.js';
 import { agesOf, merged, touchesOf } from '../../cache/working-set/page-ages.js';
 import { Gate, KiB, MiB, PAGE_BYTES, parseRefName, unavailable } from '../../core/index.js';
 import { type SnapshotRecord, workingSetName } from '../../formats/index.js';
-import { hotSetKey, prune, type Repository, removeName } from '../../repository/index.js';
+import { hotSetKey, prune, type Repository, removeName, resolveSnapshot } from '../../repository/index.js';
 import { commandLine } from '../support/cli.js';
 import { commitDisk, folderRepository } from '../support/histories.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
@@ -67,6 +67,26 @@ describe('a working set', () => {
     expect(frameReads(await start(repository, b, IN_LAYER))).toBeLessThanOrEqual(1);
     // The sibling's own pages lie at the same places, and are others.
     await start(repository, b, COMMAND);
+  });
+
+  it("comes along with a copy, and a layer's without the pages that the template has changed", async () => {
+    const { repository, a, b } = await setUp();
+    await learn(repository, a.record, COMMAND);
+    const disk = Buffer.from(b.disk).fill(7, IN_LAYER[0].page * PAGE_BYTES, (IN_LAYER[0].page + 1) * PAGE_BYTES);
+    const changed = await commitDisk(repository, 'changed', disk, { parent: b.record, layers: b.record.layers });
+    const cli = commandLine(scratchDir(), { SNAPYARD_REPO: repository.backend.location });
+    const copied = async (name: string, { id }: SnapshotRecord) => {
+      const target = folderRepository();
+      await cli.ok('copy', name, '--to', target.backend.location);
+      await prune(target, { graceMs: 0 });
+      return { target, record: await resolveSnapshot(target, { id }) };
+    };
+
+    const { target, record } = await copied('a', a.record);
+    expect(await pagesIn(target, record)).toEqual(['layers 200', 'template 60']);
+    expect(frameReads(await start(target, { record, disk: a.disk }, COMMAND))).toBeLessThanOrEqual(1);
+    const other = await copied('changed', changed);
+    expect(await pagesIn(other.target, other.record)).toEqual(['layers 199']);
   });
 
   it("serves a sandbox's snapshot, and never its old pages in place of what the guest wrote", async () => {

@@ -3,10 +3,11 @@ import { isKind, log } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { findRecord, type Repository, type Route } from '../../repository/index.js';
 import type { CountedFetcher } from '../fetch/fetcher.js';
-import { describeHotSet, type HotSetDescription } from './heads.js';
-import { inheritHotSet, storeHotSet } from './store.js';
+import { describeHotSet, type HotSetDescription } from '../hot-set/heads.js';
+import { inheritHotSet, storeHotSet } from '../hot-set/store.js';
+import { carryWorkingSets } from '../working-set/carry.js';
 
-/** The way from `source` to the repository behind `targetCache`, on which copies keep their hot sets. */
+/** The way from `source` to the repository behind `targetCache`, on which copies keep their hot sets and working sets. */
 export function routeWithHotSets(source: Repository, targetCache: CountedFetcher, signal?: AbortSignal): Route {
   const target = targetCache.fetcher.repository;
   async function carryHotSet(original: SnapshotRecord, copy: SnapshotRecord): Promise<void> {
@@ -21,7 +22,11 @@ export function routeWithHotSets(source: Repository, targetCache: CountedFetcher
     }
     await storeHotSet(targetCache, copy, touches, { signal });
   }
-  return { source, target, carryHotSet };
+  async function carryBoth(original: SnapshotRecord, copy: SnapshotRecord): Promise<void> {
+    await carryHotSet(original, copy);
+    await carryWorkingSets(source, targetCache, [original, copy], signal);
+  }
+  return { source, target, carryHotSet: carryBoth };
 }
 
 /** A hot set only saves time, so a damaged one is reported and then counts as none. */
