@@ -1,15 +1,16 @@
 // Upkeep at 1,000,000 snapshots. It takes hours, 30 GB and 9 million inodes.
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { forEachConcurrent, packagePath } from '../../core/index.js';
+import { forEachConcurrent } from '../../core/index.js';
 import { PosixBackend, Repository, removeName } from '../../repository/index.js';
-import type { PruneCost } from '../counted-prune.process.js';
+import { bundleProgram } from '../bundle.js';
+import type { PruneCost } from '../counted-prune.js';
 import { makeManySnapshots, nameOfSnapshot } from '../many-snapshots.js';
 import { type BenchContext, peakMemoryMiB, runTimed } from '../measure.js';
 
 const SNAPSHOTS = 1_000_000;
 const CHANGED_EVERY = 100;
-const TIMEOUT_MS = 6 * 3_600_000;
+const TIMEOUT_MS = 12 * 3_600_000;
 
 export async function run({ scratchDir, report }: BenchContext): Promise<void> {
   await makeManySnapshots(join(scratchDir, 'repository'), SNAPSHOTS);
@@ -45,8 +46,8 @@ export async function measureUpkeep(home: string, count: number, report: BenchCo
   });
 }
 
-/** One run gives both figures. Its memory includes the TypeScript loader's. */
+/** One run gives both figures. */
 async function countedPrune(home: string): Promise<PruneCost> {
-  const args = ['--import', 'tsx', packagePath('bench/counted-prune.process.ts')];
-  return JSON.parse((await runTimed(process.execPath, args, { SNAPYARD_HOME: home }, TIMEOUT_MS)).stdout);
+  using program = await bundleProgram('counted-prune', 'bench/counted-prune.ts');
+  return JSON.parse((await runTimed(process.execPath, [program.path], { SNAPYARD_HOME: home }, TIMEOUT_MS)).stdout);
 }
