@@ -154,7 +154,11 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'bash'))('every entrance
     expect(listed.value).toMatchObject([{ id, name: 'app', tag: '1', labels: { a: 'b' } }]);
     expect(await alike(viaCli('ls', '--label', 'a=b'), viaApi('GET', 'refs?label=a=b'))).toEqual(listed);
     expect((await inspecting('app:1')).value).toMatchObject({ id, parts: { disk: { size: MiB } } });
-    const usage = await alike(viaCli('du', 'app', '--by-name'), viaApi('GET', 'usage?pattern=app&byName=true'));
+    const usage = await alike(
+      viaCli('du', 'app', '--by-name'),
+      viaLibrary(library.du({ pattern: 'app', byName: true })),
+      viaApi('GET', 'usage?pattern=app&byName=true'),
+    );
     expect(usage.value).toMatchObject({ names: [{ name: 'app', logicalBytes: MiB }] });
   });
 
@@ -188,6 +192,35 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'bash'))('every entrance
       expect(await library.inspect(ref)).toMatchObject({ parent: id, labels: { c: 'd' } });
       expect((await cli.json('diff', id, ref)).parts.disk.differentBytes).toBe(0);
     }
+  });
+
+  it('removes by pattern and label, but for pinned names', async () => {
+    for (const tag of ['cli', 'library', 'api', 'pinned']) await library.tag(id, `chosen/a:${tag}`);
+    await cli.ok('pin', 'chosen/a:pinned');
+    const choosing = (match: string, label?: string) => {
+      const options = { match, labels: label === undefined ? [] : [label], dryRun: true };
+      return alike(
+        viaCli('rm', '--dry-run', '--match', match, ...options.labels.flatMap((each) => ['--label', each])),
+        viaLibrary(library.rmMatching(options)),
+        viaApi('POST', 'remove', options),
+      );
+    };
+    const named = (...tags: string[]) => tags.map((tag) => ({ name: 'chosen/a', tag }));
+    const all = { dryRun: true, removed: named('api', 'cli', 'library'), pinned: named('pinned') };
+    expect(await choosing('chosen/*')).toEqual({ value: all });
+    expect(await choosing('chosen/*', 'absent')).toMatchObject({ value: { removed: [] } });
+    expect(await choosing('chosen/*', '=x')).toMatchObject({ status: 2 });
+    expect(await alike(viaCli('rm'), viaLibrary(library.rmMatching({})), viaApi('POST', 'remove', {}))).toMatchObject({
+      status: 2,
+    });
+    await cli.ok('rm', '--dry-run', 'chosen/a:pinned');
+
+    await cli.ok('rm', '--match', 'chosen/a:c*');
+    await library.rmMatching({ match: 'chosen/?:l*' });
+    await viaApi('POST', 'remove', { match: 'chosen/a' });
+    expect(await namesLike('chosen/*')).toEqual(['chosen/a:pinned']);
+    await viaApi('POST', 'remove', { refs: ['chosen/a:pinned'] });
+    expect(await namesLike('chosen/*')).toEqual([]);
   });
 
   it('tags, removes and prunes the same names', async () => {

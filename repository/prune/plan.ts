@@ -80,8 +80,9 @@ export async function planPrune(scan: Scan, options: PlanOptions): Promise<Prune
     const savedBytes = isKept(claimByAge(pack)) ? 0 : compactionBytes(pack, masks);
     if (savedBytes > 0)
       plan.garbage.add(`4 ${key}`, { key, size, compaction: { pack: ref, masks: [...masks], savedBytes } });
+    // A pack with no root has been counted whole.
     const laterBytes = (hasAny(claim, CLAIMS.root) ? compactionBytes(pack, rootMasks) : 0) - savedBytes;
-    if (laterBytes > 0) noteYoung(laterBytes, mergeClaims(claim, claimByAge(pack)));
+    if (laterBytes !== 0) noteYoung(laterBytes, mergeClaims(claim, claimByAge(pack)));
   };
 
   for await (const object of snapshotObjects(marks, 'Finding dead snapshots')) judge(object, 1);

@@ -149,6 +149,8 @@ async function holdRounds(
   for (const condemned of condemnedLists(plan, run.budget)) {
     if (state !== firstState && !run.budget.hasTime()) break;
     if (!(await publishRound(repository, 'open', condemned, state, run.signal)).isPublished) return false;
+    // The round reads its list back from the store, and one copy in memory is enough.
+    condemned.deletions.length = 0;
     state = await finishRound(repository, report, run);
   }
   return true;

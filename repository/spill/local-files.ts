@@ -21,7 +21,7 @@ export interface LocalFiles {
 }
 
 /** The folder is made when it is first written to. */
-export function localFolder(folder: string, heldBytes = 4 * MiB): LocalFiles {
+export function localFolder(folder: string, heldBytes = 2 * MiB): LocalFiles {
   const create = (name: string): number => {
     makeFolderSync(folder, 0o700);
     return openSync(join(folder, name), 'wx+', 0o600);

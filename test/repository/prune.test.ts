@@ -90,6 +90,27 @@ test('takes nothing younger than the grace period, whatever the clock of its own
   });
 });
 
+test('says how much the grace period keeps, and until when', async () => {
+  const { repository } = await partlyDead();
+  const { youngBytes, youngUntil } = await prune(repository, { graceMs: 60_000 });
+  const times = (await collect(repository.backend.list(''))).map(({ modifiedMs }) => modifiedMs + 60_000);
+  expect(Date.parse(youngUntil!)).toBeGreaterThanOrEqual(Math.min(...times));
+  expect(Date.parse(youngUntil!)).toBeLessThanOrEqual(Math.max(...times) + 1);
+  const { reclaimedBytes, ...rest } = await prune(repository, NOW);
+  expect(youngBytes).toBeCloseTo(reclaimedBytes, -3);
+  expect(rest).toMatchObject({ youngBytes: 0, youngUntil: null });
+});
+
+test('a policy with labels sees only the tags that have them all', async () => {
+  const repository = folderRepository();
+  const labelled = { 1: { ci: '', os: 'a' }, 2: { ci: '', os: 'b' }, 3: { ci: 'x', os: 'a' }, 4: { os: 'a' } };
+  for (const [tag, labels] of Object.entries(labelled))
+    await commitDisk(repository, `app:${tag}`, pagesOf([1]), { labels });
+  await prune(repository, { keepLast: 1, labels: ['ci', 'os=a'] });
+  expect(await namesIn(repository)).toEqual(['app:2', 'app:3', 'app:4']);
+  await expect(prune(repository, { labels: ['ci'] })).rejects.toMatchObject({ code: 'bad-usage' });
+});
+
 test('keeps a removed snapshot while it is leased, and not after the lease has expired', async () => {
   const { repository, folder, removed } = await partlyDead();
   await using lease = new Lease(repository, removed, 'test');

@@ -1,0 +1,80 @@
+// Prune over several runs: what it remembers between them, and its budget.
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { CountedFolder } from '../../bench/counted-folder.js';
+import { makeManySnapshots, nameOfSnapshot } from '../../bench/many-snapshots.js';
+import { parseRefName, realWorld } from '../../core/index.js';
+import { check, localFolder, prune, Repository, removeName, tagSnapshot } from '../../repository/index.js';
+import { Budget, BudgetSpent } from '../../repository/prune/budget.js';
+import { commitDisk, folderRepository, pagesOf, partBytes } from '../support/histories.js';
+import { scratchDir } from '../support/scratch.js';
+
+const spilling = () => ({ graceMs: 0, localFiles: localFolder(scratchDir(), 2000) });
+const count = (first: number, length: number) => Array.from({ length }, (_, at) => first + at);
+
+async function manySnapshots(snapshots: number) {
+  const backend = new CountedFolder(join(scratchDir(), 'repository'));
+  await makeManySnapshots(backend.location, snapshots);
+  return { backend, repository: new Repository(backend) };
+}
+
+test('a second run reads only what has changed', async () => {
+  const { backend, repository } = await manySnapshots(400);
+  const options = spilling();
+  expect(await prune(repository, options)).toMatchObject({ snapshots: 40, maps: 40, packs: 40, finished: true });
+  await removeName(repository, nameOfSnapshot(0));
+  const first = backend.requests;
+  expect(await prune(repository, options)).toMatchObject({ snapshots: 1, maps: 1, packs: 1 });
+  expect(backend.requests - first).toBeLessThan(0.1 * first);
+  expect(await check(repository, options)).toMatchObject({ objects: [], snapshots: 359, packs: 359 });
+});
+
+test('sees that a remembered name has moved, though its cell has the same size', async () => {
+  const repository = folderRepository();
+  const options = spilling();
+  await commitDisk(repository, 'a', pagesOf([1]));
+  const other = await commitDisk(repository, 'b', pagesOf([2]));
+  await prune(repository, options);
+  await tagSnapshot(repository, other, [parseRefName('a')]);
+  await removeName(repository, parseRefName('b'));
+  expect((await prune(repository, options)).snapshots).toBe(1);
+  expect((await partBytes(repository, other)).equals(pagesOf([2]))).toBe(true);
+});
+
+test('keeps to a budget of bytes, as its dry run foretells, and later runs take the rest', async () => {
+  const { repository } = await manySnapshots(100);
+  const options = { ...spilling(), maxBytes: 3000 };
+  let leftBytes = (await prune(repository, { graceMs: 0, dryRun: true })).reclaimedBytes;
+  const planned = await prune(repository, { ...options, dryRun: true });
+  expect(await prune(repository, options)).toEqual({ ...planned, dryRun: false, finished: false });
+  leftBytes -= planned.reclaimedBytes;
+  for (let finished = false; !finished; ) {
+    const report = await prune(repository, options);
+    expect(report.reclaimedBytes).toSatisfy((bytes: number) => bytes > 0 && bytes <= options.maxBytes);
+    leftBytes -= report.reclaimedBytes;
+    finished = report.finished;
+  }
+  expect(leftBytes).toBe(0);
+  expect(await check(repository)).toMatchObject({ objects: [], snapshots: 90, packs: 90 });
+});
+
+test('with no time left, each run still compacts one pack', async () => {
+  const repository = folderRepository();
+  for (const first of [1, 101]) {
+    const parent = await commitDisk(repository, `app:${first}`, pagesOf(count(first, 32)));
+    await commitDisk(repository, `app:${first}`, pagesOf([first]), { parent });
+  }
+  const options = { ...spilling(), maxDurationMs: 0 };
+  expect(await prune(repository, options)).toMatchObject({ snapshots: 2, compactedPacks: 1, finished: false });
+  expect(await prune(repository, options)).toMatchObject({ snapshots: 0, compactedPacks: 1, finished: true });
+});
+
+test('a budget of time ends a marking once it is up, and enough has been read', () => {
+  let nowMs = 0;
+  const [early, late] = [0, 1].map(() => new Budget({ ...realWorld, nowMs: () => nowMs }, { maxDurationMs: 5 }));
+  early.countRequests(20_000);
+  nowMs = 5;
+  late.countRequests(100);
+  expect(() => early.countRequests(1)).toThrow(BudgetSpent);
+  expect([early.hasStoppedWork, late.hasStoppedWork]).toEqual([true, false]);
+});
