@@ -5,6 +5,7 @@ import { readCell } from '../cells.js';
 import { PERMIT_PREFIX, PREFIXES, parseLeaseKey, parseRefKey, parseSandboxKey, parseSnapshotKey } from '../keys.js';
 import { BLANKS, isCachedStep } from '../names/pattern.js';
 import { decodeRef } from '../names/refs.js';
+import { folded } from '../spill/cursor.js';
 import { CONCURRENT_READS } from '../spill/memo.js';
 import type { Scan } from '../spill/scan.js';
 import { getDocument } from '../verified-read.js';
@@ -76,7 +77,11 @@ async function* readCells<Name, Value>(
   const listed = await scan.list(PREFIXES[kind]);
   const answers = scan.recall({
     kind,
-    questions: mapped(listed, ([key, { stamp }]) => ({ key, stamp })),
+    // A key that a listing gave twice must not count as two tags.
+    questions: mapped(
+      folded(listed, (first) => first),
+      ([key, { stamp }]) => ({ key, stamp }),
+    ),
     read: async ({ key }) => {
       const name = parseKey(key);
       if (name === undefined) return undefined;

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
 import { framesForPeer, pullSnapshot, repairFromCache, storeHotSet } from '../../cache/index.js';
 import { collect, isKind, KiB, MiB, PAGE_BYTES, parseRefName } from '../../core/index.js';
 import {
@@ -408,6 +408,14 @@ describe('upkeep', () => {
       expect((await read(repository, 'twin')).equals(TWIN)).toBe(true);
     },
   );
+
+  it('checks each table with one read', async () => {
+    const { repository, basePack, twinPack } = await family();
+    const get = vi.spyOn(repository.backend, 'get');
+    expect((await check(fresh(repository))).objects).toEqual([]);
+    const keys = get.mock.calls.map(([key]) => key).filter((key) => key.startsWith('packs/'));
+    expect(keys).toEqual([twinPack.key, basePack.key]);
+  });
 
   it('repairs a table of deltas that keeps a round from closing', async () => {
     const { repository, twin, twinPack } = await family();
