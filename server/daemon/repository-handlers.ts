@@ -1,11 +1,9 @@
-import { pipeline } from 'node:stream/promises';
-import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
-import { type ByteRange, errorCode, errorFromData, parseRefName, unavailable } from '../../core/index.js';
+import { type ByteRange, errorFromData, parseRefName, unavailable } from '../../core/index.js';
 import { addNames, inspect, listNames, openPart, removeNames, removeSelection } from '../../node/index.js';
 import type { Api } from '../http/api.js';
 import { parseByteRange } from '../http/byte-range.js';
 import { HttpError } from '../http/failures.js';
-import { notesOf } from '../http/request-log.js';
+import { sendChunks } from '../http/send-chunks.js';
 import { pageOfRefs } from '../routes/paging.js';
 import { REPOSITORY_ROUTES as ROUTES } from '../routes/repository-routes.js';
 import type { Daemon } from './daemon.js';
@@ -61,16 +59,7 @@ export function addRepositoryRoutes(api: Api, { node, jobs }: Daemon): void {
       ...(asked && { 'content-range': `bytes ${offset}-${offset + length - 1}/${size}` }),
     };
     if (c.req.method === 'HEAD') return c.body(null, status, headers);
-
-    const chunks = read({ offset, length });
-    // A failure of the first read can still be told. A later one cuts the response short of its length.
-    const first = await chunks.next();
-    c.env.outgoing.writeHead(status, headers).write(first.value ?? '');
-    await pipeline(chunks, c.env.outgoing).catch((error: unknown) => {
-      notesOf(c.env.incoming).error = errorCode(error);
-    });
-    await chunks.return(undefined);
-    return RESPONSE_ALREADY_SENT;
+    return sendChunks(c, read({ offset, length }), status, headers);
   });
 
   api.openapi(ROUTES.usage, async (c) => {
