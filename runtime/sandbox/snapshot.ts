@@ -1,13 +1,13 @@
 // A named snapshot. Its disk is used without its memory too, so the guest first writes out what it holds.
 import { Cleanup, errorMessage, linkedAbort, log, present } from '../../core/index.js';
-import { detailsOf, type SnapshotRecord } from '../../formats/index.js';
+import { detailsOf, type SnapshotRecord, UNSYNCED_LABEL } from '../../formats/index.js';
 import { commitSnapshot, type PartSources, PlannedTag, tagSnapshot } from '../../repository/index.js';
 import type { Capture } from '../machine/capture.js';
 import type { ServedSnapshot } from '../machine/served-snapshot.js';
 import { keepTrying } from './outages.js';
 import { capture, commitInBackground, guestWait } from './pause.js';
 import type { Sandbox } from './sandbox.js';
-import { type SnapshotOptions, UNSYNCED_LABEL } from './types.js';
+import type { SnapshotOptions } from './types.js';
 
 /** Returns when the snapshot is committed and named. The queue is free again as soon as it is captured. */
 export async function snapshot(sandbox: Sandbox, options: SnapshotOptions): Promise<SnapshotRecord> {

@@ -4,8 +4,6 @@ import type { MachineSize } from '../drivers/driver.js';
 import type { EgressRules } from '../network/guest-network.js';
 
 export const MAX_FORK_COUNT = 100;
-/** On a named snapshot whose disk may lack the last writes, because its guest did not sync it. */
-export const UNSYNCED_LABEL = 'snapyard.unsynced';
 /** How long a create waits for room, which sandboxes that are just ending are about to leave. */
 export const ROOM_WAIT_MS = 3000;
 /** Begins the message of a `node-full` that no wait would help. */

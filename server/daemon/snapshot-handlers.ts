@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import type { Snapshot } from '../../client/index.js';
 import type { RefName } from '../../core/index.js';
+import { UNSYNCED_LABEL } from '../../formats/index.js';
 import { listNames } from '../../node/index.js';
-import { UNSYNCED_LABEL } from '../../runtime/index.js';
 import type { Api } from '../http/api.js';
 import { e2bName, nameOfTemplate, parseWritableName } from '../routes/names.js';
 import { pageOfRefs } from '../routes/paging.js';
