@@ -39,7 +39,7 @@ export * from './snapshot/index.js';
 export { ByteStream } from './tar/byte-stream.js';
 export * from './tar/entry.js';
 export { decodeEntryLists, EntryListEncoder } from './tar/entry-list.js';
-export { denseContent, sparseContent } from './tar/file-content.js';
+export { denseContent, MAX_UNPACKED_BYTES, sparseContent } from './tar/file-content.js';
 export { isTarHeader, TAR_BLOCK_BYTES } from './tar/header.js';
 export { readTar, type TarOptions } from './tar/reader.js';
 export { encodeTar, encodeTarEntry, TAR_END } from './tar/writer.js';

@@ -1,4 +1,5 @@
-import { badInput, formatSize, GiB, MiB } from '../../core/index.js';
+import { badInput, formatSize, MiB } from '../../core/index.js';
+import { MAX_UNPACKED_BYTES } from '../../formats/index.js';
 
 /** What one image may hold, over all its layers. */
 export interface Limits {
@@ -12,7 +13,7 @@ export interface Limits {
 export const LIMITS: Limits = {
   entries: 2_000_000,
   pathDepth: 512,
-  unpackedBytes: 512 * GiB,
+  unpackedBytes: MAX_UNPACKED_BYTES,
   metadataBytes: 512 * MiB,
 };
 

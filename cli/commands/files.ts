@@ -20,6 +20,7 @@ export function define(command: Command): void {
 }
 
 async function write(output: string | Buffer, signal: AbortSignal): Promise<void> {
+  signal.throwIfAborted();
   if (!process.stdout.write(output)) await once(process.stdout, 'drain', { signal });
 }
 

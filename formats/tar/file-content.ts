@@ -1,6 +1,10 @@
-import { MiB } from '../../core/index.js';
+import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
+import { GiB, MiB } from '../../core/index.js';
 import { ByteStream } from './byte-stream.js';
 import type { FileData } from './entry.js';
+
+/** The most file content, holes included, that one image or archive may hold. */
+export const MAX_UNPACKED_BYTES = 512 * GiB;
 
 /** All of a file's bytes, with the length of each hole in its place. */
 export async function* sparseContent({ size, ranges, content }: FileData): AsyncGenerator<Buffer | number> {
@@ -26,6 +30,12 @@ export async function* sparseContent({ size, ranges, content }: FileData): Async
 export async function* denseContent(data: FileData): AsyncGenerator<Buffer> {
   for await (const piece of sparseContent(data)) {
     if (typeof piece !== 'number') yield piece;
-    else for (let left = piece; left > 0; left -= MiB) yield Buffer.alloc(Math.min(MiB, left));
+    else {
+      for (let left = piece; left > 0; left -= MiB) {
+        // A hole needs no read, so nothing else would let a signal or another request in.
+        await yieldToEventLoop();
+        yield Buffer.alloc(Math.min(MiB, left));
+      }
+    }
   }
 }

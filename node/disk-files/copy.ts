@@ -1,4 +1,12 @@
-import { badInput, cannotCopy, errorCode, type HostItem, nameOfSource, writeHostTree } from '../../core/index.js';
+import {
+  badInput,
+  cannotCopy,
+  errorCode,
+  formatSize,
+  type HostItem,
+  nameOfSource,
+  writeHostTree,
+} from '../../core/index.js';
 import {
   baseName,
   type DiskInode,
@@ -8,6 +16,7 @@ import {
   type FileData,
   FileReader,
   type FileSystem,
+  MAX_UNPACKED_BYTES,
   type Pair,
   quoteName,
   sparseContent,
@@ -32,7 +41,12 @@ async function checkedTree(
     throw badInput('not-a-file', message, 'Name a regular file or a folder.');
   }
   let dataBytes = 0;
-  for await (const { after } of walkFrom(fileSystem, top)) if (after?.type === 'file') dataBytes += after.size;
+  const linked = new Set<number>();
+  for await (const { after } of walkFrom(fileSystem, top)) {
+    if (after?.type !== 'file' || linked.has(after.number)) continue;
+    if (after.links > 1) linked.add(after.number);
+    dataBytes += after.size;
+  }
   return { ...top, dataBytes };
 }
 
@@ -94,6 +108,10 @@ export async function* archiveFiles(
   await using files = await openFiles(node, ref, { ...options, purpose: 'copy' });
   const { fileSystem } = files;
   const top = await checkedTree(fileSystem, path, ref);
+  if (top.dataBytes > MAX_UNPACKED_BYTES) {
+    const message = `A tar of ${quoteName(top.path)} would pass the limit of ${formatSize(MAX_UNPACKED_BYTES)}, since holes become zeros.`;
+    throw badInput('over-limit', message, 'Name a folder further down, or copy to a folder, which keeps holes.');
+  }
   const maker = new EntryMaker(fileSystem);
   async function* entries(): AsyncGenerator<Entry> {
     for await (const pair of walkFrom(fileSystem, { path: nameOfSource(path) ?? '.', inode: top.inode })) {
@@ -101,5 +119,8 @@ export async function* archiveFiles(
       if (entry) yield entry;
     }
   }
-  yield* encodeTar(entries());
+  for await (const chunk of encodeTar(entries())) {
+    options.signal?.throwIfAborted();
+    yield chunk;
+  }
 }

@@ -3,8 +3,9 @@ import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { isAllZero, MiB, SnapyardError } from '../../core/index.js';
+import { collect, isAllZero, loadSettings, MiB, SnapyardError } from '../../core/index.js';
 import { Comparison, FileReader, FileSystem, findChangedDirectories, walk } from '../../formats/index.js';
+import { archiveFiles, listFiles, openNode, readFile } from '../../node/index.js';
 import { diskOfLayers, savedAs } from '../builder/build-disk.js';
 import { dir, file, hardLink, symlink } from '../support/images.js';
 import { hasPrograms } from '../support/requirements.js';
@@ -17,6 +18,12 @@ const MEMBERS = [
   ...[file('d/name-one'), file('d/name-two'), symlink('loop', 'loop'), symlink('up', '../../../d/f')],
 ];
 const newDisk = (...more: typeof MEMBERS) => diskOfLayers([[...MEMBERS, ...more]], { sizeBytes: 6 * MiB });
+
+async function nodeWith(diskFile: string) {
+  const { home, library } = await newHome();
+  await library.import({ name: 'app', diskFile });
+  return openNode(loadSettings({}, { SNAPYARD_HOME: home }));
+}
 
 function renaming(from: string, to: string) {
   return (disk: string) => {
@@ -96,6 +103,20 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     debugfs(disk, `cd ${deep}`, ...Array(13).fill('mkdir b\ncd b'));
     await library.import({ name: 'deep', diskFile: disk });
     await expect(library.files.ls('deep', '/', { recursive: true })).rejects.toMatchObject({ code: 'over-limit' });
+  });
+
+  it('can be interrupted within a hole, and gives no tar that its holes would fill', async () => {
+    const disk = await newDisk();
+    debugfs(disk, 'sif /d/name-one size 0x40000000', 'sif /d/name-two size 0xf0000000000');
+    await using node = await nodeWith(disk);
+    await expect(archiveFiles(node, 'app', '/', {}).next()).rejects.toMatchObject({ code: 'over-limit' });
+    for (const read of [readFile, archiveFiles]) {
+      const stop = new AbortController();
+      const chunks = read(node, 'app', '/d/name-one', { signal: stop.signal });
+      await chunks.next();
+      setImmediate(() => stop.abort());
+      await expect(chunks.next().then(() => chunks.next())).rejects.toMatchObject({ name: 'AbortError' });
+    }
   });
 
   it('gives every change or a clear error, whatever is changed in its metadata and its journal', async () => {
