@@ -1,6 +1,7 @@
 import type { ByteString } from '../tar/entry.js';
 import { aclFromDisk, aclToDisk } from './acl.js';
 import { BLOCK_BYTES, INODE_BYTES, INODE_EXTRA_BYTES, roundUp } from './constants.js';
+import { unsupportedDisk } from './volume.js';
 
 const XATTR_MAGIC = 0xea020000;
 const ENTRY_HEADER_BYTES = 16;
@@ -104,7 +105,11 @@ export function encodeXattrBlock(xattrs: readonly Xattr[]): Buffer {
 
 function readEntries(area: Buffer, firstEntry: number): Array<[ByteString, ByteString]> {
   const xattrs: Array<[ByteString, ByteString]> = [];
+  let valueBytes = 0;
   for (let at = firstEntry; area.readUInt32LE(at) !== 0; at += entryBytes(area.readUInt8(at))) {
+    // Values that overlap would make a small area cost far more than its size.
+    valueBytes += area.readUInt32LE(at + 8);
+    if (valueBytes > area.length) throw unsupportedDisk('extended attributes overlap');
     const namespace = NAMESPACES.find(({ index }) => index === area[at + 1]);
     if (!namespace) continue;
     const suffix = area.toString('latin1', at + ENTRY_HEADER_BYTES, at + ENTRY_HEADER_BYTES + area.readUInt8(at));

@@ -40,6 +40,15 @@ function repeatingBlocks(path: string, count: number) {
   return (disk: string) => debugfs(disk, ...places, `sif ${path} size ${2 * count * 4096}`);
 }
 
+function overlappingXattrs(disk: string) {
+  const bytes = readFileSync(disk);
+  const block = Number(/File ACL: (\d+)/.exec(debugfs(disk, 'stat /d/f'))![1]) * 4096;
+  bytes.fill(0, block + 32, block + 4096);
+  for (let at = block + 32; at < block + 32 + 253 * 16; at += 16)
+    bytes.fill(2, at + 1, at + 2).writeUInt32LE(4096, at + 8);
+  writeFileSync(disk, bytes);
+}
+
 describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
   it.each<[string, (disk: string) => unknown, RegExp]>([
     ['a folder inside itself', (disk) => debugfs(disk, 'ln /d /d/e/back'), /no tree/],
@@ -49,6 +58,7 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     ['a folder that repeats its blocks', repeatingBlocks('/d/e', 100), /repeats its blocks/],
     ['a file larger than its disk', repeatingBlocks('/d/f', 1000), /share blocks/],
     ['a name of a deleted inode', (disk) => debugfs(disk, 'sif /d/f links_count 0'), /deleted inode/],
+    ['attributes that overlap', overlappingXattrs, /attributes overlap/],
     ['inodes of no size', (disk) => debugfs(disk, 'ssv inode_size 0'), /superblock is damaged/],
     ['no file system', (disk) => writeFileSync(disk, seededBytes(1, MiB)), /is not an ext4 file system/],
   ])('with %s is refused, and nothing is written', async (_name, damage, message) => {
