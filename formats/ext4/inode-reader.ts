@@ -1,4 +1,5 @@
 import type { Attributes } from '../tar/entry.js';
+import { readBlockMap } from './block-map.js';
 import { BLOCK_BYTES, FILE_TYPES, INODE_BODY, INODE_FLAGS } from './constants.js';
 import { EXTENT_MAGIC, EXTENT_RECORD_BYTES, MAX_EXTENT_BLOCKS } from './extents.js';
 import type { Extent, Leaf } from './tree.js';
@@ -46,7 +47,8 @@ export async function readAttributes(volume: Volume, record: Buffer, countBytes:
 export async function readExtents(volume: Volume, record: Buffer, countBytes: CountBytes): Promise<Extent[]> {
   const endBlock = Math.ceil(sizeOf(record) / volume.blockBytes);
   if (endBlock === 0) return [];
-  if (!(record.readUInt32LE(32) & INODE_FLAGS.extents)) throw unsupportedDisk('a file has no extents');
+  if (!(record.readUInt32LE(32) & INODE_FLAGS.extents))
+    return readBlockMap(volume, bodyOf(record), endBlock, countBytes);
   const extents: Extent[] = [];
   let reached = 0;
   const visit = async (node: Buffer, depthAbove: number): Promise<void> => {

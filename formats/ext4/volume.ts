@@ -18,7 +18,7 @@ const INODES_UNUSED = 0x1;
 const OWN_INODE_OFFSETS = [0x26c, 0x280];
 
 export function unsupportedDisk(fault: string): Error {
-  const hint = 'Only a sound ext4 with extents can be read, and changed if its blocks are 4 KiB. Check it with e2fsck.';
+  const hint = 'Only a sound ext4 can be read, and changed if its blocks are 4 KiB. Check it with e2fsck.';
   return badInput(UNSUPPORTED_DISK, `The disk cannot be read as ext4: ${fault}.`, hint);
 }
 

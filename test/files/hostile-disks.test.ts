@@ -25,6 +25,9 @@ async function nodeWith(diskFile: string) {
   return openNode(loadSettings({}, { SNAPYARD_HOME: home }));
 }
 
+const openBytes = (bytes: Buffer) =>
+  FileSystem.open(async (at, length) => bytes.subarray(at, at + length), bytes.length, 'it');
+
 function renaming(from: string, to: string) {
   return (disk: string) => {
     const bytes = readFileSync(disk);
@@ -59,6 +62,7 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     ['a file larger than its disk', repeatingBlocks('/d/f', 1000), /share blocks/],
     ['a name of a deleted inode', (disk) => debugfs(disk, 'sif /d/f links_count 0'), /deleted inode/],
     ['attributes that overlap', overlappingXattrs, /attributes overlap/],
+    ['a block map that leads outside', (disk) => debugfs(disk, 'sif /d/f flags 0'), /lies outside/],
     ['inodes of no size', (disk) => debugfs(disk, 'ssv inode_size 0'), /superblock is damaged/],
     ['no file system', (disk) => writeFileSync(disk, seededBytes(1, MiB)), /is not an ext4 file system/],
   ])('with %s is refused, and nothing is written', async (_name, damage, message) => {
@@ -127,6 +131,20 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
       setImmediate(() => stop.abort());
       await expect(chunks.next().then(() => chunks.next())).rejects.toMatchObject({ name: 'AbortError' });
     }
+  });
+
+  it('is refused when a block map leads to itself', async () => {
+    const disk = await newDisk();
+    const cleared = [0, 1, 2].map((index) => `sif /d/name-one block[${index}] 0`);
+    debugfs(
+      disk,
+      ...cleared,
+      ...['flags 0', 'size 0xf0000000000', 'block[TIND] 1400'].map((field) => `sif /d/name-one ${field}`),
+    );
+    const bytes = readFileSync(disk).fill(Buffer.from(Uint32Array.of(1400).buffer), 1400 * 4096, 1401 * 4096);
+    const reader = new FileReader(await openBytes(bytes));
+    reader.budget.countBytes(511 * MiB);
+    await expect(reader.find('/d/name-one')).rejects.toMatchObject({ code: 'over-limit' });
   });
 
   it('gives every change or a clear error, whatever is changed in its metadata and its journal', async () => {

@@ -87,6 +87,18 @@ describe.runIf(canMountDisks() && hasPrograms('umoci', 'debugfs'))('a disk that 
     expect(await library.files.diff('dirty', 'recovered')).toEqual([]);
   });
 
+  it('reads files and folders that have block maps in place of extents', async () => {
+    const [{ library }, disk] = [await newHome(), formattedDisk('-b', '1024')];
+    // With these blocks, the third level starts just past 64 MiB.
+    const work = `mkdir d; touch d/f; chattr -e d d/f; head -c 400000 /dev/urandom >> d/f
+      echo far | dd of=d/f bs=1M seek=65 conv=notrunc status=none; lsattr -d d d/f`;
+    expect(String(inMountedDisk(disk, 'rw', work))).not.toContain('e');
+    await library.import({ name: 'mapped', diskFile: disk });
+    const copy = scratchDir();
+    await library.files.cp('mapped', '/d', copy);
+    expect(withoutFields(folderTree(copy), 'mtimeNs')).toEqual(withoutFields(diskTree(disk), 'mtimeNs'));
+  });
+
   it('replays a journal that has wrapped, and leaves out a transaction with no sound commit', async () => {
     const [disk, dirty] = [formattedDisk('-b', '1024', '-J', 'size=1'), savedAs('dirty', '')];
     inMountedDisk(disk, 'rw', 'for n in $(seq 250); do mkdir $n; sync $n; done; cp "$1" "$2"', disk, dirty);
