@@ -13,6 +13,15 @@ const WINDOW_BYTES = { 'look-up': 256 * KiB, comparison: 32 * KiB, copy: Infinit
 /** Reads that hit the cache never wait, and a long run of them would hold up the daemon. */
 const READS_BETWEEN_YIELDS = 256;
 
+/** Gives what to await before each read of the disk or of its map. */
+function pausing(signal: AbortSignal | undefined): () => Promise<void> {
+  let reads = 0;
+  return async () => {
+    if (++reads % READS_BETWEEN_YIELDS === 0) await yieldToEventLoop();
+    signal?.throwIfAborted();
+  };
+}
+
 export interface SnapshotFilesOptions {
   /** What `cache ls` and messages call the snapshot. */
   name?: string | undefined;
@@ -26,6 +35,7 @@ export class SnapshotFiles implements AsyncDisposable {
     readonly fileSystem: FileSystem,
     private readonly disk: SnapshotPart,
     private readonly reader: SnapshotReader,
+    private readonly pause: () => Promise<void>,
   ) {}
 
   static async open(cache: NodeCache, record: SnapshotRecord, options: SnapshotFilesOptions): Promise<SnapshotFiles> {
@@ -34,12 +44,12 @@ export class SnapshotFiles implements AsyncDisposable {
     try {
       const disk = reader.part('disk');
       disk.loadMapAndTables().catch(logFailure('Prefetching failed', 'debug'));
-      let reads = 0;
+      const pause = pausing(signal);
       const read: ReadDisk = async (offset, length) => {
-        if (++reads % READS_BETWEEN_YIELDS === 0) await yieldToEventLoop();
+        await pause();
         return disk.read(offset, length, signal);
       };
-      return new SnapshotFiles(await FileSystem.open(read, disk.size, name ?? record.id), disk, reader);
+      return new SnapshotFiles(await FileSystem.open(read, disk.size, name ?? record.id), disk, reader, pause);
     } catch (error) {
       await reader[Symbol.asyncDispose]();
       throw error;
@@ -53,6 +63,7 @@ export class SnapshotFiles implements AsyncDisposable {
   /** Tells by the two maps alone. */
   sharingWith(later: SnapshotFiles): IsStoredOnce {
     return async (offsetBefore, offsetAfter, length) => {
+      await this.pause();
       const places = [this.disk.addressOf(offsetBefore, length), later.disk.addressOf(offsetAfter, length)];
       const [before, after] = await Promise.all(places);
       return before === after;

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isAllZero, KiB, present } from '../../core/index.js';
+import { badInput, isAllZero, KiB, present } from '../../core/index.js';
 import { extentAt } from './extents.js';
 import type { DiskDirectory, DiskInode } from './file-reader.js';
 import type { FileSystem } from './file-system.js';
@@ -8,6 +8,8 @@ import type { Pair } from './walk.js';
 
 /** One page that differs costs the reading of this much. */
 const PIECE_BYTES = 256 * KiB;
+/** Files with one name each need one pass over the disks. Hard links can pair the same data with any number of files. */
+const MAX_PASSES = 2;
 
 /** True if two ranges of the stored disks are known to be equal without reading them. */
 export type IsStoredOnce = (offsetBefore: number, offsetAfter: number, length: number) => Promise<boolean>;
@@ -25,10 +27,13 @@ function placeOf(
   return { diskOffset: extent.start * blockBytes + offset - start, length: Math.min(PIECE_BYTES, end - offset) };
 }
 
+const bytesOf = ({ volume }: FileSystem): number => volume.blockCount * volume.blockBytes;
+
 /** Compares the inodes of two file systems. */
 export class Comparison {
   /** For files with several names, which would be read again for each. */
   readonly #verdicts = new Map<string, boolean>();
+  #comparedBytes = 0;
 
   constructor(
     private readonly before: FileSystem | undefined,
@@ -63,12 +68,20 @@ export class Comparison {
     return (await this.isStoredOnce?.(offsetBefore, offsetAfter, length)) ?? false;
   }
 
+  #countCompared(before: FileSystem, bytes: number): void {
+    this.#comparedBytes += bytes;
+    if (this.#comparedBytes <= MAX_PASSES * (bytesOf(before) + bytesOf(this.after))) return;
+    const message = `Comparing the files passed the limit of ${MAX_PASSES} times the size of both disks.`;
+    throw badInput('over-limit', message, 'Compare a folder further down, or export without --base.');
+  }
+
   async #hasSameBytes(fileBefore: RegularFile, fileAfter: RegularFile): Promise<boolean> {
     const { before, after } = this;
     if (!before) return false;
     for (let offset = 0, length = 0; offset < fileAfter.size; offset += length) {
       const [was, is] = [placeOf(before, fileBefore, offset), placeOf(after, fileAfter, offset)];
       length = Math.min(was.length, is.length);
+      if ((was.diskOffset ?? is.diskOffset) !== undefined) this.#countCompared(before, length);
       if (was.diskOffset === undefined || is.diskOffset === undefined) {
         if (was.diskOffset !== undefined && !isAllZero(await before.volume.read(was.diskOffset, length))) return false;
         if (is.diskOffset !== undefined && !isAllZero(await after.volume.read(is.diskOffset, length))) return false;

@@ -147,6 +147,21 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     await expect(reader.find('/d/name-one')).rejects.toMatchObject({ code: 'over-limit' });
   });
 
+  it('is refused when hard links would have the same data compared without end', async () => {
+    const names = Array.from({ length: 40 }, (_, index) => `n${index}`);
+    const linked = await newDisk(file('data', Buffer.alloc(MiB, 'Z')), ...names.map((name) => hardLink(name, 'data')));
+    const bytes = readFileSync(linked);
+    const start = bytes.indexOf('Z'.repeat(4096));
+    writeFileSync(linked, bytes.fill(0, start, start + MiB));
+    const sparse = await newDisk(...names.map((name) => file(name)));
+    debugfs(sparse, ...names.map((name) => `sif /${name} size ${MiB}`));
+    const { library } = await newHome();
+    await library.import({ name: 'linked', diskFile: linked });
+    await library.import({ name: 'sparse', diskFile: sparse });
+    await expect(library.files.diff('linked', 'sparse')).rejects.toMatchObject({ code: 'over-limit' });
+    await expect(library.files.diff('sparse', 'linked')).rejects.toMatchObject({ code: 'over-limit' });
+  });
+
   it('gives every change or a clear error, whatever is changed in its metadata and its journal', async () => {
     const path = await newDisk();
     const sound = readFileSync(path);
