@@ -3,6 +3,7 @@ import {
   type ByteString,
   baseName,
   Comparison,
+  type DiskInode,
   type Entry,
   EntryMaker,
   FileReader,
@@ -36,6 +37,13 @@ function addLinkedNames(pairs: readonly Pair[], changed: Set<Pair>): void {
   for (const pair of linked) if (numbers.has(pair.after?.number)) changed.add(pair);
 }
 
+/** Every ext4 has this folder, so an image needs it, or its removal, only if it holds something. */
+async function isOfExt4({ path, before, after }: Pair, baseReader: FileReader | undefined): Promise<boolean> {
+  if (path !== `/${LOST_AND_FOUND}` || (before && before.type !== 'directory')) return false;
+  if (after) return after.type === 'directory';
+  return !before || !(await baseReader?.names(before))?.size;
+}
+
 async function chooseChanges(base: FileSystem | undefined, disk: FileSystem): Promise<Pair[]> {
   const [before, after] = [base && new FileReader(base), new FileReader(disk)];
   const top = { path: '/', before: await before?.root(), after: await after.root() };
@@ -44,9 +52,7 @@ async function chooseChanges(base: FileSystem | undefined, disk: FileSystem): Pr
   const changed = new Set<Pair>();
   for await (const found of walk(top, { before, after })) {
     const pair = found.after?.type === 'socket' ? { ...found, after: undefined } : found;
-    // Every ext4 has this folder, and an image needs it only if it holds something.
-    const isOfExt4 = pair.path === `/${LOST_AND_FOUND}` && (pair.after ?? pair.before)?.type === 'directory';
-    const counts = !isOfExt4 && (pair.before ?? pair.after) !== undefined;
+    const counts = (pair.before ?? pair.after) !== undefined && !(await isOfExt4(pair, before));
     if (counts && (hasNewTime(pair) || (await comparison.isChanged(pair)))) changed.add(pair);
     if (changed.has(pair) || pair.after?.type === 'directory' || hasSeveralNames(pair)) candidates.push(pair);
   }
@@ -60,13 +66,22 @@ function whiteoutOf(path: ByteString): Entry {
   return { path: marker, attributes: newDirectory(0).attributes, type: 'file', ...bytesData(Buffer.alloc(0)) };
 }
 
+/** What an unpacker or overlayfs would take as an instruction, and not as part of the file. */
+function markerIn(path: ByteString, inode: DiskInode | undefined): string | undefined {
+  if (baseName(path).startsWith(WHITEOUT_PREFIX)) return 'such a name';
+  if (inode?.type === 'character-device' && inode.major === 0 && inode.minor === 0) return 'a character device 0:0';
+  const name = [...(inode?.attributes.xattrs?.keys() ?? [])].find((each) => /^(trusted|user)\.overlay\./.test(each));
+  return name && `the attribute ${quoteName(name)}`;
+}
+
 /** The entries of the layer that turns `base`, or nothing, into `disk`. It reads file data only to compare it. */
 export async function planLayer(base: FileSystem | undefined, disk: FileSystem): Promise<Entry[]> {
   const maker = new EntryMaker(disk);
   return (await chooseChanges(base, disk)).flatMap(({ path, after }) => {
-    if (baseName(path).startsWith(WHITEOUT_PREFIX)) {
-      const message = `An image cannot hold ${quoteName(path)}, since there such a name means that a file is deleted.`;
-      throw badInput('unsupported-entry', message, 'Rename or remove it in a sandbox, and export a snapshot of that.');
+    const marker = markerIn(path, after);
+    if (marker) {
+      const message = `An image cannot hold ${quoteName(path)}, since there ${marker} deletes or hides files.`;
+      throw badInput('unsupported-entry', message, 'Change or remove it in a sandbox, and export a snapshot of that.');
     }
     const relative = path.slice(1) || '.';
     return (after ? maker.entryOf(relative, after) : whiteoutOf(relative)) ?? [];

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
+import { planLayer } from '../../builder/oci-export/layer-plan.js';
 import { collect, isAllZero, loadSettings, MiB, SnapyardError } from '../../core/index.js';
 import { Comparison, FileReader, FileSystem, findChangedDirectories, walk } from '../../formats/index.js';
 import { archiveFiles, listFiles, openNode, readFile } from '../../node/index.js';
@@ -160,6 +161,31 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     await library.import({ name: 'sparse', diskFile: sparse });
     await expect(library.files.diff('linked', 'sparse')).rejects.toMatchObject({ code: 'over-limit' });
     await expect(library.files.diff('sparse', 'linked')).rejects.toMatchObject({ code: 'over-limit' });
+  });
+
+  it.each(['mknod gone c 0 0', 'ea_set /d trusted.overlay.opaque y', 'ea_set /d user.overlay.redirect /x'])(
+    'is not exported with the mark of overlayfs that %s makes',
+    async (command) => {
+      const disk = await newDisk();
+      debugfs(disk, command);
+      const planning = planLayer(undefined, await openBytes(readFileSync(disk)));
+      await expect(planning).rejects.toMatchObject({ code: 'unsupported-entry' });
+    },
+  );
+
+  it("is exported with a whiteout for its base's lost+found, if that held something", async () => {
+    const [empty, full, without] = [
+      await newDisk(),
+      await newDisk(dir('lost+found'), file('lost+found/x')),
+      await newDisk(),
+    ];
+    debugfs(without, 'rmdir /lost+found');
+    const pathsOver = async (base: string) =>
+      (await planLayer(await openBytes(readFileSync(base)), await openBytes(readFileSync(without)))).map(
+        ({ path }) => path,
+      );
+    expect(await pathsOver(full)).toContain('.wh.lost+found');
+    expect(await pathsOver(empty)).not.toContain('.wh.lost+found');
   });
 
   it('gives every change or a clear error, whatever is changed in its metadata and its journal', async () => {
