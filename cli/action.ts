@@ -1,5 +1,13 @@
 import type { Command, Option } from 'commander';
-import { badInput, configureLog, isKind, loadSettings, type Settings, type WorkOptions } from '../core/index.js';
+import {
+  badInput,
+  configureLog,
+  escapeControls,
+  isKind,
+  loadSettings,
+  type Settings,
+  type WorkOptions,
+} from '../core/index.js';
 import { printable } from './output.js';
 import { ProgressBar } from './progress-bar.js';
 
@@ -53,7 +61,7 @@ export function setAction<Arguments extends unknown[]>(
       },
       print: (value, text) => {
         bar.clear();
-        const output = isJson ? JSON.stringify(value, null, 2) : text;
+        const output = isJson ? escapeControls(JSON.stringify(value, null, 2) ?? '') : text;
         if (output) process.stdout.write(`${output}\n`);
       },
     };

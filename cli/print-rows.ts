@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { escapeControls } from '../core/index.js';
 import { formatTable } from './output.js';
 
 /** A shorter list is printed whole or not at all. Columns are aligned within each batch. */
@@ -13,7 +14,7 @@ export async function printRows<Row>(
   const print = async (batch: Row[]): Promise<void> => {
     const text =
       table === 'json'
-        ? (printed === 0 ? '[' : ',') + JSON.stringify(batch, null, 2).slice(1, -2)
+        ? (printed === 0 ? '[' : ',') + escapeControls(JSON.stringify(batch, null, 2)).slice(1, -2)
         : `${formatTable([...(printed === 0 ? [table.header] : []), ...batch.map(table.cellsOf)])}\n`;
     printed += batch.length;
     if (!process.stdout.write(text)) await once(process.stdout, 'drain');

@@ -5,6 +5,7 @@ export * from './connection-limit.js';
 export * from './copy-places.js';
 export * from './digest.js';
 export * from './errors.js';
+export * from './escape-controls.js';
 export * from './folders.js';
 export * from './host-tree.js';
 export * from './http.js';

@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import { errorMessage, isOutOfDescriptors } from './errors.js';
+import { escapeControls } from './escape-controls.js';
 import { lazyPackage } from './lazy-package.js';
 
 const pino = lazyPackage<typeof import('pino')>('pino');
@@ -28,10 +29,14 @@ function logWarning({ name, message }: Error): void {
   log.warn(message, { warning: name });
 }
 
+function writeEscaped(text: string): void {
+  process.stderr.write(escapeControls(text));
+}
+
 function writeAsText(line: string): void {
   const { level: severity, msg, time: _time, ...fields } = JSON.parse(line);
   const details = level === 'debug' && Object.keys(fields).length > 0 ? ` ${JSON.stringify(fields)}` : '';
-  process.stderr.write(`${severity === 'warn' ? 'warning' : severity}: ${msg}${details}\n`);
+  writeEscaped(`${severity === 'warn' ? 'warning' : severity}: ${msg}${details}\n`);
 }
 
 function logAt(severity: Severity): (message: string, fields?: object) => void {
@@ -45,13 +50,13 @@ function logAt(severity: Severity): (message: string, fields?: object) => void {
           formatters: { level: (label) => ({ level: label }) },
           redact: SECRET_FIELDS.flatMap((field) => [field, `*.${field}`]),
         },
-        format === 'json' ? process.stderr : { write: writeAsText },
+        { write: format === 'json' ? writeEscaped : writeAsText },
       );
     } catch (error) {
       // Running out of descriptors is when a line is needed most.
       if (!isOutOfDescriptors(error)) throw error;
       const line = JSON.stringify({ level: severity, time: Date.now(), msg: message });
-      return format === 'json' ? void process.stderr.write(`${line}\n`) : writeAsText(line);
+      return format === 'json' ? writeEscaped(`${line}\n`) : writeAsText(line);
     }
     logger[severity](fields, '%s', message);
   };
