@@ -1,13 +1,6 @@
 import type { StructuredPatch, StructuredPatchHunk } from 'diff';
 import { formatSize, joinChunks, lazyPackage, MiB } from '../../core/index.js';
-import {
-  type ByteString,
-  type DiskInode,
-  denseContent,
-  type FileSystem,
-  fromByteString,
-  type Pair,
-} from '../../formats/index.js';
+import { type ByteString, type DiskInode, denseContent, type FileSystem, type Pair } from '../../formats/index.js';
 
 const diffLibrary = lazyPackage<typeof import('diff')>('diff');
 
@@ -44,28 +37,34 @@ async function hunksBetween(before: ByteString, after: ByteString): Promise<Stru
   return found?.hunks ?? [hunkReplacing(before, after)];
 }
 
+/** In C's notation, as git writes a name and `patch` reads it. */
+function quoteBytes(name: ByteString): string {
+  const octal = (byte: string): string => `\\${byte.charCodeAt(0).toString(8).padStart(3, '0')}`;
+  return `"${name.replace(/["\\]/g, '\\$&').replace(/[^ -~]/g, octal)}"`;
+}
+
+function headerName(name: ByteString, inode: DiskInode | undefined): string {
+  if (inode?.type !== 'file') return '/dev/null';
+  if (/[^ -~]|["\\]| $/.test(name)) return quoteBytes(name);
+  // Only a tab tells where a name with a space ends.
+  return name.includes(' ') ? `${name}\t` : name;
+}
+
 /** A unified diff for `patch -p1`, or one line that says why there is none. Undefined when no content differs. */
 export async function patchOf(
   { path, before, after }: Pair,
   fileSystems: readonly [before: FileSystem, after: FileSystem],
 ): Promise<ByteString | undefined> {
-  const quoted = JSON.stringify(path);
+  const quoted = quoteBytes(path);
   if ([before, after].some((inode) => inode?.type === 'file' && inode.size > MAX_PATCHED_BYTES)) {
     return `File ${quoted} has changed, and is over ${formatSize(MAX_PATCHED_BYTES)}\n`;
   }
   const [was, is] = await Promise.all([contentOf(fileSystems[0], before), contentOf(fileSystems[1], after)]);
   if (was === is) return undefined;
   if (was.includes('\0') || is.includes('\0')) return `Binary file ${quoted} differs\n`;
-  const nameOn = (side: string, inode: DiskInode | undefined): string =>
-    inode?.type === 'file' ? side + fromByteString(path) : '/dev/null';
-  const { formatPatch, FILE_HEADERS_ONLY } = diffLibrary();
-  // A name that holds a space must end with a tab, which is written only before a header.
-  const header = path.includes(' ') ? ' ' : undefined;
-  const names = {
-    oldFileName: nameOn('a', before),
-    newFileName: nameOn('b', after),
-    oldHeader: header,
-    newHeader: header,
-  };
-  return formatPatch({ ...names, hunks: await hunksBetween(was, is) }, FILE_HEADERS_ONLY);
+  const { formatPatch, OMIT_HEADERS } = diffLibrary();
+  // The library would encode the names as UTF-8, which not every name is.
+  const unnamed = { oldFileName: '', newFileName: '', oldHeader: undefined, newHeader: undefined };
+  const hunks = formatPatch({ ...unnamed, hunks: await hunksBetween(was, is) }, OMIT_HEADERS);
+  return `--- ${headerName(`a${path}`, before)}\n+++ ${headerName(`b${path}`, after)}\n${hunks}`;
 }

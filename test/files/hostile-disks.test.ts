@@ -188,6 +188,16 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     expect(await pathsOver(empty)).not.toContain('.wh.lost+found');
   });
 
+  it('has the bytes of a name quoted in a patch', async () => {
+    const [{ library }, disk] = [await newHome(), await newDisk(file('cafe-name', 'x\n'))];
+    renaming('cafe-name', 'caf\xe9"\x9bame')(disk);
+    await library.import({ name: 'before', diskFile: await newDisk() });
+    await library.import({ name: 'after', diskFile: disk });
+    expect(await library.files.diff('before', 'after', '/', { patch: true })).toMatchObject([
+      { patch: '--- /dev/null\n+++ "b/caf\\351\\"\\233ame"\n@@ -0,0 +1,1 @@\n+x\n' },
+    ]);
+  });
+
   it('gives every change or a clear error, whatever is changed in its metadata and its journal', async () => {
     const path = await newDisk();
     const sound = readFileSync(path);
