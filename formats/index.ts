@@ -14,6 +14,7 @@ export { checkDiskSize, type DiskSizing } from './ext4/geometry.js';
 export { unstorablePart } from './ext4/inode.js';
 export { lookingUp, NeedsWholeTree } from './ext4/lazy-tree.js';
 export { Ext4Patcher } from './ext4/patcher.js';
+export { ReadPool, ReadShare } from './ext4/read-pool.js';
 export { type CheckTotal, type Ext4Disk, readExt4 } from './ext4/reader.js';
 export {
   type Directory,

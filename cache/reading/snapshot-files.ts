@@ -1,6 +1,12 @@
 import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import { KiB, logFailure } from '../../core/index.js';
-import { FileSystem, type IsStoredOnce, type ReadDisk, type SnapshotRecord } from '../../formats/index.js';
+import {
+  FileSystem,
+  type IsStoredOnce,
+  type ReadDisk,
+  type ReadShare,
+  type SnapshotRecord,
+} from '../../formats/index.js';
 import type { NodeCache } from './node-cache.js';
 import type { SnapshotPart } from './snapshot-part.js';
 import type { SnapshotReader } from './snapshot-reader.js';
@@ -26,6 +32,7 @@ export interface SnapshotFilesOptions {
   /** What `cache ls` and messages call the snapshot. */
   name?: string | undefined;
   purpose: keyof typeof WINDOW_BYTES;
+  share?: ReadShare | undefined;
   signal?: AbortSignal | undefined;
 }
 
@@ -39,7 +46,7 @@ export class SnapshotFiles implements AsyncDisposable {
   ) {}
 
   static async open(cache: NodeCache, record: SnapshotRecord, options: SnapshotFilesOptions): Promise<SnapshotFiles> {
-    const { name, purpose, signal } = options;
+    const { name, purpose, share, signal } = options;
     const reader = cache.openSnapshot(record, { name, lease: 'files', maxWindowBytes: WINDOW_BYTES[purpose] });
     try {
       const disk = reader.part('disk');
@@ -49,7 +56,7 @@ export class SnapshotFiles implements AsyncDisposable {
         await pause();
         return disk.read(offset, length, signal);
       };
-      return new SnapshotFiles(await FileSystem.open(read, disk.size, name ?? record.id), disk, reader, pause);
+      return new SnapshotFiles(await FileSystem.open(read, disk.size, name ?? record.id, share), disk, reader, pause);
     } catch (error) {
       await reader[Symbol.asyncDispose]();
       throw error;

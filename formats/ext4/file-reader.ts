@@ -26,12 +26,18 @@ export type DiskDirectory = Extract<DiskInode, { type: 'directory' }>;
 
 /** One pass over a file system, which reads only what it is asked for. A guest wrote it, so nothing in it is trusted. */
 export class FileReader {
-  readonly budget = new ReadBudget();
+  readonly budget: ReadBudget;
   /** How many names each inode has been met under, for those that can have several. */
   readonly #timesMet = new Map<number, number>();
   #claimedBlocks = 0;
 
-  constructor(readonly fileSystem: FileSystem) {}
+  /** A pass that repeats another needs no more of the share than that one took. */
+  constructor(
+    readonly fileSystem: FileSystem,
+    { isRepeat = false } = {},
+  ) {
+    this.budget = new ReadBudget(isRepeat ? undefined : fileSystem.share);
+  }
 
   async inode(number: number): Promise<DiskInode> {
     const inode = await this.inodeIfLinked(number);

@@ -1,9 +1,12 @@
 import { badInput, formatSize, MiB } from '../../core/index.js';
 import type { CountBytes } from './inode-reader.js';
+import type { ReadShare } from './read-pool.js';
 
 const MAX_ENTRIES = 2_000_000;
 const MAX_DEPTH = 512;
 const MAX_METADATA_BYTES = 512 * MiB;
+/** Roughly what an entry costs in memory besides its name. */
+const ENTRY_BYTES = 96;
 
 function overLimit(limit: string): Error {
   const hint = 'Name a folder further down, or check the disk with e2fsck.';
@@ -15,7 +18,10 @@ export class ReadBudget {
   #entries = 0;
   #metadataBytes = 0;
 
+  constructor(private readonly share?: ReadShare) {}
+
   readonly countBytes: CountBytes = (bytes) => {
+    this.share?.take(bytes);
     this.#metadataBytes += bytes;
     if (this.#metadataBytes > MAX_METADATA_BYTES) {
       throw overLimit(`${formatSize(MAX_METADATA_BYTES)} of paths and attributes`);
@@ -23,6 +29,7 @@ export class ReadBudget {
   };
 
   countEntry(): void {
+    this.share?.take(ENTRY_BYTES);
     if (++this.#entries > MAX_ENTRIES) throw overLimit(`${MAX_ENTRIES} entries`);
   }
 

@@ -25,8 +25,8 @@ import {
 import type { Node } from '../open-node.js';
 import { type FilesOptions, type FoundFile, openFiles, requireTarget } from './open.js';
 
-function walkFrom(fileSystem: FileSystem, { path, inode }: FoundFile): AsyncGenerator<Pair> {
-  return walk({ path, after: inode }, { after: new FileReader(fileSystem) });
+function walkFrom(fileSystem: FileSystem, { path, inode }: FoundFile, { isRepeat = true } = {}): AsyncGenerator<Pair> {
+  return walk({ path, after: inode }, { after: new FileReader(fileSystem, { isRepeat }) });
 }
 
 /** Reads the whole tree once, so that a damaged one is refused before any of it is given out. */
@@ -42,7 +42,7 @@ async function checkedTree(
   }
   let dataBytes = 0;
   const linked = new Set<number>();
-  for await (const { after } of walkFrom(fileSystem, top)) {
+  for await (const { after } of walkFrom(fileSystem, top, { isRepeat: false })) {
     if (after?.type !== 'file' || linked.has(after.number)) continue;
     if (after.links > 1) linked.add(after.number);
     dataBytes += after.size;

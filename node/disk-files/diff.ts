@@ -66,6 +66,7 @@ export async function* diffFiles(
   for await (const pair of withParents(pairs, (each) => comparison.isChanged(each))) {
     if (pair.path === '/') continue;
     const patch = wantsPatch ? await patchOf(pair, [a.fileSystem, b.fileSystem]) : undefined;
+    options.share?.take(patch?.length ?? 0);
     if (patch === undefined) yield { row: describe(pair), place: pair.path };
     else
       yield {

@@ -7,6 +7,7 @@ import {
   LINK_LOOP,
   pathComponents,
   quoteName,
+  type ReadShare,
   type SnapshotRecord,
   toByteString,
   UNSYNCED_LABEL,
@@ -18,6 +19,8 @@ import { nameOf } from '../read.js';
 export interface FilesOptions extends WorkOptions {
   /** Hears that the disk may lack its guest's last writes. Without it, that is logged. */
   onWarning?: ((message: string) => void) | undefined;
+  /** Counts what is kept in memory, for a server that has many requests. */
+  share?: ReadShare | undefined;
 }
 
 /** A record does not say whether a pause made it. But a checkpoint has only an id, and `sandbox snapshot` gives a name. */

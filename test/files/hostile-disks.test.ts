@@ -5,7 +5,15 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { planLayer } from '../../builder/oci-export/layer-plan.js';
 import { collect, isAllZero, loadSettings, MiB, SnapyardError } from '../../core/index.js';
-import { Comparison, FileReader, FileSystem, findChangedDirectories, walk } from '../../formats/index.js';
+import {
+  Comparison,
+  FileReader,
+  FileSystem,
+  findChangedDirectories,
+  ReadPool,
+  ReadShare,
+  walk,
+} from '../../formats/index.js';
 import { archiveFiles, listFiles, openNode, readFile } from '../../node/index.js';
 import { diskOfLayers, savedAs } from '../builder/build-disk.js';
 import { dir, file, hardLink, symlink } from '../support/images.js';
@@ -196,6 +204,25 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     expect(await library.files.diff('before', 'after', '/', { patch: true })).toMatchObject([
       { patch: '--- /dev/null\n+++ "b/caf\\351\\"\\233ame"\n@@ -0,0 +1,1 @@\n+x\n' },
     ]);
+  });
+
+  it('is read by many requests within one pool, of which a stalled download keeps next to nothing', async () => {
+    await using node = await nodeWith(await newDisk());
+    const list = (share: ReadShare) => collect(listFiles(node, 'app', { recursive: true, share }));
+    const measured = new ReadShare(new ReadPool(MiB));
+    await list(measured);
+    const pool = new ReadPool(measured.heldBytes + 100);
+    {
+      using stalled = new ReadShare(pool);
+      const download = readFile(node, 'app', '/d/f', { share: stalled });
+      await download.next();
+      using first = new ReadShare(pool);
+      await list(first);
+      await expect(list(new ReadShare(pool))).rejects.toMatchObject({ kind: 'unavailable', code: 'too-many-reads' });
+      await download.return(undefined);
+    }
+    expect(pool.heldBytes).toBe(0);
+    await expect(list(new ReadShare(new ReadPool(100)))).rejects.toMatchObject({ code: 'over-limit' });
   });
 
   it('gives every change or a clear error, whatever is changed in its metadata and its journal', async () => {

@@ -1,5 +1,6 @@
 import { html } from 'hono/html';
 import { badInput, causeAndHint, SnapyardError } from '../../../core/index.js';
+import { type ReadPool, ReadShare } from '../../../formats/index.js';
 import type { FilesOptions, Node } from '../../../node/index.js';
 import type { Api } from '../../http/api.js';
 import { needs } from '../../http/declare.js';
@@ -27,10 +28,15 @@ async function viewOf(
 }
 
 /** The status page's script asks for it. A failure that the reader can act on is shown in the view's place. */
-export function addBrowseRoute(api: Api, node: Node): void {
+export function addBrowseRoute(api: Api, node: Node, pool: ReadPool): void {
   api.get(BROWSE_PATH, needs('read-only').middleware, async (c) => {
     const warnings = new Set<string>();
-    const options = { signal: c.req.raw.signal, onWarning: (message: string): void => void warnings.add(message) };
+    using share = new ReadShare(pool);
+    const options = {
+      share,
+      signal: c.req.raw.signal,
+      onWarning: (message: string): void => void warnings.add(message),
+    };
     try {
       const place = PLACE.safeParse(c.req.query()).data;
       if (!place) throw badInput('invalid-request', 'There is no such view.', 'Follow a link at the top.');
