@@ -158,7 +158,10 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
 
   it('is refused when hard links would have the same data compared without end', async () => {
     const names = Array.from({ length: 40 }, (_, index) => `n${index}`);
-    const linked = await newDisk(file('data', Buffer.alloc(MiB, 'Z')), ...names.map((name) => hardLink(name, 'data')));
+    const linked = await diskOfLayers(
+      [[file('data', Buffer.alloc(MiB, 'Z')), ...names.map((name) => hardLink(name, 'data'))]],
+      { sizeBytes: 8 * MiB },
+    );
     const bytes = readFileSync(linked);
     const start = bytes.indexOf('Z'.repeat(4096));
     writeFileSync(linked, bytes.fill(0, start, start + MiB));
