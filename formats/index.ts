@@ -3,7 +3,6 @@ export * from './dockerfile/expand.js';
 export * from './dockerfile/file-mode.js';
 export * from './dockerfile/instructions.js';
 export * from './dockerfile/patterns.js';
-export { findChangedDirectories } from './ext4/changed-directories.js';
 export { Comparison, type IsStoredOnce, withParents } from './ext4/changes.js';
 export { LOST_AND_FOUND, MAX_LINKS } from './ext4/constants.js';
 export { EntryMaker } from './ext4/entries.js';

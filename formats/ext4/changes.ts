@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
-import { badInput, isAllZero, KiB, present } from '../../core/index.js';
+import { badInput, isAllZero, KiB } from '../../core/index.js';
 import { extentAt } from './extents.js';
-import type { DiskDirectory, DiskInode } from './file-reader.js';
+import type { DiskInode } from './file-reader.js';
 import type { FileSystem } from './file-system.js';
 import type { RegularFile } from './tree.js';
 import type { Pair } from './walk.js';
@@ -49,18 +49,6 @@ export class Comparison {
     const isSame = this.#verdicts.get(key) ?? (await this.#hasSameBytes(before, after));
     if (after.links > 1) this.#verdicts.set(key, isSame);
     return !isSame;
-  }
-
-  /** Tells by the maps alone, so false only means that they may differ. */
-  async hasSameBlocks(was: DiskDirectory, is: DiskDirectory): Promise<boolean> {
-    const { blockBytes } = this.after.volume;
-    if (this.before?.volume.blockBytes !== blockBytes || was.extents.length !== is.extents.length) return false;
-    for (const [index, { start, count }] of was.extents.entries()) {
-      const other = present(is.extents[index]);
-      if (other.count !== count) return false;
-      if (!(await this.#isKnownEqual(start * blockBytes, other.start * blockBytes, count * blockBytes))) return false;
-    }
-    return true;
   }
 
   async #isKnownEqual(offsetBefore: number, offsetAfter: number, length: number): Promise<boolean> {

@@ -39,13 +39,7 @@ export class FileReader {
     this.budget = new ReadBudget(isRepeat ? undefined : fileSystem.share);
   }
 
-  async inode(number: number): Promise<DiskInode> {
-    const inode = await this.inodeIfLinked(number);
-    if (!inode) throw unsupportedDisk('a name leads to a deleted inode');
-    return inode;
-  }
-
-  inodeIfLinked(number: number): Promise<DiskInode | undefined> {
+  inode(number: number): Promise<DiskInode> {
     return this.#readInode(number).catch(explainOverrun);
   }
 
@@ -120,12 +114,12 @@ export class FileReader {
     return { path: `/${steps.map(({ name }) => name).join('/')}`, inode: steps.at(-1)?.inode ?? root };
   }
 
-  async #readInode(number: number): Promise<DiskInode | undefined> {
+  async #readInode(number: number): Promise<DiskInode> {
     const { volume } = this.fileSystem;
     const { countBytes } = this.budget;
     const record = await volume.inodeRecord(number);
     const links = record.readUInt16LE(LINKS_OFFSET);
-    if (links === 0) return undefined;
+    if (links === 0) throw unsupportedDisk('a name leads to a deleted inode');
     if (hasType(record, 'directory') || isSocket(record)) {
       const shared = { number, links, attributes: await readAttributes(volume, record, countBytes) };
       if (isSocket(record)) return { ...shared, type: 'socket' };

@@ -1,5 +1,5 @@
 import { badInput, errorCode } from '../../core/index.js';
-import { BLOCK_BYTES, DESCRIPTOR_BYTES, EXT4_MAGIC, ROOT_INODE, SUPERBLOCK_OFFSET } from './constants.js';
+import { BLOCK_BYTES, DESCRIPTOR_BYTES, EXT4_MAGIC, SUPERBLOCK_OFFSET } from './constants.js';
 
 export type ReadDisk = (offset: number, length: number) => Promise<Buffer>;
 
@@ -12,10 +12,6 @@ const WIDE_DESCRIPTORS = 0x80;
 const KNOWN_FEATURES = 0x2 | 0x40 | WIDE_DESCRIPTORS | 0x200 | 0x2000 | 0x4000;
 const BIGALLOC = 0x200;
 const LEAST_INODE_BYTES = 128;
-/** A group's flag. Its bitmap has then never been written. */
-const INODES_UNUSED = 0x1;
-/** Where the superblock names the project quota's inode and the orphan file's, which no directory holds. */
-const OWN_INODE_OFFSETS = [0x26c, 0x280];
 
 export function unsupportedDisk(fault: string): Error {
   const hint = 'Only a sound ext4 can be read, and changed if its blocks are 4 KiB. Check it with e2fsck.';
@@ -96,26 +92,6 @@ export class Volume {
     const finding = this.#inodeTables.get(group) ?? this.#descriptor(group).then((bytes) => bytes.readUInt32LE(8));
     this.#inodeTables.set(group, finding);
     return this.read((await finding) * this.blockBytes + ((number - 1) % inodesPerGroup) * inodeBytes, inodeBytes);
-  }
-
-  /** For each group, the inodes that its bitmap marks, without those that the file system keeps for itself. */
-  async *inodesInUse(countBytes: (bytes: number) => void): AsyncGenerator<number[]> {
-    const { superblock } = this;
-    const [inodeCount, inodesPerGroup] = [superblock.readUInt32LE(0), superblock.readUInt32LE(40)];
-    const own = OWN_INODE_OFFSETS.map((offset) => superblock.readUInt32LE(offset));
-    const isOfFile = (number: number): boolean =>
-      number === ROOT_INODE || (number >= superblock.readUInt32LE(84) && !own.includes(number));
-    for (let group = 0; group * inodesPerGroup < inodeCount; group++) {
-      countBytes(this.blockBytes);
-      const descriptor = await this.#descriptor(group);
-      if (descriptor.readUInt16LE(18) & INODES_UNUSED) continue;
-      const bitmap = await this.block(descriptor.readUInt32LE(4));
-      const numbers: number[] = [];
-      for (let bit = 0; bit < inodesPerGroup; bit++) {
-        if ((bitmap.readUInt8(bit >> 3) >> (bit & 7)) & 1) numbers.push(group * inodesPerGroup + bit + 1);
-      }
-      yield numbers.filter(isOfFile);
-    }
   }
 
   #descriptor(group: number): Promise<Buffer> {

@@ -20,8 +20,6 @@ export interface WalkOptions {
   maxDepth?: number | undefined;
   /** Whether to go into a directory that only `before` has. */
   entersRemoved?: boolean | undefined;
-  /** From `findChangedDirectories`. It does not go into a directory that is known to be the same in both. */
-  changedDirectories?: ReadonlySet<number> | undefined;
   /** A path that an earlier walk from the same top gave. This one gives what comes after it. */
   resumeAfter?: ByteString | undefined;
 }
@@ -35,11 +33,9 @@ export function baseName(path: ByteString): ByteString {
 }
 
 function isEntered({ before, after, depth }: Pair, options: WalkOptions): boolean {
-  const { maxDepth = Infinity, entersRemoved = false, changedDirectories } = options;
+  const { maxDepth = Infinity, entersRemoved = false } = options;
   if (depth >= maxDepth) return false;
-  if (after?.type !== 'directory') return entersRemoved && before?.type === 'directory';
-  const isSameDirectory = before?.type === 'directory' && before.number === after.number;
-  return !isSameDirectory || (changedDirectories?.has(after.number) ?? true);
+  return after?.type === 'directory' || (entersRemoved && before?.type === 'directory');
 }
 
 async function namesOf(reader?: FileReader, inode?: DiskInode): Promise<Map<ByteString, number>> {

@@ -5,7 +5,6 @@ import {
   Comparison,
   type DiskInode,
   FileReader,
-  findChangedDirectories,
   fromByteString,
   type Pair,
   walk,
@@ -57,12 +56,8 @@ export async function* diffFiles(
 
   const comparison = new Comparison(a.fileSystem, b.fileSystem, a.sharingWith(b));
   const top = { path: topPath, before: topA?.inode, after: topB?.inode };
-  // A sandbox could forge what the short cut relies on. It reads every inode, which only a whole comparison repays.
-  const takesShortCut = a.record.origin !== 'sandbox' && !a.record.fromSandbox && topPath === '/' && !resumeAfter;
-  const changedDirectories = takesShortCut
-    ? await findChangedDirectories(a.fileSystem, b.fileSystem, comparison)
-    : undefined;
-  const pairs = walk(top, { before, after, resumeAfter, changedDirectories, entersRemoved: wantsPatch });
+  // Every folder is read: bitmaps and link counts could tell which to skip, but whoever wrote the disk can forge them.
+  const pairs = walk(top, { before, after, resumeAfter, entersRemoved: wantsPatch });
   for await (const pair of withParents(pairs, (each) => comparison.isChanged(each))) {
     if (pair.path === '/') continue;
     const patch = wantsPatch ? await patchOf(pair, [a.fileSystem, b.fileSystem]) : undefined;

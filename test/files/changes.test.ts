@@ -3,15 +3,15 @@ import { execFileSync } from 'node:child_process';
 import { linkSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import { collect, loadSettings, MiB } from '../../core/index.js';
-import { diffFiles, openNode, rowsOf } from '../../node/index.js';
+import { loadSettings, MiB } from '../../core/index.js';
+import { diffFiles, openNode } from '../../node/index.js';
 import { buildDisk } from '../builder/build-disk.js';
 import { canMountDisks, diskTree, folderTree, inMountedDisk, withoutFields } from '../support/disk-tree.js';
 import { skopeo, startDockerRegistry } from '../support/docker-registry.js';
 import { blobPath, dir, file, hardLink, symlink, writeLayout } from '../support/images.js';
 import { hasPrograms } from '../support/requirements.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
-import { formattedDisk, newHome, unpacked } from './fixture.js';
+import { debugfs, formattedDisk, newHome, unpacked } from './fixture.js';
 
 const LINES = Array.from({ length: 3000 }, (_, line) => `line ${line}\n`).join('');
 const LAYERS = [
@@ -74,23 +74,19 @@ describe.runIf(canMountDisks() && hasPrograms('umoci', 'skopeo', 'docker-registr
     expect(counters.values.storeBytes).toBeLessThan(MiB);
   });
 
-  it('is compared without reading every folder, where mke2fs has put them among the data', async () => {
-    const [{ home, library }, root] = [await newHome(), scratchDir()];
-    for (let folder = 0; folder < 100; folder++) {
-      mkdirSync(join(root, `${folder}/inner`), { recursive: true });
-      writeFileSync(join(root, `${folder}/inner/data`), seededBytes(folder, 100_000));
-    }
-    linkSync(join(root, '7/inner/data'), join(root, '8/link'));
+  it('shows every change, even if the earlier disk has a false bitmap or link count', async () => {
+    const [{ library }, root] = [await newHome(), scratchDir()];
+    for (const folder of ['a', 'b', 'c']) mkdirSync(join(root, folder));
+    for (const path of ['a/freed', 'b/linked']) writeFileSync(join(root, path), 'x');
+    linkSync(join(root, 'b/linked'), join(root, 'c/linked'));
     const disk = formattedDisk('-b', '4096', '-d', root);
+    debugfs(disk, 'freei /a/freed', 'sif /b/linked links_count 1');
     await library.import({ name: 'before', diskFile: disk });
-    inMountedDisk(disk, 'rw', 'echo >> 7/inner/data; chmod 600 50/inner/data');
+    debugfs(disk, 'sif /a/freed uid 7', 'sif /b/linked uid 7');
     await library.import({ name: 'after', parent: 'before', diskFile: disk });
 
-    await using node = await openNode(loadSettings({}, { SNAPYARD_HOME: home }));
-    const changes = await collect(rowsOf(diffFiles(node, 'before', 'after', {})));
-    const files = changes.filter(({ type }) => type === 'file').map(({ path }) => path);
-    expect(files).toEqual(['/50/inner/data', '/7/inner/data', '/8/link']);
-    expect((await node.cache()).counters.values.storeBytes).toBeLessThan(2 * MiB);
+    const files = (await library.files.diff('before', 'after')).filter(({ type }) => type === 'file');
+    expect(files.map(({ path }) => path)).toEqual(['/a/freed', '/b/linked', '/c/linked']);
   });
 
   it('gives a patch that turns the old files into the new', async () => {

@@ -5,15 +5,7 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { planLayer } from '../../builder/oci-export/layer-plan.js';
 import { collect, isAllZero, loadSettings, MiB, SnapyardError } from '../../core/index.js';
-import {
-  Comparison,
-  FileReader,
-  FileSystem,
-  findChangedDirectories,
-  ReadPool,
-  ReadShare,
-  walk,
-} from '../../formats/index.js';
+import { Comparison, FileReader, FileSystem, ReadPool, ReadShare, walk } from '../../formats/index.js';
 import { archiveFiles, listFiles, openNode, readFile } from '../../node/index.js';
 import { diskOfLayers, savedAs } from '../builder/build-disk.js';
 import { dir, file, hardLink, symlink } from '../support/images.js';
@@ -244,24 +236,20 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     // Only the journal has the folder's names now.
     disk.fill(0, blocks[0]! * 4096, (blocks[0]! + 1) * 4096);
 
-    const open = (bytes: Buffer) =>
-      FileSystem.open(async (at, length) => bytes.subarray(at, at + length), bytes.length, 'it');
     const isStoredOnce = async (was: number, is: number, length: number) =>
       sound.subarray(was, was + length).equals(disk.subarray(is, is + length));
-    async function changedPaths(takesShortCut: boolean) {
-      const [a, b] = [await open(sound), await open(disk)];
+    async function changedPaths() {
+      const [a, b] = [await openBytes(sound), await openBytes(disk)];
       const [before, after, comparison] = [new FileReader(a), new FileReader(b), new Comparison(a, b, isStoredOnce)];
       await after.find('/s/f');
-      const changedDirectories = takesShortCut ? await findChangedDirectories(a, b, comparison) : undefined;
-      expect(changedDirectories !== undefined).toBe(takesShortCut);
       const top = { path: '/', before: await before.root(), after: await after.root() };
       const changed: string[] = [];
-      for await (const pair of walk(top, { before, after, changedDirectories })) {
+      for await (const pair of walk(top, { before, after })) {
         if (await comparison.isChanged(pair)) changed.push(pair.path);
       }
       return changed;
     }
-    expect(await changedPaths(false)).toEqual([]);
+    expect(await changedPaths()).toEqual([]);
 
     const places: number[] = [];
     for (let at = 0; at < disk.length; at += 4) {
@@ -273,8 +261,7 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
       const originals = edits.map(([at]) => disk[at]!);
       for (const [at, byte] of edits) disk[at] = byte;
       try {
-        const changed = await changedPaths(false);
-        expect(await changedPaths(true)).toEqual(changed);
+        const changed = await changedPaths();
         outcomes.add(changed.length > 0 ? 'changed' : 'same');
       } catch (error) {
         if (!(error instanceof SnapyardError)) throw error;
