@@ -2,8 +2,8 @@
 import { buffer } from 'node:stream/consumers';
 import { expect, it } from 'vitest';
 import { collect, KiB } from '../../core/index.js';
-import { AlibabaBackend } from '../../repository/backends/oss/alibaba/alibaba-backend.js';
 import type { Backend } from '../../repository/backends/backend.js';
+import { AlibabaBackend } from '../../repository/backends/oss/alibaba/alibaba-backend.js';
 import { seededBytes } from '../support/scratch.js';
 
 /** Makes an empty store, and gives a function that opens it as one more process would. */
@@ -88,7 +88,10 @@ export function backendContract(newStore: NewStore): void {
       );
       expect(won.filter(Boolean)).toHaveLength(1);
       version = won.find(Boolean);
-      expect(await open().getCell('a.cell')).toMatchObject({ bytes: text(`${round}/${won.indexOf(version)}`), version });
+      expect(await open().getCell('a.cell')).toMatchObject({
+        bytes: text(`${round}/${won.indexOf(version)}`),
+        version,
+      });
     }
   });
 
