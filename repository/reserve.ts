@@ -6,13 +6,13 @@ const FIRST_INDEX_BATCH = 256;
 
 /**
  * Removing a name and pruning both write a little before anything is freed. On a full disk this makes room from what is only
- * there to be given up: the reserve file, and then more and more of the index.
+ * there to be given up: the reserve file, and then more and more of the index. `work` is told once the reserve was not enough.
  */
-export async function withRoom<T>(repository: Repository, work: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+export async function withRoom<T>(repository: Repository, work: (isReserveSpent: boolean) => Promise<T>, signal?: AbortSignal): Promise<T> {
   const { backend } = repository;
   for (let attempt = 0; ; attempt++) {
     try {
-      return await work();
+      return await work(attempt > 1);
     } catch (error) {
       if (!isDiskFull(error)) throw error;
       const keys =

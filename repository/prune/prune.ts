@@ -5,6 +5,7 @@ import { isCachedStep } from '../names/pattern.js';
 import { removeName } from '../names/tagging.js';
 import type { Repository } from '../repository.js';
 import { restoreReserve, withRoom } from '../reserve.js';
+import { NO_LOCAL_FILES } from '../spill/local-files.js';
 import type { Memo } from '../spill/memo.js';
 import { openMemo, Scan, type ScanOptions } from '../spill/scan.js';
 import { Budget, type BudgetOptions, BudgetSpent } from './budget.js';
@@ -56,20 +57,25 @@ export async function prune(repository: Repository, options: PruneOptions = {}):
     finished: true,
   };
   if (!(await repository.exists(signal))) return report;
-  using memo = openMemo(repository, options);
-  const run = { ...options, memo, budget: new Budget(repository.world, options) };
+  const budget = new Budget(repository.world, options);
+  const withMemo = async (work: typeof collectGarbage, localFiles = options.localFiles): Promise<void> => {
+    using memo = openMemo(repository, { localFiles });
+    await work(repository, report, { ...options, localFiles, memo, budget });
+  };
   const withinBudget = async (work: Promise<void>): Promise<void> => {
     await work.catch((error: unknown) => (error instanceof BudgetSpent ? undefined : Promise.reject(error)));
-    report.finished = !run.budget.hasStoppedWork;
+    report.finished = !budget.hasStoppedWork;
   };
   if (dryRun) {
-    await withinBudget(untilNotOvertaken(repository, () => describePlan(repository, report, run), signal));
+    await withinBudget(untilNotOvertaken(repository, () => withMemo(describePlan), signal));
     return report;
   }
 
   const isOld = olderThan(graceMs, await repository.backend.nowMs({ signal }));
-  const collectAll = (): Promise<void> =>
-    withinBudget(withRoom(repository, () => collectGarbage(repository, report, run), signal));
+  // The state directory may be on the repository's disk, where its files would take the room that was just made.
+  const collectOnce = (isReserveSpent: boolean): Promise<void> =>
+    withMemo(collectGarbage, isReserveSpent ? NO_LOCAL_FILES : undefined);
+  const collectAll = (): Promise<void> => withinBudget(withRoom(repository, collectOnce, signal));
   // Fences take room, which on a full disk only a first collection can make.
   if (!(await clearPermits(repository, isOld, signal)))
     await collectAll().then(() => clearPermits(repository, isOld, signal));
@@ -86,7 +92,8 @@ export async function prune(repository: Repository, options: PruneOptions = {}):
 
 /** Only this marking may be cut short. The second one keeps writers waiting until it ends. */
 async function planWithinBudget(scan: Scan, report: PruneReport, run: Run): Promise<PrunePlan> {
-  scan.afterReads = (count) => run.budget.countRequests(count);
+  // With nothing kept, the next run would stop at the same place.
+  if (run.localFiles !== NO_LOCAL_FILES) scan.afterReads = (count) => run.budget.countRequests(count);
   const plan = await planPrune(scan, run);
   const { snapshots, bytes, untilMs } = plan.young;
   report.youngSnapshots = snapshots;

@@ -20,6 +20,16 @@ export interface LocalFiles {
   keep(name: string, pieces: Iterable<Buffer>): void;
 }
 
+/** Takes no space on any disk, and remembers nothing. */
+export const NO_LOCAL_FILES: LocalFiles = {
+  heldBytes: Number.POSITIVE_INFINITY,
+  createScratch(): never {
+    throw new Error('A list that is held whole was spilled.');
+  },
+  openKept: () => undefined,
+  keep: () => {},
+};
+
 /** The folder is made when it is first written to. */
 export function localFolder(folder: string, heldBytes = 2 * MiB): LocalFiles {
   const create = (name: string): number => {

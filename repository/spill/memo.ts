@@ -105,7 +105,8 @@ export class Memo implements Disposable {
     try {
       if (this.name !== undefined) this.files.keep(`${this.name}.${kind}`, encodeBlocks(entries.lines()));
     } catch (error) {
-      log.info(`What this run learnt cannot be kept, so the next one reads it again: ${errorMessage(error)}`);
+      const effect = 'so the next one reads it again, and may get no further in the same time';
+      log.warn(`What this run learnt cannot be kept, ${effect}: ${errorMessage(error)}`);
     }
   }
 }

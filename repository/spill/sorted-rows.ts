@@ -1,9 +1,9 @@
-import { type ByteRange, isDiskFull, log, present, unavailable } from '../../core/index.js';
+import { type ByteRange, errorMessage, log, present, unavailable } from '../../core/index.js';
 import { ifReadable } from '../../formats/index.js';
 import type { LocalFile, LocalFiles } from './local-files.js';
 import { decodeBlock, encodeBlocks, lineOf, type Row, rowsOf } from './row-blocks.js';
 
-/** Where a block lies in the file, or the block itself if the disk had no room for it. */
+/** Where a block lies in the file, or the block itself if the disk did not take it. */
 type Block = ByteRange | Buffer;
 
 /** Takes any number of rows in any order, and gives them in the order of their keys, as often as it is asked. */
@@ -15,7 +15,7 @@ export class SortedRows<T> implements Iterable<Row<T>>, Disposable {
   readonly #runs: Block[][] = [];
   #file: LocalFile | undefined;
   #fileBytes = 0;
-  #isDiskFull = false;
+  #hasWriteFailed = false;
 
   constructor(private readonly files: LocalFiles) {}
 
@@ -49,16 +49,15 @@ export class SortedRows<T> implements Iterable<Row<T>>, Disposable {
     this.#heldBytes = 0;
   }
 
-  /** The full disk may be the repository's, which only a prune can free. */
+  /** A full disk may be the repository's, which only a prune can free. */
   #store(bytes: Buffer): Block {
-    if (this.#isDiskFull) return bytes;
+    if (this.#hasWriteFailed) return bytes;
     try {
       this.#file ??= this.files.createScratch();
       this.#file.write(bytes, this.#fileBytes);
     } catch (error) {
-      if (!isDiskFull(error)) throw error;
-      log.warn('The disk of the state directory is full, so a list stays in memory.');
-      this.#isDiskFull = true;
+      log.warn(`A list cannot be written to the state directory, so it stays in memory: ${errorMessage(error)}`);
+      this.#hasWriteFailed = true;
       return bytes;
     }
     this.#fileBytes += bytes.length;

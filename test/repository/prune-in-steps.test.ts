@@ -1,6 +1,6 @@
 // Prune over several runs: what it remembers between them, and its budget.
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { CountedFolder } from '../../bench/counted-folder.js';
 import { makeManySnapshots, nameOfSnapshot } from '../../bench/many-snapshots.js';
 import { parseRefName, realWorld } from '../../core/index.js';
@@ -39,6 +39,23 @@ test('sees that a remembered name has moved, though its cell has the same size',
   await removeName(repository, parseRefName('b'));
   expect((await prune(repository, options)).snapshots).toBe(1);
   expect((await partBytes(repository, other)).equals(pagesOf([2]))).toBe(true);
+});
+
+test('frees a full disk that its own lists would fill again', async () => {
+  const { backend, repository } = await manySnapshots(100);
+  const { localFiles } = spilling();
+  let openFiles = 0;
+  const createScratch = () => {
+    const file = localFiles.createScratch();
+    openFiles++;
+    return { ...file, [Symbol.dispose]: () => [openFiles--, file[Symbol.dispose]()] };
+  };
+  const replaceCell = backend.replaceCell.bind(backend);
+  vi.spyOn(backend, 'replaceCell').mockImplementation((...write) =>
+    openFiles > 0 ? Promise.reject(Object.assign(new Error('ENOSPC'), { code: 'ENOSPC' })) : replaceCell(...write),
+  );
+  const report = await prune(repository, { graceMs: 0, localFiles: { ...localFiles, createScratch } });
+  expect(report).toMatchObject({ snapshots: 10, packs: 10, finished: true });
 });
 
 test('keeps to a budget of bytes, as its dry run foretells, and later runs take the rest', async () => {

@@ -43,10 +43,10 @@ describe('sorted rows', () => {
     expect(readdirSync(folder)).toEqual([]);
   });
 
-  it('stay in memory once the disk is full', () => {
+  it.each(['ENOSPC', 'EROFS'])('stay in memory once the disk gives %s', (code) => {
     const files = changingScratch((file) => ({
       write(bytes: Buffer, offset: number) {
-        if (offset > 200) throw Object.assign(new Error('ENOSPC'), { code: 'ENOSPC' });
+        if (offset > 200) throw Object.assign(new Error(code), { code });
         file.write(bytes, offset);
       },
     }));
