@@ -1,4 +1,4 @@
-import { inBatchesOf, isoTime, mapConcurrent, type RefName, type WorkOptions } from '../../core/index.js';
+import { inBatchesOf, isoTime, log, mapConcurrent, type RefName, type SnapyardError, type WorkOptions } from '../../core/index.js';
 import type { Ref } from '../names/refs.js';
 import { removeName } from '../names/tagging.js';
 import type { Repository } from '../repository.js';
@@ -8,7 +8,7 @@ import { findRefs, type RefQuery, type RefSummary } from './find-refs.js';
 const BATCH_NAMES = 256;
 const CONCURRENT_REMOVALS = 8;
 
-/** Removes the names that `findRefs` gives. As with a policy, one stays if it is pinned, or has moved since it was chosen. */
+/** Removes the names that `findRefs` gives. As with a policy, one stays if it is pinned, damaged, or has moved since it was chosen. */
 export async function removeChosenNames(
   repository: Repository,
   query: RefQuery,
@@ -19,8 +19,9 @@ export async function removeChosenNames(
       !pinned && record.id === chosen.id && isoTime(taggedMs) === chosen.taggedAt;
     return withRoom(repository, () => removeName(repository, chosen, isSame, signal), signal);
   };
+  const onDamage = ({ message }: SnapyardError): void => log.warn(`${message} It was left as it is.`);
   const [removed, pinned]: [RefName[], RefName[]] = [[], []];
-  for await (const batch of inBatchesOf(BATCH_NAMES, findRefs(repository, query, { signal }))) {
+  for await (const batch of inBatchesOf(BATCH_NAMES, findRefs(repository, query, { signal, onDamage }))) {
     const isGone = await mapConcurrent(
       batch,
       CONCURRENT_REMOVALS,
