@@ -326,3 +326,11 @@ describe('addressing', () => {
     expect([endpoint.host, region]).toEqual(['oss-cn-hangzhou-internal.aliyuncs.com', 'cn-hangzhou']);
   });
 });
+
+it('names versioning as the cause when a key that was deleted takes no append', async () => {
+  mock.deleteMarkers.add(prefixOf(location) + KEY);
+  await expect(open().replaceCell(KEY, text('again'), undefined)).rejects.toMatchObject({
+    code: 's3-condition',
+    hint: expect.stringContaining('versioning'),
+  });
+});

@@ -55,6 +55,8 @@ export class AlibabaMock implements Store {
   readonly credentials = { accessKeyId: 'snapyard-tests', secretAccessKey: randomBytes(16).toString('hex') };
   readonly objects = new Map<string, MockObject>();
   /** A request takes effect only once this has resolved, even if its sender has left by then. */
+  /** Keys whose current version is a delete marker, as in a bucket with versioning. */
+  readonly deleteMarkers = new Set<string>();
   beforeRequest: (request: MockRequest) => unknown = () => {};
 
   readonly #uploads = new Map<string, { metadata: Record<string, string>; parts: Buffer[] }>();
@@ -143,7 +145,7 @@ export class AlibabaMock implements Store {
       type: 'Appendable',
       metadata: metadataOf(request),
     };
-    if (object.type !== 'Appendable') return refusal(409, 'ObjectNotAppendable');
+    if (object.type !== 'Appendable' || this.deleteMarkers.has(key)) return refusal(409, 'ObjectNotAppendable');
     const isAtEnd = query.get('position') === String(object.bytes.length);
     const bytes = isAtEnd ? Buffer.concat([object.bytes, body]) : object.bytes;
     const reply = isAtEnd ? this.#store(key, { ...object, bytes }) : refusal(409, 'PositionNotEqualToLength');

@@ -39,18 +39,23 @@ export async function tryAppend(bucket: Bucket, append: Append): Promise<Refusal
 }
 
 /** An earlier attempt may still be under way, or the object may have been deleted since the refusal. */
-function refusedWithoutCause({ address }: Bucket, key: string): TransientError {
+function refusedWithoutCause({ address }: Bucket, key: string, { code }: Refusal): TransientError {
   const message = `${address.location} refuses to append to ${key} although its condition holds.`;
-  return new TransientError(unavailable('s3-condition', message, 'Check any proxy or cache on the way.'));
+  const hint =
+    code === 'ObjectNotAppendable'
+      ? 'With versioning, a key that was deleted takes no append. Copy the repository to a bucket that has never had it.'
+      : 'Check any proxy or cache on the way.';
+  return new TransientError(unavailable('s3-condition', message, hint));
 }
 
 /** Writes only if the key is unused. `x-oss-forbid-overwrite` would not do: a bucket with versioning ignores it. */
 export function createObject(bucket: Bucket, key: string, body: Buffer, signal?: AbortSignal): Promise<boolean> {
   const nonce = newNonce(bucket.world);
   return bucket.retrier.run(async () => {
-    if (!(await tryAppend(bucket, { key, position: 0, body, headers: { [NONCE_HEADER]: nonce }, signal }))) return true;
+    const refusal = await tryAppend(bucket, { key, position: 0, body, headers: { [NONCE_HEADER]: nonce }, signal });
+    if (!refusal) return true;
     const current = await fetchObject(bucket, key, { range: { offset: 0, length: 1 }, signal });
-    if (!current) throw refusedWithoutCause(bucket, key);
+    if (!current) throw refusedWithoutCause(bucket, key, refusal);
     return current.headers[NONCE_HEADER] === nonce;
   }, signal);
 }
@@ -72,7 +77,7 @@ export function appendOnce(bucket: Bucket, append: Append): Promise<boolean> {
     const before = Math.min(1, position);
     const range = { offset: position - before, length: before + body.length };
     const found = await fetchObject(bucket, key, { range, signal });
-    if (position === 0 ? !found : found?.size === position) throw refusedWithoutCause(bucket, key);
+    if (position === 0 ? !found : found?.size === position) throw refusedWithoutCause(bucket, key, refusal);
     return found?.bytes.subarray(before).equals(body) ?? false;
   }, signal);
 }
