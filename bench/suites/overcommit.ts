@@ -36,8 +36,9 @@ async function measureReader({ corpusDir, scratchDir, report }: BenchContext, ho
   mkdirSync(context);
   const fill = `cat "$0"/*.tar | head -c ${READ_MIB}M >"$1"/data`;
   await runTimed('sh', ['-c', fill, corpusDir, context]);
-  writeFileSync(join(context, 'Dockerfile'), `FROM oci:${join(corpusDir, 'python.oci')}:latest\nCOPY data /data\n`);
-  await runSnapyard(home.home, ['build', context, '--name', 'reader', '--no-boot'], home.environment);
+  const dockerfile = join(context, 'Dockerfile');
+  writeFileSync(dockerfile, `FROM oci:${join(corpusDir, 'python.oci')}:latest\nCOPY data /data\n`);
+  await runSnapyard(home.home, ['build', '-f', dockerfile, context, '--name', 'reader', '--no-boot'], home.environment);
   await runSnapyard(home.home, ['run', 'reader', '--', 'true'], home.environment);
 
   await using node = await ServedNode.start({ ...home, environment: { ...home.environment, SNAPYARD_WARM_POOL: '0' } });
