@@ -8,7 +8,11 @@ const FIRST_INDEX_BATCH = 256;
  * Removing a name and pruning both write a little before anything is freed. On a full disk this makes room from what is only
  * there to be given up: the reserve file, and then more and more of the index. `work` is told once the reserve was not enough.
  */
-export async function withRoom<T>(repository: Repository, work: (isReserveSpent: boolean) => Promise<T>, signal?: AbortSignal): Promise<T> {
+export async function withRoom<T>(
+  repository: Repository,
+  work: (isReserveSpent: boolean) => Promise<T>,
+  signal?: AbortSignal,
+): Promise<T> {
   const { backend } = repository;
   for (let attempt = 0; ; attempt++) {
     try {

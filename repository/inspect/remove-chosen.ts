@@ -1,4 +1,12 @@
-import { inBatchesOf, isoTime, log, mapConcurrent, type RefName, type SnapyardError, type WorkOptions } from '../../core/index.js';
+import {
+  inBatchesOf,
+  isoTime,
+  log,
+  mapConcurrent,
+  type RefName,
+  type SnapyardError,
+  type WorkOptions,
+} from '../../core/index.js';
 import type { Ref } from '../names/refs.js';
 import { removeName } from '../names/tagging.js';
 import type { Repository } from '../repository.js';

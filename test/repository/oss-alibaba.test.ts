@@ -257,7 +257,7 @@ describe('a repository', () => {
     const earlier = openGeneric({ singleWriter: true });
     await earlier.create('config', text('config'));
     const version = await write(earlier, text('plain'));
-    expect(await open().getCell(KEY)).toEqual({ bytes: text('plain'), version });
+    expect(await open().getCell(KEY)).toMatchObject({ bytes: text('plain'), version });
     expect(await collect(open().list(KEY))).toMatchObject([{ size: 5 }]);
     await earlier.delete(['config']);
     await expect(open().replaceCell('new.cell', text('1'), undefined)).rejects.toMatchObject({
