@@ -67,6 +67,11 @@ describe.runIf(hasPrograms(...VM_PROGRAMS))('the lifecycle', () => {
       await expect(bench.restore({ ...blank, disk: blank.state })).rejects.toMatchObject({ code: 'not-ext4' });
     });
 
+    it('lets an idle guest stop its timer tick', async () => {
+      await using guest = await bench.restore({ ...blank, disk: bench.newDisk('8M') });
+      expect(await guest.sh('grep -m1 nohz_mode /proc/timer_list')).toMatch(/: 2$/);
+    });
+
     it('holds the CPUs of a restored guest until it may run', async () => {
       let letRun = () => {};
       const mayRun = new Promise<void>((resolve) => (letRun = resolve));

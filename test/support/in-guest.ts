@@ -8,7 +8,7 @@ import { join, resolve } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { Cleanup, findProgram, GiB, ignoring, logFailure, packagePath } from '../../core/index.js';
 import { hostTscKhz } from '../../runtime/drivers/host-cpu.js';
-import { EMULATED_CPU } from '../../runtime/drivers/qemu/command-line.js';
+import { EMULATED_CPU_OPTION } from '../../runtime/drivers/qemu/command-line.js';
 import { unpackKernel } from '../../runtime/kernel/image.js';
 import { readModule } from '../../runtime/kernel/modules.js';
 import { runProgram } from '../../runtime/system/run-program.js';
@@ -199,7 +199,7 @@ function qemuArguments(kernel: string, { cpus = 2, memoryMiB = 3072 }: GuestOpti
   const boot = `console=ttyS0 loglevel=5 panic=-1 reboot=t mitigations=off cryptomgr.notests ${clock}`;
   return [
     ...['-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none', '-nic', 'none'],
-    ...['-machine', 'q35,memory-backend=memory', '-accel', 'tcg', '-cpu', EMULATED_CPU, '-smp', String(cpus)],
+    ...['-machine', 'q35,memory-backend=memory', '-accel', 'tcg', '-cpu', EMULATED_CPU_OPTION, '-smp', String(cpus)],
     ...['-object', `memory-backend-memfd,id=memory,size=${memoryMiB}M,share=on`],
     ...['-kernel', join(kernel, 'vmlinux'), '-initrd', 'initrd', '-append', boot, '-serial', 'chardev:console'],
     ...['-chardev', 'file,id=console,path=console,append=on'],

@@ -9,6 +9,11 @@ import { hostTscKhz } from '../host-cpu.js';
 export const LAYOUT_VERSION = 1;
 /** x86-64-v2, which current distributions and Python wheels need. Wider vectors are slow to emulate. */
 export const EMULATED_CPU = 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand';
+/**
+ * Without `arat` a guest does not trust its timer in idle, and wakes 250 times a second. A guest looks at it only
+ * when it boots, so memory restores with or without it, and it is no part of a snapshot's identity.
+ */
+export const EMULATED_CPU_OPTION = `${EMULATED_CPU},+arat`;
 export const MONITOR_FD = 3;
 export const STATE_FD = 4;
 const TAP_FD = 5;
@@ -53,7 +58,7 @@ export function commandLine(
     ...['-machine', 'microvm,acpi=on,pcie=off,usb=off,rtc=on,suppress-vmdesc=on'],
     // The state is saved without the section that names the machine, so none is expected on loading.
     ...['-global', 'migration.send-configuration=off'],
-    ...['-accel', isEmulated ? 'tcg,tb-size=128' : 'kvm', '-cpu', isEmulated ? EMULATED_CPU : 'host'],
+    ...['-accel', isEmulated ? 'tcg,tb-size=128' : 'kvm', '-cpu', isEmulated ? EMULATED_CPU_OPTION : 'host'],
     ...['-smp', String(cpus), '-m', `${memoryBytes / MiB}M`],
     ...['-chardev', `socket,id=monitor,fd=${MONITOR_FD}`, '-mon', 'chardev=monitor,mode=control'],
     ...['-chardev', 'socket,id=console,fd=1', '-serial', 'chardev:console'],
