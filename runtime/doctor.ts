@@ -8,7 +8,7 @@ import { openDriver } from './drivers/open-driver.js';
 import { whyQemuStaysRoot } from './drivers/qemu/own-user.js';
 import { describeKernel, keptKernelPath } from './kernel/boot-files.js';
 import { canFetchKernel } from './kernel/distribution.js';
-import { Nftables } from './network/nftables.js';
+import { applyRules } from './network/nftables.js';
 import { networkKind, requireTapNetwork } from './network/open-network.js';
 import { requireUblk } from './transport/ublk/control.js';
 
@@ -115,7 +115,7 @@ const network: Examination = (settings) => {
     );
   }
   requireTapNetwork();
-  new Nftables().close();
+  applyRules('');
   return ok('Each guest gets a namespace of its own, with NAT.');
 };
 

@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { findProgram, log, newNonce } from '../../core/index.js';
 import { runProgram } from '../system/run-program.js';
-import { Nftables } from './nftables.js';
+import { applyRules } from './nftables.js';
 
 /** Starts the name of the host's end of each sandbox's link. */
 export const LINK_PREFIX = 'snapyard';
@@ -25,14 +25,14 @@ let hasTable = false;
 let otherFirewallOpened: Promise<void> | undefined;
 
 function addTable(): void {
-  // Never closed: the kernel removes the table when this connection ends, and lets nothing else flush it.
-  const nftables = new Nftables();
   try {
-    nftables.apply(`table inet snapyard_${process.pid}_${newNonce().slice(0, 8)} { flags owner; ${CHAINS}\n}`);
+    // The kernel removes the table when this process ends, and lets nothing else flush it.
+    const name = `snapyard_${process.pid}_${newNonce().slice(0, 8)}`;
+    applyRules(`table inet ${name} { flags owner; ${CHAINS}\n}`, { staysConnected: true });
   } catch (error) {
     log.debug('A firewall table with an owner was refused.', { err: error });
     // Before Linux 5.13 a table has no owner. All processes then share one, which does nothing while no sandbox runs.
-    nftables.apply(`table inet snapyard\ndelete table inet snapyard\ntable inet snapyard { ${CHAINS}\n}`);
+    applyRules(`table inet snapyard\ndelete table inet snapyard\ntable inet snapyard { ${CHAINS}\n}`);
   }
 }
 

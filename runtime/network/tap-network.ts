@@ -18,7 +18,7 @@ import { LINK_PREFIX, prepareHost } from './host-firewall.js';
 import { startHostRelay } from './host-relay.js';
 import { addAddress, addDefaultRoute, addNeighbour, addVethPair, bringUp, openTap, setUpTap } from './links.js';
 import { Namespace } from './namespace.js';
-import { Nftables } from './nftables.js';
+import { applyRules } from './nftables.js';
 import { type Resolved, withAnswer } from './resolved-addresses.js';
 import {
   BASE_RULES,
@@ -85,10 +85,7 @@ export async function openTapNetwork(ranges: HostRanges, firstPolicy: EgressPoli
   const namespace = new Namespace();
   setUp.defer(() => namespace.close());
   namespace.inside(addTap);
-  const firewall = namespace.inside(() => new Nftables());
-  setUp.defer(() => firewall.close());
-  // The library looks up devices through a socket of its own, which must be in the namespace too.
-  const apply = (script: string): void => namespace.inside(() => firewall.apply(script));
+  const apply = (script: string): void => namespace.inside(() => applyRules(script));
 
   let policy = firstPolicy;
   let resolved: Resolved = [];

@@ -2,6 +2,8 @@ import { execFileSync } from 'node:child_process';
 import { createSocket } from 'node:dgram';
 import dns from 'node:dns';
 import { once } from 'node:events';
+import { closeSync, openSync } from 'node:fs';
+import { open } from 'node:fs/promises';
 import { createServer, type Socket } from 'node:net';
 import { buffer, text } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, it, vi } from 'vitest';
@@ -271,6 +273,22 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS, 'ip', 'nft', 'iptables')
       true,
     ]);
     expect(await reachable(guest, OTHER_PUBLIC)).toEqual([OTHER_PUBLIC]);
+  });
+
+  it('sets rules in a process with over 1024 descriptors, while other threads open and close more', async () => {
+    await using held = new Cleanup();
+    for (let fd = 0; fd < 1100; ) {
+      const opened = openSync('/dev/null', 'r');
+      held.defer(() => closeSync(opened));
+      fd = opened;
+    }
+    await using network = await openNetwork(bench.settings, { internet: true });
+    if (network.kind !== 'tap') throw new Error('It is not a tap.');
+    for (let last = 1; last <= 50; last++) {
+      const others = Array.from({ length: 4 }, () => open('/dev/null').then((file) => file.close()));
+      await Promise.all([network.setRules({ internet: true, denyOut: [`203.0.113.${last}`] }), ...others]);
+    }
+    expect(network.inside(() => nft('list', 'ruleset'))).toContain('203.0.113.50');
   });
 
   it('gives out each address once, and says when there is none left', async () => {
