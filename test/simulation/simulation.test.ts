@@ -8,7 +8,7 @@ import { HANDSHAKE_OMISSIONS, type Omission } from './omissions.js';
 
 const SEEDS = 200;
 /** They reach cases that one seed in a hundred does, or fewer. many-seeds.ts names others, if a change has spoilt these. */
-const RARE_SEEDS = [255, 781];
+const RARE_SEEDS = [200, 213, 281];
 const MAX_SEEDS_TO_SEARCH = 5000;
 
 const { simulate } = await loadSimulation();
