@@ -1,13 +1,14 @@
 // `npm run test:ublk` runs this in a guest, whose kernel has ublk and version 2 of control groups.
 import { spawn } from 'node:child_process';
-import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { log } from '../../core/index.js';
 import { openNode } from '../../node/index.js';
 import { Orchestrator } from '../../runtime/index.js';
 import { openControlGroups } from '../../runtime/machine/control-groups.js';
+import { keptPath } from '../support/conda.js';
 import { describeControlGroups } from './control-groups.js';
-import { buildTestTemplate, childrenOf, sh, testHomes } from './test-template.js';
+import { childrenOf, sh, testHomes } from './test-template.js';
 import { describeTransport } from './transport-contract.js';
 
 const ROOT_GROUP = '/sys/fs/cgroup';
@@ -38,13 +39,13 @@ it('takes the control group of a service only when nothing else runs in it', asy
   expect(readFileSync(`${service}/cgroup.subtree_control`, 'latin1')).toBe('cpu memory pids\n');
 });
 
-it('builds, runs, takes over, forks and pauses a sandbox whose disk is a ublk device', {
+it('restores, takes over, forks and pauses a sandbox whose disk is a ublk device', {
   timeout: 1_500_000,
 }, async () => {
   const homes = await testHomes({ SNAPYARD_TRANSPORT: 'ublk' });
   onTestFinished(homes.remove);
   const settings = homes.newSettings({ warmPool: 0 });
-  await buildTestTemplate(settings);
+  cpSync(keptPath('ublk-repository'), homes.variables.SNAPYARD_REPO, { recursive: true });
   const devices = () => readdirSync('/dev').filter((name) => name.startsWith('ublkb'));
   {
     await using node = await Orchestrator.open(await openNode(settings));
