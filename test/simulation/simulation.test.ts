@@ -8,14 +8,23 @@ import { HANDSHAKE_OMISSIONS, type Omission } from './omissions.js';
 
 const SEEDS = 200;
 /** They reach cases that one seed in a hundred does, or fewer. many-seeds.ts names others, if a change has spoilt these. */
-const RARE_SEEDS = [200, 213, 281];
+const RARE_SEEDS = [200, 213, 281, 1566];
+/** Where the search starts for omissions that few seeds show. A spoilt one only costs time. */
+const FIRST_SEEDS: Record<string, number> = {
+  'writer 2: check the bases of a delta that it reuses': 340,
+  'writer 2: ask the round about a new base': 201,
+  'reader: read the round': 379,
+  'collector 4: mark again from leases': 475,
+  'collector: fence a stalled writer': 95,
+  'collector 5: stage a replacement and read the round again': 603,
+};
 const MAX_SEEDS_TO_SEARCH = 5000;
 
 const { simulate } = await loadSimulation();
 
 /** An omission may break other promises too, so the search goes on until it has broken this one. */
-async function findFailure(omission: Omission, wanted: RegExp, script?: Script) {
-  for (let seed = 0; seed < MAX_SEEDS_TO_SEARCH; seed++) {
+async function findFailure(omission: Omission, wanted: RegExp, script?: Script, firstSeed = 0) {
+  for (let seed = firstSeed; seed < MAX_SEEDS_TO_SEARCH; seed++) {
     const { failure } = await simulate(seed, omission, script);
     if (failure && wanted.test(failure)) return failure;
   }
@@ -52,7 +61,8 @@ test.each(Object.entries(HANDSHAKE_OMISSIONS))(
   'loses data without the step "%s"',
   { timeout: 600_000 },
   async (step, omission) => {
-    const failure = await findFailure(omission, step.includes('base') ? /has lost a base/ : /./);
+    const wanted = step.includes('base') ? /has lost a base/ : /./;
+    const failure = await findFailure(omission, wanted, undefined, FIRST_SEEDS[step]);
     expect(failure).toMatch(/has lost|is missing|leased reader|have come back|lacks a/);
   },
 );
