@@ -108,7 +108,7 @@ describe('egress rules', () => {
 
   // Only the rules are read. Nothing is sent to these addresses.
   it.each(['168.63.129.16', '192.0.0.192', '100.100.100.200'])('never open the cloud service at %s', (address) => {
-    const ranges = { links: parseRange('10.207.0.0/16'), openPrivate: [parseRange('0.0.0.0/0')] };
+    const ranges = { links: parseRange('10.207.0.0/16'), denied: [], openPrivate: [parseRange('0.0.0.0/0')] };
     const script = egressScript(parseEgressRules({ allowOut: [address] }), ranges, []);
     expect(script.slice(0, script.indexOf('goto rules'))).toContain(`ip daddr ${address}/32 goto refuse`);
   });
