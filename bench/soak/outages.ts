@@ -54,6 +54,12 @@ async function fill(rig: Rig, workload: Workload, node: Node, chance: Chance): P
     node.volume.makeRoom();
   })();
 
+  // A stall lasts only until some other sandbox gives room back, so one look may miss it.
+  const watching = (async (): Promise<void> => {
+    for (; outage.untilMs > Date.now(); await delay(REFILL_GAP_MS))
+      if (/^snapyard_stalled_writes [1-9]/m.test(await node.page('/metrics'))) return count('stalled write');
+  })();
+
   const writing = workload.attempt('write', writer, chance).then(() => workload.attempt('read back', writer, chance));
   await delay(chance.below(MAX_EXTRA_MS / 2));
   const pausing = workload.attempt('pause', paused, chance);
@@ -62,12 +68,11 @@ async function fill(rig: Rig, workload: Workload, node: Node, chance: Chance): P
   } else if (node === rig.steady) journal.fault('A pause waits for room.');
   await delay(chance.below(MAX_EXTRA_MS));
   if (/disk-full/.test(await node.page('/health'))) count('health that reports it');
-  if (/^snapyard_stalled_writes [1-9]/m.test(await node.page('/metrics'))) count('stalled write');
   const creating = workload.createDebian(node);
   await endsInTime(creating);
 
   outage.untilMs = Date.now();
-  await Promise.all([filling, writing, pausing]);
+  await Promise.all([filling, watching, writing, pausing]);
   for (const sandbox of [writer, paused, await creating]) await workload.readBackAndRemove(sandbox, chance);
 }
 

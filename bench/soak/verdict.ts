@@ -25,7 +25,7 @@ const MAX_LISTED = 5;
 const KEPT_KEYS = /^(config$|reserve$|round\.cell(\/|$)|refs\/|nodes\/|sandboxes\/|\.oss\/probe)/;
 /** What a home keeps when nothing runs. */
 const KEPT_FILES =
-  /^(api-key$|keys\/|kernels\/|cache\/data-|state\/(filler$|programs\/|s3-probes\/|node\/\w+\/(id|owned\.complete)$))(?!.*\.tmp$)/;
+  /^(api-key$|keys\/|kernels\/|cache\/data-|state\/(filler$|programs\/|s3-probes\/|upkeep\/\w+\.[\w-]+$|node\/\w+\/(id|owned\.complete)$))(?!.*\.tmp$)/;
 /** A process keeps so many of the cache's files open, the ones that it used last. */
 const OPEN_EXTENTS = 64;
 
