@@ -1,12 +1,12 @@
 import { closeSync } from 'node:fs';
 import { systemCall } from '../../core/index.js';
+import { fcntl } from '../system/fcntl.js';
 
 const [F_SETFL, F_SETOWN, F_SETSIG] = [4, 8, 10];
 const [O_ASYNC, O_CLOEXEC] = [0o20000, 0o2000000];
 const SIGKILL = 9;
 
 const pipe = systemCall<[fds: Int32Array, flags: number]>('int pipe2(void *, int)');
-const fcntl = systemCall<[fd: number, command: number, value: number]>('int fcntl(int, int, long)');
 
 /**
  * A pipe that makes the kernel kill a child when this process ends, however it ends. Unlike

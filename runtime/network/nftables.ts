@@ -1,5 +1,6 @@
 import { close as closeInBackground } from 'node:fs';
 import { koffi, systemCall, unavailable } from '../../core/index.js';
+import { fcntl } from '../system/fcntl.js';
 import { requireDescriptors } from '../system/headroom.js';
 import { freeLowDescriptor, keepLowDescriptors } from '../system/low-descriptors.js';
 
@@ -8,7 +9,6 @@ const LIBRARY_DESCRIPTORS = 8;
 const MAX_ATTEMPTS = 64;
 const [SOL_SOCKET, SO_PROTOCOL, NETLINK_NETFILTER, F_DUPFD_CLOEXEC] = [1, 38, 12, 1030];
 
-const fcntl = systemCall<[fd: number, command: number, lowest: number]>('int fcntl(int, int, long)');
 const getSocketOption = systemCall<[fd: number, level: number, name: number, value: Int32Array, size: Int32Array]>(
   'int getsockopt(int, int, int, void *, void *)',
 );

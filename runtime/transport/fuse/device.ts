@@ -2,6 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import { closeSync, constants, openSync } from 'node:fs';
 import { errorCode, errorMessage, findProgram, koffi, log, systemCall, unavailable } from '../../../core/index.js';
+import { fcntl } from '../../system/fcntl.js';
 import { openSocketPair } from '../../system/socket-pair.js';
 
 const mount = systemCall<[source: string, target: string, type: string, flags: number, options: string]>(
@@ -9,7 +10,6 @@ const mount = systemCall<[source: string, target: string, type: string, flags: n
 );
 const umount2 = systemCall<[target: string, flags: number]>('int umount2(const char *, int)');
 const recvmsg = systemCall<[fd: number, header: Buffer, flags: number]>('int64_t recvmsg(int, void *, int)');
-const fcntl = systemCall<[fd: number, command: number, argument: number]>('int fcntl(int, int, int)');
 
 const [MS_NOSUID, MS_NODEV, MS_NOATIME] = [2, 4, 1024];
 const [MNT_FORCE, MNT_DETACH, UMOUNT_NOFOLLOW] = [1, 2, 8];

@@ -1,0 +1,3 @@
+import { systemCall } from '../../core/index.js';
+
+export const fcntl = systemCall<[fd: number, command: number, value: number]>('int fcntl(int, int, long)');
