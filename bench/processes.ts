@@ -3,6 +3,8 @@ import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { errorCode, systemCall } from '../core/index.js';
 
 const PR_SET_CHILD_SUBREAPER = 36;
+/** A process keeps so many of the cache's files open, the ones that it used last. */
+const OPEN_EXTENTS = 64;
 
 export interface Descendant {
   pid: number;
@@ -60,6 +62,13 @@ export function residentMiB(pid: number, field: 'VmRSS' | 'VmHWM' = 'VmRSS'): nu
 /** What each descriptor is open on. */
 export function descriptorsOf(pid: number): string[] {
   return readdirSync(`/proc/${pid}/fd`).flatMap((fd) => unlessGone(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? []);
+}
+
+/** Those that could be a leak. A cache that grows opens more of its files, up to a bound. */
+export function heldDescriptorsOf(pid: number): string[] {
+  const all = descriptorsOf(pid);
+  const isExtent = (path: string): boolean => path.includes('/extents/');
+  return [...all.filter((path) => !isExtent(path)), ...all.filter(isExtent).slice(OPEN_EXTENTS)];
 }
 
 /** Its share of the memory that it maps. */

@@ -8,7 +8,7 @@ import { PREFIXES } from '../../repository/index.js';
 import { ip } from '../../test/runtime/own-host.js';
 import { mountsUnder } from '../../test/runtime/test-template.js';
 import { median } from '../measure.js';
-import { descendantsOf, descriptorsOf, mountProcessesOf, residentMiB, vmmsOf } from '../processes.js';
+import { descendantsOf, heldDescriptorsOf, mountProcessesOf, residentMiB, vmmsOf } from '../processes.js';
 import type { Rig } from './rig.js';
 
 const MAX_MEMORY_GROWTH = 1.1;
@@ -26,8 +26,6 @@ const KEPT_KEYS = /^(config$|reserve$|round\.cell(\/|$)|refs\/|nodes\/|sandboxes
 /** What a home keeps when nothing runs. */
 const KEPT_FILES =
   /^(api-key$|keys\/|kernels\/|cache\/data-|state\/(filler$|programs\/|s3-probes\/|upkeep\/\w+\.[\w-]+$|node\/\w+\/(id|owned\.complete)$))(?!.*\.tmp$)/;
-/** A process keeps so many of the cache's files open, the ones that it used last. */
-const OPEN_EXTENTS = 64;
 
 export interface Finding {
   check: string;
@@ -74,11 +72,6 @@ export function watchMemory(rig: Rig, signal: AbortSignal): Promise<Finding[]> {
   );
 }
 
-function countDescriptors(pid: number): number {
-  const all = descriptorsOf(pid);
-  return all.length - Math.min(OPEN_EXTENTS, all.filter((path) => path.includes('/extents/')).length);
-}
-
 /** Call it while the nodes are idle, and its result when they are idle again. */
 export async function watchIdleNodes(rig: Rig): Promise<() => Promise<Finding[]>> {
   const listAll = (): Promise<ListedSandbox[][]> =>
@@ -86,7 +79,11 @@ export async function watchIdleNodes(rig: Rig): Promise<() => Promise<Finding[]>
   // Both counts must find the warm pool refilled, and the connection that a list leaves open.
   await delay(LOOK_INTERVAL_MS);
   await listAll();
-  const before = steadyProcesses(rig).map(([name, findPid]) => ({ name, findPid, count: countDescriptors(findPid()) }));
+  const before = steadyProcesses(rig).map(([name, findPid]) => ({
+    name,
+    findPid,
+    count: heldDescriptorsOf(findPid()).length,
+  }));
   const look = async (): Promise<Finding[]> => {
     const listed = await listAll();
     // Each node keeps one VMM in its warm pool.
@@ -101,9 +98,9 @@ export async function watchIdleNodes(rig: Rig): Promise<() => Promise<Finding[]>
       ),
       noneOf('VMMs and guest files of idle nodes', [...vmms.map(({ pid }) => `VMM ${pid}`), ...uppers]),
       ...before.map(({ name, findPid, count }) => {
-        const pid = findPid();
-        const now = countDescriptors(pid);
-        if (now > count) rig.journal.note(`descriptors of the ${name}: ${descriptorsOf(pid).join(' ')}`);
+        const held = heldDescriptorsOf(findPid());
+        const now = held.length;
+        if (now > count) rig.journal.note(`descriptors of the ${name}: ${held.join(' ')}`);
         return { check: `Descriptors of the steady ${name}`, found: `${count}, then ${now}`, isGood: now <= count };
       }),
     ];

@@ -14,6 +14,7 @@ import {
 } from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { heldDescriptorsOf } from '../../bench/processes.js';
 import { toExitEvent } from '../../client/index.js';
 import {
   collect,
@@ -586,13 +587,13 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
 
   it('leaks no process, mount, descriptor or file', { timeout: 60_000 + LIFECYCLES * 10_000 }, async () => {
     const holdings = () => ({
-      processes: childrenOf(process.pid).length,
+      processes: childrenOf(process.pid),
       // A namespace is held by a descriptor or a process, and has no name.
-      descriptors: readdirSync('/proc/self/fd').length,
-      mounts: mountsUnder(homes.folder).length,
+      descriptors: heldDescriptorsOf(process.pid),
+      mounts: mountsUnder(homes.folder),
       files: readdirSync(settings.stateDir, { recursive: true, encoding: 'utf8' }).filter(
         (path) => !path.includes('/mount/'),
-      ).length,
+      ),
     });
     const cycle = async () => {
       const id = await create();
@@ -611,7 +612,10 @@ describe.runIf(hasRoot() && hasPrograms(...VM_PROGRAMS))('sandboxes', () => {
     for (let count = 0; count < LIFECYCLES; count++) await cycle();
     await settled();
     await vi.waitFor(() => {
-      for (const [kind, count] of Object.entries(holdings())) expect(count, kind).toBeLessThanOrEqual(before[kind]);
+      for (const [kind, held] of Object.entries(holdings())) {
+        const added = held.filter((each) => !before[kind].includes(each));
+        expect(held.length, `${kind}, with these new: ${added}`).toBeLessThanOrEqual(before[kind].length);
+      }
     }, 10_000);
   });
 });
