@@ -15,7 +15,7 @@ resources:
 images:
   - name: snapyard
     newName: registry.example.com/snapyard
-    newTag: 0.1.0
+    newTag: 0.2.0
 configMapGenerator:
   - name: repository
     literals:

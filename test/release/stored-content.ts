@@ -70,6 +70,19 @@ export const CAPTURED = {
   state: Buffer.from('captured'),
 };
 
+/** What a repository holds besides from 0.2.0 on: more of the child's record, and of the sandbox's. */
+export const CHILD_DETAILS = {
+  recipe: hashOf('recipe').toString('hex'),
+  image: { env: [], entrypoint: ['app'], init: '/sbin/init', startsEntrypoint: true },
+  drives: [{ path: '/data', readOnly: true }],
+  fromSandbox: true,
+};
+export const SANDBOX_LIMITS = { cpuCores: 1.5, upperBytes: 2 ** 33, connections: 0 };
+export const WORKING_SET = [
+  { part: 'memory', page: 0, count: 20 },
+  { part: 'disk', page: 0, count: 20 },
+];
+
 export const archivePath = (release: string) => packagePath(`test/release/repositories/${release}.tar.gz`);
 
 /** Makes it the default repository of `home`. */

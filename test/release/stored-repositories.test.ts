@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import { describeHotSet } from '../../cache/index.js';
+import { describeHotSet, describeWorkingSets } from '../../cache/index.js';
 import { collect, packagePath, parseReference } from '../../core/index.js';
 import { CONFIG, encodeDocument } from '../../formats/index.js';
 import { findRefs, PosixBackend, Repository, readSandboxRecord, resolveSnapshot } from '../../repository/index.js';
@@ -10,11 +10,13 @@ import { commandLine } from '../support/cli.js';
 import { commitDisk, partBytes } from '../support/histories.js';
 import { scratchDir } from '../support/scratch.js';
 import {
+  CHILD_DETAILS,
   DETAILS,
   HOT_SET,
   PARTS,
   removedDisk,
   SANDBOX_ID,
+  SANDBOX_LIMITS,
   SANDBOX_POLICY,
   unpackRepository,
 } from './stored-content.js';
@@ -81,6 +83,19 @@ describe.each(releases)('the repository that %s stored', (release) => {
     const { bytes } = await cli.ok('cat', 'child', 'disk', '--offset', '4K', '--length', '72K');
     expect(bytes.equals(PARTS.child().disk.subarray(4096, 19 * 4096))).toBe(true);
   });
+});
+
+it.each(releases.filter((release) => release !== '0.1.0'))('%s keeps what format 2 came with', async (release) => {
+  const { repository, resolve, sandbox, cli } = open(release);
+  const [base, child] = [await resolve('team/app:Base'), await resolve('child')];
+  expect(await cli.json('du')).toMatchObject({ format: 2 });
+  expect(child).toMatchObject({ ...CHILD_DETAILS, templateId: base.id });
+  const permits = () => collect(repository.backend.list('commits/outcomes/permit-'));
+  expect(await permits()).toHaveLength(1);
+  await cli.ok('prune', '--grace', '0s');
+  expect(await permits()).toEqual([]);
+  expect((await sandbox()).data.limits).toEqual(SANDBOX_LIMITS);
+  expect(await describeWorkingSets(repository, child)).toMatchObject([{ kind: 'template', pages: 40 }]);
 });
 
 it('commands refuse a repository of a newer format, and leave it as it is', async () => {

@@ -7,6 +7,7 @@ import { EXIT_CODES } from '../../core/errors.js';
 import { packagePath, SETTING_DEFINITIONS, type SettingDefinition, settingSpellings } from '../../core/index.js';
 import * as exported from '../../index.js';
 import { commandLine } from '../support/cli.js';
+import { file, symlink, tar } from '../support/images.js';
 import { scratchDir } from '../support/scratch.js';
 import { unpackRepository } from './stored-content.js';
 import { expectKept, fieldsOf, type Surface } from './surface.js';
@@ -87,6 +88,33 @@ test('keeps every field that the repository commands print with --json', { timeo
     surface.push([line, fieldsOf(JSON.parse((await cli.ok(command, ...args, '--json')).stdout))]);
   }
   expectKept('json', surface);
+});
+
+test('keeps every field that the commands of 0.2.0 print with --json', { timeout: 300_000 }, async () => {
+  const home = scratchDir();
+  unpackRepository('0.2.0', home);
+  const [plain, changed] = ['one\n', 'two\n'].map((text) => tar([file('note', text), symlink('link', 'note')]));
+  writeFileSync(join(home, 'first.tar'), plain);
+  writeFileSync(join(home, 'second.tar'), changed);
+  writeFileSync(join(home, 'list'), `${home}/first.tar first\n${home}/second.tar second\n`);
+  const cli = commandLine(home);
+  const surface: Surface = [];
+  for (const line of [
+    'build --list HOME/list --no-boot --disk-size 16M',
+    'files ls first -R',
+    'files diff first second --patch',
+    'files cp first /note HOME/note',
+    'export first --oci oci-archive:HOME/image.tar',
+    'inspect child --ancestors 1',
+    'du --by-name',
+    'rm --match fir* --dry-run',
+    'prune --max-bytes 1G',
+    'upgrade',
+  ]) {
+    const [command = '', ...args] = line.split(' ').map((word) => word.replace('HOME', home));
+    surface.push([line, fieldsOf(JSON.parse((await cli.ok(command, ...args, '--json')).stdout))]);
+  }
+  expectKept('json-0.2.0', surface);
 });
 
 test('notices what has gone', () => {
