@@ -60,14 +60,9 @@ export function runSnapyard(home: string, args: string[], environment: NodeJS.Pr
 /** The most resident memory of a snapyard command, in MiB, as GNU time reports it. */
 export async function peakMemoryMiB(home: string, args: string[], timeoutMs?: number): Promise<number> {
   const timed = ['-f', '%M', '-o', '/dev/fd/1', process.execPath, SNAPYARD, ...args];
-  const { stdout } = await runTimed(
-    'sh',
-    ['-c', '/usr/bin/time "$@" | tail -n 1', 'sh', ...timed],
-    {
-      SNAPYARD_HOME: home,
-    },
-    timeoutMs,
-  );
+  // Without pipefail a command that crashed early would show a good figure.
+  const script = ['-o', 'pipefail', '-c', '/usr/bin/time "$@" | tail -n 1', 'bash', ...timed];
+  const { stdout } = await runTimed('bash', script, { SNAPYARD_HOME: home }, timeoutMs);
   return Number(stdout) / 1024;
 }
 

@@ -81,7 +81,7 @@ async function measureRunStep({ scratchDir, booted, report }: Bench, base: strin
   const context = join(scratchDir, 'context');
   mkdirSync(context);
   let builds = 0;
-  const firstRelease = await obtainFirstRelease();
+  const firstRelease = await obtainFirstRelease(scratchDir);
   const build = (name: string, program: typeof firstRelease) => (): Promise<Finished> => {
     // No build finds the step in its cache.
     writeFileSync(join(context, 'Dockerfile'), `FROM ${base}\nRUN true ${builds++}\n`);

@@ -147,7 +147,7 @@ export async function run(context: BenchContext): Promise<void> {
   await using store = await RemoteStore.start(context.scratchDir, { SNAPYARD_KERNEL: await wholeKernel() });
   store.proxy.delayMs = DELAY_MS;
   store.proxy.bytesPerSecond = GIGABIT_BYTES_PER_SECOND;
-  const firstRelease = await obtainFirstRelease();
+  const firstRelease = await obtainFirstRelease(context.scratchDir);
   const environment = { ...store.environment(store.newCacheDir(), store.server.endpoint), SNAPYARD_LEARN: 'on' };
   await using node = await openNode(loadSettings({}, { ...process.env, ...environment }));
   for (const family of families) {

@@ -26,7 +26,7 @@ export async function run({ corpusDir, scratchDir, report }: BenchContext): Prom
   };
   const [ours, before] = await inTurns(RUNS, [
     await prepare((args, environment) => runTimed(process.execPath, [SNAPYARD, ...args], environment)),
-    await prepare(await obtainBuild(BEFORE)),
+    await prepare(await obtainBuild(BEFORE, scratchDir)),
   ]);
   for (const [measure, unit, field] of [
     ['Cold `run base -- true`, of a disk with no memory', 's', 'seconds'],

@@ -148,7 +148,8 @@ async function inNewSandbox<T>(daemon: TestDaemon, measure: (guest: Guest) => Pr
 export async function run({ corpusDir, scratchDir, report }: BenchContext): Promise<void> {
   const kernel = await wholeKernel();
   await buildBase(scratchDir, kernel);
-  await using daemon = await startDaemon(scratchDir, { SNAPYARD_KERNEL: kernel });
+  // A reclaim would disturb the idle baseline, and take the dirty memory that loads the commit.
+  await using daemon = await startDaemon(scratchDir, { SNAPYARD_KERNEL: kernel, SNAPYARD_RECLAIM_AFTER: '0s' });
   // First, while the daemon has no spare memory left over from other work.
   for (const row of await inNewSandbox(daemon, measureFiles)) report(row);
   report(await inNewSandbox(daemon, measureProxy));
