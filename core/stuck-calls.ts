@@ -2,7 +2,8 @@
 import { systemCall } from './syscalls.js';
 
 const CHECK_MS = 500;
-const exitNow = systemCall<[status: number]>('void _exit(int)');
+/** Unlike `process.exit`, it waits for no thread. */
+export const exitNow = systemCall<[status: number]>('void _exit(int)');
 let stuckCalls = 0;
 
 /** Lets `process.exit` end the process although a call holds a thread. Call the result when that has returned. */

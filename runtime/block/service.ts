@@ -5,10 +5,10 @@ import {
   configureLog,
   type ErrorData,
   errorMessage,
+  exitNow,
   log,
   present,
   type Settings,
-  systemCall,
 } from '../../core/index.js';
 import type { SnapshotRecord } from '../../formats/index.js';
 import { keepReturningFreedMemory } from '../system/freed-memory.js';
@@ -34,8 +34,6 @@ import { spaceClaims } from './state-space.js';
 import type { UpperFiles } from './upper.js';
 
 const STOP_TIMEOUT_MS = 5000;
-/** `process.exit` waits for Node's threads, which a repository folder that has stalled may hold for ever. */
-const exitAtOnce = systemCall<[status: number]>('void _exit(int)');
 
 export interface BlockOptions {
   /** A failed read kills a VM, so it waits for as long as the store is away. Others fail when the backend gives up. */
@@ -83,9 +81,9 @@ export function serveBlocks<Options extends BlockOptions>(transport: Transport<O
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
   process.stderr.on('error', () => {});
   process.once('disconnect', async () => {
-    setTimeout(() => exitAtOnce(0), STOP_TIMEOUT_MS);
+    setTimeout(() => exitNow(0), STOP_TIMEOUT_MS);
     await service.stop().catch((error: unknown) => log.warn(`The mount did not stop cleanly: ${errorMessage(error)}`));
-    exitAtOnce(0);
+    exitNow(0);
   });
 }
 
