@@ -25,12 +25,14 @@ import { leaveUncommittedPause } from './store-node.js';
 import {
   archivePath,
   CHILD_DETAILS,
+  childLayers,
+  childParts,
   DETAILS,
   HOT_SET,
   PARTS,
   removedDisk,
+  SANDBOX_DETAILS,
   SANDBOX_ID,
-  SANDBOX_LIMITS,
   SANDBOX_POLICY,
   WORKING_SET,
 } from './stored-content.js';
@@ -55,11 +57,22 @@ await storeHotSet(cache, base, HOT_SET);
 await inheritHotSet(
   cache,
   base,
-  await commit(PARTS.child(), ['child'], { ...CHILD_DETAILS, parent: base, templateId: base.id }),
+  await commit({ ...PARTS.child(), ...childParts() }, ['child'], {
+    ...CHILD_DETAILS,
+    parent: base,
+    templateId: base.id,
+    layers: childLayers(base.id),
+  }),
 );
 const paused = await commit(PARTS.paused(), [], { parent: base });
-const started = dataFromTemplate({ template: 'team/app:Base' }, { ...SANDBOX_POLICY, limits: SANDBOX_LIMITS }, base);
-const data = encodeData({ ...started, state: 'paused', revision: 1, committed: recordName(paused) });
+const started = dataFromTemplate({ template: 'team/app:Base' }, SANDBOX_POLICY, base);
+const data = encodeData({
+  ...started,
+  ...SANDBOX_DETAILS,
+  state: 'paused',
+  revision: 1,
+  committed: recordName(paused),
+});
 await changeSandboxRecord(repository, SANDBOX_ID, [paused], () => ({ owner: null, pins: [paused], data }));
 await removeReferences(repository, [parseRefName('removed')]);
 ok((await prune(repository, { graceMs: 0 })).compactedPacks > 0, 'No pack was compacted.');

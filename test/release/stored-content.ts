@@ -77,7 +77,21 @@ export const CHILD_DETAILS = {
   drives: [{ path: '/data', readOnly: true }],
   fromSandbox: true,
 };
-export const SANDBOX_LIMITS = { cpuCores: 1.5, upperBytes: 2 ** 33, connections: 0 };
+export const childParts = () => ({ 'drive-1': textPages('drive', 2), modules: textPages('modules', 1) });
+export const childLayers = (id: string) => [{ id, dataBytes: 20 * PAGE_BYTES }];
+export const SANDBOX_DETAILS = {
+  pausedTtlMs: 36_000 * 86_400_000,
+  pausedTtlSetMs: 1_700_000_000_000,
+  limits: {
+    cpuCores: 1.5,
+    diskBytesPerSecond: 2 ** 30,
+    diskOperationsPerSecond: 10_000,
+    upperBytes: 2 ** 33,
+    networkBytesPerSecond: 2 ** 27,
+    connections: 0,
+    consoleBytesPerSecond: 2048,
+  },
+};
 export const WORKING_SET = [
   { part: 'memory', page: 0, count: 20 },
   { part: 'disk', page: 0, count: 20 },

@@ -11,12 +11,14 @@ import { commitDisk, partBytes } from '../support/histories.js';
 import { scratchDir } from '../support/scratch.js';
 import {
   CHILD_DETAILS,
+  childLayers,
+  childParts,
   DETAILS,
   HOT_SET,
   PARTS,
   removedDisk,
+  SANDBOX_DETAILS,
   SANDBOX_ID,
-  SANDBOX_LIMITS,
   SANDBOX_POLICY,
   unpackRepository,
 } from './stored-content.js';
@@ -89,13 +91,15 @@ it.each(releases.filter((release) => release !== '0.1.0'))('%s keeps what format
   const { repository, resolve, sandbox, cli } = open(release);
   const [base, child] = [await resolve('team/app:Base'), await resolve('child')];
   expect(await cli.json('du')).toMatchObject({ format: 2 });
-  expect(child).toMatchObject({ ...CHILD_DETAILS, templateId: base.id });
+  expect(child).toMatchObject({ ...CHILD_DETAILS, templateId: base.id, layers: childLayers(base.id) });
+  for (const [part, bytes] of Object.entries(childParts()))
+    expect((await partBytes(repository, child, part)).equals(bytes), part).toBe(true);
   const permits = () => collect(repository.backend.list('commits/outcomes/permit-'));
   expect(await permits()).toHaveLength(1);
   await cli.ok('prune', '--grace', '0s');
   expect(await permits()).toEqual([]);
-  expect((await sandbox()).data.limits).toEqual(SANDBOX_LIMITS);
-  expect(await describeWorkingSets(repository, child)).toMatchObject([{ kind: 'template', pages: 40 }]);
+  expect((await sandbox()).data).toMatchObject(SANDBOX_DETAILS);
+  expect(await describeWorkingSets(repository, base)).toMatchObject([{ kind: 'template', pages: 40 }]);
 });
 
 it('commands refuse a repository of a newer format, and leave it as it is', async () => {

@@ -6,6 +6,7 @@ import { buildProgram } from '../../cli/program.js';
 import { EXIT_CODES } from '../../core/errors.js';
 import { packagePath, SETTING_DEFINITIONS, type SettingDefinition, settingSpellings } from '../../core/index.js';
 import * as exported from '../../index.js';
+import { OPEN_MODES, REPLIES, REQUESTS, SPAWN_FLAGS, STEPS } from '../../runtime/agent/protocol.js';
 import { commandLine } from '../support/cli.js';
 import { file, symlink, tar } from '../support/images.js';
 import { scratchDir } from '../support/scratch.js';
@@ -13,8 +14,8 @@ import { unpackRepository } from './stored-content.js';
 import { expectKept, fieldsOf, type Surface } from './surface.js';
 
 test('keeps every export, and every member of its types', () => {
-  const types = readFileSync(packagePath('library/types.ts'), 'utf8');
-  const interfaces = [...types.matchAll(/^export interface (\w+)(?: extends ([\w, ]+))? \{$(.*?)^\}/gms)];
+  const types = ['types', 'file-types'].map((file) => readFileSync(packagePath(`library/${file}.ts`), 'utf8')).join('');
+  const interfaces = [...types.matchAll(/^export interface (\w+)(?: extends ([^{]+))? \{$(.*?)^\}/gms)];
   const error = new exported.SnapyardError('conflict', 'code', 'message', 'hint');
   expectKept('library', [
     ['exports', Object.keys(exported)],
@@ -51,6 +52,31 @@ test("keeps every setting's key in the file, and its variables", () => {
     return [fileKey, [variable, ...otherVariables]];
   });
   expectKept('settings', settings);
+});
+
+test("keeps every setting's choices", () => {
+  const choices = {
+    s3Addressing: 'path virtual',
+    s3Provider: 'generic alibaba',
+    compression: 'fast small',
+    vmm: 'firecracker qemu',
+    accel: 'kvm tcg',
+    firecrackerIo: 'async sync',
+    transport: 'fuse ublk',
+    network: 'tap user',
+    admission: 'promised used',
+  };
+  for (const [key, words] of Object.entries(choices))
+    for (const word of words.split(' ')) expect(SETTING_DEFINITIONS[key].parse(word), key).toBe(word);
+});
+
+test('keeps the numbers of the protocol, which the agents in stored memory speak', () => {
+  const tables = Object.entries({ REQUESTS, REPLIES, SPAWN_FLAGS, OPEN_MODES, STEPS });
+  const pairsOf = (table: object) => Object.entries(table).map((pair) => pair.join('='));
+  expectKept(
+    'agent',
+    tables.map(([name, table]) => [name, pairsOf(table)]),
+  );
 });
 
 test('keeps every field that the repository commands print with --json', { timeout: 300_000 }, async () => {
@@ -107,14 +133,18 @@ test('keeps every field that the commands of 0.2.0 print with --json', { timeout
     'export first --oci oci-archive:HOME/image.tar',
     'inspect child --ancestors 1',
     'du --by-name',
-    'rm --match fir* --dry-run',
+    'pull child team/app:Base --hot',
+    'cache ls',
+    'rm --match * --dry-run',
     'prune --max-bytes 1G',
     'upgrade',
   ]) {
     const [command = '', ...args] = line.split(' ').map((word) => word.replace('HOME', home));
     surface.push([line, fieldsOf(JSON.parse((await cli.ok(command, ...args, '--json')).stdout))]);
   }
-  expectKept('json-0.2.0', surface);
+  writeFileSync(join(home, 'list'), `${home}/list broken\n`);
+  const failed = await cli.run('build', '--list', join(home, 'list'), '--no-boot', '--json');
+  expectKept('json-0.2.0', [...surface, ['build --list that fails', fieldsOf(JSON.parse(failed.stdout))]]);
 });
 
 test('notices what has gone', () => {
