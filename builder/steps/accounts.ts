@@ -87,7 +87,10 @@ export async function newAccountEntries(tree: FileTree, user: string): Promise<E
   const entries = [appended('etc/passwd', passwd, `${name}:x:${uid}:${owner.gid}::/home/${name}:${shell}`)];
   if (!ownGroup) entries.push(appended('etc/group', group, `${name}:x:${uid}:`));
   if (shadow.attributes) entries.push(appended('etc/shadow', shadow, `${name}:*:::::::`));
-  if ((await find(tree, 'etc', 'sudoers.d'))?.type === 'directory') {
+  // The rule is there for a later step that installs sudo, too.
+  const rules = await find(tree, 'etc', 'sudoers.d');
+  if (!rules) entries.push({ path: 'etc/sudoers.d', attributes: newDirectory().attributes, type: 'directory' });
+  if (!rules || rules.type === 'directory') {
     entries.push(
       textFile(`etc/sudoers.d/${name}`, `${name} ALL=(ALL:ALL) NOPASSWD: ALL\n`, newDirectory(0o440).attributes),
     );

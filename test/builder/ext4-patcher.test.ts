@@ -135,7 +135,6 @@ describe.runIf(canMountDisks())('a change in place', () => {
     const base = tar([
       file('etc/passwd', 'app:x:7:8\n'),
       file('etc/skel/d/rc'),
-      dir('etc/sudoers.d'),
       dir('home'),
       dir('usr/bin'),
       symlink('bin', 'usr/bin'),
@@ -147,6 +146,7 @@ describe.runIf(canMountDisks())('a change in place', () => {
     expect(await buildTree({ stages })).toMatchObject({
       'usr/bin/tool': { text: 't' },
       'home/user/d/more': { uid: 1000 },
+      'etc/sudoers.d/user': { uid: 0, text: 'user ALL=(ALL:ALL) NOPASSWD: ALL\n' },
     });
     expect(reasons()).toEqual([]);
     const grown = await build('FROM app\nCOPY root /again', { freeDiskBytes: 5 * GiB });
