@@ -1,4 +1,4 @@
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import {
   badInput,
   damaged,
@@ -30,7 +30,13 @@ export function define(command: Command): void {
     .option('--all', 'every name')
     .option('--to-s3-endpoint <URL>', "the target's S3 endpoint, when it is not the source's")
     .option('--to-s3-region <REGION>', "the target's S3 region, when it is not the source's")
-    .option('--to-s3-profile <PROFILE>', "the target's AWS profile, when it is not the source's");
+    .option('--to-s3-profile <PROFILE>', "the target's AWS profile, when it is not the source's")
+    .addOption(
+      new Option('--to-s3-addressing <STYLE>', "the target's --s3-addressing, likewise").choices(['path', 'virtual']),
+    )
+    .addOption(
+      new Option('--to-s3-provider <KIND>', "the target's --s3-provider, likewise").choices(['generic', 'alibaba']),
+    );
   addExamples(command, 'snapyard copy app:v2 --to s3://snapshots/fleet', 'snapyard copy --all --to /mnt/backup');
 
   setNodeAction(command, async (node, invocation, refs: string[], options: Options) => {

@@ -275,7 +275,19 @@ describe('a repository', () => {
     writeFileSync(join(home, 'disk'), disk);
     await ok('--repo', location, '--single-writer', 'import', '--name', 'a', '--disk-file', join(home, 'disk'));
     expect((await run('--repo', location, 'tag', 'a', 'b')).stderr).toContain('made for a single writer');
-    await ok('--repo', location, 'copy', '--all', '--to', target);
+    // The source has plain cells, so any provider can read it.
+    await ok(
+      '--repo',
+      location,
+      '--s3-provider',
+      'generic',
+      'copy',
+      '--all',
+      '--to',
+      target,
+      '--to-s3-provider',
+      'alibaba',
+    );
     await Promise.all(['b', 'c'].map((name) => ok('--repo', target, 'tag', 'a', name)));
     expect((await ok('--repo', target, 'cat', 'c', 'disk')).bytes.equals(disk)).toBe(true);
   });
