@@ -130,6 +130,7 @@ export async function openQemuDriver(settings: Settings, accelerator: Qemu['acce
   const obstacle = isRoot ? whyQemuStaysRoot(path, accelerator === 'kvm') : undefined;
   if (obstacle) log.info(`QEMU runs as root, because ${obstacle}.`);
   const [launcher, hasSeccomp] = [await qemuLauncher(), /^-sandbox /m.test(help)];
+  if (!hasSeccomp) log.warn(`${path} was built without -sandbox, so its system calls are not filtered.`);
   const qemu: Qemu = { launcher, path, accelerator, hasSeccomp, hasOwnUser: isRoot && !obstacle };
 
   return {
