@@ -33,7 +33,7 @@ export function defineFork(command: Command): void {
   command
     .description("start children with a sandbox's files, memory and processes, and print their ids")
     .argument('<ID>', "the parent's id")
-    .option('--count <N>', 'how many, up to 16', (text) => parseInteger(text, 1), 1)
+    .option('--count <N>', 'how many, up to 100', (text) => parseInteger(text, 1), 1)
     .option('--ttl <DURATION>', 'how long each runs (default: 5m)', parseSeconds);
   addExamples(command, 'snapyard sandbox fork $id --count 8');
 
