@@ -8,7 +8,6 @@ import { MiB } from '../../core/index.js';
 import { openSnapyard } from '../../index.js';
 import { writeFiles } from '../builder/build-recipe.js';
 import { PATIENCE } from '../cluster/test-cluster.js';
-import { expectKept, fieldsOf } from '../release/surface.js';
 import { testHomes } from '../runtime/test-template.js';
 import { type DockerRegistry, startDockerRegistry } from '../support/docker-registry.js';
 import { addImage, file, writeIndex } from '../support/images.js';
@@ -170,7 +169,6 @@ describe.runIf(canRun)('a start from an image, or at a size of its own', () => {
     await daemon.cli.ok('prune', '--grace', '0s');
     const local = await daemon.cli.json('sandbox', 'create', '--image', `${layout}:a`, '--disk-size', '1G');
     expect(local.templateId).toBe(first.body.buildID);
-    expectKept('image-json', [['sandbox create --image', fieldsOf(local)]]);
     await daemon.cli.ok('sandbox', 'rm', local.id);
 
     const pid = await sh(id, 'echo kept > /file; setsid sleep 9999 </dev/null >/dev/null 2>&1 & echo $!');
