@@ -45,7 +45,7 @@ dt i, .state::before { content: ""; display: inline-block; width: 8px; height: 8
 table { width: 100%; margin: 8px 0 -8px; border-collapse: collapse; }
 th, td { height: 34px; padding: 0 18px 0 0; text-align: left; white-space: nowrap; }
 th:last-child, td:last-child { padding-right: 0; }
-th { font-size: 12px; font-weight: 500; }
+th { font-size: 12px; font-weight: 500; white-space: normal; }
 td { border-top: 1px solid var(--line); }
 dd, .number { text-align: right; font-variant-numeric: tabular-nums; }
 .id { font: 12.5px ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mono", monospace; }
