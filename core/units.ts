@@ -60,6 +60,9 @@ export function formatSize(bytes: number): string {
   return power === 0 ? `${bytes} B` : `${(bytes / KiB ** power).toFixed(1)} ${'KMGT'[power - 1]}iB`;
 }
 
+/** A duration that a user gives can reach past this. */
+const LAST_DATE_MS = 8.64e15;
+
 export function isoTime(ms: number): string {
-  return new Date(ms).toISOString();
+  return new Date(Math.min(ms, LAST_DATE_MS)).toISOString();
 }

@@ -49,13 +49,8 @@ export async function mendPack(
   const keepAll = { deletions: [], compactions: [{ pack, keep: Buffer.alloc(pack.frameCount * 2, 0xff) }] };
   await finishRound(repository, emptyTally(), { signal }).catch(ignoreKinds('damaged'));
   for (let attempt = 0; attempt < ROUND_ATTEMPTS; attempt++) {
-    const { setId, isPublished } = await publishRound(
-      repository,
-      'verdict',
-      keepAll,
-      await finishRound(repository, emptyTally(), { signal }),
-      signal,
-    );
+    const { state } = await finishRound(repository, emptyTally(), { signal });
+    const { setId, isPublished } = await publishRound(repository, 'verdict', keepAll, state, signal);
     if (!isPublished) continue;
     const content = await salvage(repository, pack, sources);
     const isDone =

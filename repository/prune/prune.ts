@@ -124,7 +124,7 @@ async function collectGarbage(repository: Repository, report: PruneReport, run: 
   const { signal } = run;
   await clearDeadCommits(repository, signal);
   for (let attempt = 0; attempt < MAX_PLANS; attempt++) {
-    const state = await finishRound(repository, report, run);
+    const { state } = await finishRound(repository, report, run);
     using scan = new Scan(repository, run, run.memo);
     let plan: PrunePlan;
     try {
@@ -144,7 +144,10 @@ async function collectGarbage(repository: Repository, report: PruneReport, run: 
   throw conflict('prune-contended', 'Other prunes kept getting ahead of this one.', 'Leave the work to them.');
 }
 
-/** A plan only proposes, and each round marks again, so it may be old by its last. Gives false if another prune came first. */
+/**
+ * A plan only proposes, and each round marks again, so it may be old by its last. Gives false if another prune came
+ * first, or a round was called off.
+ */
 async function holdRounds(
   repository: Repository,
   plan: PrunePlan,
@@ -158,7 +161,9 @@ async function holdRounds(
     if (!(await publishRound(repository, 'open', condemned, state, run.signal)).isPublished) return false;
     // The round reads its list back from the store, and one copy in memory is enough.
     condemned.deletions.length = 0;
-    state = await finishRound(repository, report, run);
+    const closed = await finishRound(repository, report, run);
+    if (!closed.sawVerdict) return false;
+    state = closed.state;
   }
   return true;
 }

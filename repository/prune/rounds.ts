@@ -46,11 +46,16 @@ export async function publishRound(
   return { setId: set.id, isPublished: written !== undefined };
 }
 
-/** Drives whatever round is open to its close, and gives the state of the cell then. */
-export async function finishRound(repository: Repository, tally: Tally, work: RoundOptions): Promise<RoundState> {
-  for (;;) {
+/** Drives whatever round is open to its close, and gives the state of the cell then. One that is called off has no verdict. */
+export async function finishRound(
+  repository: Repository,
+  tally: Tally,
+  work: RoundOptions,
+): Promise<{ state: RoundState; sawVerdict: boolean }> {
+  for (let sawVerdict = false; ; ) {
     const state = await readRound(repository, work.signal);
-    if (!state.round) return state;
+    if (!state.round) return { state, sawVerdict };
+    sawVerdict ||= state.round.phase !== 'open';
     try {
       await advance(repository, state.round, state, tally, work);
     } catch (error) {

@@ -4,6 +4,7 @@ import { expect, test, vi } from 'vitest';
 import { CountedFolder } from '../../bench/counted-folder.js';
 import { makeManySnapshots, nameOfSnapshot } from '../../bench/many-snapshots.js';
 import { parseRefName, realWorld } from '../../core/index.js';
+import { readRound, writeRound } from '../../repository/handshake/round.js';
 import { check, localFolder, prune, Repository, removeName, tagSnapshot } from '../../repository/index.js';
 import { Budget, BudgetSpent } from '../../repository/prune/budget.js';
 import { commitDisk, folderRepository, pagesOf, partBytes } from '../support/histories.js';
@@ -73,6 +74,27 @@ test('keeps to a budget of bytes, as its dry run foretells, and later runs take 
   }
   expect(leftBytes).toBe(0);
   expect(await check(repository)).toMatchObject({ objects: [], snapshots: 90, packs: 90 });
+});
+
+test('plans again when its round is called off, and does not report the work as done', async () => {
+  const { backend, repository } = await manySnapshots(20);
+  const list = backend.list.bind(backend);
+  const listing = vi.spyOn(backend, 'list').mockImplementation(async function* (prefix, options) {
+    const state = await readRound(repository);
+    if (state.round?.phase === 'open') {
+      listing.mockRestore();
+      await writeRound(repository, { ...state, round: undefined });
+    }
+    yield* list(prefix, options);
+  });
+  expect(await prune(repository, { graceMs: 0 })).toMatchObject({ snapshots: 2, packs: 2, finished: true });
+  expect(vi.isMockFunction(backend.list)).toBe(false);
+});
+
+test('takes a grace period that ends after the last date', async () => {
+  const { repository } = await manySnapshots(10);
+  const report = await prune(repository, { graceMs: 100_000_000 * 86_400_000 });
+  expect(report).toMatchObject({ snapshots: 0, youngUntil: '+275760-09-13T00:00:00.000Z' });
 });
 
 test('with no time left, each run still compacts one pack', async () => {
