@@ -1,6 +1,6 @@
-import { closeSync, existsSync, openSync, readSync, renameSync, rmSync, writeFileSync, writeSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readSync, renameSync, rmSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
-import { type ByteRange, MiB, makeFolderSync, newNonce } from '../../core/index.js';
+import { type ByteRange, errorCode, MiB, makeFolderSync, newNonce } from '../../core/index.js';
 
 export interface LocalFile extends Disposable {
   /** Cut short at the file's end. */
@@ -49,13 +49,19 @@ export function localFolder(folder: string, heldBytes = 2 * MiB): LocalFiles {
       // One name for all runs, so that killed ones leave one file between them.
       const draft = `${name}.new`;
       rmSync(join(folder, draft), { force: true });
-      const descriptor = create(draft);
       try {
-        for (const piece of pieces) writeFileSync(descriptor, piece);
+        using file = fileOf(create(draft));
+        let size = 0;
+        for (const piece of pieces) {
+          file.write(piece, size);
+          size += piece.length;
+        }
         renameSync(join(folder, draft), join(folder, name));
-      } finally {
-        closeSync(descriptor);
+      } catch (error) {
+        // Another run has taken the draft's name, and keeps its own.
+        if (['EEXIST', 'ENOENT'].includes(errorCode(error) ?? '')) return;
         rmSync(join(folder, draft), { force: true });
+        throw error;
       }
     },
   };

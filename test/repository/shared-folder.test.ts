@@ -1,4 +1,5 @@
 // What a network file system does that a local one does not.
+import { mkdirSync, writeFileSync } from 'node:fs';
 import * as fs from 'node:fs/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { collect } from '../../core/index.js';
@@ -27,6 +28,16 @@ test('reads an object again when NFS says that its open file has been replaced',
   read.mockRejectedValueOnce(Object.assign(new Error('stale file handle'), { code: 'ESTALE' }));
   expect(String(await backend.get('pack', { range: { offset: 1, length: 3 } }))).toBe('ram');
   expect(read).toHaveBeenCalledTimes(2);
+});
+
+test('lists a tree that is too large to hold, each key once', async () => {
+  const folder = scratchDir();
+  const keys = Array.from({ length: 5100 }, (_, at) => `top/large/${at % 3}/${at}`).concat('top/small/a');
+  for (const below of ['large/0', 'large/1', 'large/2', 'small'])
+    mkdirSync(`${folder}/top/${below}`, { recursive: true });
+  for (const key of keys) writeFileSync(`${folder}/${key}`, '');
+  const listed = await collect(new PosixBackend(folder).list('top/'));
+  expect(listed.map(({ key }) => key).sort()).toEqual(keys.sort());
 });
 
 test('recognises its own write when NFS sends a rename, a link or a mkdir twice', async () => {

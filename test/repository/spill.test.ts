@@ -1,4 +1,4 @@
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { collect } from '../../core/index.js';
@@ -87,6 +87,16 @@ describe('a memo', () => {
     const folder = scratchDir();
     await expect(ask(folder, questions, () => expect.fail('stopped'))).rejects.toThrow('stopped');
     expect(await ask(folder)).toBe(600 - 256);
+  });
+
+  it('is kept with no error by two runs at once', () => {
+    const folder = scratchDir();
+    function* overtaken() {
+      yield Buffer.from('slow');
+      localFolder(folder).keep('name', [Buffer.from('quick')]);
+    }
+    localFolder(folder).keep('name', overtaken());
+    expect([readdirSync(folder), readFileSync(`${folder}/name`, 'utf8')]).toEqual([['name'], 'quick']);
   });
 
   it('gives right answers with any bit of its file flipped, and mends it', async () => {

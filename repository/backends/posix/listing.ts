@@ -1,7 +1,7 @@
 import type { Dir, Dirent } from 'node:fs';
 import { opendir, readdir, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { badInput, errorCode, isKind, mapConcurrent } from '../../../core/index.js';
+import { badInput, errorCode, inGroupsOf, isKind, mapConcurrent } from '../../../core/index.js';
 import { isCellKey, type ListedObject } from '../backend.js';
 import { statCell } from './cells.js';
 import type { Folder } from './folder.js';
@@ -12,6 +12,7 @@ export const STAGING_DIRECTORY = '.staging';
 /** What the backend itself, or the system, keeps in a folder. */
 export const NOT_OBJECTS = /^(\.staging|lost\+found|\.DS_Store|\.nfs[0-9a-f]+)$/;
 const BATCH_ENTRIES = 256;
+const HELD_ENTRIES = 5000;
 const CONCURRENT_CALLS = 8;
 
 export async function* listFolder(folder: Folder, prefix: string, signal?: AbortSignal): AsyncGenerator<ListedObject> {
@@ -25,21 +26,30 @@ export async function* listFolder(folder: Folder, prefix: string, signal?: Abort
     yield* await describeAll(folder, keys, signal);
     // The top may be anybody's folder, of any size, and the caller may want only its first entry.
     if (folderKey === '') for (const below of folders.splice(0)) yield* listFolder(folder, below, signal);
-    while (folders.length > 0) {
-      yield* (
-        await Promise.all(folders.splice(0, CONCURRENT_CALLS).map((below) => walk(folder, below, signal)))
-      ).flat();
+    for (const group of inGroupsOf(CONCURRENT_CALLS, folders)) {
+      const trees = await Promise.all(group.map((below) => walk(folder, below, { entries: HELD_ENTRIES }, signal)));
+      for (const [at, below] of group.entries()) yield* trees[at] ?? listFolder(folder, below, signal);
     }
   }
 }
 
-async function walk(folder: Folder, folderKey: string, signal?: AbortSignal): Promise<ListedObject[]> {
+/** A small tree, in far fewer calls than a stream takes. Undefined once it has used up its `room`. */
+async function walk(
+  folder: Folder,
+  folderKey: string,
+  room: { entries: number },
+  signal?: AbortSignal,
+): Promise<ListedObject[] | undefined> {
   signal?.throwIfAborted();
+  if (room.entries < 0) return undefined;
   const entries = await folder.read({ signal }, () =>
     unlessAbsent(() => readdir(join(folder.path, folderKey), { withFileTypes: true })),
   );
+  room.entries -= entries?.length ?? 0;
+  if (room.entries < 0) return undefined;
   const { keys, folders } = sortOut(folderKey, entries ?? []);
-  const deeper = await mapConcurrent(folders, CONCURRENT_CALLS, (below) => walk(folder, below, signal));
+  const deeper = await mapConcurrent(folders, CONCURRENT_CALLS, (below) => walk(folder, below, room, signal));
+  if (!deeper.every((objects) => objects !== undefined)) return undefined;
   return [await describeAll(folder, keys, signal), ...deeper].flat();
 }
 
