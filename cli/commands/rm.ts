@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { formatReference } from '../../core/index.js';
+import { badInput, formatReference } from '../../core/index.js';
 import { removeSelection } from '../../node/index.js';
 import { addExamples, repeated } from '../action.js';
 import { setNodeAction } from '../node-action.js';
@@ -10,11 +10,21 @@ interface Options {
   dryRun?: boolean;
 }
 
+/** Labels narrow each other, so a second pattern that replaced the first would remove more than it seems to. */
+function onlyPattern(pattern: string, earlier: string | undefined): string {
+  if (earlier === undefined) return pattern;
+  throw badInput('bad-usage', 'It takes one pattern.', "Join them, as in 'ci/*-old', or run rm once for each.");
+}
+
 export function define(command: Command): void {
   command
     .description('remove names; prune then reclaims the space')
     .argument('[REF...]', 'a name or name:tag, or a snapshot id to remove all of its names')
-    .option('--match <GLOB>', 'remove the names that ls lists for this name, name:tag or pattern, but for pinned ones')
+    .option(
+      '--match <GLOB>',
+      'remove the names that ls lists for this name, name:tag or pattern, but for pinned ones',
+      onlyPattern,
+    )
     .option('--label <KEY[=VALUE]>', 'likewise, those of snapshots with this label; may be repeated', repeated)
     .option('--dry-run', 'show the names and remove nothing');
   addExamples(command, 'snapyard rm app:v1 app:v2', "snapyard rm --match 'ci/*' --label branch=old --dry-run");

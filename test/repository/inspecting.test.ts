@@ -190,6 +190,7 @@ it('removes by a pattern past a name that is damaged, and says that it left that
   for (const name of ['a', 'b', 'c']) await commitDisk(repository, name, disk);
   const key = refKey(parseRefName('b'));
   await repository.backend.replaceCell(key, Buffer.from('junk'), (await repository.backend.getCell(key))?.version);
+  expect(await cliOf(repository).run('rm', '--match', 'a', '--match', '*')).toMatchObject({ status: 2, stdout: '' });
   expect(await cliOf(repository).run('rm', '--match', '*')).toMatchObject({
     status: 0,
     stdout: 'Removed a:latest\nRemoved c:latest\n',
