@@ -1,5 +1,5 @@
 // Writes a guest's files on the host. Whatever the items say, it writes only below the destination.
-import { chmod, link, lstat, lutimes, mkdir, open, rename, rm, stat, symlink } from 'node:fs/promises';
+import { chmod, link, lstat, lutimes, mkdir, open, readlink, rename, rm, stat, symlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { cannotCopy, joinName, pathOfRoot } from './copy-places.js';
 import { errorCode, ignoring, notFound, present } from './errors.js';
@@ -78,12 +78,23 @@ async function replaceFile(path: Buffer, item: HostItem, sameAs: WrittenFile | u
   }
 }
 
+/** A file takes the place of what is there, which would be the end of /dev/null, or of a link such as /dev/stdout. */
+async function isSpecial(path: Buffer): Promise<boolean> {
+  const found = await ignoring(['ENOENT', 'ENOTDIR', 'ELOOP'], stat(path));
+  if (!found) return false;
+  if (!found.isFile() && !found.isDirectory()) return true;
+  return (await ignoring(['EINVAL'], readlink(path)))?.startsWith('/proc/') === true;
+}
+
 async function placeOnHost(root: HostItem, sourceName: string | undefined, path: string): Promise<Buffer> {
   const found = await ignoring(['ENOENT', 'ENOTDIR'], stat(path));
   const parent = found ?? (await ignoring(['ENOENT', 'ENOTDIR'], stat(`${dirname(path)}/`)));
   if (!parent) throw notFound('no-such-directory', `The directory ${dirname(path)} does not exist.`, 'Make it first.');
   const holds = found === undefined ? 'nothing' : found.isDirectory() ? 'directory' : 'other';
-  return pathOfRoot(root, sourceName, { path, holds, endsInSlash: path.endsWith('/') });
+  const place = pathOfRoot(root, sourceName, { path, holds, endsInSlash: path.endsWith('/') });
+  if (root.type === 'file' && (await isSpecial(place)))
+    throw cannotCopy(`${JSON.stringify(place.toString())} is not a regular file.`);
+  return place;
 }
 
 /** The caller has checked that `items` nest as one tree, and that no name is `..` or holds a slash. */

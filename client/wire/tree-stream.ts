@@ -17,8 +17,8 @@ const Entry = z.object({
   name: EntryName,
   /** 0 for the root. An entry lies in the latest directory of one level less. */
   depth: z.int().min(0).max(MAX_DEPTH),
-  /** Permissions only. Setuid and setgid bits do not cross the sandbox's wall. */
-  mode: z.int().transform((mode) => mode & 0o777),
+  /** Setuid and setgid bits do not cross the sandbox's wall. */
+  mode: z.int().transform((mode) => mode & 0o1777),
   modifiedMs: z.int().min(0).max(8e15),
   target: Bytes.max(4095).optional(),
 });

@@ -54,7 +54,7 @@ function hostFieldsOf({ type, attributes }: DiskInode): Pick<HostItem, 'type' | 
   return {
     type: type === 'file' || type === 'directory' || type === 'symlink' ? type : 'other',
     // A guest's setuid and setgid bits must not take effect on the host.
-    mode: attributes.mode & 0o777,
+    mode: attributes.mode & 0o1777,
     modifiedMs: Math.max(0, attributes.mtimeSeconds * 1000 + attributes.mtimeNanoseconds / 1e6),
   };
 }

@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { lstatSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
@@ -106,6 +107,17 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     expect([readdirSync(outside), readFileSync(join(outside, 'secret'), 'utf8')]).toEqual([['secret'], 'of the host']);
   });
 
+  it('has no file copied over a FIFO, or over a link like /dev/stdout', async () => {
+    const [{ library }, out] = [await newHome(), scratchDir()];
+    await library.import({ name: 'app', diskFile: await newDisk() });
+    execFileSync('mkfifo', [join(out, 'fifo')]);
+    symlinkSync('/proc/self/exe', join(out, 'link'));
+    for (const name of ['fifo', 'link']) {
+      await expect(library.files.cp('app', '/d/f', join(out, name))).rejects.toMatchObject({ code: 'bad-destination' });
+      expect(lstatSync(join(out, name)).isFile()).toBe(false);
+    }
+  });
+
   it('is refused at once when it is too deep, or its holes would fill an image', async () => {
     const deep = Array(500).fill('a').join('/');
     const [{ library }, disk] = [
@@ -114,7 +126,7 @@ describe.runIf(hasPrograms('debugfs'))('a hostile disk', () => {
     ];
     debugfs(disk, 'sif /d/f size 0xf0000000000');
     await library.import({ name: 'sparse', diskFile: disk });
-    await expect(library.exportOci('sparse', scratchDir())).rejects.toMatchObject({ code: 'over-limit' });
+    await expect(library.exportOci('sparse', `oci:${scratchDir()}`)).rejects.toMatchObject({ code: 'over-limit' });
     debugfs(disk, `cd ${deep}`, ...Array(13).fill('mkdir b\ncd b'));
     await library.import({ name: 'deep', diskFile: disk });
     await expect(library.files.ls('deep', '/', { recursive: true })).rejects.toMatchObject({ code: 'over-limit' });

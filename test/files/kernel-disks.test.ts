@@ -18,6 +18,7 @@ const GUEST_WORK = `mkdir -p d/many gone; seq 400 | sed 's|^|d/many/name-|' | xa
   for at in 1 3 5 7 9 11; do echo $at | dd of=sparse bs=8192 seek=$at status=none; done; truncate -s 9M sparse
   ln -s /random s; ln -s $(seq -s/ 50) long; mknod c c 1 3; mknod b b 300 70000; mkfifo p; chown 70000:3000000 d
   touch -d '2200-01-01 00:00:00.5' future; touch -d '1960-01-01 00:00:00.25' past; echo x > setuid; chmod 4755 setuid
+  mkdir -m 1777 sticky
   echo bytes > "$(printf 'd/\\377\\033[2J\\n')"; mkdir d/$(seq -s- 60); echo deep > d/$(seq -s- 60)/f
   python3 -c '
 import os, socket

@@ -69,6 +69,7 @@ describe.runIf(canContainAgent())('exec and cp', () => {
     fs.writeFileSync(Buffer.from(`${tree}/odd\xff\n`, 'latin1'), '');
     fs.symlinkSync('../nowhere', join(tree, 'a/link'));
     for (let index = 0; index < 200; index++) fs.writeFileSync(join(tree, `f${index}`), seededBytes(index, index));
+    fs.chmodSync(join(tree, 'a/empty'), 0o1777);
     fs.chmodSync(join(tree, 'a'), 0o555);
     await copyIn(tree, '/tmp');
     expect(await guest.sh('stat -c %U /tmp/tree/a/large')).toBe('user');
