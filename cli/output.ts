@@ -1,8 +1,11 @@
 /** Escapes control characters, so that text from an image or a guest cannot drive the terminal. */
+export function printableName(text: string): string {
+  return text.replace(/\p{Cc}/gu, (character) => `\\x${character.charCodeAt(0).toString(16).padStart(2, '0')}`);
+}
+
+/** As `printableName`, for prose, whose lines it joins. */
 export function printable(text: string): string {
-  return text.replace(/\p{Cc}/gu, (character) =>
-    character === '\n' ? ' ' : `\\x${character.charCodeAt(0).toString(16).padStart(2, '0')}`,
-  );
+  return printableName(text.replaceAll('\n', ' '));
 }
 
 /** As `printable`, but it keeps line breaks and tabs. */

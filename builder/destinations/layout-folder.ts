@@ -1,10 +1,11 @@
 import { existsSync } from 'node:fs';
 import { readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import type { Readable } from 'node:stream';
-import { badInput, Cleanup, errorCode, ignoring, makeFolder, newNonce } from '../../core/index.js';
+import { badInput, Cleanup, errorCode, ignoring, makeFolder, newNonce, type Settings } from '../../core/index.js';
 import { ociDigest, parseManifest } from '../../formats/index.js';
 import type { BlobId } from '../../registry/index.js';
+import { lockWork } from '../../runtime/index.js';
 import { type ImageDestination, layoutFiles, TAG_ANNOTATION } from './destination.js';
 
 /** A new OCI layout, or an existing one whose other tags are kept. What a failed export added is removed. */
@@ -14,9 +15,19 @@ export class LayoutFolder implements ImageDestination {
   private constructor(
     private readonly directory: string,
     private readonly tag: string,
+    private readonly turn: AsyncDisposable | undefined,
   ) {}
 
-  static async open(directory: string, tag: string): Promise<LayoutFolder> {
+  /** Exports from one node take turns, since each rewrites the index, and one that fails removes blobs. */
+  static async open(
+    directory: string,
+    tag: string,
+    { stateDir }: Settings,
+    signal?: AbortSignal,
+  ): Promise<LayoutFolder> {
+    await using cleanup = new Cleanup();
+    const turn = await lockWork(`layout ${resolve(directory)}`, { stateDir, signal });
+    const layout = cleanup.use(new LayoutFolder(directory, tag, turn));
     const names = await ignoring(['ENOENT'], readdir(directory)).catch((error: unknown) => {
       if (errorCode(error) !== 'ENOTDIR') throw error;
       throw badInput('bad-output', `${directory} is not a folder.`, 'Name a new folder, or an OCI layout.');
@@ -24,8 +35,8 @@ export class LayoutFolder implements ImageDestination {
     if (names?.length && !names.includes('oci-layout')) {
       throw badInput('bad-output', `${directory} holds something else.`, 'Name a new folder, or an OCI layout.');
     }
-    const layout = new LayoutFolder(directory, tag);
     await layout.#otherEntries();
+    cleanup.move();
     return layout;
   }
 
@@ -61,7 +72,8 @@ export class LayoutFolder implements ImageDestination {
     await rename(temporary, path);
   }
 
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.#undo[Symbol.asyncDispose]();
+  async [Symbol.asyncDispose](): Promise<void> {
+    await using _turn = this.turn;
+    await this.#undo[Symbol.asyncDispose]();
   }
 }

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { type NodeStorage, SnapshotFiles } from '../../cache/index.js';
-import { Cleanup, type WorkOptions } from '../../core/index.js';
+import { badInput, Cleanup, errorCode, errorMessage, type WorkOptions } from '../../core/index.js';
 import { type Entry, encodeTar, parsePlatform, type SnapshotRecord } from '../../formats/index.js';
 import { encodeImageConfig } from '../destinations/image-config.js';
 import { openDestination } from '../destinations/open-destination.js';
@@ -34,7 +34,8 @@ export async function exportOci(
   const { dir: stagingDir } = cleanup.use(await openStaging(settings));
   const platform = record.image?.platform ? parsePlatform(record.image.platform) : undefined;
   const sourceOptions = { settings, stagingDir, platform, ...work };
-  const base = baseText === undefined ? undefined : await stageBaseImage(baseText, sourceOptions, cleanup);
+  const base =
+    baseText === undefined ? undefined : await stageBaseImage(baseText, sourceOptions, cleanup).catch(withOwnHint);
 
   const entries = await planLayer(base?.fileSystem, files.fileSystem);
   const own = await writeLayer(entries, cleanup.use(await UnnamedFile.create(stagingDir)), work);
@@ -46,6 +47,16 @@ export async function exportOci(
   const details = { image: record.image ?? base?.image, labels: record.labels };
   const diffIds = layers.map(({ diffId }) => diffId);
   return await putImage(destination, encodeImageConfig(details, diffIds), descriptors, signal);
+}
+
+/** The platform is the snapshot's, so there is none to choose. */
+function withOwnHint(error: unknown): never {
+  if (errorCode(error) !== 'missing-platform') throw error;
+  throw badInput(
+    'missing-platform',
+    errorMessage(error),
+    "Name a base for the snapshot's platform, or leave out --base.",
+  );
 }
 
 const sizeOf = (entry: Entry): number => (entry.type === 'file' ? entry.size : 0);

@@ -29,7 +29,7 @@ export async function exportOverlaybd(
   options: OverlaybdExportOptions,
 ): Promise<string> {
   const { signal, layerBytes = DEFAULT_LAYER_BYTES } = options;
-  await using destination = await openDestination(destinationText, options);
+  await using destination = await openDestination(destinationText, { ...options, isLenient: true });
   await using staging = await openStaging(options.settings);
   const diskPath = join(staging.dir, 'disk');
   await exportFiles(repository, record, { disk: diskPath }, options);

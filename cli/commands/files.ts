@@ -4,7 +4,7 @@ import { badInput } from '../../core/index.js';
 import { archiveFiles, copyFiles, diffFiles, type ListedFile, listFiles, readFile, rowsOf } from '../../node/index.js';
 import { addExamples, type Invocation } from '../action.js';
 import { setNodeAction } from '../node-action.js';
-import { printable, printableLines } from '../output.js';
+import { printableLines, printableName } from '../output.js';
 import { printRows } from '../print-rows.js';
 
 const REF = 'a name, name:tag or snapshot id';
@@ -31,7 +31,7 @@ async function writeRaw(chunks: AsyncIterable<Buffer>, { signal, isJson }: Invoc
 
 function cellsOf({ path, type, size, mode, uid, gid, modifiedAt, target }: ListedFile): string[] {
   const name = target === undefined ? path : `${path} -> ${target}`;
-  return [type, mode.toString(8).padStart(4, '0'), `${uid}:${gid}`, String(size), modifiedAt, name];
+  return [type, mode.toString(8).padStart(4, '0'), `${uid}:${gid}`, String(size), modifiedAt, printableName(name)];
 }
 
 function defineList(command: Command): void {
@@ -97,7 +97,7 @@ function defineDiff(command: Command): void {
       const changes = diffFiles(node, a, b, { path, patch, signal });
       if (isJson) return printRows(rowsOf(changes), 'json');
       for await (const { row, patchBytes } of changes) {
-        if (!patch) await write(`${CHANGE_LETTERS[row.change]} ${printable(row.path)}\n`, signal);
+        if (!patch) await write(`${CHANGE_LETTERS[row.change]} ${printableName(row.path)}\n`, signal);
         else if (patchBytes)
           await write(process.stdout.isTTY ? printableLines(String(patchBytes)) : patchBytes, signal);
       }

@@ -4,11 +4,22 @@ import { linkSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'n
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { loadSettings, MiB } from '../../core/index.js';
+import { OCI_MEDIA_TYPES, parsePlatform } from '../../formats/index.js';
 import { diffFiles, openNode } from '../../node/index.js';
 import { buildDisk } from '../builder/build-disk.js';
 import { canMountDisks, diskTree, folderTree, inMountedDisk, withoutFields } from '../support/disk-tree.js';
 import { skopeo, startDockerRegistry } from '../support/docker-registry.js';
-import { blobPath, dir, file, hardLink, symlink, writeLayout } from '../support/images.js';
+import {
+  addBlob,
+  addImage,
+  blobPath,
+  dir,
+  file,
+  hardLink,
+  symlink,
+  writeIndex,
+  writeLayout,
+} from '../support/images.js';
 import { hasPrograms } from '../support/requirements.js';
 import { scratchDir, seededBytes } from '../support/scratch.js';
 import { debugfs, formattedDisk, newHome, unpacked } from './fixture.js';
@@ -46,11 +57,11 @@ describe.runIf(canMountDisks() && hasPrograms('umoci', 'skopeo', 'docker-registr
   it('is listed as docker diff would, with names as text, and without fetching what is equal', async () => {
     const { home, library, cli } = await rollout();
     expect((await cli.ok('files', 'diff', 'app:v1', 'app:v2')).stdout.split('\n')).toEqual([
-      ...['C /app', 'A /app/\\x1b[2J A x', 'C /app/latin1', 'C /app/main.py', 'A /app/new', 'A /app/new/n'],
+      ...['C /app', 'A /app/\\x1b[2J\\x0aA x', 'C /app/latin1', 'C /app/main.py', 'A /app/new', 'A /app/new/n'],
       ...['D /app/old', 'C /app/rewritten', 'C /app/with space', 'C /big', 'C /big/in-place', 'C /etc', 'C /etc/link'],
       ...['C /etc/mode', 'C /links', 'D /links/b', 'A /links/c', 'C /was-dir', 'C /was-file', ''],
     ]);
-    expect((await cli.ok('files', 'ls', 'app:v2', 'code')).stdout).toContain(' /code/\\x1b[2J A x\n');
+    expect((await cli.ok('files', 'ls', 'app:v2', 'code')).stdout).toContain(' /code/\\x1b[2J\\x0aA x\n');
     expect(await cli.json('files', 'diff', 'app:v2', 'app:v1', 'app/new')).toEqual([
       { path: '/app/new', change: 'removed', type: 'directory' },
     ]);
@@ -142,6 +153,15 @@ describe.runIf(canMountDisks() && hasPrograms('umoci', 'skopeo', 'docker-registr
     expect(await library.files.diff('app:v1', 'again')).toEqual([]);
   });
 
+  it('keeps every tag when several exports write one layout', async () => {
+    const { library } = await newHome();
+    const [layout, tags] = [join(scratchDir(), 'layout'), ['a', 'b', 'c']];
+    await library.build(writeLayout(scratchDir(), [[file('a')]]), { name: 'app', boot: false });
+    await Promise.all(tags.map((tag) => library.exportOci('app', `oci:${layout}:${tag}`)));
+    const listed = String(execFileSync('umoci', ['ls', '--layout', layout]));
+    expect(listed.trim().split('\n').sort()).toEqual(tags);
+  });
+
   it('refuses what cannot be exported, and leaves no output', async () => {
     const { home, library, cli, base } = await rollout();
     const [out, root] = [scratchDir(), join(scratchDir(), 'root')];
@@ -154,6 +174,15 @@ describe.runIf(canMountDisks() && hasPrograms('umoci', 'skopeo', 'docker-registr
     expect(await failure('app:v2', `oci:${out}/b`, { base: root })).toBe('bad-source');
     expect(await failure('app:v2', `docker-archive:${out}/none/c.tar`)).toBe('bad-output');
     expect(await failure('app:v2', 'oci-archive:')).toBe('bad-output');
+    expect(await failure('app:v2', `${out}/app.tar`)).toBe('bad-output');
+    expect(await failure('app:v2', `oci:${out}/f:two words`)).toBe('bad-output');
+    const [foreign, platform] = [scratchDir(), parsePlatform('linux/s390x')];
+    const manifests = [{ ...addImage(foreign, [[file('a')]], {}, platform), platform }];
+    writeIndex(foreign, { latest: addBlob(foreign, OCI_MEDIA_TYPES.index, { schemaVersion: 2, manifests }) });
+    await expect(library.exportOci('app:v2', `oci:${out}/g`, { base: foreign })).rejects.toMatchObject({
+      code: 'missing-platform',
+      hint: expect.stringContaining('leave out --base'),
+    });
     const layer = blobPath(base, JSON.parse(await skopeo('inspect', `oci:${base}`)).Layers[1]);
     writeFileSync(layer, readFileSync(layer).fill(7, 4, 5));
     expect(await failure('app:v2', `oci:${out}/d`, { base })).toBe('digest-mismatch');
