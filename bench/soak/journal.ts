@@ -7,7 +7,7 @@ const NOTICE_MS = 5000;
 const ROLLED_BACK_CODES = ['sandbox-paused', 'sandbox-not-running'];
 
 const NO_ROOM_CODES = ['disk-full', 'node-full'];
-const NO_STORE_CODES = ['store-away', 'folder-stalled', 'write-aborted', 'vm-stalled'];
+const NO_STORE_CODES = ['store-away', 'folder-stalled', 's3-unreachable', 'write-aborted', 'vm-stalled'];
 /** After an outage, so long may pass until everyone has noticed its end. */
 const RECOVERY_MS = 20_000;
 
