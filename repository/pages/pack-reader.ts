@@ -78,19 +78,14 @@ export class PackReader {
     if (!this.#tables.has(pack.id)) this.#tables.set(pack.id, table);
   }
 
-  /** The hash of each page that the store holds now, at its page number. Absent and damaged pages have zeros. */
+  /** The `soundHashes` of what the store holds now. */
   freshHashes(pack: PackRef, signal?: AbortSignal): Promise<{ table: PackTable; hashes: Buffer }> {
     return retryingDamage(this.backend, packKey(pack.id), async () => {
       const tableBytes = packTableBytes(pack);
       const head = await this.#fetch(pack, 0, tableBytes + pack.frameCount * FRAME_PAGES * DIGEST_BYTES, signal);
       const table = decodePackTable(head, pack);
       this.#tables.set(pack.id, table);
-      const { offset, length } = table.hashList;
-      const hashes = decodeHashList(table, head.subarray(offset, offset + length));
-      for (const [index, { isDamaged }] of table.frames.entries()) {
-        if (isDamaged) hashes.fill(0, index * FRAME_PAGES * DIGEST_BYTES, (index + 1) * FRAME_PAGES * DIGEST_BYTES);
-      }
-      return { table, hashes };
+      return { table, hashes: soundHashes(table, head) };
     });
   }
 
@@ -163,4 +158,14 @@ export class PackReader {
     if (!bytes) throw await explainMissing(this.backend, packKey(pack.id), signal);
     return bytes;
   }
+}
+
+/** The hash of each page, at its page number, from the start of a pack. Absent and damaged pages have zeros. */
+export function soundHashes(table: PackTable, head: Buffer): Buffer {
+  const { offset, length } = table.hashList;
+  const hashes = decodeHashList(table, head.subarray(offset, offset + length));
+  for (const [index, { isDamaged }] of table.frames.entries()) {
+    if (isDamaged) hashes.fill(0, index * FRAME_PAGES * DIGEST_BYTES, (index + 1) * FRAME_PAGES * DIGEST_BYTES);
+  }
+  return hashes;
 }

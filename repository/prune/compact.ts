@@ -7,12 +7,13 @@ import {
   type PackedFrame,
   type PackRef,
 } from '../../formats/index.js';
+import { indexPack } from '../commit/sample-index.js';
 import { readRound } from '../handshake/round.js';
 import { packKey } from '../keys.js';
 import { groupIntoRequests } from '../pages/frame-groups.js';
 import { runPageJob } from '../pages/workers.js';
 import type { Repository } from '../repository.js';
-import { reindexPack, sampleKeysOf } from './index-upkeep.js';
+import { changedSampleKeys, unindexPack } from './index-upkeep.js';
 
 const NO_BYTES = Buffer.alloc(0);
 
@@ -72,7 +73,9 @@ export async function replacePack(
   signal?: AbortSignal,
 ): Promise<boolean> {
   const { backend } = repository;
-  const keysBefore = await sampleKeysOf(repository, pack, signal);
+  const { lost, gained } = await changedSampleKeys(repository, pack, bytes, signal);
+  // First, since nothing leads from the replaced pack to these entries.
+  await unindexPack(repository, pack.id, lost, signal);
   const staged = await backend.stage(packKey(pack.id), bytes, { signal });
   let isReplaced = false;
   try {
@@ -82,6 +85,6 @@ export async function replacePack(
   } finally {
     if (!isReplaced) await backend.abortStaged(staged);
   }
-  if (isReplaced) await reindexPack(repository, pack, keysBefore, signal);
+  if (isReplaced) await indexPack(repository, pack, gained, signal);
   return isReplaced;
 }

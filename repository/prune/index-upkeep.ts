@@ -1,6 +1,7 @@
 import { isKind, mapConcurrent } from '../../core/index.js';
-import type { PackRef } from '../../formats/index.js';
-import { CONCURRENT_INDEX_REQUESTS, indexPack, lookUpSample, sampleKeys } from '../commit/sample-index.js';
+import { decodePackTable, type PackRef } from '../../formats/index.js';
+import { CONCURRENT_INDEX_REQUESTS, lookUpSample, sampleKeys } from '../commit/sample-index.js';
+import { soundHashes } from '../pages/pack-reader.js';
 import type { Repository } from '../repository.js';
 
 /** The index keys that a pack's present pages have. A pack that cannot be read has none. */
@@ -30,24 +31,14 @@ export async function unindexPack(
   if (own.length > 0) await repository.backend.delete(own, { signal });
 }
 
-/** Brings the index up to date with a pack that has just been replaced. */
-export async function reindexPack(
+/** The index keys that a pack loses and gains when `bytes` replace it. */
+export async function changedSampleKeys(
   repository: Repository,
   pack: PackRef,
-  keysBefore: readonly string[],
+  bytes: Buffer,
   signal?: AbortSignal,
-): Promise<void> {
-  const [before, after] = [new Set(keysBefore), new Set(await sampleKeysOf(repository, pack, signal))];
-  await unindexPack(
-    repository,
-    pack.id,
-    keysBefore.filter((key) => !after.has(key)),
-    signal,
-  );
-  await indexPack(
-    repository,
-    pack,
-    [...after].filter((key) => !before.has(key)),
-    signal,
-  );
+): Promise<{ lost: string[]; gained: string[] }> {
+  const after = new Set(sampleKeys(soundHashes(decodePackTable(bytes, pack), bytes)));
+  const before = new Set(await sampleKeysOf(repository, pack, signal));
+  return { lost: [...before].filter((key) => !after.has(key)), gained: [...after].filter((key) => !before.has(key)) };
 }

@@ -52,6 +52,19 @@ test('compacts in place, and a reader that holds the old table goes on', async (
   expect((await prune(repository, NOW)).reclaimedBytes).toBe(0);
 });
 
+test('leaves no index entry behind when it is cut short right after a compaction', async () => {
+  const { repository, folder } = await partlyDead();
+  const completeStaged = repository.backend.completeStaged.bind(repository.backend);
+  vi.spyOn(repository.backend, 'completeStaged').mockImplementationOnce(async (...write) => {
+    await completeStaged(...write);
+    throw unavailable('store-away', 'It went away.', 'Try again.');
+  });
+  await expect(prune(repository, NOW)).rejects.toMatchObject({ code: 'store-away' });
+  await remove(repository, 'b');
+  await prune(repository, NOW);
+  expect(filesUnder(join(folder, 'index'))).toEqual([]);
+});
+
 test('a commit stores again the pages that were compacted away', async () => {
   const { repository } = await partlyDead();
   await prune(repository, NOW);

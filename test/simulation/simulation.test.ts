@@ -8,7 +8,7 @@ import { HANDSHAKE_OMISSIONS, type Omission } from './omissions.js';
 
 const SEEDS = 200;
 /** They reach cases that one seed in a hundred does, or fewer. many-seeds.ts names others, if a change has spoilt these. */
-const RARE_SEEDS = [200, 213, 281, 1566];
+const RARE_SEEDS = [200, 213, 1566];
 /** Where the search starts for omissions that few seeds show. A spoilt one only costs time. */
 const FIRST_SEEDS: Record<string, number> = {
   'writer 2: check the bases of a delta that it reuses': 340,
@@ -16,7 +16,7 @@ const FIRST_SEEDS: Record<string, number> = {
   'reader: read the round': 379,
   'collector 4: mark again from leases': 475,
   'collector: fence a stalled writer': 95,
-  'collector 5: stage a replacement and read the round again': 603,
+  'collector 5: stage a replacement and read the round again': 1912,
 };
 const MAX_SEEDS_TO_SEARCH = 5000;
 
